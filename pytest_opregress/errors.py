@@ -1,0 +1,50 @@
+"""Trouble that says nothing about the operator under test."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from difflib import get_close_matches
+from pathlib import Path
+
+
+class HarnessError(Exception):
+    """The test could not be carried out. Reported as a pytest error, never as a verdict."""
+
+
+@dataclass(frozen=True)
+class Problem:
+    """One mistake in the user's input."""
+
+    file: Path | str
+    line: int | None
+    message: str
+
+    def __str__(self) -> str:
+        place = display_path(self.file) + (f":{self.line}" if self.line else "")
+        return f"{place}: {self.message}"
+
+
+class InputError(HarnessError):
+    """Every mistake that was found in the user's input."""
+
+    MOST_SHOWN = 100
+
+    def __init__(self, problems: Iterable[Problem]) -> None:
+        self.problems = sorted(dict.fromkeys(problems), key=lambda p: (str(p.file), p.line or 0))
+        lines = [str(problem) for problem in self.problems[: self.MOST_SHOWN]]
+        if len(self.problems) > self.MOST_SHOWN:
+            lines.append(f"and {len(self.problems) - self.MOST_SHOWN} more problems")
+        super().__init__("\n".join(lines))
+
+
+def display_path(path: Path | str) -> str:
+    if isinstance(path, Path) and path.is_relative_to(Path.cwd()):
+        return str(path.relative_to(Path.cwd()))
+    return str(path)
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """The remedy for an unknown name: the nearest choice, or else all of them."""
+    by_lower = {choice.lower(): choice for choice in choices}
+    if near := get_close_matches(word[:200].lower(), by_lower, n=1):
+        return f"did you mean {by_lower[near[0]]!r}?"
+    return f"choose from: {', '.join(list(by_lower.values())[:40])}" if by_lower else "none is defined"

@@ -1,0 +1,1 @@
+"""Thin access to the Kubernetes API."""

@@ -1,0 +1,61 @@
+"""Which kinds the server serves."""
+
+from collections.abc import Iterator
+
+from pytest_opregress.kube.api import Api, ApiError
+from pytest_opregress.kube.resources import Resource, api_root, is_built_in
+
+
+class Discovery:
+    """Remembers the built-in kinds. Custom ones come and go, so it asks for them each time."""
+
+    def __init__(self, api: Api) -> None:
+        self._api = api
+        self._remembered: dict[str, list[Resource]] = {}
+        self._built_in_versions: list[str] = []
+
+    def served_by(self, api_version: str) -> list[Resource]:
+        if api_version in self._remembered:
+            return self._remembered[api_version]
+        try:
+            send = self._api.send if is_built_in(api_version) else self._api.send_once
+            entries = send("GET", api_root(api_version)).json().get("resources") or []
+        except ApiError as error:
+            if error.status not in (404, 503):  # 503 is an APIService with nothing behind it
+                raise
+            return []
+        resources = [
+            Resource(
+                api_version,
+                entry["kind"],
+                entry["name"],
+                entry["namespaced"],
+                tuple(entry.get("shortNames") or ()),
+                tuple(entry.get("verbs") or ()),
+            )
+            for entry in entries
+            if "/" not in entry["name"]
+        ]
+        if is_built_in(api_version):
+            self._remembered[api_version] = resources
+        return resources
+
+    def find(self, api_version: str, kind: str) -> Resource | None:
+        return next((resource for resource in self.served_by(api_version) if resource.kind == kind), None)
+
+    def resolve(self, spelling: str) -> Resource | None:
+        return next((resource for resource in self.resources() if resource.answers_to(spelling)), None)
+
+    def api_versions(self) -> list[str]:
+        """Within a group, the preferred version comes first."""
+        groups = self._api.json("GET", "/apis")["groups"]
+        return ["v1", *(version["groupVersion"] for group in groups for version in group["versions"] or ())]
+
+    def resources(self) -> Iterator[Resource]:
+        """Every served kind at each of its versions, built-in ones first."""
+        self._built_in_versions = self._built_in_versions or list(filter(is_built_in, self.api_versions()))
+        for api_version in self._built_in_versions:
+            yield from self.served_by(api_version)
+        for api_version in self.api_versions():
+            if not is_built_in(api_version):
+                yield from self.served_by(api_version)

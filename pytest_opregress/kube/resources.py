@@ -1,0 +1,91 @@
+"""Where each kind of object lives in the API."""
+
+from dataclasses import dataclass
+from urllib.parse import quote
+
+_BUILT_IN_GROUPS = {
+    *("", "apps", "autoscaling", "batch", "extensions", "policy"),
+    *(
+        f"{name}.k8s.io"
+        for name in (
+            *(
+                "admissionregistration",
+                "apiextensions",
+                "apiregistration",
+                "auditregistration",
+                "authentication",
+            ),
+            *(
+                "authorization",
+                "certificates",
+                "coordination",
+                "discovery",
+                "events",
+                "flowcontrol.apiserver",
+            ),
+            *("internal.apiserver", "networking", "node", "rbac.authorization", "resource", "scheduling"),
+            *("settings", "storage", "storagemigration"),
+        )
+    ),
+}
+
+
+def group_of(api_version: str) -> str:
+    return api_version.rpartition("/")[0]
+
+
+def is_built_in(api_version: str) -> bool:
+    return group_of(api_version) in _BUILT_IN_GROUPS
+
+
+def api_root(api_version: str) -> str:
+    return f"/{'apis' if '/' in api_version else 'api'}/{quote(api_version)}"
+
+
+@dataclass(frozen=True)
+class Resource:
+    api_version: str
+    kind: str
+    plural: str
+    namespaced: bool = True
+    short_names: tuple[str, ...] = ()
+    verbs: tuple[str, ...] = ()
+
+    @property
+    def group(self) -> str:
+        return group_of(self.api_version)
+
+    def path(self, namespace: str | None = None, name: str | None = None, subresource: str = "") -> str:
+        parts = ["namespaces", namespace] if namespace and self.namespaced else []
+        parts += [self.plural, name, subresource]
+        return api_root(self.api_version) + "".join(f"/{quote(part, safe='')}" for part in parts if part)
+
+    def answers_to(self, spelling: str) -> bool:
+        """As kubectl reads a kind: in any case, singular, plural or short, with or without its group."""
+        name, _, suffix = spelling.lower().partition(".")
+        version = self.api_version.rpartition("/")[2]
+        return name in (self.kind.lower(), self.plural, *self.short_names) and suffix in (
+            "",
+            self.group,
+            f"{version}.{self.group}",
+        )
+
+
+PODS = Resource("v1", "Pod", "pods")
+NODES = Resource("v1", "Node", "nodes", namespaced=False)
+NAMESPACES = Resource("v1", "Namespace", "namespaces", namespaced=False)
+EVENTS = Resource("v1", "Event", "events")
+SECRETS = Resource("v1", "Secret", "secrets")
+CONFIG_MAPS = Resource("v1", "ConfigMap", "configmaps")
+SERVICE_ACCOUNTS = Resource("v1", "ServiceAccount", "serviceaccounts")
+QUOTAS = Resource("v1", "ResourceQuota", "resourcequotas")
+VOLUMES = Resource("v1", "PersistentVolume", "persistentvolumes", namespaced=False)
+DEPLOYMENTS = Resource("apps/v1", "Deployment", "deployments")
+REPLICA_SETS = Resource("apps/v1", "ReplicaSet", "replicasets")
+DAEMON_SETS = Resource("apps/v1", "DaemonSet", "daemonsets")
+STATEFUL_SETS = Resource("apps/v1", "StatefulSet", "statefulsets")
+REVISIONS = Resource("apps/v1", "ControllerRevision", "controllerrevisions")
+REPLICATION_CONTROLLERS = Resource("v1", "ReplicationController", "replicationcontrollers")
+JOBS = Resource("batch/v1", "Job", "jobs")
+LEASES = Resource("coordination.k8s.io/v1", "Lease", "leases")
+CRDS = Resource("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions", namespaced=False)

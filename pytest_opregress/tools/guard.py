@@ -1,0 +1,160 @@
+"""Runs one command, and sees to it that nothing of it outlives the process that asked for it.
+
+Usage: guard.py LOG CLEANUP_WORDS [CLEANUP...] COMMAND...
+
+Standard input is a pipe from the parent. TERMINATE on it passes SIGTERM on, KEEP cuts the tie, and
+end of file kills the command with all its descendants. With a cleanup command, the guard stays
+after the command has succeeded, and runs the cleanup when the parent lets go or dies.
+
+This file runs as a script under `python -I -S`, so it imports little, and only from the standard library.
+"""
+
+import ctypes
+import os
+import select
+import signal
+import sys
+import time
+from contextlib import suppress
+
+TERMINATE, KEEP = b"t", b"k"
+LOG_PART_BYTES = 4 * 1024 * 1024
+LOG_PARTS = ("", ".older", ".newer")
+LOG_LOST, UNSTARTABLE, EXIT_CODE = ".lost", ".unstartable", ".exit"
+PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
+
+
+def prctl(option: int, value: int) -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(option, value, 0, 0, 0)
+
+
+def append(path: str, data: bytes) -> None:
+    with suppress(OSError), open(path, "ab") as file:  # a full disk must not end the guard
+        file.write(data)
+
+
+class BoundedLog:
+    """Keeps the start and the end of the output."""
+
+    def __init__(self, path: str) -> None:
+        self.path, self.part, self.size = path, "", 0
+
+    def write(self, data: bytes) -> None:
+        if self.size >= LOG_PART_BYTES:
+            if os.path.exists(self.path + ".older"):
+                append(self.path + LOG_LOST, b"")
+            with suppress(OSError):
+                os.replace(self.path + ".newer", self.path + ".older")
+            self.part, self.size = ".newer", 0
+        append(self.path + self.part, data)
+        self.size += len(data)
+        if self.part:
+            time.sleep(len(data) / LOG_PART_BYTES)  # slows a flood, so that it cannot hog a core
+
+
+def spawn(command: list[str], output: int, log: str) -> int:
+    if pid := os.fork():
+        return pid
+    try:
+        os.setpgid(0, 0)
+        prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        os.dup2(output, 1)
+        os.dup2(output, 2)
+        os.closerange(3, 1024)
+        os.execvp(command[0], command)
+    except OSError as error:
+        append(log + UNSTARTABLE, str(error.strerror).encode())
+    finally:
+        os._exit(127)
+
+
+def children() -> list[int]:
+    found = []
+    for entry in os.listdir("/proc") if sys.platform == "linux" else []:
+        if entry.isdigit():
+            with suppress(OSError, IndexError), open(f"/proc/{entry}/stat", "rb") as stat:
+                if int(stat.read().rpartition(b")")[2].split()[1]) == os.getpid():
+                    found.append(int(entry))
+    return found
+
+
+def kill_descendants(group: int) -> None:
+    with suppress(OSError):
+        os.killpg(group, signal.SIGKILL)
+    # As the subreaper, the guard inherits those that left the group, one generation at a time.
+    while orphans := children():
+        for pid in orphans:
+            with suppress(OSError):
+                os.kill(pid, signal.SIGKILL)
+                os.waitpid(pid, 0)
+
+
+class Guard:
+    def __init__(self, log: str) -> None:
+        self.log = BoundedLog(log)
+        self.parent = os.getppid()
+        self.kept = self.released = False
+        self.signals, wake = os.pipe()
+        os.set_blocking(wake, False)
+        signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+        for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            signal.signal(number, lambda *_: None)
+
+    def listen(self, child: int | None, outputs: list[int]) -> None:
+        ready = select.select([self.signals, *outputs, *([] if self.kept else [0])], [], [], 0.5)[0]
+        if self.signals in ready and set(os.read(self.signals, 512)) - {signal.SIGCHLD}:
+            self.released = True
+        if outputs and outputs[0] in ready:
+            if data := os.read(outputs[0], 65536):
+                self.log.write(data)
+            else:
+                outputs.clear()
+        if 0 in ready:
+            orders = os.read(0, 512)
+            self.kept = KEEP in orders
+            self.released |= not orders
+            if TERMINATE in orders and child:
+                with suppress(OSError):
+                    os.kill(child, signal.SIGTERM)
+        elif not self.kept and os.getppid() != self.parent:  # a fork of the parent holds the pipe open
+            self.released = True
+
+    def run(self, command: list[str]) -> int:
+        output, child_output = os.pipe()
+        child = spawn(command, child_output, self.log.path)
+        os.close(child_output)
+        outputs, code = [output], None
+        while code is None and not self.released:
+            self.listen(child, outputs)
+            with suppress(ChildProcessError):
+                while (reaped := os.waitpid(-1, os.WNOHANG))[0]:
+                    if reaped[0] == child:
+                        code = os.waitstatus_to_exitcode(reaped[1])
+        kill_descendants(child)
+        os.set_blocking(output, False)
+        with suppress(BlockingIOError):
+            while data := os.read(output, 65536):
+                self.log.write(data)
+        code = -signal.SIGKILL if code is None else code
+        return code if code >= 0 else 128 - code
+
+
+def main(log: str, cleanup_words: str, *words: str) -> int:
+    cleanup, command = list(words[: int(cleanup_words)]), list(words[int(cleanup_words) :])
+    prctl(PR_SET_CHILD_SUBREAPER, 1)
+    guard = Guard(log)
+    code = guard.run(command)
+    if cleanup:
+        append(log + EXIT_CODE, b"%d\n" % code)
+        while not guard.released and not guard.kept:
+            guard.listen(None, [])
+        if not guard.kept:
+            os.waitpid(spawn(cleanup, 2, log), 0)
+    return code
+
+
+if __name__ == "__main__":
+    os._exit(main(*sys.argv[1:]))
