@@ -1,0 +1,150 @@
+"""Reads a scenario file into its variants, reporting every mistake at once."""
+
+import re
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from pytest_opregress.errors import InputError, Problem, suggest
+from pytest_opregress.scenario import documents, wording
+from pytest_opregress.scenario.documents import Document, Location, refuse
+from pytest_opregress.scenario.fields import Context, describe_type, listed
+from pytest_opregress.scenario.model import DEFAULT_VARIANT, ScenarioFile, Variant
+from pytest_opregress.scenario.rules import check_variant
+from pytest_opregress.scenario.scalars import Scalar
+from pytest_opregress.scenario.variables import Substitution, TooLarge
+
+MOST_VARIANTS = 200
+MOST_STEPS = 1000
+BUILT_IN_VARS = ("variant", "python")
+
+
+def default_name(file: Path) -> str:
+    stem = re.sub(r"\.?(scenario)?\.ya?ml$", "", file.name)
+    return stem or file.absolute().parent.name
+
+
+def peek_name(file: Path) -> str:
+    """The scenario's name, however broken the rest of the file is."""
+    try:
+        return _name(file, _read(file).value)
+    except InputError:
+        return default_name(file)
+
+
+def load(
+    file: Path,
+    command_line_vars: Mapping[str, str] | None = None,
+    also_check: Callable[[Variant], Iterable[Problem]] = lambda _: (),
+) -> list[Variant]:
+    document = _read(file)
+    problems = list(document.problems)
+    names = list(_mapping(document.value.get("variants"))) or [DEFAULT_VARIANT]
+    steps = document.value.get("steps")
+    for key, count, most in (
+        ("variants", len(names), MOST_VARIANTS),
+        ("steps", len(listed(steps)), MOST_STEPS),
+    ):
+        if count > most:
+            refuse(file, document.line_of((key,)), f"has more than the limit of {most} {key}: split the scenario")
+    problems += [Problem(file, document.line_of(at), text) for at, text in _check_only(steps, names)]
+    variants = []
+    for name in names:
+        try:
+            variants.append(_load_variant(file, document, name, names, command_line_vars or {}))
+            problems += [*check_variant(variants[-1]), *also_check(variants[-1])]
+        except InputError as error:
+            problems += error.problems
+        except TooLarge as error:
+            refuse(
+                file,
+                document.line_of(error.location),
+                "the vars expand past the size limit: nest fewer of them",
+            )
+    if problems:
+        raise InputError(problems)
+    return variants
+
+
+def _read(file: Path) -> Document:
+    found = documents.parse(documents.read_text(file, documents.SCENARIO), file, documents.SCENARIO)
+    if not found:
+        refuse(file, 1, "the file is empty: a scenario needs at least `steps`, with an `expect` among them")
+    if len(found) > 1:
+        refuse(file, found[1].line_of(()), "a second document starts here: keep one scenario in a file")
+    if not isinstance(found[0].value, dict):
+        shape = describe_type(found[0].value)
+        refuse(file, found[0].line_of(()), f"a scenario is a mapping with a `steps` key, not {shape}")
+    return found[0]
+
+
+def _name(file: Path, raw: Mapping[str, Any]) -> str:
+    name = _text(raw.get("name"))
+    return name if isinstance(name, str) and name else default_name(file)
+
+
+def _text(value: Any) -> Any:
+    return value.text if isinstance(value, Scalar) else value
+
+
+def _mapping(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def _only(step: Any) -> list[Any]:
+    return [_text(name) for name in listed(_mapping(step).get("only") or [])]
+
+
+def _check_only(steps: Any, names: list[str]) -> list[tuple[Location, str]]:
+    return [
+        (("steps", index, "only"), f"`only` names the unknown variant {name!r}: {suggest(name, names)}")
+        for index, step in enumerate(steps if isinstance(steps, list) else [])
+        for name in _only(step)
+        if isinstance(name, str) and name not in names
+    ]
+
+
+def _load_variant(
+    file: Path, document: Document, name: str, names: list[str], command_line_vars: Mapping[str, str]
+) -> Variant:
+    raw = document.value
+    own = _mapping(raw.get("variants")).get(name)
+    declared: dict[str, tuple[Any, Location]] = {}
+    for block, place in ((raw, ("vars",)), (_mapping(own), ("variants", name, "vars"))):
+        declared |= {key: (value, (*place, key)) for key, value in _mapping(block.get("vars")).items()}
+    variables = Substitution(declared, {"variant": name, "python": sys.executable}, command_line_vars)
+    for key in BUILT_IN_VARS:
+        if key in declared:
+            variables.problems.append((declared[key][1], f"the var {key!r} is built in: choose another name"))
+
+    def fill_block(block: dict[str, Any], place: Location, unfilled: tuple[str, ...]) -> dict[str, Any]:
+        return {key: item if key in unfilled else variables.fill(item, (*place, key)) for key, item in block.items()}
+
+    data = fill_block(raw, (), ("vars", "name", "steps", "variants"))
+    if isinstance(raw.get("variants") or {}, dict):
+        data["variants"] = {name: fill_block(own, ("variants", name), ("vars",)) if isinstance(own, dict) else own}
+    numbers: list[int] = []
+    if isinstance(steps := raw.get("steps"), list):
+        # A step whose `only` is mistyped is kept, so that its other mistakes are reported too.
+        numbers = [
+            number
+            for number, step in enumerate(steps)
+            if name in _only(step) or not any(other in names for other in _only(step))
+        ]
+        data["steps"] = [variables.fill(steps[number], ("steps", number)) for number in numbers]
+
+    mistakes = list(variables.problems)
+    try:
+        content = ScenarioFile.model_validate(data, context=Context(file.parent))
+    except ValidationError as error:
+        for location, message in wording.explain(error, ScenarioFile):
+            if location[:1] == ("steps",) and len(location) > 1:
+                location = ("steps", numbers[int(location[1])], *location[2:])
+            if not any(location[: len(place)] == place for place in variables.unresolved):
+                mistakes.append((location, message))
+    if mistakes:
+        raise InputError(Problem(file, document.line_of(location), message) for location, message in mistakes)
+    return Variant(_name(file, raw), name, file, content, document, tuple(numbers), frozenset(variables.used))

@@ -1,0 +1,128 @@
+"""A scenario file, and one variant of it ready to run."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, PlainValidator, model_validator
+
+from pytest_opregress.scenario.causes import Cause
+from pytest_opregress.scenario.documents import Document, Location
+from pytest_opregress.scenario.fields import (
+    DnsLabel,
+    Model,
+    Name,
+    SoughtText,
+    Text,
+    Texts,
+    Timeout,
+    as_text,
+    listed,
+    matching,
+    one_of,
+)
+from pytest_opregress.scenario.shape import ClusterSpec, Images, empty_if_none
+from pytest_opregress.scenario.steps import Step
+
+FORMAT_VERSION = 1
+DEFAULT_VARIANT = "default"
+VAR_NAME = r"[A-Za-z_][A-Za-z0-9_.-]*"
+
+Vars = dict[Annotated[str, matching(VAR_NAME, "name a var with letters, digits, '_', '-' and '.'")], Any]
+
+
+class Wording(Model):
+    """What the explanation must say."""
+
+    all_of: list[SoughtText] = Field(default_factory=list)
+    any_of: list[SoughtText] = Field(default_factory=list)
+
+    @model_validator(mode="after")
+    def _asks_something(self) -> Self:
+        if not self.all_of and not self.any_of:
+            raise ValueError("is empty, and so would match anything: give the text to look for")
+        return self
+
+
+def _wording(value: Any) -> Any:
+    return value if isinstance(value, dict) else {"allOf": listed(value)}
+
+
+def _format_version(value: Any) -> int:
+    if (text := as_text(value)) != str(FORMAT_VERSION):
+        raise ValueError(f"this release reads format version {FORMAT_VERSION}, not {text}: upgrade pytest-opregress")
+    return FORMAT_VERSION
+
+
+class Symptom(Model):
+    cause: Annotated[Cause, BeforeValidator(one_of(*(cause.value for cause in Cause)))]
+    step: Text | None = None
+    """The name of the step that must fail."""
+    text: Annotated[Wording, BeforeValidator(_wording, json_schema_input_type=str | list[str] | Wording)] | None = None
+    """A string, a list that must all occur in the explanation, or {anyOf: [...]}."""
+    log: SoughtText | None = None
+    """Text that must occur in a pod's log."""
+    event: SoughtText | None = None
+    """Text that must occur in an Event."""
+
+
+class VariantSpec(Model):
+    vars: Vars = Field(default_factory=dict)
+    symptom: Symptom | None = None
+    """The variant passes only when a step fails in this way."""
+    known_issue: SoughtText | None = None
+    """A link. The variant is a strict expected failure."""
+    stand_in: Text | None = None
+    """Set where the variant is an analogue of the real bug, to say so in every result."""
+
+    @model_validator(mode="after")
+    def _expects_one_thing(self) -> Self:
+        if self.symptom and self.known_issue:
+            raise ValueError("has both `symptom` and `knownIssue`: keep one")
+        return self
+
+
+class ScenarioFile(Model):
+    version: Annotated[int, PlainValidator(_format_version, json_schema_input_type=Literal[1])] = FORMAT_VERSION
+    name: Name | None = None
+    """What --scenario selects. Default: the folder's name, or the NAME of NAME.scenario.yaml."""
+    title: Text = ""
+    description: Text = ""
+    bug: Texts = Field(default_factory=list)
+    """A link to the bug report, or a list of them."""
+    tags: Texts = Field(default_factory=list)
+    namespace: DnsLabel = "default"
+    """For objects and expectations that name none. It is created first."""
+    timeout: Timeout | None = None
+    """Per waiting step. Default: 30s on embedded, 120s on kind."""
+    vars: Vars = Field(default_factory=dict)
+    cluster: ClusterSpec = Field(default_factory=ClusterSpec)
+    images: Images = Field(default_factory=dict)
+    """Keyed by the image name in the manifests; a key without a tag matches any tag."""
+    steps: list[Step] = Field(default_factory=list)
+    variants: dict[
+        Name,
+        Annotated[VariantSpec, BeforeValidator(empty_if_none, json_schema_input_type=VariantSpec | None)],
+    ] = Field(default_factory=dict)
+    """Each variant is one test."""
+
+
+@dataclass(frozen=True)
+class Variant:
+    """One test: the file as this variant sees it, with its vars filled in and only its own steps."""
+
+    scenario: str
+    name: str
+    file: Path
+    content: ScenarioFile
+    document: Document
+    step_numbers: tuple[int, ...]  # each step's place among all those of the file
+    vars_used: frozenset[str]
+
+    @property
+    def spec(self) -> VariantSpec:
+        return self.content.variants[self.name]
+
+    def line_of_step(self, index: int, *below: str | int) -> int:
+        location: Location = ("steps", self.step_numbers[index], *below)
+        return self.document.line_of(location)

@@ -1,0 +1,118 @@
+"""Fills `${name}` into the strings of a scenario."""
+
+import os
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from pytest_opregress.errors import suggest
+from pytest_opregress.scenario.documents import CHARACTERS_PER_VALUE, DEEPEST, SCENARIO, Location
+from pytest_opregress.scenario.scalars import Scalar, resolve
+
+KUBECONFIG = "${KUBECONFIG}"
+_TOKEN = re.compile(r"\$\$|\$\{(?P<name>[^{}$]*)(?P<closed>\})?")
+
+
+class TooLarge(Exception):
+    def __init__(self, location: Location) -> None:
+        self.location = location
+
+
+class Substitution:
+    """One variant's vars. Mistakes are gathered in `problems`, by the place of the string that has them."""
+
+    def __init__(
+        self,
+        declared: Mapping[str, tuple[Any, Location]],
+        literal: Mapping[str, str],
+        command_line: Mapping[str, str],
+    ) -> None:
+        self.declared, self.literal, self.command_line = declared, literal, command_line
+        self.used: set[str] = set()
+        self.problems: list[tuple[Location, str]] = []
+        self.unresolved: list[Location] = []
+        self._open: list[str] = []
+        self._weight = 0
+
+    def fill(self, value: Any, location: Location = (), depth: int = 0) -> Any:
+        self._spend(1, location, depth)
+        if isinstance(value, list):
+            return [self.fill(item, (*location, index), depth + 1) for index, item in enumerate(value)]
+        if isinstance(value, dict):
+            return self._fill_mapping(value, location, depth)
+        text = value.text if isinstance(value, Scalar) else value
+        if not isinstance(text, str):
+            return value
+        self._spend(len(text) // CHARACTERS_PER_VALUE, location, depth)
+        if "$" not in text:
+            return value
+        mistakes = len(self.problems)
+        filled = self._fill_text(text, isinstance(value, Scalar), location, depth)
+        if len(self.problems) > mistakes:
+            self.unresolved.append(location)
+        return filled
+
+    def _fill_mapping(self, mapping: dict[str, Any], location: Location, depth: int) -> dict[str, Any]:
+        filled = {}
+        for written, item in mapping.items():
+            place = (*location, written)
+            key = self._text_of(self.fill(written, place, depth), written, place) if "$" in written else written
+            if key in filled:
+                self.problems.append((place, f"duplicate key {key!r} once vars are filled in: keep one of them"))
+            filled[key] = self.fill(item, place, depth + 1)
+        return filled
+
+    def _fill_text(self, text: str, is_unquoted: bool, location: Location, depth: int) -> Any:
+        pieces, position, is_users_path = [], 0, False
+        for token in _TOKEN.finditer(text):
+            value = "$" if token[0] == "$$" else self._look_up(token, location, depth)
+            if token[0] == text and (is_unquoted or isinstance(value, dict | list)):
+                return value  # a var that stands alone and unquoted keeps its type
+            if token.start() == 0:
+                is_users_path = isinstance(value, Scalar) and value.is_users_path
+            pieces += [text[position : token.start()], self._text_of(value, token[0], location)]
+            self._spend(len(pieces[-1]) // CHARACTERS_PER_VALUE, location, depth)
+            position = token.end()
+        filled = "".join(pieces) + text[position:]
+        return Scalar(filled, filled, is_users_path=True) if is_users_path else filled
+
+    def _text_of(self, value: Any, written: str, location: Location) -> str:
+        if isinstance(value, dict | list):
+            self.problems.append((location, f"{written} is a list or mapping: use it alone, not inside text"))
+            return written
+        return value.text if isinstance(value, Scalar) else value or ""
+
+    def _look_up(self, token: re.Match[str], location: Location, depth: int) -> Any:
+        name = token["name"]
+        if not token["closed"]:
+            self.problems.append((location, f"{token[0][:40]} lacks its closing brace; for a dollar sign write $$"))
+            return token[0]
+        self.used.add(name)
+        if name in self.literal:
+            return self.literal[name]
+        if name in self.command_line:
+            text, default = self.command_line[name], self.declared.get(name, (None,))[0]
+            is_typed = isinstance(default, Scalar) and not isinstance(default.value, str)
+            return Scalar(resolve(text) if is_typed else text, text, is_users_path=_may_be_path(text))
+        if name in self._open:
+            self.problems.append((location, f"the var {name!r} refers to itself: break the circle"))
+        elif name in self.declared:
+            self._open.append(name)
+            value = self.fill(*self.declared[name], depth + 2)
+            self._open.pop()
+            return value
+        elif token[0] != KUBECONFIG:
+            known = suggest(name, [*self.declared, *self.literal])
+            message = f"unknown var {token[0]} ({known}): define it under `vars`, or write $$ for a dollar sign"
+            self.problems.append((location, message))
+        return token[0]
+
+    def _spend(self, weight: int, location: Location, depth: int) -> None:
+        self._weight += weight
+        if self._weight > 2 * SCENARIO.most_values or depth > DEEPEST:
+            raise TooLarge(location)
+
+
+def _may_be_path(text: str) -> bool:
+    """A bare word that names nothing in the working directory is only a word, as in `side=after`."""
+    return bool(re.search(r"[/.~]", text)) or os.path.lexists(text)
