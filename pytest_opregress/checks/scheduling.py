@@ -1,0 +1,184 @@
+"""Findings about where pods are, could be, or are not."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from pytest_opregress.checks.findings import Finding, Outlook
+from pytest_opregress.checks.nodes import node_table
+from pytest_opregress.checks.placement import Obstacle, obstacles, would_take
+from pytest_opregress.checks.view import View
+from pytest_opregress.checks.workloads import Workload, target_node
+from pytest_opregress.kube.objects import (
+    OPENSHIFT_SELECTOR,
+    UPSTREAM_SELECTOR,
+    Object,
+    condition,
+    dig,
+    labels_of,
+    name_of,
+    namespace_of,
+)
+from pytest_opregress.kube.resources import NODES
+from pytest_opregress.scenario.causes import Cause
+from pytest_opregress.scenario.references import NodeSet
+
+_OTHER_REASONS = {
+    "anti-affinity": "make the pod anti-affinity preferred, or roll out with maxUnavailable: 1 and maxSurge: 0",
+    "Insufficient": "lower the pod's requests, or raise the node group's `capacity`",
+    "Too many pods": "raise the node group's `capacity.pods`",
+    "free ports": "drop the host port, or roll out with maxSurge: 0",
+    "ersistentVolumeClaim": "provide a PersistentVolume; `missingVolumes: stub` makes one",
+    "topology spread": "use whenUnsatisfiable: ScheduleAnyway",
+}
+
+
+class _Diagnosis:
+    """Why each of some nodes does not take a pod."""
+
+    def __init__(self, view: View, workload: Workload, spec: Object, nodes: Sequence[Object]) -> None:
+        self.view, self.namespace = view, namespace_of(workload.object)
+        injected, self.source = view.injected_selector(self.namespace)
+        own = {} if workload.kind == "Pod" else dig(workload.template, "spec", "nodeSelector") or {}
+        self.injected = injected.keys() - own.keys()
+        self.by_node = [(node, obstacles(spec, node)) for node in nodes]
+
+    @property
+    def rules_out_every_node(self) -> bool:
+        return all(found for _, found in self.by_node)
+
+    def table(self, otherwise: str) -> tuple[str, ...]:
+        def remarks(node: Object, found: list[Obstacle]) -> list[str]:
+            lines = [o.text + (f"   <- added by {self.source}" if o.label in self.injected else "") for o in found]
+            return lines + (["is cordoned"] if dig(node, "spec", "unschedulable") else []) or [otherwise]
+
+        return node_table("why not", ((node, remarks(node, found)) for node, found in self.by_node))
+
+    def faults(self) -> list[str]:
+        """What is wrong with all the nodes; failing that, with any of them."""
+        texts = [[obstacle.text for obstacle in found] for _, found in self.by_node]
+        every = list(dict.fromkeys(text for found in texts for text in found))
+        shared = [text for text in every if all(text in found for found in texts)]
+        return shared or [" / ".join(sorted(every))]
+
+    def hint(self) -> str:
+        nearest = min((found for _, found in self.by_node), key=len, default=[])
+        everything = [obstacle for _, found in self.by_node for obstacle in found]
+        if not nearest:
+            return ""
+        if any(obstacle.label in self.injected for obstacle in everything):
+            key = OPENSHIFT_SELECTOR if self.view.is_openshift else UPSTREAM_SELECTOR
+            return f'annotate namespace {self.namespace} with {key}: ""'
+        for _, found in self.by_node:
+            if all(obstacle.taint for obstacle in found):
+                return "tolerate " + " and ".join(str(obstacle.taint) for obstacle in found)
+        return "change the node selector or affinity to labels that these nodes have"
+
+
+def unschedulable(view: View, workload: Workload, pods: list[Object]) -> Iterator[Finding]:
+    """For pods that the scheduler has turned down. Those that fare alike share one finding."""
+    nodes = view.items(NODES)
+    for spec, alike in _by_placement(workload, pods):
+        meant = nodes
+        if workload.kind == "DaemonSet":
+            targets = set(map(target_node, alike))
+            meant = [node for node in nodes if name_of(node) in targets]
+        diagnosis = _Diagnosis(view, workload, spec, meant)
+        message = condition(alike[0], "PodScheduled").get("message", "").partition(" preemption:")[0]
+        message = message.partition(" no new claims to deallocate")[0]
+        if diagnosis.rules_out_every_node:
+            faults, hint, outlook = diagnosis.faults(), diagnosis.hint(), Outlook.STEADY
+            brief = "each node " + "; ".join(faults)
+        else:
+            faults = [reason for reason in _OTHER_REASONS if reason in message] or [re.sub(r"\d+", "", message)]
+            hint, brief = _OTHER_REASONS.get(faults[0], ""), message.partition(": ")[2]
+            outlook = Outlook.PENDING if "PersistentVolumeClaim" in message else Outlook.RETRIED
+            if outlook is Outlook.PENDING and not view.can_bind_volumes():
+                outlook = Outlook.RETRIED
+        yield Finding(
+            Cause.UNSCHEDULABLE,
+            _subject(workload, alike),
+            f"scheduler: {message}",
+            diagnosis.table("its labels and taints fit; see the scheduler's message"),
+            hint,
+            workload.title,
+            outlook,
+            frozenset(faults),
+            brief,
+            (workload.object, alike[0]),
+        )
+
+
+def wrong_nodes(view: View, workload: Workload, wanted: NodeSet, allowed: set[str], pinned: bool) -> Iterator[Finding]:
+    excluded = [node for node in view.items(NODES) if name_of(node) not in allowed]
+    for spec, alike in _by_placement(workload, workload.pods):
+        on_node = {pod["spec"].get("nodeName"): pod for pod in alike}
+        remarks = []
+        for node in excluded:
+            if name_of(node) in on_node:
+                remarks.append((node, [f"runs pod {name_of(on_node[name_of(node)])}"]))
+            elif pinned and would_take(spec, node):
+                remarks.append((node, ["would take it: no selector, affinity or taint keeps it away"]))
+        if remarks:
+            wrong = [node for node, _ in remarks]
+            label = _telling_label([node for node in view.items(NODES) if name_of(node) in allowed], wrong)
+            yield Finding(
+                Cause.WRONG_NODE,
+                _subject(workload, alike),
+                f"expected only on {wanted}",
+                node_table("why it is wrong", remarks),
+                f"add the node selector {label}" if label else "add a node selector or a required node affinity",
+                workload.title,
+                gist=frozenset([f"not confined to {wanted}"]),
+                brief=f"can land outside {wanted}",
+                objects=(workload.object, alike[0]),
+            )
+
+
+def uncovered(
+    view: View, subject: str, workloads: list[Workload], nodes: Sequence[Object], message: str
+) -> Iterator[Finding]:
+    """For nodes that ought to have a pod of these workloads."""
+    pods = [pod for workload in workloads for pod in workload.pods]
+    covered = {pod["spec"].get("nodeName") for pod in pods}
+    if bare := [node for node in nodes if name_of(node) not in covered]:
+        workload = workloads[0]
+        diagnosis = _Diagnosis(view, workload, workload.placement(view), bare)
+        is_ruled_out = diagnosis.rules_out_every_node
+        faults = diagnosis.faults() if is_ruled_out else ["has no pod"]
+        yield Finding(
+            Cause.NODE_NOT_COVERED,
+            subject,
+            message,
+            diagnosis.table("would take one, but has none"),
+            diagnosis.hint(),
+            workload.title,
+            gist=frozenset(faults),
+            brief=f"{message}: the node " + "; ".join(faults),
+            objects=(workload.object,),
+        )
+
+
+def _by_placement(workload: Workload, pods: list[Object]) -> Iterator[tuple[Object, list[Object]]]:
+    alike = defaultdict(list)
+    for pod in pods:
+        alike[json.dumps(workload.placement_of(pod), sort_keys=True)].append(pod)
+    return ((json.loads(spec), group) for spec, group in alike.items())
+
+
+def _subject(workload: Workload, pods: list[Object]) -> str:
+    if len(pods) == 1:
+        return workload.subject(pods[0])
+    names = sorted(map(name_of, pods))
+    more = f" and {len(names) - 5} more" if len(names) > 5 else ""
+    return f"pods {', '.join(names[:5])}{more} ({workload.title})"
+
+
+def _telling_label(right: list[Object], wrong: list[Object]) -> str | None:
+    """A label that all the right nodes have, and none of the wrong ones."""
+    for key, value in sorted(labels_of(right[0]).items(), key=lambda label: label[0].startswith("beta.")):
+        is_shared = all(labels_of(node).get(key) == value for node in right)
+        if is_shared and key != "kubernetes.io/hostname" and all(labels_of(node).get(key) != value for node in wrong):
+            return f'{key}: "{value}"'
+    return None
