@@ -1,0 +1,1 @@
+"""Turning a path into Kubernetes objects."""
