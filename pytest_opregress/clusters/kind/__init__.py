@@ -1,0 +1,1 @@
+"""Real nodes and containers, through kind."""
