@@ -1,0 +1,1 @@
+"""Running an operator through the library of cluster shapes."""

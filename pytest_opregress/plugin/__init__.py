@@ -1,0 +1,33 @@
+"""The pytest plugin. Whatever is slow to import loads only once a test or an option asks for it."""
+
+from pytest_opregress.plugin.hooks import (
+    operator_cluster,
+    pytest_cmdline_main,
+    pytest_collect_file,
+    pytest_collection,
+    pytest_collection_modifyitems,
+    pytest_configure,
+    pytest_generate_tests,
+    pytest_make_collect_report,
+    pytest_report_header,
+    pytest_runtest_call,
+    pytest_runtest_makereport,
+    pytest_sessionfinish,
+)
+from pytest_opregress.plugin.options import pytest_addoption
+
+__all__ = [
+    "operator_cluster",
+    "pytest_addoption",
+    "pytest_cmdline_main",
+    "pytest_collect_file",
+    "pytest_collection",
+    "pytest_collection_modifyitems",
+    "pytest_configure",
+    "pytest_generate_tests",
+    "pytest_make_collect_report",
+    "pytest_report_header",
+    "pytest_runtest_call",
+    "pytest_runtest_makereport",
+    "pytest_sessionfinish",
+]

@@ -1,0 +1,110 @@
+"""Writes a result into allure-pytest's record of the test.
+
+It is done once the test is over, because only then is every Secret known that its text must not hold.
+"""
+
+import html
+import json
+import platform
+from collections.abc import Mapping, Sequence
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import allure
+import pytest
+from allure_commons.model2 import Label, Link, Status, StatusDetails, TestStepResult
+
+from pytest_opregress.reports.files import web_link
+from pytest_opregress.runner.result import Result, StepRecord, Verdict
+from pytest_opregress.scenario.causes import Cause
+
+_STEP_STATUS = {
+    "passed": Status.PASSED,
+    "reproduced": Status.PASSED,
+    "failed": Status.FAILED,
+    "error": Status.BROKEN,
+    "not run": Status.SKIPPED,
+}
+
+
+def _record(config: pytest.Config) -> Any:
+    listener = config.pluginmanager.get_plugin("allure_listener")
+    return listener and listener.allure_logger.get_test(None)
+
+
+def add_parameters(config: pytest.Config, result: Result) -> None:
+    """They keep the histories of versions and backends apart. A scenario has them as pytest parameters."""
+    if result.kind == "fixture" and _record(config):
+        allure.dynamic.parameter("version", result.version)
+        allure.dynamic.parameter("backend", result.backend)
+
+
+def describe(config: pytest.Config, result: Result, evidence: Mapping[str, str]) -> None:
+    record = _record(config)
+    if not record:
+        return
+    if result.kind != "fixture":
+        record.name = f"{result.title or result.scenario} [{result.variant}]"
+        record.description, record.descriptionHtml = None, _description(result)
+        suites = {"parentSuite": f"Kubernetes {result.version} on {result.backend}", "suite": result.scenario}
+        record.labels = [label for label in record.labels if label.name not in suites]
+        record.labels += [Label(name, value) for name, value in (suites | {"feature": result.scenario}).items()]
+    tags = [result.verdict.value, *filter(None, [result.cause]), *result.tags]
+    record.labels += [Label("tag", tag) for tag in tags]
+    links = filter(None, map(web_link, [*result.bugs, result.known_issue or ""]))
+    record.links += [Link("issue", link, link) for link in links]
+    record.steps += map(_step, result.steps)
+    if result.verdict is Verdict.REPRODUCED:
+        record.statusDetails = StatusDetails(message=f"reproduced: {result.explanation}")
+    for name, text in evidence.items():
+        allure.attach(text, name, allure.attachment_type.TEXT)
+
+
+def _description(result: Result) -> str:
+    facts = [f"Verdict: {result.verdict}", f"Backend: {result.backend}, Kubernetes {result.version}"]
+    facts += [f"Simulated: {text}" for text in result.simulated] + [f"Stand-in: {text}" for text in result.stand_ins]
+    paragraphs = "".join(f"<p>{html.escape(text)}</p>" for text in result.description.split("\n\n") if text)
+    return paragraphs + "<ul>" + "".join(f"<li>{html.escape(text)}</li>" for text in (*facts, *result.notes)) + "</ul>"
+
+
+def _step(step: StepRecord) -> Any:
+    name = step.title + (" (shows the symptom)" if step.status == "reproduced" else "")
+    times = {"start": round(step.started * 1000), "stop": round((step.started + step.seconds) * 1000)}
+    return TestStepResult(name=name, status=_STEP_STATUS[step.status], **(times if step.started else {}))
+
+
+def write_run_files(folder: Path, results: Sequence[Result]) -> None:
+    """The environment and the categories. What the user or an earlier run put in those files stays."""
+    environment = folder / "environment.properties"
+    lines = environment.read_text(errors="replace").splitlines() if environment.exists() else []
+    before = dict(line.split("=", 1) for line in lines if line.startswith("opregress.") and "=" in line)
+    ours = {"opregress.version": version("pytest-opregress"), "opregress.python": platform.python_version()}
+    for name, values in (
+        ("backends", [r.backend for r in results]),
+        ("kubernetes", [r.version for r in results]),
+    ):
+        earlier = before.get(f"opregress.{name}", "").split(", ")
+        ours[f"opregress.{name}"] = ", ".join(sorted({*values, *earlier} - {""}))
+    kept = [line for line in lines if not line.startswith("opregress.")]
+    environment.write_text("\n".join([*kept, *(f"{key}={value}" for key, value in ours.items()), ""]))
+
+    file = folder / "categories.json"
+    try:
+        categories = json.loads(file.read_bytes()) if file.exists() else []
+        names = {category["name"] for category in categories}
+    except (ValueError, TypeError, KeyError):
+        return  # not ours to repair
+    file.write_text(json.dumps([*categories, *(item for item in _categories() if item["name"] not in names)], indent=1))
+
+
+def _categories() -> list[dict[str, object]]:
+    def category(name: str, status: str, pattern: str) -> dict[str, object]:
+        return {"name": name, "matchedStatuses": [status], "messageRegex": f"(?s){pattern}.*"}
+
+    return [
+        category("Not reproduced", "failed", r"[\w.]+: not reproduced"),
+        *(category(f"Regressed: {cause}", "failed", rf"[\w.]+: {cause}:") for cause in Cause),
+        *(category(f"Reproduced: {cause}", "passed", f"reproduced: {cause}:") for cause in Cause),
+        category("Harness errors", "broken", r"[\w.]*(Harness|Input)Error"),
+    ]

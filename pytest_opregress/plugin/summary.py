@@ -1,0 +1,54 @@
+"""Gathers the results of all workers, and reports them at the end. It loads nothing until there is one."""
+
+from typing import Any
+
+import pytest
+
+RESULT = "opregress_result"  # the report attribute that carries a result; xdist passes it along
+KEPT, SHARD_IS_EMPTY = "opregress_kept", "opregress_shard_is_empty"
+
+
+class Summary:
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+        self._results: dict[str, dict[str, Any]] = {}
+        self._trouble: list[str] = []
+        self.handed_over: dict[str, Any] = {}
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if (result := report.__dict__.pop(RESULT, None)) is not None:
+            self._results[report.nodeid] = dict(result)
+            if report.when == "setup" and report.passed:
+                self._results[report.nodeid]["explanation"] = "the test did not finish"
+        elif report.failed and report.nodeid in self._results:  # its xdist worker died
+            self._results[report.nodeid] |= {
+                "verdict": "error",
+                "cause": None,
+                "explanation": report.longreprtext,
+            }
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any) -> None:
+        output = getattr(node, "workeroutput", {})
+        self.handed_over[KEPT] = [*self.handed_over.get(KEPT, []), *output.get(KEPT, [])]
+        self.handed_over[SHARD_IS_EMPTY] = self.handed_over.get(SHARD_IS_EMPTY) or output.get(SHARD_IS_EMPTY)
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if self.handed_over.get(SHARD_IS_EMPTY) and session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
+            session.exitstatus = pytest.ExitCode.OK
+        if self._results or any(map(self._config.getoption, ("scenario_report", "scenario_markdown"))):
+            from pytest_opregress.plugin import ending
+
+            self._trouble = ending.conclude(session, self._results.values())
+
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        if self._results:
+            from pytest_opregress.plugin import ending
+
+            ending.show(terminalreporter, self._results.values())
+        for text in self.handed_over.get(KEPT, []):
+            terminalreporter.line(text)
+        for text in self._trouble:
+            terminalreporter.line(text, red=True)

@@ -1,0 +1,1 @@
+"""Performing steps on a cluster and reaching a verdict."""

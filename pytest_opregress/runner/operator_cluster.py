@@ -1,0 +1,244 @@
+"""The object that the `operator_cluster` fixture gives to a test."""
+
+import os
+import subprocess
+import threading
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pydantic import ValidationError
+
+from pytest_opregress.checks.findings import ExpectationFailed
+from pytest_opregress.errors import HarnessError
+from pytest_opregress.kube.watch import THREAD_PREFIX
+from pytest_opregress.runner import commands
+from pytest_opregress.runner.session import Session
+from pytest_opregress.runner.trial import Trial
+from pytest_opregress.scenario import wording
+from pytest_opregress.scenario.fields import Context
+from pytest_opregress.scenario.steps import Step
+
+if TYPE_CHECKING:
+    from kubernetes.client import ApiClient
+
+StrPath = str | os.PathLike[str]
+Duration = float | str | None
+Nodes = str | Sequence[str]
+Manifest = Mapping[str, Any]
+
+
+class OperatorCluster:
+    """A cluster in the marker's shape, with a method for each step and expectation of a scenario.
+
+    A failed step raises ExpectationFailed, an AssertionError. Anything else that goes wrong raises HarnessError.
+    """
+
+    def __init__(self, trial: Trial, session: Session, folders: Sequence[Path], kubectl: str | None) -> None:
+        self._trial, self._session, self._folders, self._kubectl = trial, session, folders, kubectl
+        self._has_given_kubeconfig = False
+        self._threads_before = set(threading.enumerate())
+        session.has_outside_actor = self._may_have_own_operator
+
+    def apply(
+        self,
+        path: StrPath | Manifest | Sequence[Manifest] | None = None,
+        *,
+        objects: Sequence[Manifest] | None = None,
+        namespace: str | None = None,
+        values: StrPath | Manifest | None = None,
+        release: str | None = None,
+        skip: Sequence[str] | None = None,
+        missing_crds: str | None = None,
+        missing_secrets: str | None = None,
+        missing_namespaces: str | None = None,
+        missing_volumes: str | None = None,
+        unserved_apis: str | None = None,
+        repeat: int | None = None,
+        refused: str | None = None,
+        timeout: Duration = None,
+    ) -> None:
+        """Create or update the objects at a path, or the given object or objects."""
+        __tracebackhide__ = True
+        if isinstance(path, Mapping | list | tuple):
+            path, objects = None, [path] if isinstance(path, Mapping) else path
+        options = _given(path=self._locate(path), objects=objects, namespace=namespace, skip=skip)
+        options |= _given(values=self._locate(values), release=release, repeat=repeat, refused=refused)
+        options |= _given(missingCRDs=missing_crds, missingSecrets=missing_secrets, unservedAPIs=unserved_apis)
+        options |= _given(missingNamespaces=missing_namespaces, missingVolumes=missing_volumes)
+        self._perform(apply=options, timeout=timeout)
+
+    def patch(self, object: str, merge: Manifest, *, namespace: str | None = None, timeout: Duration = None) -> None:
+        __tracebackhide__ = True
+        self._perform(patch=_given(object=object, merge=merge, namespace=namespace), timeout=timeout)
+
+    def delete(self, object: str, *, namespace: str | None = None, timeout: Duration = None) -> None:
+        """Delete KIND/NAME, and wait until it is gone."""
+        __tracebackhide__ = True
+        self._perform(delete=_given(object=object, namespace=namespace), timeout=timeout)
+
+    def nodes(
+        self,
+        select: Nodes,
+        *,
+        labels: Mapping[str, str | None] | None = None,
+        taints: Sequence[str] | None = None,
+        cordon: bool | None = None,
+    ) -> None:
+        """Change nodes. Labels are merged; taints replace the present ones."""
+        __tracebackhide__ = True
+        self._perform(nodes=_given(select=select, labels=labels, taints=taints, cordon=cordon))
+
+    def restart(
+        self,
+        object: str,
+        *,
+        namespace: str | None = None,
+        allow_empty: bool | None = None,
+        timeout: Duration = None,
+    ) -> None:
+        """Start a rolling restart, and wait until it is complete."""
+        __tracebackhide__ = True
+        self._perform(restart=_given(object=object, namespace=namespace, allowEmpty=allow_empty), timeout=timeout)
+
+    def drain(self, nodes: Nodes, *, timeout: Duration = None) -> None:
+        __tracebackhide__ = True
+        self._perform(drain=nodes, timeout=timeout)
+
+    def run(self, command: StrPath | Sequence[StrPath], *arguments: StrPath, timeout: Duration = None) -> str:
+        """Run a command with KUBECONFIG set, and return its output. It must exit 0."""
+        __tracebackhide__ = True
+        words = [command] if isinstance(command, str | os.PathLike) else list(command)
+        return self._perform(run=[*words, *arguments], timeout=timeout)
+
+    def expect_pods(
+        self,
+        pods: str,
+        *,
+        state: str | Sequence[str] | None = None,
+        count: int | str | None = None,
+        nodes: Nodes | None = None,
+        pinned: bool | None = None,
+        every_node: Nodes | None = None,
+        only_if_on: Nodes | None = None,
+        allow_empty: bool | None = None,
+        namespace: str | None = None,
+        holds: Duration = None,
+        timeout: Duration = None,
+    ) -> None:
+        __tracebackhide__ = True
+        options = _given(pods=pods, state=state, count=count, nodes=nodes, pinned=pinned, everyNode=every_node)
+        options |= _given(onlyIfOn=only_if_on, allowEmpty=allow_empty, namespace=namespace, holds=holds)
+        self._perform(expect=options, timeout=timeout)
+
+    def expect_object(
+        self,
+        object: str,
+        matches: Manifest | None = None,
+        *,
+        absent: bool = False,
+        namespace: str | None = None,
+        holds: Duration = None,
+        timeout: Duration = None,
+    ) -> None:
+        __tracebackhide__ = True
+        options = _given(object=object, matches=matches, absent=absent, namespace=namespace, holds=holds)
+        self._perform(expect=options, timeout=timeout)
+
+    def expect_event(
+        self,
+        event: str,
+        *,
+        absent: bool = False,
+        namespace: str | None = None,
+        holds: Duration = None,
+        timeout: Duration = None,
+    ) -> None:
+        __tracebackhide__ = True
+        self._perform(expect=_given(event=event, absent=absent, namespace=namespace, holds=holds), timeout=timeout)
+
+    def expect_log(
+        self,
+        log: str,
+        of: str,
+        *,
+        absent: bool = False,
+        namespace: str | None = None,
+        holds: Duration = None,
+        timeout: Duration = None,
+    ) -> None:
+        __tracebackhide__ = True
+        self._perform(expect=_given(log=log, of=of, absent=absent, namespace=namespace, holds=holds), timeout=timeout)
+
+    @property
+    def kubeconfig(self) -> Path:
+        """An administrator's kubeconfig for this cluster."""
+        self._has_given_kubeconfig = True
+        return self._session.cluster.kubeconfig
+
+    @cached_property
+    def api_client(self) -> "ApiClient":
+        """A client of the `kubernetes` package, as administrator."""
+        from kubernetes import client
+
+        endpoint = self._session.cluster.api.endpoint
+        configuration = client.Configuration()
+        configuration.host, configuration.ssl_ca_cert = endpoint.url, str(endpoint.authority)
+        configuration.proxy = None  # it would send even loopback requests to HTTPS_PROXY
+        if endpoint.certificate:
+            configuration.cert_file, configuration.key_file = str(endpoint.certificate), str(endpoint.key)
+        api_client = client.ApiClient(configuration)
+        if endpoint.token:
+            # Releases of the package disagree on the name of this key.
+            configuration.api_key = dict.fromkeys(("authorization", "BearerToken"), f"Bearer {endpoint.token}")
+        return api_client
+
+    def kubectl(self, *arguments: StrPath, input: str | None = None) -> str:
+        """Run kubectl, and return its standard output. Raises CalledProcessError if it fails."""
+        __tracebackhide__ = True
+        cluster = self._session.cluster
+        command = [self._kubectl or self._session.programs.path("kubectl", cluster.version), *arguments]
+        env = commands.environment(cluster)
+        done = subprocess.run(
+            command, env=env, input=input or "", capture_output=True, encoding="utf-8", errors="replace"
+        )
+        cluster.check_health()
+        if done.returncode:
+            error = subprocess.CalledProcessError(done.returncode, command, done.stdout, done.stderr)
+            error.add_note(self._trial.clean(done.stderr.strip()))
+            raise error
+        if arguments[:1] not in (("get",), ("logs",), ("describe",)):
+            cluster.probes.admission()  # it may have changed a namespace
+        return done.stdout
+
+    def _may_have_own_operator(self) -> bool:
+        """Whether something that the test started could still change the cluster."""
+        threads = set(threading.enumerate()) - self._threads_before
+        return self._has_given_kubeconfig or any(not thread.name.startswith(THREAD_PREFIX) for thread in threads)
+
+    def _locate(self, path: Any) -> Any:
+        if not isinstance(path, str | os.PathLike):
+            return path
+        return next((folder / path for folder in self._folders if (folder / path).exists()), path)
+
+    def _perform(self, **keys: Any) -> str:
+        __tracebackhide__ = True
+        trial = self._trial
+        try:
+            step = Step.model_validate(_given(**keys), context=Context(self._folders[0]))
+        except ValidationError as error:
+            raise HarnessError("\n".join(message for _, message in wording.explain(error, Step))) from None
+        try:
+            with trial.recording(step, None):
+                return self._session.perform(step)
+        except ExpectationFailed as failure:
+            trial.learn_secrets()
+            cleaned: Exception = ExpectationFailed(map(trial.clean_finding, failure.findings))
+        except HarnessError as error:
+            cleaned = HarnessError(trial.clean(str(error)))
+        raise cleaned  # outside the handler, so that the unredacted one is not chained to it
+
+
+def _given(**options: Any) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
