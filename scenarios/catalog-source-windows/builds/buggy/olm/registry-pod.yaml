@@ -1,0 +1,12 @@
+apiVersion: v1
+kind: Pod
+metadata:
+  name: ${name}-registry
+  labels:
+    olm.catalogSource: ${name}
+spec:
+  tolerations:
+    - operator: Exists
+  containers:
+    - name: registry-server
+      image: ${image}

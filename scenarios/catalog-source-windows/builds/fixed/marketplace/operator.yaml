@@ -1,0 +1,4 @@
+name: marketplace-operator
+watch: /apis/operators.coreos.com/v1alpha1/namespaces/openshift-marketplace/catalogsources
+assets:
+  - file: registry-deployment.yaml

@@ -1,0 +1,16 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: ${name}
+spec:
+  selector:
+    matchLabels: {marketplace.catalog: "${name}"}
+  template:
+    metadata:
+      labels: {marketplace.catalog: "${name}"}
+    spec:
+      nodeSelector:
+        beta.kubernetes.io/os: linux
+      containers:
+        - name: registry
+          image: ${image}

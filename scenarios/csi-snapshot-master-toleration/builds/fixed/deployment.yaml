@@ -1,0 +1,19 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: csi-snapshot-controller
+spec:
+  selector:
+    matchLabels: {app: csi-snapshot-controller}
+  template:
+    metadata:
+      labels: {app: csi-snapshot-controller}
+    spec:
+      priorityClassName: system-cluster-critical
+      nodeSelector:
+        node-role.kubernetes.io/master: ""
+      tolerations:
+        - {key: node-role.kubernetes.io/master, operator: Exists, effect: NoSchedule}
+      containers:
+        - name: snapshot-controller
+          image: ${image}
