@@ -60,7 +60,7 @@ class _Diagnosis:
         texts = [[obstacle.text for obstacle in found] for _, found in self.by_node]
         every = list(dict.fromkeys(text for found in texts for text in found))
         shared = [text for text in every if all(text in found for found in texts)]
-        return shared or [" / ".join(sorted(every))]
+        return shared or [", or ".join(sorted(every))]
 
     def hint(self) -> str:
         nearest = min((found for _, found in self.by_node), key=len, default=[])
@@ -70,9 +70,9 @@ class _Diagnosis:
         if any(obstacle.label in self.injected for obstacle in everything):
             key = OPENSHIFT_SELECTOR if self.view.is_openshift else UPSTREAM_SELECTOR
             return f'annotate namespace {self.namespace} with {key}: ""'
-        for _, found in self.by_node:
-            if all(obstacle.taint for obstacle in found):
-                return "tolerate " + " and ".join(str(obstacle.taint) for obstacle in found)
+        only_taints = [found for _, found in self.by_node if all(obstacle.taint for obstacle in found)]
+        if choices := dict.fromkeys(" and ".join(str(o.taint) for o in found) for found in only_taints):
+            return "tolerate " + ", or ".join(choices)
         return "change the node selector or affinity to labels that these nodes have"
 
 

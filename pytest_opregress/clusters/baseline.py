@@ -181,7 +181,8 @@ class Baseline:
             if now is None:
                 self._api.create(resource, _content(before))
             else:
-                body = _content(before) | {"status": now.get("status")}
+                body = _content(before)
+                body["status"] = now.get("status")
                 body["metadata"]["resourceVersion"] = now["metadata"]["resourceVersion"]
                 self._api.send("PUT", resource.path(*_identity(before)), body)
         except ApiError as error:

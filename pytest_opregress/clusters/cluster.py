@@ -4,10 +4,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from threading import Event
 from typing import ClassVar, Protocol
 
+from pytest_opregress.clusters import openshift
 from pytest_opregress.clusters.admission import Admission
 from pytest_opregress.clusters.baseline import Baseline
 from pytest_opregress.clusters.images import ImagePlan
@@ -20,7 +22,7 @@ from pytest_opregress.kube.endpoint import Endpoint
 from pytest_opregress.kube.objects import SYSTEM_NAMESPACE, Object, namespace_of
 from pytest_opregress.kube.resources import EVENTS, PODS, SECRETS, Resource
 from pytest_opregress.kube.secrets import Redactor
-from pytest_opregress.kube.watch import Watch
+from pytest_opregress.kube.watch import Listener, Watch
 from pytest_opregress.scenario.shape import ClusterSpec
 from pytest_opregress.tools.folders import RunFolder
 from pytest_opregress.tools.versions import Version
@@ -115,8 +117,11 @@ class Cluster(ABC):
         for namespace in set(map(namespace_of, self.api.items(EVENTS, metadata_only=True))):
             self.api.send("DELETE", EVENTS.path(namespace))
         self.baseline = Baseline(self.api, self.probes, resources)
+        listeners: list[Listener] = [self.kubelet.observe, self._note_activity]
+        if self.is_openshift:
+            listeners.append(partial(openshift.excuse_stranded_pod, self.api, self.request.spec.default_node_selector))
         self._watches += [
-            Watch(self.api, PODS, self.kubelet.observe, self._note_activity),
+            Watch(self.api, PODS, *listeners),
             Watch(self.api, SECRETS, lambda secret, _: self.redactor.learn(secret)),
         ]
 

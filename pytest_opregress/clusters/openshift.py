@@ -1,11 +1,27 @@
-"""Makes upstream's PodNodeSelector read OpenShift's namespace annotation."""
+"""Makes upstream's PodNodeSelector behave as OpenShift's default node selector does."""
 
 import base64
 import json
+from contextlib import suppress
 
+from pytest_opregress.checks.workloads import target_node
 from pytest_opregress.kube.api import Api, ApiError
-from pytest_opregress.kube.objects import OPENSHIFT_SELECTOR, UPSTREAM_SELECTOR, Object, annotations_of, dig
-from pytest_opregress.kube.resources import NAMESPACES, Resource
+from pytest_opregress.kube.objects import (
+    OPENSHIFT_SELECTOR,
+    UPSTREAM_SELECTOR,
+    Object,
+    annotations_of,
+    condition,
+    controller_of,
+    dig,
+    is_true,
+    labels_of,
+    maps,
+    namespace_of,
+    uid_of,
+)
+from pytest_opregress.kube.resources import NAMESPACES, NODES, PODS, Resource
+from pytest_opregress.scenario.labels import parse_pairs
 
 COPIED = "opregress.test/copied-node-selector"  # tells our copy from an upstream annotation of the user's
 NAME = "opregress-openshift-node-selector"
@@ -101,6 +117,23 @@ def copy_annotation(api: Api, namespace: Object) -> None:
         except ApiError as error:
             if error.status != 409:  # a newer version is on its way to us
                 raise
+
+
+def excuse_stranded_pod(api: Api, default_selector: dict[str, str], pod: Object, is_gone: bool) -> None:
+    """OpenShift makes no DaemonSet pod for a node outside the namespace's selector. Upstream makes one that
+    stays Pending, and would wait for it in every rollout. Called Ready, it holds nothing up.
+    """
+    is_turned_down = condition(pod, "PodScheduled").get("reason") == "Unschedulable"
+    if is_gone or not is_turned_down or controller_of(pod).get("kind") != "DaemonSet" or is_true(pod, "Ready"):
+        return
+    written = annotations_of(api.get(NAMESPACES, None, namespace_of(pod)) or {}).get(UPSTREAM_SELECTOR)
+    with suppress(ValueError):
+        selector = default_selector if written is None else parse_pairs(written)
+        node = api.get(NODES, None, target_node(pod) or "-")
+        if node and not selector.items() <= labels_of(node).items():
+            ready = {"type": "Ready", "status": "True", "reason": "NotMadeOnOpenShift"}
+            conditions = [*maps(pod, "status", "conditions"), ready]
+            api.patch(PODS, pod, {"metadata": {"uid": uid_of(pod)}, "status": {"conditions": conditions}}, "status")
 
 
 def exempt_system_namespaces(api: Api) -> None:

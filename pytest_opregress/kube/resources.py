@@ -57,7 +57,7 @@ class Resource:
 
     def path(self, namespace: str | None = None, name: str | None = None, subresource: str = "") -> str:
         parts = ["namespaces", namespace] if namespace and self.namespaced else []
-        parts += [self.plural, name, subresource]
+        parts += [self.plural, name or "", subresource]
         return api_root(self.api_version) + "".join(f"/{quote(part, safe='')}" for part in parts if part)
 
     def answers_to(self, spelling: str) -> bool:

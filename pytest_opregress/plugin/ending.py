@@ -65,10 +65,12 @@ def show(terminal: pytest.TerminalReporter, records: Iterable[dict[str, Any]]) -
     _show_tests(terminal, tests)
     terminal.line("\n" + "\n".join(matrix.provenance(results)))
     for scenario, notes in matrix.notes(results).items():
-        notes.sort(key=lambda note: not note.startswith(("stubbed", "warning")))
-        shown = notes if is_verbose or shapes else notes[:MOST_NOTES]
-        more = [f"and {len(notes) - len(shown)} more; -v shows them"] if len(shown) < len(notes) else []
-        terminal.line("\n  ".join([f"{scenario}:", *shown, *more]))
+        if not is_verbose and not shapes:
+            notes = [note for note in notes if not note.startswith("notice:")]  # deprecations and the like
+            notes.sort(key=lambda note: not note.startswith(("stubbed", "warning")))
+            notes[MOST_NOTES:] = [f"and {len(notes) - MOST_NOTES} more; -v shows them"] * (len(notes) > MOST_NOTES)
+        if notes:
+            terminal.line("\n  ".join([f"{scenario}:", *notes]))
     if shapes:
         from pytest_opregress.audit.auditor import SHAPES
 

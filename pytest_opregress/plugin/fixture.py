@@ -13,7 +13,7 @@ from pydantic.alias_generators import to_camel, to_snake
 from pytest_opregress.checks.findings import ExpectationFailed
 from pytest_opregress.clusters.cluster import Request
 from pytest_opregress.clusters.images import ImagePlan
-from pytest_opregress.errors import HarnessError, InputError, Problem, suggest
+from pytest_opregress.errors import HarnessError, InputError, Problem, display_path, suggest
 from pytest_opregress.plugin.cases import CASE, Case
 from pytest_opregress.plugin.options import FIXTURE
 from pytest_opregress.plugin.run import Run
@@ -86,7 +86,10 @@ def new_case(run: Run, item: pytest.Item) -> Case:
         version=str(wish.version),
         backend=run.settings.backend,
         rerun=run.settings.rerun(
-            [run.config.cwd_relative_nodeid(item.nodeid)], wish.version, wish.content.cluster.versions, set()
+            ["::".join([display_path(item.path), *item.nodeid.split("::")[1:]])],
+            wish.version,
+            wish.content.cluster.versions,
+            set(),
         ),
         description=inspect.getdoc(getattr(item, "function", None)) or "",
     )

@@ -43,7 +43,7 @@ def lines(results: Sequence[Result], width: int) -> list[str]:
     found = [HEADING, *rows(results)]
     room = width - sum(max(len(row[column]) for row in found) + 2 for column in (0, 1)) - 2
     if room < 60:  # a narrow terminal or a log file: one row a line is at least easy to search
-        return table(found)
+        return table([(shape, workload, f"{finding:<50}  {remedy}") for shape, workload, finding, remedy in found])
     wrapped: list[Sequence[str]] = []
     for shape, workload, finding, remedy in found:
         cells = [

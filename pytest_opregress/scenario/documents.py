@@ -21,6 +21,7 @@ DEEPEST = 150
 CHARACTERS_PER_VALUE = 32  # a long string weighs as several values
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _MERGE, _NO_KEY = object(), object()
+_TOO_DEEP = f"is nested deeper than the limit of {DEEPEST} levels: flatten it"
 _TAG = "tag:yaml.org,2002:"
 
 
@@ -32,7 +33,7 @@ class Dialect:
 
 
 SCENARIO = Dialect(megabytes=2, most_values=200_000, is_scenario=True)
-MANIFEST = Dialect(megabytes=32, most_values=2_000_000, is_scenario=False)
+MANIFEST = Dialect(megabytes=32, most_values=1_000_000, is_scenario=False)
 
 
 @dataclass
@@ -90,6 +91,8 @@ def parse(text: str, file: Path | str, dialect: Dialect) -> list[Document]:
 
 
 def _explain_syntax(error: yaml.MarkedYAMLError, text: str, file: Path | str) -> list[Problem]:
+    if "nesting depth" in str(error.problem):  # the parser looks ahead, and can meet its own limit first
+        return [Problem(file, error.problem_mark.line + 1 if error.problem_mark else 1, _TOO_DEEP)]
     lines = text.split("\n")
     marks = [mark.line for mark in (error.problem_mark, error.context_mark) if mark and mark.line < len(lines)]
     if any(re.match(r"[ -]*\t", lines[number]) for number in marks):
@@ -191,7 +194,7 @@ class _Builder:
         if (event.style or tag) and tag not in (f"{_TAG}int", f"{_TAG}float", f"{_TAG}bool", f"{_TAG}null"):
             return text
         value = resolve(text)
-        if self.dialect.is_scenario and value is not None and (value is not text or text.startswith("${")):
+        if self.dialect.is_scenario and value is not None and (not isinstance(value, str) or value.startswith("${")):
             return Scalar(value, text)
         return value
 
@@ -203,7 +206,7 @@ class _Builder:
                 "split the file, or use fewer aliases"
             )
         if len(self.stack) + depth > DEEPEST:
-            self._refuse(f"is nested deeper than the limit of {DEEPEST} levels: flatten it")
+            self._refuse(_TOO_DEEP)
 
     def _note_line(self) -> Location:
         """Record where the value that starts here stands."""

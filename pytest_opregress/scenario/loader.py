@@ -54,16 +54,12 @@ def load(
     variants = []
     for name in names:
         try:
-            variants.append(_load_variant(file, document, name, names, command_line_vars or {}))
-            problems += [*check_variant(variants[-1]), *also_check(variants[-1])]
-        except InputError as error:
-            problems += error.problems
+            variant, mistakes = _load_variant(file, document, name, names, command_line_vars or {})
         except TooLarge as error:
-            refuse(
-                file,
-                document.line_of(error.location),
-                "the vars expand past the size limit: nest fewer of them",
-            )
+            refuse(file, document.line_of(error.location), "the vars expand past the size limit: nest fewer of them")
+        variants.append(variant)
+        problems += [Problem(file, document.line_of(location), message) for location, message in mistakes]
+        problems += [*check_variant(variant, [location for location, _ in mistakes]), *also_check(variant)]
     if problems:
         raise InputError(problems)
     return variants
@@ -109,7 +105,8 @@ def _check_only(steps: Any, names: list[str]) -> list[tuple[Location, str]]:
 
 def _load_variant(
     file: Path, document: Document, name: str, names: list[str], command_line_vars: Mapping[str, str]
-) -> Variant:
+) -> tuple[Variant, list[tuple[Location, str]]]:
+    """Where there are mistakes, the variant holds only the sound parts, so that those can be checked further."""
     raw = document.value
     own = _mapping(raw.get("variants")).get(name)
     declared: dict[str, tuple[Any, Location]] = {}
@@ -146,5 +143,10 @@ def _load_variant(
             if not any(location[: len(place)] == place for place in variables.unresolved):
                 mistakes.append((location, message))
     if mistakes:
-        raise InputError(Problem(file, document.line_of(location), message) for location, message in mistakes)
-    return Variant(_name(file, raw), name, file, content, document, tuple(numbers), frozenset(variables.used))
+        faulty = [location for location, _ in mistakes] + variables.unresolved
+        steps = dict(zip(numbers, listed(data.get("steps")), strict=False))
+        numbers = [number for number in numbers if not any(place[:2] == ("steps", number) for place in faulty)]
+        sound = {key: value for key, value in data.items() if not any(place[:1] == (key,) for place in faulty)}
+        sound["steps"] = [steps[number] for number in numbers]
+        content = ScenarioFile.model_validate(sound, context=Context(file.parent))
+    return Variant(_name(file, raw), name, file, content, document, tuple(numbers), frozenset(variables.used)), mistakes

@@ -2,18 +2,24 @@
 
 import re
 from collections.abc import Iterator
+from difflib import get_close_matches
 
 from pytest_opregress.errors import Problem, suggest
 from pytest_opregress.scenario.causes import Cause
+from pytest_opregress.scenario.documents import Location
 from pytest_opregress.scenario.model import Variant
 from pytest_opregress.scenario.references import NodeSet
 from pytest_opregress.scenario.steps import Step
 from pytest_opregress.scenario.topology import plan_nodes
 
 
-def check_variant(variant: Variant) -> Iterator[Problem]:
-    yield from _check_purpose(variant)
-    yield from _check_node_sets(variant)
+def check_variant(variant: Variant, faulty: list[Location]) -> Iterator[Problem]:
+    """The variant lacks its `faulty` parts, so a rule that depends on them is left for later."""
+    missing = {place[0] for place in faulty if place}
+    if missing <= {"title", "description", "bug", "tags", "namespace", "timeout", "images"}:
+        yield from _check_purpose(variant)
+    if not any(get_close_matches(str(key), ["cluster", "images", "vars"]) for key in missing):  # mistyped ones too
+        yield from _check_node_sets(variant)
 
 
 def _check_purpose(variant: Variant) -> Iterator[Problem]:

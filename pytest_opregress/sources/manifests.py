@@ -31,10 +31,7 @@ class Rendered:
 
 
 def read_path(path: Path) -> Rendered:
-    if not path.is_dir():
-        rendered = Rendered(parse(documents.read_text(path, MANIFEST), path))
-    else:
-        rendered = _read_folder(path)
+    rendered = _read_folder(path) if path.is_dir() else Rendered(parse(documents.read_text(path, MANIFEST), path))
     if not rendered.objects:
         remedy = "name the folder that holds the YAML or JSON files" if path.is_dir() else "add one, or drop the step"
         documents.refuse(path, None if path.is_dir() else 1, f"holds no Kubernetes object: {remedy}")
@@ -62,7 +59,7 @@ def _read_folder(folder: Path) -> Rendered:
 
 def parse(text: str, file: Path | str) -> list[Object]:
     objects, problems = [], []
-    for document in _json_documents(text) or documents.parse(text, file, MANIFEST):
+    for document in _json_documents(text, file) or documents.parse(text, file, MANIFEST):
         for location, obj in flatten(document.value):
             objects.append(obj)
             problems += [Problem(file, document.line_of((*location, *at)), fault) for at, fault in faults(obj)]
@@ -71,10 +68,10 @@ def parse(text: str, file: Path | str) -> list[Object]:
     return objects
 
 
-def _json_documents(text: str) -> list[Document] | None:
+def _json_documents(text: str, file: Path | str) -> list[Document] | None:
     """JSON may hold what YAML's parser cannot take: escaped emoji, or objects one after another."""
-    if sum(map(text.count, ",[{")) > MANIFEST.most_values:
-        return None
+    if re.match(r'\s*\{\s*"', text) and sum(map(text.count, ",[{")) > MANIFEST.most_values:
+        documents.refuse(file, 1, f"holds more than the limit of {MANIFEST.most_values:,} values: split the file")
     found: list[Document] = []
     position, line, decoder = 0, 1, json.JSONDecoder(parse_constant=str)
     while start := re.compile(r"\S").search(text, position):

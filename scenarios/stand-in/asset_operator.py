@@ -55,7 +55,7 @@ class Api:
         """The status and the first line of the answer, which for a watch is its first change."""
         headers = {"Authorization": f"Bearer {self.token}", "Content-Type": "application/json"}
         with closing(HTTPSConnection(self.host, context=self.tls, timeout=30)) as connection:
-            connection.request(method, path, body and json.dumps(body), headers)
+            connection.request(method, path, json.dumps(body) if body else None, headers)
             response = connection.getresponse()
             answer = response.readline()
         if response.status >= 400 and response.status != 409:

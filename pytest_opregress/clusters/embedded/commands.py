@@ -115,5 +115,7 @@ def scheduler_config(folder: Path, version: Version) -> str:
             "clientConnection": {"kubeconfig": str(folder / "system.kubeconfig"), **connection},
             "leaderElection": {"leaderElect": False},
             "podMaxBackoffSeconds": 1,
+            # Here the file overrides --port=0. Port 0 means no listener.
+            **dict.fromkeys(("healthzBindAddress", "metricsBindAddress") if version.minor <= 21 else (), "127.0.0.1:0"),
         }
     )

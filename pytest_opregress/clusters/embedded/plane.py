@@ -125,7 +125,7 @@ class ControlPlane:
         self._port = free_port()
         endpoint = Endpoint(f"https://127.0.0.1:{self._port}", self._folder.path / "ca.crt", token)
         # A failed first dial costs the API server a second.
-        wait_until(lambda: (self._folder.path / commands.ETCD_SOCKET).exists() or self.check(), BOOT_SECONDS, 0.01)
+        wait_until(self._is_etcd_listening, BOOT_SECONDS, longest_pause=0.01)
         self._start(API_SERVER, commands.api_server(self._folder.path, self._port, self._admission))
         with closing(Api(endpoint)) as api:
             if not wait_until(lambda: self._is_healthy(api), BOOT_SECONDS, longest_pause=0.03):
@@ -140,6 +140,10 @@ class ControlPlane:
                 "put that version in OPREGRESS_BIN_DIR, or unset the variable"
             )
         return endpoint
+
+    def _is_etcd_listening(self) -> bool:
+        self.check()
+        return (self._folder.path / commands.ETCD_SOCKET).exists()
 
     def _is_healthy(self, api: Api) -> bool:
         if self.processes[API_SERVER].exit_code() is not None:

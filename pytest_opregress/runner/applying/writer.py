@@ -84,7 +84,8 @@ class Writer:
     def _heed(self, obj: Object, response: urllib3.BaseHTTPResponse) -> None:
         for header in response.headers.getlist("Warning"):
             text = re.sub(r"\\(.)", r"\1", header.partition(' "')[2].removesuffix('"'))
-            self._note(f"warning: {title_of(obj)}: {text}")
+            is_mistake = text.startswith(("unknown field", "duplicate field"))
+            self._note(f"{'warning' if is_mistake else 'notice'}: {title_of(obj)}: {text}")
 
     def ensure_namespace(self, name: str) -> bool:
         """True if it had to be made."""
@@ -151,7 +152,7 @@ class Writer:
     def _await_quota(self, quota: Object) -> None:
         def is_counted() -> bool:
             live = self._api.get(QUOTAS, namespace_of(quota), name_of(quota)) or {}
-            return dig(live, "status", "hard") == dig(live, "spec", "hard")
+            return bool(dig(live, "status", "hard") == dig(live, "spec", "hard"))
 
         if re.search(r'"count/[^".]+\.[^".]+\.', json.dumps(quota.get("spec"))):
             self._cluster.learn_new_kinds()

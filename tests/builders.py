@@ -1,0 +1,84 @@
+"""Small Kubernetes objects, and the failure of a step."""
+
+import sys
+
+import pytest
+
+from pytest_opregress import ExpectationFailed
+
+CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
+TOLERATE_ALL = [{"operator": "Exists"}]
+
+
+def thing(kind, name, api_version="v1", *, namespace=None, metadata=None, **body):
+    place = {"namespace": namespace} if namespace else {}
+    return {"apiVersion": api_version, "kind": kind, "metadata": {"name": name, **place, **(metadata or {})}, **body}
+
+
+def pod_spec(image="example.test/app:1", container=None, **spec):
+    return {"containers": [{"name": "main", "image": image, **(container or {})}], **spec}
+
+
+def pod(name, labels=None, namespace=None, **spec):
+    return thing("Pod", name, namespace=namespace, metadata={"labels": labels or {"app": name}}, spec=pod_spec(**spec))
+
+
+def workload(kind, name, namespace=None, extra=None, **spec):
+    labels = {"app": name}
+    template = {"metadata": {"labels": labels}, "spec": pod_spec(**spec)}
+    body = {"selector": {"matchLabels": labels}, "template": template, **(extra or {})}
+    return thing(kind, name, "apps/v1", namespace=namespace, spec=body)
+
+
+def deployment(name, replicas=1, **spec):
+    return workload("Deployment", name, extra={"replicas": replicas}, **spec)
+
+
+def daemon_set(name, **spec):
+    return workload("DaemonSet", name, **spec)
+
+
+def job(name, **spec):
+    return thing("Job", name, "batch/v1", spec={"template": {"spec": pod_spec(restartPolicy="Never", **spec)}})
+
+
+def budget(name, **spec):
+    return thing("PodDisruptionBudget", name, "policy/v1", spec={"selector": {"matchLabels": {"app": name}}, **spec})
+
+
+def apart_from_itself(name):
+    term = {"labelSelector": {"matchLabels": {"app": name}}, "topologyKey": "kubernetes.io/hostname"}
+    return {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+
+
+def widget_crd():
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    spec = {
+        "group": "example.test",
+        "scope": "Namespaced",
+        "names": {"kind": "Widget", "plural": "widgets", "shortNames": ["wd"]},
+        "versions": [{"name": "v1", "served": True, "storage": True, "schema": schema}],
+    }
+    return thing("CustomResourceDefinition", "widgets.example.test", "apiextensions.k8s.io/v1", spec=spec)
+
+
+def widget(name, **keys):
+    return thing("Widget", name, "example.test/v1", **keys)
+
+
+def python(code):
+    return [sys.executable, "-c", code]
+
+
+def apply(*objects, **options):
+    return {"apply": {"objects": list(objects), **options}}
+
+
+def expect(**keys):
+    return {"expect": keys}
+
+
+def failure(step, *arguments, **options):
+    with pytest.raises(ExpectationFailed) as caught:
+        step(*arguments, **options)
+    return caught.value

@@ -1,0 +1,63 @@
+import http.client
+import json
+import socket
+
+from builders import thing
+from project import cluster_of, eventually
+
+from pytest_opregress.kube.api import Unreachable
+from pytest_opregress.kube.resources import CONFIG_MAPS
+from pytest_opregress.kube.watch import Watch
+
+
+class Line:
+    """The real API, behind a connection that the test can cut."""
+
+    def __init__(self, api):
+        self.api, self.is_cut, self.stream, self.lists = api, False, None, 0
+
+    def send_once(self, *arguments, **options):
+        if self.is_cut:
+            raise Unreachable("cut", was_sent=False)
+        response = self.api.send_once(*arguments, **options)
+        if options.get("stream"):
+            self.stream = response
+        else:
+            self.lists += 1
+        return response
+
+    def cut(self):
+        stream = eventually(lambda: self.stream)
+        self.is_cut, self.stream = True, None
+        stream.shutdown()
+
+
+def compact_etcd(cluster):
+    revision = cluster.api.json("GET", CONFIG_MAPS.path())["metadata"]["resourceVersion"]
+    connection = http.client.HTTPConnection("localhost")
+    connection.sock = socket.socket(socket.AF_UNIX)
+    connection.sock.connect(str(cluster.folder.path / "client:0"))
+    connection.request("POST", "/v3/kv/compaction", json.dumps({"revision": revision}))
+    assert connection.getresponse().status == 200
+    connection.close()
+
+
+def test_a_broken_watch_resumes_and_an_expired_one_lists_again(operator_cluster, request):
+    cluster, present = cluster_of(operator_cluster), {}
+    line = Line(cluster.api)
+    watch = Watch(line, CONFIG_MAPS, lambda obj, is_gone: present.update({obj["metadata"]["name"]: not is_gone}))
+    request.addfinalizer(watch.stop)
+
+    line.cut()
+    operator_cluster.apply(thing("ConfigMap", "first"))
+    line.is_cut = False
+    eventually(lambda: present.get("first"))
+    assert line.lists == 1
+
+    line.cut()
+    operator_cluster.delete("cm/first")
+    operator_cluster.apply([thing("ConfigMap", "second"), thing("ConfigMap", "third")])
+    compact_etcd(cluster)
+    line.is_cut = False
+    eventually(lambda: present.get("third"))
+    assert (present["first"], present["second"], line.lists) == (False, True, 2)

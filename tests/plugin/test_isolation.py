@@ -1,0 +1,82 @@
+"""A test sees nothing of the one before it."""
+
+from project import REPOSITORY
+
+TESTS = """
+    import json, pytest
+    from builders import *
+
+    KINDS = "ns,nodes,crd,clusterroles,priorityclasses,pv,validatingwebhookconfigurations,all,cm,secrets,sa,quota,pvc"
+    HELD = {"finalizers": ["example.test/hold"]}
+    seen = {}
+
+    def state(cluster):
+        items = json.loads(cluster.kubectl("get", KINDS, "-A", "-o=json"))["items"]
+        return {
+            (item["kind"], item["metadata"].get("namespace"), item["metadata"]["name"]): (
+                item["metadata"].get("labels"), item.get("data"), item.get("spec"), item.get("rules")
+            )
+            for item in items
+            if "opregress-system" not in item["metadata"].values()
+        }
+
+    def server(cluster):
+        return cluster.api_client.configuration.host
+
+    def test_first(operator_cluster):
+        operator_cluster.expect_event("anything", absent=True)
+        seen["state"], seen["server"] = state(operator_cluster), server(operator_cluster)
+
+    def test_makes_a_mess(operator_cluster):
+        rbac = "rbac.authorization.k8s.io"
+        everything = [{"apiGroups": ["example.test"], "resources": ["*"], "verbs": ["*"]}]
+        aggregated = {"labels": {f"{rbac}/aggregate-to-view": "true"}}
+        operator_cluster.apply([
+            thing("Namespace", "mess", metadata=HELD),
+            widget_crd(), widget("held", namespace="mess", metadata=HELD), widget("plain"),
+            thing("ClusterRole", "mess", f"{rbac}/v1", rules=everything, metadata=aggregated),
+            thing("PriorityClass", "mess", "scheduling.k8s.io/v1", value=1, globalDefault=True),
+            thing("Service", "mess", spec={"selector": {"app": "web"}, "ports": [{"port": 1}]}),
+            thing("ConfigMap", "mess", namespace="kube-system", metadata=HELD),
+            thing("PersistentVolumeClaim", "mess", spec={"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1"}}}),
+            deployment("web", replicas=5), daemon_set("agent", namespace="kube-system"), job("once"),
+            deployment("stuck", namespace="mess", nodeSelector={"a": "b"}),
+        ], missing_volumes="stub")
+        operator_cluster.expect_event("FailedScheduling", namespace="mess")
+        operator_cluster.apply(thing("ResourceQuota", "none", spec={"hard": {"pods": "0"}}))
+        operator_cluster.nodes("worker", labels={"mess": "yes"}, taints=["mess:NoSchedule"], cordon=True)
+        operator_cluster.patch("ns/kube-system", {"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}})
+        operator_cluster.patch("clusterrole/system:basic-user", {"rules": everything})
+        operator_cluster.delete("clusterrole/system:heapster")
+        operator_cluster.kubectl("delete", "ns/mess", "--wait=false")
+        rule = {"apiGroups": ["*"], "apiVersions": ["*"], "resources": ["configmaps", "pods"], "operations": ["*"]}
+        hook = {"name": "a.example.test", "clientConfig": {"service": {"name": "gone", "namespace": "default"}},
+                "rules": [rule], "sideEffects": "None", "admissionReviewVersions": ["v1"]}
+        hooks = thing("ValidatingWebhookConfiguration", "mess", "admissionregistration.k8s.io/v1", webhooks=[hook])
+        operator_cluster.kubectl("create", "-f-", input=json.dumps(hooks))
+        operator_cluster.kubectl("config", "set-context", "--current", "--namespace=mess")
+
+    @pytest.mark.operator_cluster(namespace="mess")
+    def test_can_use_the_same_names(operator_cluster):
+        assert server(operator_cluster) == seen["server"]
+        operator_cluster.expect_event("FailedScheduling", absent=True)
+        operator_cluster.apply([widget_crd(), pod("a"), pod("a", namespace="default"), pod("a", namespace="kube-system")])
+        operator_cluster.expect_object("widget/held", absent=True)
+        operator_cluster.expect_pods("all", count=3, holds=6)  # past the namespace controller's delay
+
+    def test_sees_none_of_it(operator_cluster):
+        assert server(operator_cluster) == seen["server"]
+        assert state(operator_cluster) == seen["state"]
+
+    def test_breaks_what_cannot_be_put_back(operator_cluster):
+        operator_cluster.kubectl("delete", "ns/kube-node-lease", "--wait=false")
+
+    def test_gets_a_new_cluster(operator_cluster):
+        assert server(operator_cluster) != seen["server"]
+        operator_cluster.expect_object("ns/kube-node-lease", {"status": {"phase": "Active"}})
+"""
+
+
+def test_a_mess_is_cleared_away(project):
+    project.write("builders.py", (REPOSITORY / "tests" / "builders.py").read_text())
+    project.run(project.write("test_mess.py", TESTS)).assert_outcomes(passed=6)
