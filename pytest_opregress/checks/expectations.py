@@ -109,6 +109,8 @@ def _is_settled_path(obj: Object, difference: Difference) -> bool:
     if not difference.path.startswith("status"):
         return True
     is_timed = "conditions" in difference.path or dig(obj, "spec", "minReadySeconds")
+    if obj["kind"] == "Pod":  # a kubelet sets the last phase a moment after the containers have ended
+        is_timed = is_timed or any(dig(status, "state", "terminated") for status in container_statuses(obj))
     return obj["kind"] in (*CONTROLLERS, "Pod", "Node") and not is_timed
 
 

@@ -87,7 +87,8 @@ def test_a_crashing_container(operator_cluster, policy, phase):
         pod("a", image=CRASHER, container={"command": ["python", "-c", CRASH]}, restartPolicy=policy)
     )
     error = failure(operator_cluster.expect_pods, "pod/a")
-    assert (error.cause, phase_and_reason(operator_cluster)[0]) == ("Crashed", phase)
+    assert error.cause == "Crashed"
+    operator_cluster.expect_object("pod/a", {"status": {"phase": phase}})
     assert "exit code 3 (Error)" in str(error)
     assert "last words" in str(error)
 

@@ -63,4 +63,5 @@ def test_a_reset_leaves_nothing(operator_cluster, minor):
     )
     operator_cluster.expect_pods("all")
     cluster.reset()
-    assert [key for key in cluster._read_inventory() if "/a/" in key and "/events/" not in key or "widget" in key] == []
+    keys = [key for key in cluster._read_inventory() if "/events/" not in key]
+    assert [key for key in keys if "/a/" in key or "widget" in key] == []

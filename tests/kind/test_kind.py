@@ -52,7 +52,7 @@ def test_another_image_turns_a_failing_verification_into_a_passing_one(project, 
         expect(pods="deploy/descheduler-operator"),
         {**expect(pods="deploy/descheduler"), "timeout": 15},
     ]
-    project.scenario("build", *steps, images=images, cluster=SINGLE, namespace="openshift-kube-descheduler-operator")
+    project.scenario("swap", *steps, images=images, cluster=SINGLE, namespace="openshift-kube-descheduler-operator")
 
     missing = {"a": {"symptom": {"cause": "CannotStart"}}}
     project.scenario(
@@ -71,16 +71,19 @@ def test_another_image_turns_a_failing_verification_into_a_passing_one(project, 
 
     old = project.run(*on_kind, "--scenario-evidence=evidence")
     assert {name: verdict for (name, _), verdict in old.verdicts.items()} == {
-        **{"build": "regressed", "unpullable": "error", "local": "verified", "admission": "reproduced"}
+        "swap": "regressed",
+        "unpullable": "error",
+        "local": "verified",
+        "admission": "reproduced",
     }
     assert old.text.count("creating the kind cluster") == 1
-    assert "operandserviceaccount.yaml" in next(project.path.glob("evidence/build-*/logs.txt")).read_text()
+    assert "operandserviceaccount.yaml" in next(project.path.glob("evidence/swap-*/logs.txt")).read_text()
 
     swap = "--scenario-image=stand-in.test/descheduler-operator=example.test/descheduler"
-    new = project.run(*on_kind, "--scenario=build", swap, "--keep-cluster", "--kubeconfig=shared")
+    new = project.run(*on_kind, "--scenario=swap", swap, "--keep-cluster", "--kubeconfig=shared")
     kubeconfig, stop = re.search(r"export KUBECONFIG=(\S+)\n +stop it: +(\S+)", new.text).groups()
     try:
-        assert new.verdicts == {("build", "default"): "verified"}
+        assert new.verdicts == {("swap", "default"): "verified"}
         for file in (kubeconfig, "shared"):
             command = [Programs().path("kubectl"), f"--kubeconfig={file}", "get", "pods", "-A", "-l=app=descheduler"]
             assert "Running" in subprocess.check_output(command, text=True)

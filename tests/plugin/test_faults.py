@@ -129,7 +129,8 @@ def test_a_port_clash_is_retried_and_then_an_error(monkeypatch, request, clashes
     request.addfinalizer(folder.remove)
     control_plane = plane.ControlPlane(folder, Programs(), DEFAULT, Admission.of(ClusterSpec()))
     request.addfinalizer(control_plane.stop)
-    with socket.create_server(("127.0.0.1", 0)) as squatter:
+    with socket.socket() as squatter:
+        squatter.bind(("127.0.0.1", 0))
         ports = [squatter.getsockname()[1]] * clashes + [free := plane.free_port()]
         monkeypatch.setattr(plane, "free_port", lambda: ports.pop(0))
         if clashes == 1:

@@ -30,6 +30,8 @@ TESTS = """
     def test_makes_a_mess(operator_cluster):
         rbac = "rbac.authorization.k8s.io"
         everything = [{"apiGroups": ["example.test"], "resources": ["*"], "verbs": ["*"]}]
+        claim = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1"}}}
+        restricted = {"pod-security.kubernetes.io/enforce": "restricted"}
         aggregated = {"labels": {f"{rbac}/aggregate-to-view": "true"}}
         operator_cluster.apply([
             thing("Namespace", "mess", metadata=HELD),
@@ -38,14 +40,14 @@ TESTS = """
             thing("PriorityClass", "mess", "scheduling.k8s.io/v1", value=1, globalDefault=True),
             thing("Service", "mess", spec={"selector": {"app": "web"}, "ports": [{"port": 1}]}),
             thing("ConfigMap", "mess", namespace="kube-system", metadata=HELD),
-            thing("PersistentVolumeClaim", "mess", spec={"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1"}}}),
+            thing("PersistentVolumeClaim", "mess", spec=claim),
             deployment("web", replicas=5), daemon_set("agent", namespace="kube-system"), job("once"),
             deployment("stuck", namespace="mess", nodeSelector={"a": "b"}),
         ], missing_volumes="stub")
         operator_cluster.expect_event("FailedScheduling", namespace="mess")
         operator_cluster.apply(thing("ResourceQuota", "none", spec={"hard": {"pods": "0"}}))
         operator_cluster.nodes("worker", labels={"mess": "yes"}, taints=["mess:NoSchedule"], cordon=True)
-        operator_cluster.patch("ns/kube-system", {"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}})
+        operator_cluster.patch("ns/kube-system", {"metadata": {"labels": restricted}})
         operator_cluster.patch("clusterrole/system:basic-user", {"rules": everything})
         operator_cluster.delete("clusterrole/system:heapster")
         operator_cluster.kubectl("delete", "ns/mess", "--wait=false")
@@ -60,7 +62,7 @@ TESTS = """
     def test_can_use_the_same_names(operator_cluster):
         assert server(operator_cluster) == seen["server"]
         operator_cluster.expect_event("FailedScheduling", absent=True)
-        operator_cluster.apply([widget_crd(), pod("a"), pod("a", namespace="default"), pod("a", namespace="kube-system")])
+        operator_cluster.apply([widget_crd(), *(pod("a", namespace=name) for name in ("mess", "default", "kube-system"))])
         operator_cluster.expect_object("widget/held", absent=True)
         operator_cluster.expect_pods("all", count=3, holds=6)  # past the namespace controller's delay
 

@@ -21,7 +21,7 @@ _FIRST_NAMESPACES = ("default", "kube-system", "kube-public", "kube-node-lease")
 
 
 class EmbeddedBackend:
-    most_idle = 3
+    most_idle = 2
 
     def __init__(self, programs: Programs) -> None:
         self._programs = programs

@@ -9,6 +9,7 @@ from pytest_opregress.tools.versions import Version
 REQUESTS_PER_SECOND = 2000
 SERVICE_NETWORK = "127.96.0.0/16"  # so that calls to a Service stay on loopback
 ETCD_SOCKET = "client:0"
+_PLAIN_LISTENERS = ("healthzBindAddress", "metricsBindAddress")
 
 
 def _flags(values: dict[str, object]) -> list[str]:
@@ -67,6 +68,8 @@ def api_server(folder: Path, port: int, admission: Admission) -> list[str]:
             "max-requests-inflight": 0,
             "max-mutating-requests-inflight": 0,
             "delete-collection-workers": 4,
+            # Deleted keys slow every read until they are compacted away.
+            "etcd-compaction-interval": "15s",
             # It would taint each new node as not ready for a moment.
             **(
                 {}
@@ -105,7 +108,7 @@ def scheduler(folder: Path, version: Version) -> list[str]:
     return _flags({"config": folder / "scheduler.json", **_no_listeners(version)})
 
 
-def scheduler_config(folder: Path, version: Version) -> str:
+def scheduler_config(folder: Path, version: Version, spare_port: int) -> str:
     api_version = "v1" if version.minor >= 25 else "v1beta2" if version.minor >= 22 else "v1beta1"
     connection = {"qps": REQUESTS_PER_SECOND, "burst": REQUESTS_PER_SECOND}
     return json.dumps(
@@ -115,7 +118,7 @@ def scheduler_config(folder: Path, version: Version) -> str:
             "clientConnection": {"kubeconfig": str(folder / "system.kubeconfig"), **connection},
             "leaderElection": {"leaderElect": False},
             "podMaxBackoffSeconds": 1,
-            # Here the file overrides --port=0. Port 0 means no listener.
-            **dict.fromkeys(("healthzBindAddress", "metricsBindAddress") if version.minor <= 21 else (), "127.0.0.1:0"),
+            # Up to 1.21 the file overrides --port=0, and cannot turn these off; so keep them on loopback.
+            **dict.fromkeys(_PLAIN_LISTENERS if version.minor <= 21 else (), f"127.0.0.1:{spare_port}"),
         }
     )

@@ -62,7 +62,7 @@ class ControlPlane:
         return endpoint
 
     def start_controllers(self) -> None:
-        self._folder.write("scheduler.json", commands.scheduler_config(self._folder.path, self._version))
+        self._folder.write("scheduler.json", commands.scheduler_config(self._folder.path, self._version, free_port()))
         self.restart_controller_manager()
         self._start(SCHEDULER, commands.scheduler(self._folder.path, self._version))
 
@@ -146,9 +146,9 @@ class ControlPlane:
         return (self._folder.path / commands.ETCD_SOCKET).exists()
 
     def _is_healthy(self, api: Api) -> bool:
-        if self.processes[API_SERVER].exit_code() is not None:
+        if any(process.exit_code() is not None for process in self.processes.values()):
             self._explain_exit()
-        self.check()
+            self.check()
         try:
             api.send_once("GET", "/healthz")
         except (ApiError, Unreachable):
@@ -167,7 +167,7 @@ class ControlPlane:
         blame = [line for line in errors if _BLAMES_ADMISSION.search(line) or re.search(r" admission\.go:\d+\]", line)]
         if blame and self._admission.is_users_own:
             message = re.sub(r'^[EF]\d{4} [^\]]*\] ("command failed" err=)?', "", blame[-1])
-            raise AdmissionRefused(message.strip('"').replace('\\"', '"'), log)
+            raise AdmissionRefused(re.sub(r'^"(.*)"$', r"\1", message).replace('\\"', '"'), log)
 
     def _monitor(self) -> None:
         """Without etcd the API server hangs instead of failing, so it must go too."""

@@ -1,0 +1,100 @@
+"""Measures the speed targets, in whole-process time with the programs cached.
+
+Usage: measure.py [PYTEST_OPTION...]
+
+The options, such as --cluster-backend=kind, are for a second run of the built-in scenarios to compare with.
+"""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import median
+
+from bare import first_bound_pod
+
+from pytest_opregress.text import table
+
+REPEATS = 3
+Row = tuple[str, str, str, bool]  # work, measured, target, whether it is met
+
+
+class Bench:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        shutil.copy(Path(__file__).with_name("workloads.py"), folder / "test_workloads.py")
+
+    def pytest(self, *arguments: str, **env: str) -> float:
+        (self.folder / "figures.jsonl").write_text("")
+        command, started = [sys.executable, "-m", "pytest", "-qq", *arguments], time.monotonic()
+        done = subprocess.run(command, cwd=self.folder, env=os.environ | env, capture_output=True, text=True)
+        if done.returncode:
+            sys.exit(f"pytest {' '.join(arguments)} failed:\n{done.stdout}{done.stderr}")
+        return time.monotonic() - started
+
+    def figures(self, name: str) -> list[float]:
+        return [json.loads(line)[name] for line in (self.folder / "figures.jsonl").read_text().splitlines()]
+
+    def main_job(self) -> Iterator[Row]:
+        """F is measured in turn with the main job, so that both meet the same machine."""
+        pairs = [(first_bound_pod(), self.pytest("--scenario=compliance-default-selector")) for _ in range(REPEATS)]
+        self.unit, seconds = map(median, zip(*pairs, strict=True))
+        yield "F", f"{self.unit:.2f} s", "", True
+        yield self.in_units("compliance-default-selector, all variants", seconds, 3.5)
+
+    def in_units(self, work: str, seconds: float, most: float) -> Row:
+        return work, f"{seconds:.2f} s = {seconds / self.unit:.2f} F", f"{most} F", seconds <= most * self.unit
+
+    def many_tests(self) -> Iterator[Row]:
+        one = self.pytest("test_workloads.py::test_small[0]")
+        yield self.in_units("one more small test", (self.pytest("-k", "test_small") - one) / 199, 0.2)
+        for name, unit, slack in (("seconds", "s", 1.2), ("megabytes", "MB", 1.1), ("plane_megabytes", "MB", 1.2)):
+            early, late = median(self.figures(name)[20:60]), median(self.figures(name)[-40:])
+            measured = f"{early:.3g} {unit}, then {late:.3g} {unit}"
+            yield f"200 tests: {name.replace('_', ' ')}", measured, "no growth", late <= early * slack
+
+    def hopeless(self) -> Iterator[Row]:
+        self.pytest("-k", "test_hopeless")
+        slowest = max(self.figures("seconds"))
+        yield "slowest of five hopeless failures", f"{slowest:.2f} s", "2 s", slowest <= 2
+
+    def many_nodes(self) -> Iterator[Row]:
+        hundred, thousand = (self.pytest("-k", "test_many_nodes", NODES=count) for count in ("100", "1000"))
+        (peak,) = self.figures("megabytes")
+        yield self.in_units("1,000 nodes and a DaemonSet", thousand, 10)
+        yield "  peak memory of pytest", f"{peak:.0f} MB", "400 MB", peak <= 400
+        yield "  against 100 nodes", f"{thousand / hundred:.1f} times", "10 times", thousand <= 10 * hundred
+
+    def idle(self) -> Iterator[Row]:
+        (self.folder / "test_idle.py").write_text("import sys\ndef test_a(): assert 'kubernetes' not in sys.modules")
+        added = median(self.pytest("test_idle.py") - self.pytest("test_idle.py", "-pno:opregress") for _ in range(15))
+        yield "added to a project with no scenarios", f"{added * 1000:.0f} ms", "50 ms", added < 0.05
+
+    def backends(self, other: list[str]) -> Iterator[Row]:
+        embedded = self.pytest("--scenario=*")
+        yield "the five built-in scenarios", f"{embedded:.1f} s", "", True
+        if other:
+            kind = self.pytest("--scenario=*", *other)
+            yield "  on kind", f"{kind:.0f} s = {kind / embedded:.1f} times", "6 times or more", kind >= 6 * embedded
+
+
+def main() -> int:
+    with tempfile.TemporaryDirectory() as folder:
+        bench = Bench(Path(folder))
+        rows: list[Row] = []
+        for part in (bench.main_job, bench.many_tests, bench.hopeless, bench.many_nodes, bench.idle):
+            print(f"measuring {part.__name__.replace('_', ' ')}", file=sys.stderr)
+            rows += part()
+        rows += bench.backends(sys.argv[1:])
+    shown = [(work, measured, target, "" if is_met else "MISSED") for work, measured, target, is_met in rows]
+    print("\n".join(table([("work", "measured", "target", ""), *shown])))
+    return 0 if all(row[3] for row in rows) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
