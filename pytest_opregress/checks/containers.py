@@ -15,11 +15,10 @@ from pytest_opregress.kube.objects import (
     dig,
     is_true,
     maps,
-    name_of,
     namespace_of,
     uid_of,
 )
-from pytest_opregress.kube.resources import EVENTS, NODES
+from pytest_opregress.kube.resources import EVENTS
 from pytest_opregress.scenario.causes import Cause
 from pytest_opregress.text import last_lines
 
@@ -36,15 +35,17 @@ LOG_LINES = 15
 
 
 def judge_bound_pod(view: View, workload: Workload, pod: Object, states: Collection[str]) -> Finding | None:
-    if "Scheduled" in states:
-        return None
+    name = pod["spec"]["nodeName"]
+    node = view.node(name)
     phase = dig(pod, "status", "phase") or "Pending"
-    finding = _crash(view, pod)
-    if not finding:
-        if phase in states and (phase != "Running" or is_true(pod, "Ready")):
+    if node is None:
+        finding: Finding | None = Finding(Cause.UNSCHEDULABLE, "", f"its nodeName {name} names no node")
+    else:
+        finding = None if "Scheduled" in states else _crash(view, pod)
+        is_in_state = "Scheduled" in states or (phase in states and (phase != "Running" or is_true(pod, "Ready")))
+        if is_in_state and not finding:
             return None
-        finding = _refused(pod) or _blocked(view, pod) or _other_state(pod, phase, states)
-    node = next((node for node in view.items(NODES) if name_of(node) == pod["spec"]["nodeName"]), None)
+    finding = finding or _refused(pod) or _blocked(view, pod) or _other_state(pod, phase, states)
     where = f" on {node_title(node)}" if node else ""
     return replace(
         finding,

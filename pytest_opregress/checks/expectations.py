@@ -13,6 +13,7 @@ from pytest_opregress.checks.workloads import CONTROLLERS, select
 from pytest_opregress.errors import HarnessError, suggest
 from pytest_opregress.kube.objects import (
     Object,
+    container_statuses,
     containers_of,
     dig,
     is_observed,

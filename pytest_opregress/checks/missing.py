@@ -14,7 +14,9 @@ from pytest_opregress.scenario.references import Selection
 
 def missing(view: View, subject: str, message: str, near: Iterable[str] = ()) -> Finding:
     details = [f"near: {name}" for name in near]
-    if warnings := view.operator_warnings():
+    if not view.operators():
+        details.append("no operator is running")
+    elif warnings := view.operator_warnings():
         details += ["the operator's last warnings:", *(f"  {warning}" for warning in warnings)]
     return Finding(Cause.MISSING, subject, message, tuple(details), workload=subject)
 

@@ -155,7 +155,7 @@ def uncovered(
             diagnosis.hint(),
             workload.title,
             gist=frozenset(faults),
-            brief=f"{message}: the node " + "; ".join(faults),
+            brief=f"{message}: each node " + "; ".join(faults),
             objects=(workload.object,),
         )
 

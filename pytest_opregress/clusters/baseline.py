@@ -112,7 +112,7 @@ class Baseline:
             objects = differences.extra[resource]
             self.removed_uids |= set(map(uid_of, objects))
             self.removed_kinds.add(resource.kind)
-            if resource.kind == "Pod" and self._real_nodes:
+            if (resource.group, resource.kind) == ("", "Pod") and self._real_nodes:
                 self._stop_real_pods(objects)
             self._remove(resource, objects, pool)
         for resource, before, now in differences.altered:
@@ -130,8 +130,10 @@ class Baseline:
         )
 
     def _remove(self, resource: Resource, objects: list[Object], pool: ThreadPoolExecutor) -> None:
+        is_namespace = (resource.group, resource.kind) == ("", "Namespace")
+
         def remove_one(obj: Object) -> None:
-            if resource.kind == "Namespace":
+            if is_namespace:
                 # Emptied first, or the namespace controller would wipe the next namespace of this name.
                 bare = {
                     "apiVersion": "v1",
@@ -141,13 +143,13 @@ class Baseline:
                 }
                 self._api.json_if_there("PUT", NAMESPACES.path(None, name_of(obj), "finalize"), bare)
             left = self._api.delete(resource, obj, gracePeriodSeconds=0) or {}
-            if resource.kind == "Namespace" and is_terminating(left):
+            if is_namespace and is_terminating(left):
                 self._api.delete(resource, obj)
             self._strip_finalizers(resource, left)
 
         def remove_all(namespace: str, members: list[Object]) -> None:
-            options = {"gracePeriodSeconds": 0, "propagationPolicy": "Background"}
-            self._api.send("DELETE", resource.path(namespace), options, headers={"Accept": METADATA_ONLY})
+            options = {"gracePeriodSeconds": "0", "propagationPolicy": "Background"}  # 1.25 refuses them as a body
+            self._api.send("DELETE", resource.path(namespace), query=options, headers={"Accept": METADATA_ONLY})
             for obj in members:
                 self._strip_finalizers(resource, obj)
 

@@ -89,6 +89,10 @@ class Cluster(ABC):
     def provide_images(self, objects: list[Object]) -> None:  # noqa: B027 - only real nodes need images
         """Make the images that these objects name available to the nodes."""
 
+    def supply_image(self, image: str) -> bool:
+        """Load an image that a node could not pull, if the local engine has it."""
+        return False
+
     def learn_new_kinds(self) -> None:  # noqa: B027 - left alone, the controllers get there within 35 s
         """Hurry garbage collection and quotas into knowing the present CRDs."""
 

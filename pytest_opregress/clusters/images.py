@@ -40,6 +40,7 @@ class ImagePlan:
     def __init__(self, specs: Mapping[str, ImageSpec], folder: Path, overrides: Mapping[str, str]) -> None:
         self.folder = folder
         self.specs = dict(specs)
+        self.matched_keys: set[str | None] = set()
         self.substitutes: dict[str, str] = {}
         self.aliases: dict[str, str] = {}  # the name that an image was loaded under, to its own
         for name, image in overrides.items():
@@ -54,7 +55,9 @@ class ImagePlan:
 
     def _key_of(self, image: str) -> str | None:
         """The most exact key for an image as the manifests name it."""
-        return max((key for key in self.specs if names_image(key, image)), key=len, default=None)
+        key = max((key for key in self.specs if names_image(key, image)), key=len, default=None)
+        self.matched_keys.add(key)
+        return key
 
     def spec_of(self, image: str) -> ImageSpec:
         """For an image as a pod names it, substituted or not."""
@@ -64,7 +67,7 @@ class ImagePlan:
         return self.specs[key] if key else _UNDESCRIBED
 
     def substitute(self, obj: Object) -> None:
-        if not self.substitutes:
+        if not self.specs:
             return
         self.seen |= {holder[field] for holder, field in image_fields(obj) if field != "value"}
         for holder, field in image_fields(obj):

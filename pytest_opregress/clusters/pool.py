@@ -35,6 +35,8 @@ class Pool:
         return cluster
 
     def release(self, cluster: Cluster, has_failed: bool) -> None:
+        if cluster not in self._last_test:  # an interrupted run closes the pool before its last test ends
+            return
         if cluster.admission.keeps_state or (self._keep and has_failed):
             self._retire(cluster)
             return

@@ -6,6 +6,7 @@ from typing import Any
 
 import pytest
 
+from pytest_opregress.plugin.options import option_path
 from pytest_opregress.reports import audit_table, files, matrix
 from pytest_opregress.runner.result import Result, Verdict
 from pytest_opregress.text import table
@@ -17,30 +18,31 @@ def conclude(session: pytest.Session, records: Iterable[dict[str, Any]]) -> list
     """Write the files, and correct the exit status. Returns what the user must be told."""
     config, results = session.config, list(map(Result.from_dict, records))
     trouble = []
-    for option, mode, render in (
-        ("scenario_report", "w", files.json_report),
-        ("scenario_markdown", "a", files.markdown_report),
-    ):
-        if given := config.getoption(option):
-            path = config.invocation_params.dir / Path(given).expanduser()
-            try:
-                path.parent.mkdir(parents=True, exist_ok=True)
-                with path.open(mode, encoding="utf-8") as file:
-                    file.write(render(results))
-            except OSError as error:
-                trouble.append(f"cannot write {path}: {error.strerror}. Name a writable file")
-                session.exitstatus = session.exitstatus or pytest.ExitCode.USAGE_ERROR
-    if results and (folder := config.getoption("allure_report_dir", None)):
-        from pytest_opregress.plugin import allure_results
-
-        allure_results.write_run_files(config.invocation_params.dir / folder, results)
     was_chosen = config.getoption("scenario") or config.getoption("audit_operator")
     # One shard of a matrix may well hold only the versions that a scenario does not support.
     is_whole_run = not config.getoption("scenario_shard")
     if was_chosen and is_whole_run and results and all(r.verdict is Verdict.SKIPPED and not r.cause for r in results):
         trouble.append("every chosen scenario was skipped, so nothing was tested")
         session.exitstatus = session.exitstatus or pytest.ExitCode.NO_TESTS_COLLECTED
+    try:
+        if path := option_path(config, "scenario_report"):
+            _write(path, "w", files.json_report(results, int(session.exitstatus)))
+        if path := option_path(config, "scenario_markdown"):
+            _write(path, "a", files.markdown_report(results))
+        if results and (path := option_path(config, "allure_report_dir")):
+            from pytest_opregress.plugin import allure_results
+
+            allure_results.write_run_files(path, results)
+    except OSError as error:
+        trouble.append(f"cannot write {path}: {error.strerror}. Name a writable place")
+        session.exitstatus = session.exitstatus or pytest.ExitCode.USAGE_ERROR
     return trouble
+
+
+def _write(path: Path, mode: str, text: str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open(mode, encoding="utf-8") as file:
+        file.write(text)
 
 
 def show(terminal: pytest.TerminalReporter, records: Iterable[dict[str, Any]]) -> None:

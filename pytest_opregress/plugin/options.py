@@ -1,5 +1,7 @@
 """The command line."""
 
+from pathlib import Path
+
 import pytest
 
 FIXTURE = "operator_cluster"
@@ -37,6 +39,12 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--audit-operator", metavar="PATH", help="Install this operator on each built-in cluster shape.")
     group.addoption("--audit-strict", action="store_true", help="Let the audit's advisory findings fail too.")
     parser.addini("scenario_paths", "Folders in which --scenario looks for names.", type="args", default=["scenarios"])
+
+
+def option_path(config: pytest.Config, name: str) -> Path | None:
+    """Relative to where pytest was started, even if a test has since changed the working directory."""
+    given: str | None = config.getoption(name, None)
+    return config.invocation_params.dir / Path(given).expanduser() if given else None
 
 
 def is_asked(config: pytest.Config) -> bool:

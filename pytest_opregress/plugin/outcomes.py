@@ -9,6 +9,7 @@ from pytest_opregress.errors import HarnessError
 from pytest_opregress.plugin import allure_results, fixture
 from pytest_opregress.plugin.cases import CASE, Case
 from pytest_opregress.plugin.collection import ScenarioFailed, ScenarioModule
+from pytest_opregress.plugin.options import option_path
 from pytest_opregress.plugin.run import Run
 from pytest_opregress.plugin.summary import RESULT
 from pytest_opregress.reports.files import save_evidence
@@ -95,7 +96,7 @@ def _publish(run: Run, case: Case, report: pytest.TestReport) -> None:
         evidence = {"explanation.txt": result.explanation, **case.trial.evidence, "rerun.txt": result.rerun}
     report.user_properties += _properties(result)
     allure_results.describe(run.config, result, evidence)
-    if evidence and (folder := run.settings.path("scenario_evidence")):
+    if evidence and (folder := option_path(run.config, "scenario_evidence")):
         try:
             save_evidence(folder, result, evidence)
         except OSError as error:

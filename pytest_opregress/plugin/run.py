@@ -13,6 +13,7 @@ from pytest_opregress.clusters.embedded.backend import EmbeddedBackend
 from pytest_opregress.clusters.kind.backend import KindBackend, KindOptions
 from pytest_opregress.clusters.pool import Pool
 from pytest_opregress.plugin.choice import Choice
+from pytest_opregress.plugin.options import option_path
 from pytest_opregress.plugin.settings import Settings, as_usage_error
 from pytest_opregress.plugin.summary import KEPT, SHARD_IS_EMPTY
 from pytest_opregress.runner.scenario_run import Overrides
@@ -42,7 +43,7 @@ class Run:
             image=self.settings.kind_image,
             kind=option("kind_bin", None),
             kubectl=option("kind_kubectl_bin", None),
-            kubeconfig=self.settings.path("kubeconfig") if option("kubeconfig", None) else None,
+            kubeconfig=option_path(self.config, "kubeconfig"),
         )
         return KindBackend(self.programs, options)
 

@@ -5,7 +5,6 @@ import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
-from pathlib import Path
 
 import pytest
 
@@ -97,10 +96,6 @@ class Settings:
     def versions_for(self, needed: VersionRange) -> list[Version]:
         """One that is outside the range is for a test that will be skipped."""
         return self.versions or [self._image_version or needed.choose(self.default_version)]
-
-    def path(self, option: str) -> Path | None:
-        given = self._config.getoption(option)
-        return self._config.invocation_params.dir / Path(given).expanduser() if given else None
 
     def rerun(self, selection: list[str], version: Version, needed: VersionRange, variables: set[str]) -> str:
         """The command for one test, with the options that shaped it."""

@@ -17,11 +17,12 @@ from pytest_opregress.text import one_line
 FORMAT_VERSION = 1
 
 
-def json_report(results: Sequence[Result]) -> str:
+def json_report(results: Sequence[Result], exit_status: int) -> str:
     counts = Counter(result.verdict for result in results)
     report = {
         "formatVersion": FORMAT_VERSION,
         "generator": f"pytest-opregress {version('pytest-opregress')}",
+        "exitStatus": exit_status,
         "summary": {verdict.value: counts[verdict] for verdict in Verdict},
         "results": [_camel_case(r.to_dict()) | {"outcome": r.verdict.outcome} for r in matrix.in_report_order(results)],
     }

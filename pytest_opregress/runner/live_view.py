@@ -8,6 +8,7 @@ import copy
 import re
 import time
 from contextlib import suppress
+from functools import cached_property
 
 from pytest_opregress.checks.expectations import describe_event
 from pytest_opregress.clusters.cluster import Cluster
@@ -24,7 +25,7 @@ from pytest_opregress.kube.objects import (
     name_of,
     namespace_of,
 )
-from pytest_opregress.kube.resources import EVENTS, NAMESPACES, PODS, VOLUMES, Resource
+from pytest_opregress.kube.resources import EVENTS, NAMESPACES, NODES, PODS, VOLUMES, Resource
 from pytest_opregress.scenario.labels import parse_pairs
 from pytest_opregress.text import clip, last_lines
 
@@ -63,6 +64,13 @@ class LiveView:
         if (key := (resource, namespace, name)) not in self._objects:
             self._objects[key] = self._api.get(*key)
         return self._objects[key]
+
+    def node(self, name: str) -> Object | None:
+        return self._nodes_by_name.get(name)
+
+    @cached_property
+    def _nodes_by_name(self) -> dict[str, Object]:
+        return {name_of(node): node for node in self.items(NODES)}
 
     def resolve(self, kind: str) -> Resource | None:
         return self._cluster.discovery.resolve(kind)

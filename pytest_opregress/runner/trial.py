@@ -86,6 +86,13 @@ class Trial:
                 f"was not tested: {suggest(name, images.seen)}"
             )
 
+    def warn_of_idle_commands(self) -> None:
+        """With a mistyped image name no operator runs, and whatever it should have made is just missing."""
+        if self._session and self._cluster and not self._cluster.runs_containers:
+            images = self._cluster.request.images
+            for name in [key for key, spec in images.specs.items() if spec.run and key not in images.matched_keys]:
+                self._session.note(f"warning: nothing used the image {name}, so its `run` never started")
+
     def gather_evidence(self) -> None:
         if self._cluster and self.lab.wants_evidence:
             self.evidence |= evidence.gather(self._cluster, self.findings)
@@ -129,6 +136,7 @@ class Trial:
         self.evidence = {name: self.clean(text) for name, text in self.evidence.items()}
 
     def finish(self, has_failed: bool) -> None:
+        self.warn_of_idle_commands()
         self.learn_secrets()
         self.seal()
         cluster, self._cluster, self._session = self._cluster, None, None

@@ -9,7 +9,7 @@ from pytest_opregress.checks.findings import ExpectationFailed, Finding, Outlook
 from pytest_opregress.checks.pods import NoSuchNodes
 from pytest_opregress.clusters.cluster import Cluster
 from pytest_opregress.errors import HarnessError
-from pytest_opregress.kube.objects import dig, maps, name_of, uid_of
+from pytest_opregress.kube.objects import containers_of, dig, maps, name_of, uid_of
 from pytest_opregress.kube.resources import NODES
 from pytest_opregress.runner.live_view import LiveView
 from pytest_opregress.runner.settling import Settling
@@ -103,11 +103,16 @@ class Waiter:
             return [Finding(Cause.MISSING, "nodes", str(error), outlook=Outlook.PENDING)]
 
     def _is_at_rest(self, view: LiveView, settling: Settling) -> bool:
+        if self._is_supplying_image(view):
+            return False
         return settling.is_at_rest(view, None, QUIET_WITH_OPERATOR if self._has_actor(view, []) else QUIET_ALONE)
 
     def _is_hopeless(self, findings: list[Finding], view: LiveView, settling: Settling) -> bool:
         if any(finding.outlook is Outlook.FINAL for finding in findings):
             return True
+        if self._is_supplying_image(view):
+            settling.forget()
+            return False
         if findings[0].cause is Cause.CANNOT_START:
             self._refuse_failed_pulls(view)
         quiet = self._quiet_needed(findings, view)
@@ -149,6 +154,15 @@ class Waiter:
         if findings[0].cause in _NEED_RUNNING_PODS:
             self._refuse_failed_pulls(view)
         raise ExpectationFailed(findings)
+
+    def _is_supplying_image(self, view: LiveView) -> bool:
+        """An operator can name an image that no manifest did. The kubelet finds it on its next try."""
+        for pod in view.own_pods() if self._cluster.runs_containers else ():
+            if (failure := pull_failure(view, pod)) and WRONG_PLATFORM not in failure[1]:
+                policies = {item.get("imagePullPolicy") for item in containers_of(pod) if item["image"] == failure[0]}
+                if policies and "Always" not in policies and self._cluster.supply_image(failure[0]):
+                    return True
+        return False
 
     def _refuse_failed_pulls(self, view: LiveView) -> None:
         for pod in view.own_pods() if self._cluster.runs_containers else ():

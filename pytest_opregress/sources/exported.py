@@ -1,6 +1,7 @@
 """Removes what a cluster added to objects that were saved with `kubectl get -o yaml`."""
 
 from pytest_opregress.kube.objects import Object, annotations_of, dig, labels_of, maps
+from pytest_opregress.kube.resources import is_built_in
 
 _SERVER_METADATA = (
     *("uid", "resourceVersion", "creationTimestamp", "generation", "managedFields", "selfLink"),
@@ -32,7 +33,7 @@ def strip_server_fields(obj: Object) -> None:
         _strip_assignments(obj)
     for key in _SERVER_METADATA:
         metadata.pop(key, None)
-    if obj["kind"] != "Node" and "." not in obj["apiVersion"].replace(".k8s.io", "").partition("/")[0]:
+    if obj["kind"] != "Node" and is_built_in(obj["apiVersion"]):
         obj.pop("status", None)  # a custom resource without the status subresource keeps its own
 
 

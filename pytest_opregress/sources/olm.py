@@ -10,6 +10,7 @@ from pytest_opregress.scenario.documents import refuse
 from pytest_opregress.sources.manifests import Rendered, selector_faults
 
 RBAC = "rbac.authorization.k8s.io"
+_CERTIFICATE_PATHS = ("/tmp/k8s-webhook-server/serving-certs", "/apiserver.local.config/certificates")
 _SUGGESTED = "operatorframework.io/suggested-namespace"
 
 
@@ -63,6 +64,8 @@ def _deployments(csv: Object, namespace: str) -> Iterator[Object]:
         "olm.targetNamespaces": "" if _watches_all(csv) else namespace,
         "olm.operatorNamespace": namespace,
     }
+    hooks = maps(csv, "spec", "webhookdefinitions") + maps(csv, "spec", "apiservicedefinitions", "owned")
+    served_by = {hook.get("deploymentName") for hook in hooks}
     for entry in maps(csv, "spec", "install", "spec", "deployments"):
         deployment = {
             "apiVersion": "apps/v1",
@@ -73,7 +76,16 @@ def _deployments(csv: Object, namespace: str) -> Iterator[Object]:
         if template := pod_template(deployment):
             annotations = annotations_of(template) | annotations_of(csv) | added
             template["metadata"] = (template.get("metadata") or {}) | {"annotations": annotations}
+            if entry.get("name") in served_by:
+                _drop_certificate_mounts(template)
         yield deployment
+
+
+def _drop_certificate_mounts(template: Object) -> None:
+    """OLM mounts its own certificate in these places, so the Secret that the bundle names there is not needed."""
+    for container in maps(template, "spec", "containers"):
+        if mounts := maps(container, "volumeMounts"):
+            container["volumeMounts"] = [mount for mount in mounts if mount.get("mountPath") not in _CERTIFICATE_PATHS]
 
 
 def _watches_all(csv: Object) -> bool:

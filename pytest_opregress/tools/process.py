@@ -43,7 +43,7 @@ class Process:
         self.name = name
         self._program = command[0]
         self._log = folder.new_path(name, ".log")
-        self._cpu_seconds = -1.0
+        self.cpu_seconds = 0.0  # as of the last `is_busy`
         self._kept = False
         try:
             self._guard = subprocess.Popen(
@@ -91,7 +91,7 @@ class Process:
             runnable = any(m.status() in (psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP) for m in family)
         except psutil.Error:
             return True
-        before, self._cpu_seconds = self._cpu_seconds, used
+        before, self.cpu_seconds = self.cpu_seconds, used
         return not family or runnable or used - before > 0.015
 
     def output(self) -> str:

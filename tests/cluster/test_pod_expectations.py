@@ -51,6 +51,11 @@ def test_a_cordon_does_not_pin_a_pod_but_its_own_node_name_does(operator_cluster
     )
 
 
+def test_a_pod_on_a_node_that_does_not_exist_is_not_scheduled(operator_cluster):
+    operator_cluster.apply(pod("lost", nodeName="gone"))
+    assert failure(operator_cluster.expect_pods, "pod/lost", state="Scheduled", nodes="worker").cause == "Unschedulable"
+
+
 def test_nodes_that_match_nothing_are_an_error(operator_cluster):
     operator_cluster.apply(pod("a"))
     with pytest.raises(HarnessError, match="did you mean 'worker'"):

@@ -66,6 +66,8 @@ def test_another_image_turns_a_failing_verification_into_a_passing_one(project, 
         "a", image="example.test/descheduler", container={"command": ["sleep", "600"], "imagePullPolicy": "Always"}
     )
     project.scenario("local", apply(local), expect(pods="all"), cluster=SINGLE)
+    behind_our_back = ["kubectl", "run", "a", "--image=example.test/descheduler:old", "--command", "--", "sleep", "600"]
+    project.scenario("unannounced", {"run": behind_our_back}, expect(pods="all"), cluster=SINGLE)
     bad = {**SINGLE, "admission": {"EventRateLimit": {"apiVersion": "v1", "kind": "Nothing"}}}
     project.scenario("admission", cluster=bad, variants={"a": {"symptom": {"cause": "ControlPlaneFailed"}}})
 
@@ -73,6 +75,7 @@ def test_another_image_turns_a_failing_verification_into_a_passing_one(project, 
     assert {name: verdict for (name, _), verdict in old.verdicts.items()} == {
         "swap": "regressed",
         "unpullable": "error",
+        "unannounced": "verified",
         "local": "verified",
         "admission": "reproduced",
     }

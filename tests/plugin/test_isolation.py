@@ -62,7 +62,8 @@ TESTS = """
     def test_can_use_the_same_names(operator_cluster):
         assert server(operator_cluster) == seen["server"]
         operator_cluster.expect_event("FailedScheduling", absent=True)
-        operator_cluster.apply([widget_crd(), *(pod("a", namespace=name) for name in ("mess", "default", "kube-system"))])
+        pods = [pod("a", namespace=name) for name in ("mess", "default", "kube-system")]
+        operator_cluster.apply([widget_crd(), *pods])
         operator_cluster.expect_object("widget/held", absent=True)
         operator_cluster.expect_pods("all", count=3, holds=6)  # past the namespace controller's delay
 

@@ -1,10 +1,14 @@
 """Scenario files as people write them: the forms that mean the same, and the mistakes."""
 
+import random
 import textwrap
 
 import pytest
+import yaml
+from project import REPOSITORY
 
 from pytest_opregress.errors import InputError
+from pytest_opregress.kube.objects import walk
 from pytest_opregress.sources.validation import load_checked
 
 CLEAN = """\
@@ -166,3 +170,22 @@ def test_a_path_from_the_command_line_starts_in_the_working_directory(load, tmp_
     content = STEPS + "  - apply: ${app}\nvars: {app: app.yaml}\n"
     assert load(content, "scenario/scenario.yaml")[0].content.steps[1].apply.path.parent.name == "scenario"
     assert load(content, "scenario/scenario.yaml", app="app.yaml")[0].content.steps[1].apply.path.parent.name == "here"
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_damaged_file_never_gives_a_traceback(tmp_path, seed):
+    chance, file = random.Random(seed), tmp_path / "scenario.yaml"
+    whole = (REPOSITORY / "tests" / "stored" / "format-1.yaml").read_text()
+    oddities = [None, [], {}, [[]], [None], {"a": None}, "", 0, True, 1.5, "${nope}", "${", "*", ["${chart}"]]
+    refusals = []
+    for _ in range(60):
+        content = yaml.safe_load(whole)
+        for mapping in chance.sample([mapping for mapping in walk(content) if mapping], 2):
+            mapping[chance.choice(list(mapping))] = chance.choice(oddities)
+        file.write_text(yaml.safe_dump(content))
+        try:
+            load_checked(file)
+        except InputError as error:
+            refusals += error.problems
+    assert len(refusals) > 60
+    assert all(problem.line for problem in refusals)

@@ -109,7 +109,7 @@ def scheduler(folder: Path, version: Version) -> list[str]:
 
 
 def scheduler_config(folder: Path, version: Version, spare_port: int) -> str:
-    api_version = "v1" if version.minor >= 25 else "v1beta2" if version.minor >= 22 else "v1beta1"
+    api_version = "v1" if version.minor >= 25 else "v1beta2" if version.minor >= 23 else "v1beta1"
     connection = {"qps": REQUESTS_PER_SECOND, "burst": REQUESTS_PER_SECOND}
     return json.dumps(
         {
@@ -118,7 +118,7 @@ def scheduler_config(folder: Path, version: Version, spare_port: int) -> str:
             "clientConnection": {"kubeconfig": str(folder / "system.kubeconfig"), **connection},
             "leaderElection": {"leaderElect": False},
             "podMaxBackoffSeconds": 1,
-            # Up to 1.21 the file overrides --port=0, and cannot turn these off; so keep them on loopback.
-            **dict.fromkeys(_PLAIN_LISTENERS if version.minor <= 21 else (), f"127.0.0.1:{spare_port}"),
+            # Up to 1.22 the file overrides --port=0, and cannot turn these off; so keep them on loopback.
+            **dict.fromkeys(_PLAIN_LISTENERS if version.minor <= 22 else (), f"127.0.0.1:{spare_port}"),
         }
     )

@@ -140,6 +140,12 @@ class KindBackedCluster(Cluster):
                     if key == "image" and (holder.get("imagePullPolicy") == "Always"):
                         holder["imagePullPolicy"] = "IfNotPresent"
 
+    def supply_image(self, image: str) -> bool:
+        if image not in self._loaded and (image_id := self._engine.image_id(image)):
+            self._kind.load(image)
+            self._loaded[image] = image_id
+        return image in self._loaded
+
     def _load(self, image: str) -> str | None:
         """The name under which the nodes now have the engine's image; None if the engine lacks it."""
         image_id = self._engine.image_id(image)

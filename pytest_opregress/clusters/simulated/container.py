@@ -10,7 +10,10 @@ from pytest_opregress.tools.process import Process
 # A process is Ready once it has lived this long and come to rest, so that one that dies at
 # start-up is never seen Ready, however slow the machine is.
 SHORTEST_WARM_UP = 1.3
-LONGEST_WARM_UP = 8
+RESTING = 0.5
+# One that never rests is Ready after this much work, or at its first pause after this long.
+MOST_CPU_SECONDS = 8
+RESTLESS = 10
 LONGEST_BACKOFF = 10
 
 
@@ -23,7 +26,7 @@ class Container:
         self.state: Object = {"waiting": {"reason": "ContainerCreating"}}
         self._last_state: Object = {}
         self._restarts = 0
-        self._started_at = self._restart_at = 0.0
+        self._started_at = self._busy_at = self._restart_at = 0.0
         self.is_ready = False
 
     @property
@@ -58,9 +61,17 @@ class Container:
         elif (code := self.process.exit_code()) is not None:
             self._end(code)
         elif not self.is_ready:
-            age = time.monotonic() - self._started_at
-            is_warm = age > SHORTEST_WARM_UP - 0.15 and not self.process.is_busy() and age > SHORTEST_WARM_UP
-            self.is_ready = is_warm or age > LONGEST_WARM_UP
+            self.is_ready = self._has_warmed_up(self.process)
+
+    def _has_warmed_up(self, process: Process) -> bool:
+        now = time.monotonic()
+        if now - self._started_at < SHORTEST_WARM_UP - RESTING - 0.1:
+            return False
+        if is_busy := process.is_busy():
+            self._busy_at = now
+        has_rested = now - self._started_at > SHORTEST_WARM_UP and now - self._busy_at > RESTING
+        never_rests = process.cpu_seconds > MOST_CPU_SECONDS or (now - self._started_at > RESTLESS and not is_busy)
+        return has_rested or never_rests
 
     def _start(self) -> None:
         if self._launch:
@@ -68,7 +79,7 @@ class Container:
                 self._previous.discard_output()
             self._previous, self.process = self.process, self._launch()
         self._restarts += self.has_started
-        self._started_at = time.monotonic()
+        self._started_at = self._busy_at = time.monotonic()
         self.state = {"running": {"startedAt": timestamp()}}
 
     def _end(self, code: int) -> None:

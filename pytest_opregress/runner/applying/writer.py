@@ -98,6 +98,7 @@ class Writer:
 
     def await_effect(self, objects: list[Object]) -> None:
         """Return once these objects, just written, bind whatever comes after them."""
+        objects = [obj for obj in objects if is_built_in(obj["apiVersion"])]  # a custom kind can bear any name
         for obj in objects:
             match obj["kind"]:
                 case "Namespace":
