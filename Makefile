@@ -2,7 +2,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 ENVIRONMENT := .venv/installed
-KIND_TESTS := scenarios tests/cluster/test_parity.py tests/kind
+# In this order there is one cluster at a time, and the parity tests share theirs with a scenario.
+KIND_TESTS := tests/kind tests/cluster/test_parity.py scenarios
 
 .PHONY: demo test test-kind test-versions lint format bench bench-kind nightly schema
 

@@ -45,7 +45,7 @@ def describe(config: pytest.Config, result: Result, evidence: Mapping[str, str])
     if not record:
         return
     if result.kind != "fixture":
-        record.name = f"{result.title or result.scenario} [{result.variant}]"
+        record.name = f"{result.variant}: {result.title or result.scenario}"
         record.description, record.descriptionHtml = None, _description(result)
         suites = {"parentSuite": f"Kubernetes {result.version} on {result.backend}", "suite": result.scenario}
         record.labels = [label for label in record.labels if label.name not in suites]
@@ -55,8 +55,11 @@ def describe(config: pytest.Config, result: Result, evidence: Mapping[str, str])
     links = filter(None, map(web_link, [*result.bugs, result.known_issue or ""]))
     record.links += [Link("issue", link, link) for link in links]
     record.steps += map(_step, result.steps)
-    if result.verdict is Verdict.REPRODUCED:
-        record.statusDetails = StatusDetails(message=f"reproduced: {result.explanation}")
+    if result.explanation and result.verdict is not Verdict.SKIPPED:  # the categories go by this first word
+        message = f"{result.verdict}: {result.explanation}".replace(
+            "not reproduced: not reproduced", "not reproduced", 1
+        )
+        record.statusDetails = StatusDetails(message=message, trace=record.statusDetails and record.statusDetails.trace)
     for name, text in evidence.items():
         allure.attach(text, name, allure.attachment_type.TEXT)
 
@@ -64,7 +67,7 @@ def describe(config: pytest.Config, result: Result, evidence: Mapping[str, str])
 def _description(result: Result) -> str:
     facts = [f"Verdict: {result.verdict}", f"Backend: {result.backend}, Kubernetes {result.version}"]
     facts += [f"Simulated: {text}" for text in result.simulated] + [f"Stand-in: {text}" for text in result.stand_ins]
-    paragraphs = "".join(f"<p>{html.escape(text)}</p>" for text in result.description.split("\n\n") if text)
+    paragraphs = "".join(f"<p>{html.escape(text)}</p><br>" for text in result.description.split("\n\n") if text)
     return paragraphs + "<ul>" + "".join(f"<li>{html.escape(text)}</li>" for text in (*facts, *result.notes)) + "</ul>"
 
 
@@ -103,8 +106,8 @@ def _categories() -> list[dict[str, object]]:
         return {"name": name, "matchedStatuses": [status], "messageRegex": f"(?s){pattern}.*"}
 
     return [
-        category("Not reproduced", "failed", r"[\w.]+: not reproduced"),
-        *(category(f"Regressed: {cause}", "failed", rf"[\w.]+: {cause}:") for cause in Cause),
+        category("Not reproduced", "failed", "not reproduced"),
+        *(category(f"Regressed: {cause}", "failed", f"regressed: {cause}:") for cause in Cause),
         *(category(f"Reproduced: {cause}", "passed", f"reproduced: {cause}:") for cause in Cause),
-        category("Harness errors", "broken", r"[\w.]*(Harness|Input)Error"),
+        category("Harness errors", "broken", "error: "),
     ]

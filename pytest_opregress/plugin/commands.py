@@ -1,5 +1,6 @@
 """The options that do one job and exit, with no cluster."""
 
+import sys
 from pathlib import Path
 
 import pytest
@@ -15,13 +16,18 @@ from pytest_opregress.tools.programs import SERVER_PROGRAMS, Programs
 
 
 def run_command(config: pytest.Config) -> int:
-    programs = Programs(lambda text: print(text, flush=True))
+    programs = Programs(_say)
     settings = Settings(config, programs)
     with as_usage_error():
         if config.getoption("cluster_fetch"):
             return _fetch(settings, programs)
         files = _files(config)
     return _check(files, settings) if config.getoption("scenario_check") else _list(files, settings)
+
+
+def _say(text: str) -> None:
+    encoding = sys.stdout.encoding or "utf-8"
+    print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
 
 
 def _files(config: pytest.Config) -> list[Path]:
@@ -48,9 +54,9 @@ def _check(files: list[Path], settings: Settings) -> int:
         except InputError as error:
             problems += error.problems
     if problems:
-        print(printable(str(InputError(problems))))
+        _say(printable(str(InputError(problems))))
         return pytest.ExitCode.TESTS_FAILED
-    print(
+    _say(
         f"{len(files)} scenario file{' is' if len(files) == 1 else 's are'} valid"
         if files
         else "no scenario files found"
@@ -69,7 +75,7 @@ def _list(files: list[Path], settings: Settings) -> int:
         else:
             content, names = variants[0].content, ", ".join(variant.name for variant in variants)
             rows.append((variants[0].scenario, names, content.title, ", ".join(content.tags), place))
-    print("\n".join(table([tuple(map(one_line, row)) for row in rows])))
+    _say("\n".join(table([tuple(map(one_line, row)) for row in rows])))
     return pytest.ExitCode.OK
 
 
@@ -79,5 +85,5 @@ def _fetch(settings: Settings, programs: Programs) -> int:
             programs.path(program, version)
     for program in ("etcd", "kubectl", "helm", *(["kind"] if settings.backend == "kind" else [])):
         programs.path(program)
-    print(f"the programs are in {programs.supplied or programs.cache}")
+    _say(f"the programs are in {programs.supplied or programs.cache}")
     return pytest.ExitCode.OK

@@ -101,7 +101,11 @@ def _explain_syntax(error: yaml.MarkedYAMLError, text: str, file: Path | str) ->
             Problem(file, number, "a tab is used for indentation, which YAML forbids: use spaces")
             for number in tabbed or [marks[0] + 1]
         ]
+    for number in range(max(0, marks[0] - 2), marks[0] + 1) if marks else ():
+        if "\xa0" in lines[number]:
+            return [Problem(file, number + 1, "a no-break space, as pasted from a web page, is not a space: retype it")]
     hints = {
+        r"^\s*```": "remove this Markdown fence",
         r"[{\[,].*(?<![\"'])\$\{": 'inside {...} or [...] a var needs quotes, as in {key: "${name}"}',
         r"\{\{": "this looks like a template: point `apply` at the chart's folder, or render it first",
         r"[“”‘’]": "this line has curly quotes: use straight ones",

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 from xml.etree import ElementTree
 
 import pytest
@@ -61,7 +62,7 @@ def test_terminal_junit_json_and_allure_agree(project, workers):
         assert (allure[name]["status"], name in label(allure[name], "tag")) == (in_allure, True)
 
     reproduced = allure["reproduced"]
-    assert (reproduced["name"], reproduced["links"][0]["url"]) == ("T [default]", "https://example.test/1")
+    assert (reproduced["name"], reproduced["links"][0]["url"]) == ("default: T", "https://example.test/1")
     assert {item["name"] for item in reproduced["parameters"]} == {"variant", "version", "backend"}
     assert [step["status"] for step in allure["regressed"]["steps"]] == ["passed", "failed", "skipped"]
     evidence = {"explanation.txt", "nodes.txt", "events.txt", "objects.yaml", "rerun.txt"}
@@ -69,7 +70,10 @@ def test_terminal_junit_json_and_allure_agree(project, workers):
     assert {file.name for file in project.path.glob("out/evidence/regressed-*/*")} == evidence
     assert not list(project.path.glob("out/evidence/verified-*"))
     assert "opregress.kubernetes=1.34" in (project.path / "out/allure/environment.properties").read_text()
-    assert "Regressed: Unschedulable" in (project.path / "out/allure/categories.json").read_text()
+    categories = json.loads((project.path / "out/allure/categories.json").read_text())
+    for name, category in [("regressed", "Regressed: Unschedulable"), ("error", "Harness errors")]:
+        message = allure[name]["statusDetails"]["message"]
+        assert [item["name"] for item in categories if re.fullmatch(item["messageRegex"], message)] == [category]
 
     stored = json.loads((REPOSITORY / "tests/stored/report-1.json").read_text())["results"][0]
     assert_has_shape_of(stored, outcome.results["reproduced", "default"])

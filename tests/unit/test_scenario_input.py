@@ -72,6 +72,8 @@ def test_the_name_comes_from_the_folder_or_the_file(load, file, name):
     ("content", "line", "words"),
     [
         ("", 1, "the file is empty"),
+        ("title:\xa0x\n" + STEPS, 1, "no-break space"),
+        (f"```yaml\n{STEPS}```", 1, "Markdown fence"),
         ("titel: x\n" + STEPS, 1, "did you mean 'title'"),
         (STEPS + "  - expect: {pods: a=b, everynode: worker}\n", 3, "did you mean 'everyNode'"),
         ("title: a\ntitle: b\n" + STEPS, 2, "duplicate key 'title' (first on line 1)"),

@@ -11,7 +11,7 @@ from pytest_opregress.clusters.images import image_fields, split_image
 from pytest_opregress.clusters.kind import layout
 from pytest_opregress.clusters.kind.engine import Engine
 from pytest_opregress.clusters.kind.provisioner import GuardedKindCluster
-from pytest_opregress.clusters.kind.system import start_system_pods
+from pytest_opregress.clusters.kind.system import is_up, start_system_pods
 from pytest_opregress.clusters.simulated import nodes
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.kube.api import ApiError
@@ -166,6 +166,11 @@ class KindBackedCluster(Cluster):
     def end(self) -> None:
         self._stop_heartbeat()
         super().end()
+
+    def reset(self) -> None:
+        super().reset()
+        # A test's drain or taints can have put out the cluster's DNS.
+        self.probes.require(lambda: is_up(self.api), "kind's system pods", seconds=20)
 
     def _changed_resources(self) -> Iterable[Resource]:
         return self._stored_resources()

@@ -49,7 +49,7 @@ def start_system_pods(api: Api, probes: Probes, plugins: set[str]) -> None:
         probes.require(lambda: dig(api.get(QUOTAS, "kube-system", name_of(_QUOTA)), "status", "used"), "a quota")
     if plugins & {"PodNodeSelector", "ResourceQuota"}:
         _retry_system_pods(api)
-    probes.require(lambda: _is_up(api), "kind's nodes and system pods", SYSTEM_SECONDS)
+    probes.require(lambda: is_up(api), "kind's nodes and system pods", SYSTEM_SECONDS)
     annotate(None)
     api.delete(QUOTAS, _QUOTA)
 
@@ -63,7 +63,7 @@ def _retry_system_pods(api: Api) -> None:
             api.patch(resource, controller, {"metadata": {"annotations": {"opregress.test/retry": "boot"}}})
 
 
-def _is_up(api: Api) -> bool:
+def is_up(api: Api) -> bool:
     nodes = api.items(NODES)
     taints = [taint["key"] for node in nodes for taint in maps(node, "spec", "taints")]
     return (
