@@ -11,6 +11,7 @@ from pytest_opregress.kube.objects import Object, annotations_of
 HIDDEN = "[hidden]"
 SHORTEST_VALUE = 4  # hiding every "1" or "yes" would leave nothing readable
 SHORTEST_LINE = 8
+_SWITCHES = ("true", "false", "dHJ1ZQ==", "ZmFsc2U=")  # kubeadm's own Secret holds one
 _CREDENTIALS = re.compile(
     r"-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(?:-----END [A-Z ]*PRIVATE KEY-----|\Z)"
     r"|\beyJ[\w-]{8,}\.[\w-]{8,}(?:\.[\w-]*)?"
@@ -27,7 +28,7 @@ class Redactor:
     def learn_value(self, value: str) -> None:
         lines = [line.strip() for line in value.splitlines() if len(line.strip()) >= SHORTEST_LINE]
         for text in {value, value.strip(), *lines}:
-            if len(text.strip()) >= SHORTEST_VALUE:
+            if len(text.strip()) >= SHORTEST_VALUE and text.strip() not in _SWITCHES:
                 raw = text.encode(errors="replace")
                 escaped = (json.dumps(text), json.dumps(text, ensure_ascii=False), repr(text), repr(raw)[1:])
                 self._forms |= {text, base64.b64encode(raw).decode(), quote(raw, safe=""), quote_plus(raw)}

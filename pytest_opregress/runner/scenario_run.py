@@ -78,6 +78,7 @@ class ScenarioRun:
         self._index, step = index, self._content.steps[index]
         if self._symptom:
             self._session.waiter.is_symptom = partial(symptoms.counts_early, self._symptom, step.name)
+            self._session.waiter.symptom_needs_event = bool(self._symptom.event)
         with self._trial.recording(step, self._variant.line_of_step(index)):
             self._session.perform(step)
 

@@ -20,7 +20,7 @@ from pytest_opregress.runner import commands, draining
 from pytest_opregress.runner.applying.applier import Applier
 from pytest_opregress.runner.applying.writer import Writer
 from pytest_opregress.runner.live_view import LiveView
-from pytest_opregress.runner.waiting import Goal, Waiter
+from pytest_opregress.runner.waiting import QUIET_ALONE, QUIET_FOR_LATECOMERS, Goal, Waiter
 from pytest_opregress.scenario.references import ObjectRef
 from pytest_opregress.scenario.steps import ChangeNodes, Delete, Expect, Patch, Restart, Step
 from pytest_opregress.sources import manifests
@@ -84,6 +84,7 @@ class Session:
                 holds=expect.holds,
                 steady_for=REAL_CONTAINER_SECONDS if could_flicker else 0,
                 needs_rest=expect.can_be_true_too_early,
+                quiet=QUIET_ALONE if expect.pods else QUIET_FOR_LATECOMERS,
                 must_not_lapse=expect.is_negative,
             )
         )

@@ -42,6 +42,7 @@ class Goal:
     holds: float = 0  # having been reached, it must stay true this long
     steady_for: float = 0  # it counts as reached only after being true this long
     needs_rest: bool = False  # it counts as reached only once the cluster is at rest
+    quiet: float = QUIET_ALONE  # how long that rest must last when no operator runs
     must_not_lapse: bool = False  # once true, it fails if it turns false
 
 
@@ -49,6 +50,7 @@ class Waiter:
     def __init__(self, cluster: Cluster, progress: Progress, has_outside_actor: Callable[[], bool]) -> None:
         self._cluster, self._progress, self._has_outside_actor = cluster, progress, has_outside_actor
         self.is_symptom: SymptomTest | None = None  # set for a step that is expected to fail
+        self.symptom_needs_event = False
 
     def wait(self, goal: Goal) -> None:
         """Raises ExpectationFailed."""
@@ -71,7 +73,7 @@ class Waiter:
                 true_since = true_since or now
                 is_steady = now - true_since >= goal.steady_for
                 is_reached = is_reached or (
-                    is_steady and (not goal.needs_rest or is_last_look or self._is_at_rest(view, settling))
+                    is_steady and (not goal.needs_rest or is_last_look or self._is_at_rest(goal, view, settling))
                 )
                 if is_reached and now - true_since >= goal.holds:
                     if goal.needs_rest:
@@ -102,10 +104,10 @@ class Waiter:
             # An operator may yet label them.
             return [Finding(Cause.MISSING, "nodes", str(error), outlook=Outlook.PENDING)]
 
-    def _is_at_rest(self, view: LiveView, settling: Settling) -> bool:
+    def _is_at_rest(self, goal: Goal, view: LiveView, settling: Settling) -> bool:
         if self._is_supplying_image(view):
             return False
-        return settling.is_at_rest(view, None, QUIET_WITH_OPERATOR if self._has_actor(view, []) else QUIET_ALONE)
+        return settling.is_at_rest(view, None, QUIET_WITH_OPERATOR if self._has_actor(view, []) else goal.quiet)
 
     def _is_hopeless(self, findings: list[Finding], view: LiveView, settling: Settling) -> bool:
         if any(finding.outlook is Outlook.FINAL for finding in findings):
@@ -127,6 +129,8 @@ class Waiter:
             return None
         if self._has_actor(view, findings):
             return QUIET_WITH_OPERATOR if self.is_symptom and self.is_symptom(findings, view) else None
+        if self.symptom_needs_event and self.is_symptom and not self.is_symptom(findings, view):
+            return QUIET_WITH_OPERATOR  # an Event is written some time after what it tells of
         if findings[0].cause in (Cause.MISSING, Cause.MISMATCH):
             return None if self._has_timer(view) else QUIET_FOR_LATECOMERS
         return QUIET_ALONE

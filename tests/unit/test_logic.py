@@ -80,6 +80,8 @@ def test_a_secret_is_hidden_in_its_usual_encodings():
     redactor.learn(thing("Secret", "s", data={"key": encoded}))
     forms = [value, encoded, r"p@ss \"w\u00f6rd\"/1", "p%40ss%20%22w%C3%B6rd%22%2F1", "eyJhbGciOiJS.eyJzdWIiOiJz.c2ln"]
     assert [redactor.text(f"<{form}>") for form in forms] == ["<[hidden]>"] * len(forms)
+    redactor.learn(thing("Secret", "switch", data={"on": "dHJ1ZQ=="}))
+    assert redactor.text("expected true") == "expected true"
     assert redactor.value(thing("Secret", "t", stringData={"pin": "12"}))["stringData"] == {"pin": "[hidden]"}
 
 
