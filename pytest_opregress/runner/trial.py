@@ -86,7 +86,7 @@ class Trial:
                 f"was not tested: {suggest(name, images.seen)}"
             )
 
-    def warn_of_idle_commands(self) -> None:
+    def _warn_of_idle_commands(self) -> None:
         """With a mistyped image name no operator runs, and whatever it should have made is just missing."""
         if self._session and self._cluster and not self._cluster.runs_containers:
             images = self._cluster.request.images
@@ -136,7 +136,8 @@ class Trial:
         self.evidence = {name: self.clean(text) for name, text in self.evidence.items()}
 
     def finish(self, has_failed: bool) -> None:
-        self.warn_of_idle_commands()
+        if has_failed or self.result.kind != "fixture":  # Python tests often share one marker
+            self._warn_of_idle_commands()
         self.learn_secrets()
         self.seal()
         cluster, self._cluster, self._session = self._cluster, None, None
