@@ -22,7 +22,9 @@ def complete_report(run: Run, item: pytest.Item, call: pytest.CallInfo[None], re
         return
     result = case.trial.result
     if call.excinfo and call.excinfo.errisinstance((HarnessError, ScenarioFailed)):
-        report.longrepr = call.excinfo.getrepr(style="value", chain=False)
+        report.longrepr = shown = call.excinfo.getrepr(style="value", chain=False)
+        if shown.reprcrash:  # the short summary has room for the cause, or for the class's name
+            shown.reprcrash.message = str(call.excinfo.value)
     if call.excinfo and call.when == "call" and _is_error(case, call.excinfo.value):
         # This is how the terminal, JUnit and Allure all come to call it an error. No xfail marker may excuse it.
         report.when, report.outcome = "setup", "failed"

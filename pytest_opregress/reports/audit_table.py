@@ -42,13 +42,14 @@ def lines(results: Sequence[Result], width: int) -> list[str]:
     """Long cells wrap, but never within a word."""
     found = [HEADING, *rows(results)]
     room = width - sum(max(len(row[column]) for row in found) + 2 for column in (0, 1)) - 2
-    if room < 60:  # a narrow terminal or a log file: one row a line is at least easy to search
-        return table([(shape, workload, f"{finding:<50}  {remedy}") for shape, workload, finding, remedy in found])
     wrapped: list[Sequence[str]] = []
     for shape, workload, finding, remedy in found:
         cells = [
-            textwrap.wrap(text, share, break_long_words=False, break_on_hyphens=False)
+            textwrap.wrap(text, max(share, 20), break_long_words=False, break_on_hyphens=False)
             for text, share in ((finding, room * 3 // 5), (remedy, room * 2 // 5))
         ]
         wrapped += zip_longest([shape], [workload], *cells, fillvalue="")
-    return table(wrapped)
+    if max(map(len, table(wrapped))) <= width:
+        return table(wrapped)
+    # In a narrow terminal or a log file, one row a line is at least easy to search.
+    return table([(shape, workload, f"{finding:<50}  {remedy}") for shape, workload, finding, remedy in found])

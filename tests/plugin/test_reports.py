@@ -61,6 +61,7 @@ def test_terminal_junit_json_and_allure_agree(project, workers):
         assert cases[name].find(".//property[@name='opregress.verdict']").get("value") == name
         assert (allure[name]["status"], name in label(allure[name], "tag")) == (in_allure, True)
 
+    assert cases["regressed"].find("failure").get("message").startswith("Unschedulable: pod web-")
     reproduced = allure["reproduced"]
     assert (reproduced["name"], reproduced["links"][0]["url"]) == ("default: T", "https://example.test/1")
     assert {item["name"] for item in reproduced["parameters"]} == {"variant", "version", "backend"}
