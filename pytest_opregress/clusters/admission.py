@@ -3,11 +3,10 @@
 import json
 from dataclasses import dataclass
 
+from pytest_opregress.kube.objects import COMPONENT_NAMESPACES
 from pytest_opregress.scenario.shape import AdmissionConfig, ClusterSpec
 
 CONFIG_FILE = "admission.json"
-# A cluster's own components cannot run under Pod Security; every distribution exempts them.
-POD_SECURITY_EXEMPT = ["kube-system", "local-path-storage"]
 
 
 @dataclass(frozen=True)
@@ -28,7 +27,8 @@ class Admission:
                     "apiVersion": "pod-security.admission.config.k8s.io/v1",
                     "kind": "PodSecurityConfiguration",
                     "defaults": {"enforce": spec.pod_security, "enforce-version": "latest"},
-                    "exemptions": {"namespaces": POD_SECURITY_EXEMPT},
+                    # A cluster's own components cannot run under Pod Security.
+                    "exemptions": {"namespaces": list(COMPONENT_NAMESPACES)},
                 }
             )
         return cls(plugins | spec.admission, bool(spec.admission))

@@ -98,6 +98,7 @@ class Cluster(ABC):
 
     def check_health(self) -> None:
         """Raise HarnessError if the cluster, or the plugin's part in it, has stopped working."""
+        self._check_server()
         for watch in self._watches:
             if watch.failure:
                 raise HarnessError(f"a watch on the cluster failed: {watch.failure!r}") from watch.failure

@@ -69,8 +69,9 @@ class ImagePlan:
     def substitute(self, obj: Object) -> None:
         if not self.specs:
             return
-        self.seen |= {holder[field] for holder, field in image_fields(obj) if field != "value"}
         for holder, field in image_fields(obj):
+            if field != "value":
+                self.seen.add(holder[field])
             holder[field] = self._substitute_for(holder[field])
         for container in walk(obj):
             for field in ("args", "command") if "image" in container else ():

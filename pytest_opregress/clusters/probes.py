@@ -11,16 +11,19 @@ from pytest_opregress.kube.objects import (
     SYSTEM_NAMESPACE,
     UPSTREAM_SELECTOR,
     Object,
+    annotations_of,
     condition,
     dig,
     is_true,
 )
-from pytest_opregress.kube.resources import CONFIG_MAPS, NAMESPACES, PODS, REPLICA_SETS, SERVICE_ACCOUNTS
+from pytest_opregress.kube.resources import CONFIG_MAPS, NAMESPACES, PODS, REPLICA_SETS, SERVICE_ACCOUNTS, Resource
 from pytest_opregress.tools.versions import Version
 from pytest_opregress.tools.waiting import wait_until
 
 PATIENCE = 60
 POLICY_SECONDS = 1.3  # the server reloads its admission policies once a second
+NUDGE_SECONDS = 0.5
+_NUDGED = "opregress.test/retry"
 _PROBE = "opregress.test/probe"
 _SECURITY = "pod-security.kubernetes.io"
 _POD_SPEC = {
@@ -61,6 +64,11 @@ class Probes:
     def namespace_ready(self, namespace: str) -> None:
         self.account_ready(namespace, "default")
         self.require(lambda: self._api.get(CONFIG_MAPS, namespace, ROOT_CERTIFICATE), f"the namespace {namespace}")
+
+    def nudge(self, resource: Resource, controller: Object) -> None:
+        """A change makes the controller try again at once, instead of when its back-off ends."""
+        if time.time() - float(annotations_of(controller).get(_NUDGED, 0)) > NUDGE_SECONDS:
+            self._api.patch(resource, controller, {"metadata": {"annotations": {_NUDGED: f"{time.time():.2f}"}}})
 
     def controllers(self) -> None:
         """Send a pod through the controller manager and the scheduler, behind whatever they had queued."""

@@ -5,6 +5,7 @@ from typing import Any
 
 Object = dict[str, Any]
 SYSTEM_NAMESPACE = "opregress-system"  # holds the plugin's own probes
+COMPONENT_NAMESPACES = ("kube-system", "local-path-storage")  # where a cluster's own pods run
 ROOT_CERTIFICATE = "kube-root-ca.crt"  # the ConfigMap that every namespace gets
 OPENSHIFT_SELECTOR = "openshift.io/node-selector"
 UPSTREAM_SELECTOR = "scheduler.alpha.kubernetes.io/node-selector"

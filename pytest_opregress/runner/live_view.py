@@ -6,7 +6,6 @@ from before the last step, and so pass an expectation that has since become fals
 
 import copy
 import re
-import time
 from contextlib import suppress
 from functools import cached_property
 
@@ -14,6 +13,7 @@ from pytest_opregress.checks.expectations import describe_event
 from pytest_opregress.clusters.cluster import Cluster
 from pytest_opregress.kube.api import ApiError
 from pytest_opregress.kube.objects import (
+    COMPONENT_NAMESPACES,
     OPENSHIFT_SELECTOR,
     SYSTEM_NAMESPACE,
     UPSTREAM_SELECTOR,
@@ -31,8 +31,6 @@ from pytest_opregress.text import clip, last_lines
 
 _WARNING = re.compile(r"^[EWF]\d{4} |error|warn|panic|fatal|forbidden|exception", re.IGNORECASE)
 _STORAGE_CLASSES = Resource("storage.k8s.io/v1", "StorageClass", "storageclasses", namespaced=False)
-NUDGE_SECONDS = 0.5
-_NUDGED = "opregress.test/retry"
 
 
 class LiveView:
@@ -114,14 +112,9 @@ class LiveView:
             if "failed calling webhook" not in error.message or not self._cluster.runs_containers:
                 raise
             return None  # the webhook's own pod may still be starting
-        self._nudge(controller)
+        if resource := self._cluster.discovery.find(controller["apiVersion"], controller["kind"]):
+            self._cluster.probes.nudge(resource, controller)
         return None
-
-    def _nudge(self, controller: Object) -> None:
-        """A change makes the controller try again at once, instead of when its back-off ends."""
-        resource = self._cluster.discovery.find(controller["apiVersion"], controller["kind"])
-        if resource and time.time() - float(annotations_of(controller).get(_NUDGED, 0)) > NUDGE_SECONDS:
-            self._api.patch(resource, controller, {"metadata": {"annotations": {_NUDGED: f"{time.time():.2f}"}}})
 
     def can_bind_volumes(self) -> bool:
         return bool(self.items(VOLUMES) or (self._cluster.runs_containers and self.items(_STORAGE_CLASSES)))
@@ -155,4 +148,4 @@ class LiveView:
         return [clip(line, 500) for line in (*in_logs[-3:], *in_events[-3:])]
 
     def _is_about_system(self, event: Object) -> bool:
-        return self._cluster.runs_containers and namespace_of(event) in ("kube-system", "local-path-storage")
+        return self._cluster.runs_containers and namespace_of(event) in COMPONENT_NAMESPACES

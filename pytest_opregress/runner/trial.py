@@ -72,7 +72,7 @@ class Trial:
             record.seconds = round(time.time() - record.started, 3)
 
     def check_health(self) -> None:
-        """A verdict counts only if the cluster worked to the end, and ran the build that was asked for."""
+        """A verdict counts only if the cluster worked to the end."""
         if self._cluster:
             self._cluster.check_health()
             self._cluster.api.send("GET", SECRETS.path("default"), query={"limit": "1"})

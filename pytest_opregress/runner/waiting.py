@@ -1,7 +1,7 @@
 """Waits for an expectation, and decides when waiting longer cannot help."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from pytest_opregress.checks.containers import WRONG_PLATFORM, pull_failure
@@ -9,7 +9,7 @@ from pytest_opregress.checks.findings import ExpectationFailed, Finding, Outlook
 from pytest_opregress.checks.pods import NoSuchNodes
 from pytest_opregress.clusters.cluster import Cluster
 from pytest_opregress.errors import HarnessError
-from pytest_opregress.kube.objects import containers_of, dig, maps, name_of, uid_of
+from pytest_opregress.kube.objects import Object, containers_of, dig, maps, name_of, uid_of
 from pytest_opregress.kube.resources import NODES
 from pytest_opregress.runner.live_view import LiveView
 from pytest_opregress.runner.settling import Settling
@@ -159,20 +159,24 @@ class Waiter:
             self._refuse_failed_pulls(view)
         raise ExpectationFailed(findings)
 
-    def _is_supplying_image(self, view: LiveView) -> bool:
-        """An operator can name an image that no manifest did. The kubelet finds it on its next try."""
+    def _failed_pulls(self, view: LiveView) -> Iterator[tuple[Object, str, str]]:
+        """The pod, image and reason of each pull that failed for something other than the platform."""
         for pod in view.own_pods() if self._cluster.runs_containers else ():
             if (failure := pull_failure(view, pod)) and WRONG_PLATFORM not in failure[1]:
-                policies = {item.get("imagePullPolicy") for item in containers_of(pod) if item["image"] == failure[0]}
-                if policies and "Always" not in policies and self._cluster.supply_image(failure[0]):
-                    return True
+                yield pod, *failure
+
+    def _is_supplying_image(self, view: LiveView) -> bool:
+        """An operator can name an image that no manifest did. The kubelet finds it on its next try."""
+        for pod, image, _ in self._failed_pulls(view):
+            policies = {item.get("imagePullPolicy") for item in containers_of(pod) if item["image"] == image}
+            if policies and "Always" not in policies and self._cluster.supply_image(image):
+                return True
         return False
 
     def _refuse_failed_pulls(self, view: LiveView) -> None:
-        for pod in view.own_pods() if self._cluster.runs_containers else ():
-            if (failure := pull_failure(view, pod)) and WRONG_PLATFORM not in failure[1]:
-                raise HarnessError(
-                    f"the image {failure[0]} of pod {name_of(pod)} cannot be pulled: {failure[1]}\n"
-                    "Build or pull it into the local Docker engine, give it an `images.NAME.build`, "
-                    "or name another with --scenario-image."
-                )
+        for pod, image, reason in self._failed_pulls(view):
+            raise HarnessError(
+                f"the image {image} of pod {name_of(pod)} cannot be pulled: {reason}\n"
+                "Build or pull it into the local Docker engine, give it an `images.NAME.build`, "
+                "or name another with --scenario-image."
+            )

@@ -48,10 +48,6 @@ class Count:
     def is_zero(self) -> bool:
         return self.allows(0) and not self.allows(1)
 
-    @property
-    def has_upper_limit(self) -> bool:
-        return not self.sign.startswith(">")
-
     def __str__(self) -> str:
         return f"{self.sign}{self.number}"
 

@@ -108,10 +108,6 @@ class EmbeddedCluster(Cluster):
     def _check_server(self) -> None:
         self._plane.check()
 
-    def check_health(self) -> None:
-        self._plane.check()
-        super().check_health()
-
     def _detach(self) -> str:
         if self.is_openshift:
             self.api.delete(openshift.WEBHOOKS, {"metadata": {"name": openshift.NAME}})

@@ -3,6 +3,7 @@
 from pytest_opregress.clusters.probes import Probes
 from pytest_opregress.kube.api import Api
 from pytest_opregress.kube.objects import (
+    COMPONENT_NAMESPACES,
     UPSTREAM_SELECTOR,
     Object,
     controller_of,
@@ -35,7 +36,7 @@ _QUOTA: Object = {
 
 def start_system_pods(api: Api, probes: Probes, plugins: set[str]) -> None:
     """The allowances are taken back afterwards, so that a test meets the same rules as on `embedded`."""
-    namespaces = [item for item in api.items(NAMESPACES) if name_of(item) in ("kube-system", "local-path-storage")]
+    namespaces = [item for item in api.items(NAMESPACES) if name_of(item) in COMPONENT_NAMESPACES]
 
     def annotate(selector: str | None) -> None:
         if "PodNodeSelector" in plugins:
@@ -48,19 +49,19 @@ def start_system_pods(api: Api, probes: Probes, plugins: set[str]) -> None:
         api.create(QUOTAS, _QUOTA)
         probes.require(lambda: dig(api.get(QUOTAS, "kube-system", name_of(_QUOTA)), "status", "used"), "a quota")
     if plugins & {"PodNodeSelector", "ResourceQuota"}:
-        _retry_system_pods(api)
+        _retry_system_pods(api, probes)
     probes.require(lambda: is_up(api), "kind's nodes and system pods", SYSTEM_SECONDS)
     annotate(None)
     api.delete(QUOTAS, _QUOTA)
 
 
-def _retry_system_pods(api: Api) -> None:
+def _retry_system_pods(api: Api, probes: Probes) -> None:
     for pod in api.items(PODS):
         if not pod["spec"].get("nodeName") and controller_of(pod):
             api.delete(PODS, pod)
-    for resource in (DAEMON_SETS, REPLICA_SETS):  # a change ends their back-off
+    for resource in (DAEMON_SETS, REPLICA_SETS):
         for controller in api.items(resource):
-            api.patch(resource, controller, {"metadata": {"annotations": {"opregress.test/retry": "boot"}}})
+            probes.nudge(resource, controller)
 
 
 def is_up(api: Api) -> bool:
