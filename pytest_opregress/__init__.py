@@ -8,17 +8,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from pytest_opregress.checks.findings import ExpectationFailed, Finding
     from pytest_opregress.errors import HarnessError
+    from pytest_opregress.results.causes import Cause
+    from pytest_opregress.results.findings import ExpectationFailed, Finding
     from pytest_opregress.runner.operator_cluster import OperatorCluster
-    from pytest_opregress.scenario.causes import Cause
 
 __all__ = ["Cause", "ExpectationFailed", "Finding", "HarnessError", "OperatorCluster"]
 
 _HOMES = {
-    "Cause": "scenario.causes",
-    "ExpectationFailed": "checks.findings",
-    "Finding": "checks.findings",
+    "Cause": "results.causes",
+    "ExpectationFailed": "results.findings",
+    "Finding": "results.findings",
     "HarnessError": "errors",
     "OperatorCluster": "runner.operator_cluster",
 }

@@ -10,6 +10,10 @@ class HarnessError(Exception):
     """The test could not be carried out. Reported as a pytest error, never as a verdict."""
 
 
+class LogUnreadable(HarnessError):
+    """A node did not give out a container's log, perhaps because the container has just been replaced."""
+
+
 @dataclass(frozen=True)
 class Problem:
     """One mistake in the user's input."""
@@ -36,7 +40,14 @@ class InputError(HarnessError):
         super().__init__("\n".join(lines))
 
 
+# Folders of the plugin's own that hold the user's files, each with the prefix by which the user knows them.
+SHOWN_AS: dict[Path, str] = {}
+
+
 def display_path(path: Path | str) -> str:
+    for folder, prefix in SHOWN_AS.items():
+        if isinstance(path, Path) and path.is_relative_to(folder):
+            return f"{prefix}{path.relative_to(folder)}"
     if isinstance(path, Path) and path.is_relative_to(Path.cwd()):
         return str(path.relative_to(Path.cwd()))
     return str(path)

@@ -7,7 +7,7 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\u
 
 
 def clip(text: str, most: int) -> str:
-    """Cut between words: half of a Secret's value would escape redaction."""
+    """Cut between words. Redaction looks for the rest of a Secret's value before the ellipsis."""
     if len(text) <= most:
         return text
     kept = text[: most + 1]

@@ -1,6 +1,7 @@
 """Small Kubernetes objects, and the failure of a step."""
 
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -8,6 +9,9 @@ from pytest_opregress import ExpectationFailed
 
 CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
 TOLERATE_ALL = [{"operator": "Exists"}]
+SCRIPTED = {
+    "example.test/scripted": {"run": [sys.executable, str(Path(__file__).parent / "fixtures/scripted_operator.py")]}
+}
 
 
 def thing(kind, name, api_version="v1", *, namespace=None, metadata=None, **body):
@@ -42,6 +46,19 @@ def job(name, **spec):
     return thing("Job", name, "batch/v1", spec={"template": {"spec": pod_spec(restartPolicy="Never", **spec)}})
 
 
+def cron_job(name, schedule="0 3 * * *", **spec):
+    template = {"metadata": {"labels": {"app": name}}, "spec": pod_spec(restartPolicy="Never", **spec)}
+    body = {"schedule": schedule, "jobTemplate": {"spec": {"template": template}}}
+    return thing("CronJob", name, "batch/v1", namespace="default", spec=body)
+
+
+def as_administrator(account="default"):
+    rbac = "rbac.authorization.k8s.io"
+    role = {"apiGroup": rbac, "kind": "ClusterRole", "name": "cluster-admin"}
+    subject = {"kind": "ServiceAccount", "name": account, "namespace": "default"}
+    return thing("ClusterRoleBinding", f"{account}-admin", f"{rbac}/v1", roleRef=role, subjects=[subject])
+
+
 def budget(name, **spec):
     return thing("PodDisruptionBudget", name, "policy/v1", spec={"selector": {"matchLabels": {"app": name}}, **spec})
 
@@ -68,6 +85,12 @@ def widget(name, **keys):
 
 def python(code):
     return [sys.executable, "-c", code]
+
+
+def scripted(script, name="op"):
+    """An operator with every right. `SCRIPTED` is its `images` block."""
+    container = {"env": [{"name": "SCRIPT", "value": script}]}
+    return [as_administrator(), deployment(name, image="example.test/scripted:1", container=container)]
 
 
 def apply(*objects, **options):

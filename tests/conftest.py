@@ -1,20 +1,28 @@
 import os
+import shutil
+import tempfile
 
 import pytest
 from project import Project
 
+from pytest_opregress.kubelet.sandbox.network import PodNetwork, SandboxUnavailable
+from pytest_opregress.platforms.addons.running import Addons
 from pytest_opregress.tools.programs import cache_folder
 
 # Found before pytester moves HOME, so that inner runs share the downloads.
 CACHE = cache_folder()
+PARKING = "TEST_PARKING_FOLDER"
+
+
+def pytest_configure(config):
+    """Inner runs hand their control planes on to each other, through a folder whose removal ends them all."""
+    if PARKING not in os.environ:  # The workers inherit it.
+        os.environ[PARKING] = folder = tempfile.mkdtemp()
+        config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
 
 
 def is_kind_run(config):
     return config.getoption("cluster_backend") == "kind"
-
-
-def pytest_ignore_collect(collection_path, config):
-    return True if collection_path.name == "kind" and not is_kind_run(config) else None
 
 
 @pytest.hookimpl(wrapper=True)
@@ -25,11 +33,39 @@ def pytest_runtest_makereport(item):
     return report
 
 
+@pytest.fixture(scope="session")
+def sandbox():
+    """Skips where user namespaces are forbidden, unless REQUIRE_SANDBOX is set."""
+    try:
+        PodNetwork().close()
+    except SandboxUnavailable as error:
+        if os.environ.get("REQUIRE_SANDBOX"):
+            raise
+        pytest.skip(str(error))
+
+
 @pytest.fixture
-def project(pytester, monkeypatch):
+def no_addon_thread(monkeypatch):
+    """Whatever then gets done, the barriers have done."""
+    monkeypatch.setattr(Addons, "_run", lambda _: None)
+
+
+@pytest.fixture
+def project(pytester, monkeypatch, request):
     monkeypatch.setenv("OPREGRESS_CACHE_DIR", str(CACHE))
     for name in [name for name in os.environ if name.startswith("PYTEST_XDIST")]:
         monkeypatch.delenv(name)
-    made = Project(pytester)
+    made = Project(pytester, reuses_planes=not request.node.get_closest_marker("own_planes"))
+    if made.reuses_planes:
+        monkeypatch.setenv("TMPDIR", os.environ[PARKING])
     yield made
     made.stop_background_runs()
+
+
+@pytest.fixture
+def backend_options(request):
+    """The options that put an inner run on the backend of this one."""
+    image = request.config.getoption("kind_image")
+    return (
+        ["--cluster-backend=kind", *([f"--kind-image={image}"] if image else [])] if is_kind_run(request.config) else []
+    )

@@ -1,128 +1,148 @@
 """Runs the shapes against one operator, and reports each finding once."""
 
-from collections import Counter
-from contextlib import suppress
+from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
-from pytest_opregress.checks.findings import ExpectationFailed, Finding, explain, in_order
+from pytest_opregress.audit.attribution import Attributed, Culprit
+from pytest_opregress.audit.baseline import Baseline
+from pytest_opregress.audit.composition import Shape, compose, read_shapes
+from pytest_opregress.audit.places import Places
+from pytest_opregress.audit.refused_requests import may_be_harmless
+from pytest_opregress.audit.request import AuditRequest, users_path
+from pytest_opregress.audit.subject import Subject
+from pytest_opregress.audit.survey import Survey
 from pytest_opregress.checks.replicas import MATCHES_NO_NODE
-from pytest_opregress.errors import HarnessError, InputError, Problem, suggest
-from pytest_opregress.kube.objects import name_of, namespace_of, pod_template
-from pytest_opregress.runner.result import Result, Verdict
-from pytest_opregress.runner.scenario_run import Overrides, ScenarioRun
-from pytest_opregress.runner.trial import Lab, Trial
-from pytest_opregress.scenario import loader
-from pytest_opregress.scenario.causes import Cause
-from pytest_opregress.scenario.model import Variant
-from pytest_opregress.scenario.steps import Apply
-from pytest_opregress.sources import source
+from pytest_opregress.errors import HarnessError, display_path
+from pytest_opregress.results.audit_details import AuditDetails, Standing
+from pytest_opregress.results.causes import Cause
+from pytest_opregress.results.findings import Finding
+from pytest_opregress.runner import verdict
+from pytest_opregress.runner.execution import Execution, SharedResources
+from pytest_opregress.runner.record import Record
+from pytest_opregress.runner.verdict import Judgement
+from pytest_opregress.text import one_line
+from pytest_opregress.tools.images.store import ImageStore
 from pytest_opregress.tools.programs import Programs
 from pytest_opregress.tools.versions import Version
 
-SHAPES = Path(__file__).parent / "shapes"
-BASELINE_TAG, ADVISORY_TAG = "baseline", "advisory"
-FALLBACK_NAMESPACE = "operator"
-VARS = ("namespace", "values")
-
-
-def shape_files() -> list[Path]:
-    return sorted(SHAPES.glob("*.scenario.yaml"))
-
-
-def shape_vars(operator: str, given: dict[str, str], programs: Programs, version: Version) -> dict[str, str]:
-    """The shapes' vars for this operator. Renders it once, so that a broken one is reported once."""
-    problems = [
-        Problem("--scenario-var", None, f"the audit has no var {name!r}: {suggest(name, VARS)}")
-        for name in given
-        if name not in VARS
-    ]
-    paths = {"operator": operator, **({"values": given["values"]} if given.get("values") else {})}
-    paths = {name: str(Path(path).expanduser().absolute()) for name, path in paths.items()}
-    for name, path in paths.items():
-        if reason := source.absence(Path(path)):
-            problems.append(
-                Problem("--audit-operator" if name == "operator" else "--scenario-var values", None, reason)
-            )
-    if problems:
-        raise InputError(problems)
-    step = Apply.model_validate({"path": paths["operator"], "values": paths.get("values", "")})
-    sources = source.Sources(programs, version)
-    sources.check(step, given.get("namespace", FALLBACK_NAMESPACE))
-    namespace = given.get("namespace", FALLBACK_NAMESPACE)
-    if "namespace" not in given:
-        with suppress(HarnessError):  # a chart that renders only for a live cluster
-            objects = sources.render(step, FALLBACK_NAMESPACE).objects
-            used = Counter(filter(None, (namespace_of(obj) for obj in objects if pod_template(obj))))
-            brought = [name_of(obj) for obj in objects if obj["kind"] == "Namespace"]
-            namespace = next(iter([name for name, _ in used.most_common()] or brought), FALLBACK_NAMESPACE)
-    return paths | {"namespace": namespace}
+_ABOUT_PLACEMENT = (Cause.UNSCHEDULABLE, Cause.WRONG_NODE, Cause.NODE_NOT_COVERED)
 
 
 class Auditor:
-    def __init__(self, lab: Lab, variables: dict[str, str], overrides: Overrides, is_strict: bool) -> None:
-        self._lab, self._variables, self._overrides, self._is_strict = lab, variables, overrides, is_strict
-        self._baselines: dict[Version, list[Finding]] = {}
+    """Judges each shape by what it adds to the plain install's findings. The `ScenarioSelection` holds it.
 
-    def run(self, trial: Trial, shape: Variant, version: Version) -> None:
-        """Fills in the trial's result. Raises only HarnessError."""
-        result = trial.result
+    Making it raises HarnessError for any mistake in what the audit is given.
+    """
+
+    def __init__(self, request: AuditRequest, overrides: dict[str, str], programs: Programs, version: Version) -> None:
+        shapes = read_shapes()
+        self._request, self._overrides = request, overrides
+        self._baseline = Baseline(users_path(request.baseline), request.updates_baseline) if request.baseline else None
+        if self._baseline:
+            self._baseline.require_shapes([shape.name for shape in shapes.values()])
+        self.subject = subject = Subject(request, programs, version)
+        wanted = {file: shape for file, shape in shapes.items() if shape.then != "upgrade" or subject.earlier}
+        self.shapes = {file: compose(file, shape, subject) for file, shape in wanted.items()}
+        self._places, self._store = Places(subject), ImageStore(programs)
+        self._on_any_cluster: dict[Version, list[Attributed]] = {}
+
+    def run(self, execution: Execution, file: Path, version: Version) -> Judgement:
+        shape = self.shapes[file].shape
         try:
-            if BASELINE_TAG in shape.content.tags:
-                findings = self._baselines[version] = self._survey(trial, shape, version)
-            else:
-                known = self._baseline(result, version)
-                findings = [new for new in self._survey(trial, shape, version) if not _is_among(new, known)]
+            known = [] if shape.is_plain else self._plain_findings(execution.shared, version)
+            survey = self._survey(execution, file, version)
         except HarnessError as error:
-            result.explanation = str(error)
-            raise
-        trial.findings = findings
-        if not findings:
-            result.verdict = Verdict.VERIFIED
-            return
-        # A DaemonSet for hardware or an OS that the shape lacks is usually meant to match no node.
-        is_advisory = ADVISORY_TAG in shape.content.tags or all(map(_is_idle_daemon_set, findings))
-        result.verdict = Verdict.SKIPPED if is_advisory and not self._is_strict else Verdict.REGRESSED
-        result.cause, result.explanation = (
-            findings[0].cause.value,
-            explain(findings, f"shape {shape.scenario}"),
+            return verdict.of_error(str(error))
+        new = [found for found in survey.findings if not _is_among(found, known)]
+        if not new and (unjudged := _unjudged(shape, survey)):
+            return unjudged
+        execution.learn_secrets()
+        new = [replace(found, finding=_with_remedy(shape, found.finding)) for found in new]
+        universal = _universal(new, survey.selected)
+        findings = [self._detailed(shape, found, execution.record, found in universal) for found in new]
+        troubled = {found.culprit for found in survey.findings} | (survey.selected - survey.placed)
+        return replace(
+            verdict.of_audit_shape(findings, shape.name),
+            is_blocked=bool(survey.obstacle or survey.has_gaps),
+            unjudged=sorted({culprit.title for culprit in troubled}),
         )
 
-    def _baseline(self, like: Result, version: Version) -> list[Finding]:
-        """What is wrong on any cluster. Another xdist worker may have run that shape, or -k left it out."""
-        if version not in self._baselines:
-            shapes = [variant for file in shape_files() for variant in loader.load(file, self._variables)]
-            shape = next(shape for shape in shapes if BASELINE_TAG in shape.content.tags)
-            trial = Trial(self._lab, replace(like, steps=[], stand_ins=[], notes=[]))
+    def _plain_findings(self, shared: SharedResources, version: Version) -> list[Attributed]:
+        """Another xdist worker may have run that shape, or -k left it out."""
+        if version not in self._on_any_cluster:
+            plain = next(composed for composed in self.shapes.values() if composed.shape.is_plain)
+            execution = Execution(shared, f"the audit's {plain.shape.name}")
             try:
-                self._baselines[version] = self._survey(trial, shape, version)
+                self._survey(execution, plain.file, version)
             finally:
-                trial.finish(has_failed=False)
-        return self._baselines[version]
+                execution.finish(has_failed=False)
+        return self._on_any_cluster[version]
 
-    def _survey(self, trial: Trial, shape: Variant, version: Version) -> list[Finding]:
-        """Unlike a scenario, it goes on after a failed step: one broken workload must not hide the next."""
-        run = ScenarioRun(trial, shape, version, self._overrides)
-        run.start()
-        findings: list[Finding] = []
-        for index in range(len(shape.content.steps)):
-            try:
-                run.perform(index)
-            except ExpectationFailed as failure:
-                for finding in failure.findings:
-                    findings += [] if _is_among(finding, findings) else [finding]
-        trial.require_overrides_used(set())
-        trial.check_health()
-        return in_order(findings)
+    def _survey(self, execution: Execution, file: Path, version: Version) -> Survey:
+        survey = Survey(execution, self.shapes[file], self.subject, self._store)
+        survey.run(version, self._overrides)
+        if self.shapes[file].shape.is_plain:
+            self._on_any_cluster[version] = survey.findings
+        return survey
+
+    def _detailed(self, shape: Shape, found: Attributed, record: Record, is_universal: bool) -> Finding:
+        finding, culprit = found.finding, found.culprit
+        faults = sorted({one_line(record.clean(fault)) for fault in finding.gist})
+        key = (shape.name, culprit.namespace, record.clean(culprit.title), finding.cause.value)
+        entry = self._baseline.accepting(key, faults) if self._baseline else None
+        is_advice = shape.is_advisory or _is_idle_daemon_set(finding) or may_be_harmless(finding)
+        if entry or self._request.updates_baseline:
+            standing = Standing.ACCEPTED
+        elif is_advice and not self._request.is_strict and not self._baseline:
+            standing = Standing.ADVISORY
+        else:
+            standing = Standing.FAILING
+        place = self._places.of(culprit.origin, culprit.namespace)
+        details = AuditDetails(
+            standing=standing,
+            namespace=culprit.namespace,
+            faults=faults,
+            universal=is_universal,
+            reason=one_line(entry.reason) if entry else "",
+            file=display_path(place.file),
+            line=place.line,
+        )
+        return replace(finding, audit=details)
+
+
+def _unjudged(shape: Shape, survey: Survey) -> Judgement | None:
+    """For a shape with no finding of its own, which is worth something only if there was something to find."""
+    if survey.obstacle:
+        return verdict.of_unjudged_shape(survey.obstacle, is_blocked=True)
+    if shape.judges != "workloads" or survey.placed - {found.culprit for found in survey.findings}:
+        return None
+    if survey.findings or survey.has_gaps or survey.selected - survey.exempt:
+        return verdict.of_unjudged_shape("no workload gets that far", is_blocked=True)
+    why = "its rule does not reach the workloads' namespace" if survey.exempt else "there is no workload of its kind"
+    return verdict.of_unjudged_shape(why, is_blocked=False)
+
+
+def _with_remedy(shape: Shape, finding: Finding) -> Finding:
+    return replace(finding, hint=shape.remedy) if shape.remedy and finding.cause in _ABOUT_PLACEMENT else finding
+
+
+def _universal(found: list[Attributed], workloads: set[Culprit]) -> list[Attributed]:
+    """The findings whose remedy every workload needs."""
+    by_hint = defaultdict(list)
+    for item in found:
+        by_hint[item.finding.hint].append(item)
+    groups = [group for group in by_hint.values() if {item.culprit for item in group} >= workloads]
+    return [item for group in groups for item in group] if len(workloads) > 1 else []
 
 
 def _is_idle_daemon_set(finding: Finding) -> bool:
+    """Such a DaemonSet is usually meant for hardware or an OS that the shape lacks."""
     return finding.cause is Cause.NODE_NOT_COVERED and finding.message == MATCHES_NO_NODE
 
 
-def _is_among(finding: Finding, known: list[Finding]) -> bool:
+def _is_among(new: Attributed, known: list[Attributed]) -> bool:
     return any(
-        (old.cause, old.workload) == (finding.cause, finding.workload)
-        and (old.gist <= finding.gist or _is_idle_daemon_set(old))
+        old.key == new.key and (old.finding.gist <= new.finding.gist or _is_idle_daemon_set(old.finding))
         for old in known
     )

@@ -17,8 +17,10 @@ class Difference:
     is_list_item: bool = False
 
     def describe(self, hide_values: bool = False) -> str:
-        expected, actual = (_show(value, hide_values) for value in (self.expected, self.actual))
-        return f"{self.path}: expected {'an item like ' if self.is_list_item else ''}{expected}, actual {actual}"
+        return f"{self.path}: {self.expectation(hide_values)}, actual {show_value(self.actual, hide_values)}"
+
+    def expectation(self, hide_values: bool = False) -> str:
+        return f"expected {'an item like ' if self.is_list_item else ''}{show_value(self.expected, hide_values)}"
 
 
 def differences(pattern: Any, actual: Any, path: str = "") -> Iterator[Difference]:
@@ -47,7 +49,7 @@ def _is_namesake(wanted: Any, item: Any) -> bool:
     return both_maps and any(key in wanted and wanted[key] == item.get(key) for key in ("name", "type"))
 
 
-def _show(value: Any, hide: bool) -> str:
+def show_value(value: Any, hide: bool) -> str:
     if value is None:
         return "absent"
     return HIDDEN if hide else clip(json.dumps(value, ensure_ascii=False), 2000)

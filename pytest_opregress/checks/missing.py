@@ -3,22 +3,17 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
-from pytest_opregress.checks.findings import Finding
 from pytest_opregress.checks.view import View
 from pytest_opregress.checks.workloads import CONTROLLERS
 from pytest_opregress.kube.objects import labels_of, name_of, namespace_of, title_of
 from pytest_opregress.kube.resources import PODS, Resource
-from pytest_opregress.scenario.causes import Cause
+from pytest_opregress.results.causes import Cause
+from pytest_opregress.results.findings import Finding
 from pytest_opregress.scenario.references import Selection
 
 
-def missing(view: View, subject: str, message: str, near: Iterable[str] = ()) -> Finding:
-    details = [f"near: {name}" for name in near]
-    if not view.operators():
-        details.append("no operator is running")
-    elif warnings := view.operator_warnings():
-        details += ["the operator's last warnings:", *(f"  {warning}" for warning in warnings)]
-    return Finding(Cause.MISSING, subject, message, tuple(details), workload=subject)
+def missing(subject: str, message: str, near: Iterable[str] = ()) -> Finding:
+    return Finding(Cause.MISSING, subject, message, tuple(f"near: {name}" for name in near), workload=subject)
 
 
 def near_names(view: View, kinds: Iterable[Resource], name: str, namespace: str | None) -> list[str]:
@@ -35,11 +30,11 @@ def near_names(view: View, kinds: Iterable[Resource], name: str, namespace: str 
 def no_pods(view: View, selection: Selection, namespace: str | None, exists: bool) -> Finding:
     where = f" in namespace {namespace}" if namespace else ""
     if selection.name and exists:
-        return missing(view, str(selection), f"it has no pods{where}")
+        return missing(str(selection), f"it has no pods{where}")
     if selection.name:
         kinds = [PODS] if selection.kind == "Pod" else [r for kind, r in CONTROLLERS.items() if kind != "ReplicaSet"]
         near = near_names(view, kinds, selection.name, namespace)
-        return missing(view, str(selection), f"never appeared{where}", near)
+        return missing(str(selection), f"never appeared{where}", near)
     keys = {requirement.key for requirement in selection.selector.requirements} if selection.selector else set()
     near = [
         f"pod/{name_of(pod)} in namespace {namespace_of(pod)}, with "
@@ -47,4 +42,4 @@ def no_pods(view: View, selection: Selection, namespace: str | None, exists: boo
         for pod in view.items(PODS)
         if (shared := keys & labels_of(pod).keys())
     ]
-    return missing(view, f"pods {selection}", f"no pod is selected{where}", near[:3])
+    return missing(f"pods {selection}", f"no pod is selected{where}", near[:3])

@@ -3,18 +3,21 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from pytest_opregress.checks.findings import Finding, Outlook
+from pytest_opregress.checks.cron_jobs import await_first_run, judge_template, select_cron_jobs
+from pytest_opregress.checks.deletion import what_holds
 from pytest_opregress.checks.missing import no_pods
 from pytest_opregress.checks.nodes import groups_of, select_nodes
-from pytest_opregress.checks.placement import would_take
+from pytest_opregress.checks.objects import check_cel
 from pytest_opregress.checks.replicas import judge_workload
 from pytest_opregress.checks.scheduling import uncovered, wrong_nodes
 from pytest_opregress.checks.view import View
 from pytest_opregress.checks.workloads import Workload, select
 from pytest_opregress.errors import HarnessError
-from pytest_opregress.kube.objects import Object, name_of
+from pytest_opregress.kube.objects import Object, containers_of, dig, name_of
+from pytest_opregress.kube.placement import would_take
 from pytest_opregress.kube.resources import NODES
-from pytest_opregress.scenario.causes import Cause
+from pytest_opregress.results.causes import Cause
+from pytest_opregress.results.findings import Finding, Outlook
 from pytest_opregress.scenario.references import NodeSet, Selection
 from pytest_opregress.scenario.steps import Expect
 
@@ -38,30 +41,61 @@ def scope(selection: Selection, asked: str | None, default: str) -> str | None:
 def check_pods(view: View, expect: Expect, default_namespace: str) -> list[Finding]:
     assert expect.pods
     namespace = scope(expect.pods, expect.namespace, default_namespace)
-    workloads = select(view, expect.pods, namespace)
-    if expect.only_if_on:
-        nodes = require_nodes(view, expect.only_if_on)
-        workloads = [w for w in workloads if any(would_take(w.placement(view), node) for node in nodes)]
+    workloads = _only_if_on(view, expect, select(view, expect.pods, namespace))
     if expect.is_negative:
-        return list(_check_none(expect.pods, workloads))
-    count = sum(len(workload.pods) for workload in workloads)
-    findings = [finding for workload in workloads for finding in judge_workload(view, workload, expect.state)]
-    if expect.pods.selector and expect.count and expect.count.allows(count):
-        findings = [finding for finding in findings if finding.cause is not Cause.REJECTED]  # that many were asked for
-    is_unfinished = any(finding.outlook is Outlook.PENDING for finding in findings)
-    placement = list(_check_placement(view, expect, workloads, is_covering=not findings))
-    if not findings and not count and not expect.allow_empty:
+        return list(_check_none(view, expect.pods, workloads))
+    cron_jobs = _only_if_on(view, expect, select_cron_jobs(view, expect.pods, namespace))
+    allowed = set(map(name_of, require_nodes(view, expect.nodes))) if expect.nodes else set()
+    # The pods that a CronJob happens to have made so far must not change the count of `all`.
+    is_all = expect.pods.kind is None and expect.pods.selector is None
+    count = sum(len(workload.pods) for workload in workloads if not (is_all and workload.is_scheduled_run))
+    findings = [finding for workload in workloads for finding in _judge(view, workload, expect)]
+    findings += [finding for cron_job in cron_jobs for finding in judge_template(view, cron_job, expect, allowed)]
+    if not findings and not any(workload.pods for workload in workloads):
+        findings += [finding for cron_job in cron_jobs for finding in await_first_run(view, cron_job, expect)]
+    is_unfinished = any(finding.outlook.is_pending for finding in findings)
+    placement = list(_check_placement(view, expect, workloads, allowed, is_covering=not findings))
+    # Under a label selector, a backup's CronJob must not pass for the workload that was never made.
+    has_template = cron_jobs and not expect.pods.selector
+    if not findings and not count and not has_template and not expect.allow_empty:
         findings.append(no_pods(view, expect.pods, namespace, exists=bool(workloads)))
     elif expect.count and not expect.count.allows(count) and not is_unfinished:
-        message = f"count: expected {expect.count}, actual {count}"
-        findings.append(Finding(Cause.MISMATCH, f"pods {expect.pods}", message, workload=str(expect.pods)))
+        expectation = f"expected {expect.count}"
+        message = f"count: {expectation}, actual {count}"
+        findings.append(
+            Finding(Cause.MISMATCH, f"pods {expect.pods}", message, workload=str(expect.pods), expected=(expectation,))
+        )
     return findings + placement
 
 
-def _check_placement(view: View, expect: Expect, workloads: list[Workload], is_covering: bool) -> Iterator[Finding]:
+def selects_a_program(view: View, expect: Expect, default_namespace: str) -> bool:
+    assert expect.pods
+    workloads = select(view, expect.pods, scope(expect.pods, expect.namespace, default_namespace))
+    # The pods are taken as this look saw them, since a program may have ended in the meantime.
+    running = [pod for workload in workloads for pod in workload.pods if dig(pod, "status", "phase") == "Running"]
+    return any(view.has_program(pod, container) for pod in running for container in containers_of(pod))
+
+
+def _only_if_on(view: View, expect: Expect, workloads: list[Workload]) -> list[Workload]:
+    if not expect.only_if_on:
+        return workloads
+    nodes = require_nodes(view, expect.only_if_on)
+    return [workload for workload in workloads if any(would_take(workload.placement(view), node) for node in nodes)]
+
+
+def _judge(view: View, workload: Workload, expect: Expect) -> list[Finding]:
+    findings = judge_workload(view, workload, expect.state, expect.restarts)
+    for pod in () if findings else workload.pods:
+        for finding in check_cel(pod, expect.cel):
+            findings.append(replace(finding, subject=workload.subject(pod), workload=workload.title, objects=(pod,)))
+    return findings
+
+
+def _check_placement(
+    view: View, expect: Expect, workloads: list[Workload], allowed: set[str], is_covering: bool
+) -> Iterator[Finding]:
     assert expect.pods
     if expect.nodes:
-        allowed = set(map(name_of, require_nodes(view, expect.nodes)))
         for workload in workloads:
             yield from wrong_nodes(view, workload, expect.nodes, allowed, expect.pinned)
     if expect.every_node:
@@ -78,14 +112,15 @@ def _check_placement(view: View, expect: Expect, workloads: list[Workload], is_c
                         yield finding
 
 
-def _check_none(selection: Selection, workloads: list[Workload]) -> Iterator[Finding]:
+def _check_none(view: View, selection: Selection, workloads: list[Workload]) -> Iterator[Finding]:
     present = [pod for workload in workloads for pod in (*workload.pods, *workload.outdated, *workload.leaving)]
     if present:
         names = ", ".join(sorted(map(name_of, present))[:10])
+        held = next(filter(None, (what_holds(view, pod) for pod in present)), "")
         finding = Finding(
             Cause.MISMATCH,
             f"pods {selection}",
-            f"count: expected 0, actual {len(present)}: {names}",
+            f"count: expected 0, actual {len(present)}: {names}{held}",
             objects=(present[0],),
         )
         stays = any(workload.pods and (workload.wanted or workload.kind in ("Pod", "Job")) for workload in workloads)

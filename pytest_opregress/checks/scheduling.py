@@ -3,25 +3,19 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 
-from pytest_opregress.checks.findings import Finding, Outlook
-from pytest_opregress.checks.nodes import node_table
-from pytest_opregress.checks.placement import Obstacle, obstacles, would_take
+from pytest_opregress.checks.nodes import node_table, visible_nodes
 from pytest_opregress.checks.view import View
-from pytest_opregress.checks.workloads import Workload, target_node
-from pytest_opregress.kube.objects import (
-    OPENSHIFT_SELECTOR,
-    UPSTREAM_SELECTOR,
-    Object,
-    condition,
-    dig,
-    labels_of,
-    name_of,
-    namespace_of,
-)
+from pytest_opregress.checks.volumes import PROVIDE_A_VOLUME, PodClaims
+from pytest_opregress.checks.workloads import Workload
+from pytest_opregress.kube.labels import HOSTNAME_LABEL
+from pytest_opregress.kube.objects import Object, condition, dig, labels_of, maps, name_of, namespace_of
+from pytest_opregress.kube.placement import Obstacle, obstacles, target_node, would_take, would_take_now
+from pytest_opregress.kube.quantities import quantity
 from pytest_opregress.kube.resources import NODES
-from pytest_opregress.scenario.causes import Cause
+from pytest_opregress.results.causes import Cause
+from pytest_opregress.results.findings import Finding, Outlook
 from pytest_opregress.scenario.references import NodeSet
 
 _OTHER_REASONS = {
@@ -29,20 +23,29 @@ _OTHER_REASONS = {
     "Insufficient": "lower the pod's requests, or raise the node group's `capacity`",
     "Too many pods": "raise the node group's `capacity.pods`",
     "free ports": "drop the host port, or roll out with maxSurge: 0",
-    "ersistentVolumeClaim": "provide a PersistentVolume; `missingVolumes: stub` makes one",
+    "ersistentVolumeClaim": PROVIDE_A_VOLUME,  # It lacks its first letter, so that either case matches.
     "topology spread": "use whenUnsatisfiable: ScheduleAnyway",
 }
+_NO_VOLUME = Obstacle("does not hold its volume")
 
 
 class _Diagnosis:
     """Why each of some nodes does not take a pod."""
 
-    def __init__(self, view: View, workload: Workload, spec: Object, nodes: Sequence[Object]) -> None:
+    def __init__(
+        self, view: View, workload: Workload, spec: Object, nodes: Sequence[Object], claims: PodClaims | None = None
+    ) -> None:
         self.view, self.namespace = view, namespace_of(workload.object)
-        injected, self.source = view.injected_selector(self.namespace)
+        injected = view.injected_selector(self.namespace)
+        self.source = injected.source
         own = {} if workload.kind == "Pod" else dig(workload.template, "spec", "nodeSelector") or {}
-        self.injected = injected.keys() - own.keys()
+        self.injected = injected.labels.keys() - own.keys()
         self.by_node = [(node, obstacles(spec, node)) for node in nodes]
+        self.tied_claims: dict[str, None] = {}  # an ordered set
+        for node, found in self.by_node:
+            if claims and (names := claims.out_of_reach(node)):
+                self.tied_claims |= dict.fromkeys(names)
+                found.append(_NO_VOLUME)
 
     @property
     def rules_out_every_node(self) -> bool:
@@ -62,44 +65,70 @@ class _Diagnosis:
         shared = [text for text in every if all(text in found for found in texts)]
         return shared or [", or ".join(sorted(every))]
 
+    def tie(self) -> str:
+        """Where its volume holds it, if that keeps it off a node that would otherwise take it."""
+        if [_NO_VOLUME] not in (found for _, found in self.by_node):
+            return ""
+        holders = [_state_of(node, found) for node, found in self.by_node if _NO_VOLUME not in found]
+        place = ", ".join(holders[:3]) or "a node that is gone, or that it may not use"
+        return f"the volume of claim {', '.join(self.tied_claims)} is tied to {place}"
+
     def hint(self) -> str:
-        nearest = min((found for _, found in self.by_node), key=len, default=[])
-        everything = [obstacle for _, found in self.by_node for obstacle in found]
-        if not nearest:
+        if not self.tie():
+            return self._placement_hint([found for _, found in self.by_node if _NO_VOLUME not in found])
+        holders = [(node, found) for node, found in self.by_node if _NO_VOLUME not in found]
+        remedy = self._placement_hint([found for _, found in holders]) or "make that node able to take it again"
+        if any(dig(node, "spec", "unschedulable") for node, _ in holders):
+            remedy = "uncordon that node"
+        return f"a pod cannot leave the node of its volume: {remedy}, or delete the claim and lose its data"
+
+    def _placement_hint(self, by_node: list[list[Obstacle]]) -> str:
+        everything = [obstacle for found in by_node for obstacle in found]
+        if not min(by_node, key=len, default=[]):
             return ""
         if any(obstacle.label in self.injected for obstacle in everything):
-            key = OPENSHIFT_SELECTOR if self.view.is_openshift else UPSTREAM_SELECTOR
-            return f'annotate namespace {self.namespace} with {key}: ""'
-        only_taints = [found for _, found in self.by_node if all(obstacle.taint for obstacle in found)]
+            return f'annotate namespace {self.namespace} with {self.view.platform.selector_annotation}: ""'
+        only_taints = [found for found in by_node if all(obstacle.taint for obstacle in found)]
         if choices := dict.fromkeys(" and ".join(str(o.taint) for o in found) for found in only_taints):
             return "tolerate " + ", or ".join(choices)
         return "change the node selector or affinity to labels that these nodes have"
 
 
+def _state_of(node: Object, found: list[Obstacle]) -> str:
+    remarks = [obstacle.text for obstacle in found] + (["is cordoned"] if dig(node, "spec", "unschedulable") else [])
+    remarks += ["is not Ready"] if condition(node, "Ready").get("status") in ("False", "Unknown") else []
+    return name_of(node) + (f", which {' and '.join(remarks)}" if remarks else "")
+
+
 def unschedulable(view: View, workload: Workload, pods: list[Object]) -> Iterator[Finding]:
     """For pods that the scheduler has turned down. Those that fare alike share one finding."""
-    nodes = view.items(NODES)
-    for spec, alike in _by_placement(workload, pods):
+    nodes = visible_nodes(view)
+    for spec, claims, alike in _by_placement_and_claims(view, workload, pods):
         meant = nodes
         if workload.kind == "DaemonSet":
             targets = set(map(target_node, alike))
             meant = [node for node in nodes if name_of(node) in targets]
-        diagnosis = _Diagnosis(view, workload, spec, meant)
+        diagnosis = _Diagnosis(view, workload, spec, meant, claims)
         message = condition(alike[0], "PodScheduled").get("message", "").partition(" preemption:")[0]
         message = message.partition(" no new claims to deallocate")[0]
-        if diagnosis.rules_out_every_node:
+        remarks = [tie] if (tie := diagnosis.tie()) else []
+        if nodes and diagnosis.rules_out_every_node:
             faults, hint, outlook = diagnosis.faults(), diagnosis.hint(), Outlook.STEADY
             brief = "each node " + "; ".join(faults)
         else:
             faults = [reason for reason in _OTHER_REASONS if reason in message] or [re.sub(r"\d+", "", message)]
             hint, brief = _OTHER_REASONS.get(faults[0], ""), message.partition(": ")[2]
-            outlook = Outlook.PENDING if "PersistentVolumeClaim" in message else Outlook.RETRIED
-            if outlook is Outlook.PENDING and not view.can_bind_volumes():
-                outlook = Outlook.RETRIED
+            may_bind = "PersistentVolumeClaim" in message and view.can_bind_volumes()
+            outlook = Outlook.PENDING if may_bind or claims.is_being_bound() else Outlook.RETRIED
+            if fault := claims.fault():
+                remarks.append(f"claim {fault.claim} {fault.text}")
+                hint, outlook = fault.hint, Outlook.RETRIED if fault.is_lasting else outlook
+            elif tie:
+                hint = "; ".join(filter(None, (hint, diagnosis.hint())))
         yield Finding(
             Cause.UNSCHEDULABLE,
             _subject(workload, alike),
-            f"scheduler: {message}",
+            "\n".join([f"scheduler: {message}", *remarks]),
             diagnosis.table("its labels and taints fit; see the scheduler's message"),
             hint,
             workload.title,
@@ -108,6 +137,40 @@ def unschedulable(view: View, workload: Workload, pods: list[Object]) -> Iterato
             brief,
             (workload.object, alike[0]),
         )
+
+
+def no_node_would_take(view: View, workload: Workload) -> Iterator[Finding]:
+    """For a pod that the scheduler has not seen yet."""
+    spec, nodes = workload.placement(view), view.items(NODES)
+    diagnosis, (pod,) = _Diagnosis(view, workload, spec, nodes), workload.pods
+    if not (fitting := [node for node in nodes if would_take_now(spec, node)]):
+        faults, hint = diagnosis.faults(), diagnosis.hint()
+    elif all(lacking := [_lacking_resources(pod, node) for node in fitting]):
+        faults, hint = [f"has Insufficient {name}" for name in lacking[0]], _OTHER_REASONS["Insufficient"]
+    else:
+        return
+    yield Finding(
+        Cause.UNSCHEDULABLE,
+        workload.subject(pod),
+        "no node would take it",
+        diagnosis.table("; ".join(faults)),
+        hint,
+        workload.title,
+        gist=frozenset(faults),
+        brief="each node " + "; ".join(faults),
+        objects=(workload.object,),
+    )
+
+
+def _lacking_resources(pod: Object, node: Object) -> list[str]:
+    """Those of which the pod's containers ask for more than the whole node has."""
+    requests = [dig(container, "resources", "requests") or {} for container in maps(pod, "spec", "containers")]
+    allocatable = dig(node, "status", "allocatable") or {}
+    return [
+        name
+        for name in sorted({name for request in requests for name in request})
+        if sum(quantity(request.get(name, 0)) for request in requests) > quantity(allocatable.get(name, 0))
+    ]
 
 
 def wrong_nodes(view: View, workload: Workload, wanted: NodeSet, allowed: set[str], pinned: bool) -> Iterator[Finding]:
@@ -132,6 +195,7 @@ def wrong_nodes(view: View, workload: Workload, wanted: NodeSet, allowed: set[st
                 workload.title,
                 gist=frozenset([f"not confined to {wanted}"]),
                 brief=f"can land outside {wanted}",
+                expected=(f"expected only on {wanted}",),
                 objects=(workload.object, alike[0]),
             )
 
@@ -167,6 +231,18 @@ def _by_placement(workload: Workload, pods: list[Object]) -> Iterator[tuple[Obje
     return ((json.loads(spec), group) for spec, group in alike.items())
 
 
+def _by_placement_and_claims(
+    view: View, workload: Workload, pods: list[Object]
+) -> Iterator[tuple[Object, PodClaims, list[Object]]]:
+    """The claims are those of the first pod, and the others' fare alike."""
+    for spec, placed_alike in _by_placement(workload, pods):
+        groups: dict[Hashable, tuple[PodClaims, list[Object]]] = {}
+        for pod in placed_alike:
+            claims = PodClaims(view, pod)
+            groups.setdefault(claims.situation(), (claims, []))[1].append(pod)
+        yield from ((spec, claims, alike) for claims, alike in groups.values())
+
+
 def _subject(workload: Workload, pods: list[Object]) -> str:
     if len(pods) == 1:
         return workload.subject(pods[0])
@@ -179,6 +255,6 @@ def _telling_label(right: list[Object], wrong: list[Object]) -> str | None:
     """A label that all the right nodes have, and none of the wrong ones."""
     for key, value in sorted(labels_of(right[0]).items(), key=lambda label: label[0].startswith("beta.")):
         is_shared = all(labels_of(node).get(key) == value for node in right)
-        if is_shared and key != "kubernetes.io/hostname" and all(labels_of(node).get(key) != value for node in wrong):
+        if is_shared and key != HOSTNAME_LABEL and all(labels_of(node).get(key) != value for node in wrong):
             return f'{key}: "{value}"'
     return None

@@ -1,16 +1,18 @@
 """What checks may ask about a cluster."""
 
+from collections.abc import Iterable
 from typing import Protocol
 
-from pytest_opregress.kube.objects import Object
+from pytest_opregress.kube.objects import Object, containers_of
 from pytest_opregress.kube.resources import Resource
+from pytest_opregress.platforms.interface import InjectedSelector, Platform
 
 
 class View(Protocol):
     """One look at a cluster: asking the same thing twice gives the same answer."""
 
     @property
-    def is_openshift(self) -> bool: ...
+    def platform(self) -> Platform: ...
 
     def items(self, resource: Resource, namespace: str | None = None) -> list[Object]: ...
 
@@ -25,11 +27,14 @@ class View(Protocol):
     def is_preinstalled(self, obj: Object) -> bool:
         """Whether it came with the cluster, or was made by something that did."""
 
-    def injected_selector(self, namespace: str) -> tuple[dict[str, str], str]:
+    def own_pods(self) -> list[Object]:
+        """The pods that did not come with the cluster."""
+
+    def injected_selector(self, namespace: str) -> InjectedSelector:
         """The node selector that admission adds to pods there, and where it comes from."""
 
-    def refusal(self, controller: Object) -> str | None:
-        """Why the server would refuse a pod from this controller right now."""
+    def dry_run(self, pod: Object) -> Object | str:
+        """The pod as admission would leave it right now, or why the server would refuse it."""
 
     def can_bind_volumes(self) -> bool:
         """Whether a PersistentVolume or a provisioner might yet satisfy a claim."""
@@ -42,4 +47,17 @@ class View(Protocol):
     def operators(self) -> list[Object]:
         """The pods that run a real program."""
 
-    def operator_warnings(self) -> list[str]: ...
+    def has_program(self, pod: Object, container: Object) -> bool:
+        """Whether this container runs a real program, or would."""
+
+    def refused_requests(self) -> list[str]:
+        """What the server has refused the test's pods, and has not granted since."""
+
+    def is_about_the_cluster(self, event: Object) -> bool:
+        """Whether the Event comes from the cluster's own pods."""
+
+
+def logs_of(view: View, pods: Iterable[Object]) -> list[tuple[Object, str, str]]:
+    """The pod, container and log of each container that has one."""
+    found = [(pod, item["name"], view.log(pod, item["name"])) for pod in pods for item in containers_of(pod)]
+    return [(pod, container, text) for pod, container, text in found if text]

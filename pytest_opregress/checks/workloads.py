@@ -3,9 +3,9 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from pytest_opregress.checks.placement import REQUIRED_AFFINITY, would_take
 from pytest_opregress.checks.view import View
 from pytest_opregress.kube import resources
+from pytest_opregress.kube.errors import NotAllowed
 from pytest_opregress.kube.objects import (
     Object,
     controller_of,
@@ -20,6 +20,7 @@ from pytest_opregress.kube.objects import (
     title_of,
     uid_of,
 )
+from pytest_opregress.kube.placement import target_node, with_daemon_tolerations, would_take, would_take_now
 from pytest_opregress.scenario.references import Selection
 
 CONTROLLERS = {
@@ -59,6 +60,10 @@ class Workload:
     def template(self) -> Object:
         return pod_template(self.object) or {}
 
+    @property
+    def is_scheduled_run(self) -> bool:
+        return self.kind == "Job" and controller_of(self.object).get("kind") == "CronJob"
+
     def subject(self, pod: Object) -> str:
         return f"pod {name_of(pod)}" + ("" if self.kind == "Pod" else f" ({self.title})")
 
@@ -78,19 +83,13 @@ class Workload:
         if self.pods:
             return self.placement_of(self.pods[0])
         spec = dict(self.template.get("spec") or {})
-        injected = view.injected_selector(namespace_of(self.object))[0]
+        spec = with_daemon_tolerations(spec) if self.kind == "DaemonSet" else spec
+        injected = view.injected_selector(namespace_of(self.object)).labels
         return spec | {"nodeSelector": injected | (spec.get("nodeSelector") or {})}
 
 
 def _managed_fields(pod: Object) -> list[Object]:
     return [entry for entry in maps(pod, "metadata", "managedFields") if entry.get("manager") != "kube-scheduler"]
-
-
-def target_node(pod: Object) -> str | None:
-    """The node that a pod is on, or that its DaemonSet made it for."""
-    terms = maps(pod, "spec", *REQUIRED_AFFINITY, "nodeSelectorTerms")
-    fields = maps(terms[0], "matchFields") if terms and controller_of(pod).get("kind") == "DaemonSet" else []
-    return pod["spec"].get("nodeName") or (fields[0]["values"][0] if fields else None)
 
 
 def select(view: View, selection: Selection, namespace: str | None) -> list[Workload]:
@@ -109,6 +108,16 @@ def select(view: View, selection: Selection, namespace: str | None) -> list[Work
     if selection.kind == "Pod":
         return [narrowed for workload in made if (narrowed := _narrow(workload, selection))]
     return [workload for workload in made if selection.kind in (None, workload.kind)]
+
+
+def all_workloads(view: View) -> list[Workload]:
+    """Those that `pods: all` selects."""
+    return select(view, Selection.parse("all"), None)
+
+
+def workloads_of(view: View, obj: Object) -> list[Workload]:
+    """Those that naming this pod or controller selects."""
+    return select(view, Selection(name_of(obj), obj["kind"], name_of(obj)), namespace_of(obj))
 
 
 def _narrow(workload: Workload, selection: Selection) -> Workload | None:
@@ -175,15 +184,20 @@ class _Family:
         return workload
 
     def _daemon_pods(self, daemon_set: Object, pods: list[Object]) -> tuple[list[Object], int]:
-        spec = daemon_set["spec"]["template"]["spec"]
-        nodes = self.view.items(resources.NODES)
-        injected = self.view.injected_selector(namespace_of(daemon_set))[0] if self.view.is_openshift else {}
-        if injected:
-            # OpenShift's controller skips the nodes outside the namespace's selector; this one does not.
+        spec = with_daemon_tolerations(daemon_set["spec"]["template"]["spec"])
+        try:
+            nodes = self.view.items(resources.NODES)
+        except NotAllowed:
+            return pods, dig(daemon_set, "status", "desiredNumberScheduled") or 0
+        obeys_selector = self.view.platform.daemon_sets_obey_selector
+        if obeys_selector and (injected := self.view.injected_selector(namespace_of(daemon_set)).labels):
+            # Upstream's controller has made pods for the other nodes too, which the platform's own would not.
             nodes = [node for node in nodes if injected.items() <= labels_of(node).items()]
             names = set(map(name_of, nodes))
             pods = [pod for pod in pods if pod["spec"].get("nodeName") or target_node(pod) in names]
-        return pods, sum(would_take(spec, node) for node in nodes)
+        # A condition keeps a new pod away, and does not remove one that is there.
+        hosts = {pod["spec"].get("nodeName") for pod in pods if not is_terminating(pod)}
+        return pods, sum((would_take if name_of(node) in hosts else would_take_now)(spec, node) for node in nodes)
 
 
 def _of_revision(owner: Object, pods: list[Object], revision: str | None) -> list[Object]:

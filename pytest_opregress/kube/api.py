@@ -4,82 +4,71 @@ The `kubernetes` package is what users get as `api_client`. The plugin's own tra
 it: its models are several times slower than raw JSON, and it sends loopback requests to a proxy.
 """
 
+import itertools
 import json
-import re
 import ssl
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Protocol
 from urllib.parse import urlencode, urlsplit
 
 import urllib3
 from tenacity import Retrying, retry_if_exception, stop_after_delay, wait_exponential
 
-from pytest_opregress.errors import HarnessError
 from pytest_opregress.kube.endpoint import Endpoint
-from pytest_opregress.kube.objects import Object, name_of, namespace_of
+from pytest_opregress.kube.errors import (
+    AlreadyExists,
+    NotFound,
+    ServerError,
+    UnknownServerError,
+    Unreachable,
+    from_response,
+)
+from pytest_opregress.kube.objects import Object, dig, name_of, namespace_of
 from pytest_opregress.kube.resources import Resource
 
 JSON = "application/json"
 MERGE_PATCH = "application/merge-patch+json"
+STRATEGIC_PATCH = "application/strategic-merge-patch+json"
 APPLY_PATCH = "application/apply-patch+yaml"
 METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
 FIELD_MANAGER = "pytest-opregress"
 RETRY_SECONDS = 20
-_SERVER_TROUBLE = re.compile(
-    r"etcdserver|rpc error|context (deadline exceeded|canceled)|timed? ?out|connection refused|failed calling webhook"
-    r"|not yet ready to handle request|storage is \(re\)initializing|try again later|no space left",
-    re.IGNORECASE,
-)
+UNKNOWN_ERROR_TRIES = 7  # They take little more than a second.
 
 
-class ApiError(HarnessError):
-    """The server answered with an error. Unless a caller takes it as a finding, it is harness trouble."""
-
-    def __init__(self, request: str, status: int, body: bytes) -> None:
-        try:
-            answer = json.loads(body)
-            self.reason, self.message = answer.get("reason", ""), answer.get("message", "")
-            self.details = [cause.get("message", "") for cause in answer.get("details", {}).get("causes", [])]
-        except (ValueError, AttributeError):
-            self.reason, self.message, self.details = "", body.decode(errors="replace").strip(), []
-        self.status = status
-        super().__init__(f"the API server answered {status} to {request}: {self.message}")
+class Transport(Protocol):
+    """The part of urllib3's connection pool that `Api` uses."""
 
     @property
-    def is_refusal(self) -> bool:
-        """Whether the server judged the request, as opposed to being unable to."""
-        if self.status in (400, 404, 405, 409, 413, 415, 422):
-            return True
-        if self.status == 403:
-            return "not yet ready to handle request" not in self.message
-        return self.status in (429, 500) and not _SERVER_TROUBLE.search(self.message)
+    def urlopen(self) -> Callable[..., urllib3.BaseHTTPResponse]: ...
 
-    @property
-    def is_passing(self) -> bool:
-        return not self.is_refusal and self.status != 401 and "failed calling webhook" not in self.message
+    def close(self) -> None: ...
 
 
-class Unreachable(HarnessError):
-    def __init__(self, message: str, was_sent: bool) -> None:
-        super().__init__(message)
-        self.was_sent = was_sent
+def _connect(endpoint: Endpoint) -> Transport:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.load_verify_locations(endpoint.authority)
+    if endpoint.certificate:
+        context.load_cert_chain(endpoint.certificate, endpoint.key)
+    address = urlsplit(endpoint.url)
+    return urllib3.HTTPSConnectionPool(
+        address.hostname or "", address.port, maxsize=32, retries=False, ssl_context=context
+    )
 
 
 class Api:
-    def __init__(self, endpoint: Endpoint, check_health: Callable[[], None] = lambda: None) -> None:
+    """Sends requests to one API server as one user. It is safe to share between threads."""
+
+    def __init__(
+        self, endpoint: Endpoint, check_health: Callable[[], None] = lambda: None, transport: Transport | None = None
+    ) -> None:
         self.endpoint = endpoint
+        self.page_size: int | None = None  # Without one, a list comes whole.
         self._check_health = check_health
         self._headers = {"User-Agent": FIELD_MANAGER}
         if endpoint.token:
             self._headers["Authorization"] = f"Bearer {endpoint.token}"
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        context.load_verify_locations(endpoint.authority)
-        if endpoint.certificate:
-            context.load_cert_chain(endpoint.certificate, endpoint.key)
-        address = urlsplit(endpoint.url)
-        self._pool = urllib3.HTTPSConnectionPool(
-            address.hostname or "", address.port, maxsize=32, retries=False, ssl_context=context
-        )
+        self._pool = transport or _connect(endpoint)
         self._closed = False
 
     def close(self) -> None:
@@ -108,7 +97,7 @@ class Api:
                 redirect=False,
             )
             if response.status >= 300:
-                raise ApiError(f"{method} {path}", response.status, response.data)
+                raise from_response(f"{method} {path}", response.status, response.data)
         except urllib3.exceptions.HTTPError as error:
             was_sent = not isinstance(error, urllib3.exceptions.ConnectTimeoutError)
             raise Unreachable(f"the API server at {self.endpoint.url} does not answer: {error}", was_sent) from None
@@ -116,10 +105,13 @@ class Api:
 
     def send(self, method: str, path: str, body: Any = None, **options: Any) -> urllib3.BaseHTTPResponse:
         """Send a request, retrying while the server is briefly unable to answer."""
+        unknown_errors = itertools.count(1)
 
         def is_worth_retrying(error: BaseException) -> bool:
-            if isinstance(error, Unreachable) or (isinstance(error, ApiError) and error.is_passing):
+            if isinstance(error, Unreachable | ServerError):
                 self._check_health()  # says why, if the server is gone for good
+                if isinstance(error, UnknownServerError) and next(unknown_errors) >= UNKNOWN_ERROR_TRIES:
+                    return False
                 could_double = method == "POST" and isinstance(error, Unreachable) and error.was_sent
                 return not (self._closed or could_double)
             return False
@@ -139,9 +131,7 @@ class Api:
     def json_if_there(self, method: str, path: str, body: Any = None, **options: Any) -> Object | None:
         try:
             return self.json(method, path, body, **options)
-        except ApiError as error:
-            if error.status != 404:
-                raise
+        except NotFound:
             return None
 
     def get(self, resource: Resource, namespace: str | None, name: str) -> Object | None:
@@ -151,8 +141,33 @@ class Api:
         self, resource: Resource, namespace: str | None = None, *, metadata_only: bool = False, **query: str
     ) -> list[Object]:
         headers = {"Accept": METADATA_ONLY if metadata_only else JSON}
-        answer = self.json_if_there("GET", resource.path(namespace), query=query, headers=headers) or {}
-        items: list[Object] = answer.get("items") or []
+        try:
+            return self._pages(self.send, resource, namespace, query, headers)
+        except NotFound:
+            return []
+
+    def items_at(self, revision: str, resource: Resource, namespace: str | None, **query: str) -> list[Object]:
+        """Raises ApiError at once if the server has forgotten that revision, or does not serve the kind."""
+        exact = {"resourceVersion": revision, "resourceVersionMatch": "Exact"}
+        return self._pages(self.send_once, resource, namespace, exact | query, {})
+
+    def _pages(
+        self,
+        send: Callable[..., urllib3.BaseHTTPResponse],
+        resource: Resource,
+        namespace: str | None,
+        query: dict[str, str],
+        headers: Mapping[str, str],
+    ) -> list[Object]:
+        items: list[Object] = []
+        query = ({"limit": str(self.page_size)} if self.page_size else {}) | query
+        while True:
+            answer = json.loads(send("GET", resource.path(namespace), query=query, headers=headers).data)
+            items += answer.get("items") or ()
+            if not (self.page_size and (token := dig(answer, "metadata", "continue"))):
+                break
+            # The token holds the revision, and the server refuses to be told it again.
+            query = {key: value for key, value in query.items() if "resourceVersion" not in key} | {"continue": token}
         for item in items:
             item["apiVersion"], item["kind"] = resource.api_version, resource.kind
         return items
@@ -164,9 +179,7 @@ class Api:
     def create_if_absent(self, resource: Resource, obj: Object) -> bool:
         try:
             self.create(resource, obj)
-        except ApiError as error:
-            if error.reason != "AlreadyExists":
-                raise
+        except AlreadyExists:
             return False
         return True
 

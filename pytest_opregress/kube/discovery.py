@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from pytest_opregress.kube.api import Api, ApiError
+from pytest_opregress.kube.api import Api
+from pytest_opregress.kube.errors import ApiError
 from pytest_opregress.kube.resources import Resource, api_root, is_built_in
 
 
@@ -24,6 +25,7 @@ class Discovery:
             if error.status not in (404, 503):  # 503 is an APIService with nothing behind it
                 raise
             return []
+        names = {entry["name"] for entry in entries}
         resources = [
             Resource(
                 api_version,
@@ -32,6 +34,7 @@ class Discovery:
                 entry["namespaced"],
                 tuple(entry.get("shortNames") or ()),
                 tuple(entry.get("verbs") or ()),
+                f"{entry['name']}/status" in names,
             )
             for entry in entries
             if "/" not in entry["name"]

@@ -1,14 +1,23 @@
 """Reading Kubernetes objects as the plain JSON that they are."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
+from datetime import datetime
 from typing import Any
 
 Object = dict[str, Any]
-SYSTEM_NAMESPACE = "opregress-system"  # holds the plugin's own probes
+Identity = tuple[str, str, str]  # kind, namespace, name
+SYSTEM_NAMESPACE = "opregress-system"  # holds the markers of the plugin's round trips
 COMPONENT_NAMESPACES = ("kube-system", "local-path-storage")  # where a cluster's own pods run
 ROOT_CERTIFICATE = "kube-root-ca.crt"  # the ConfigMap that every namespace gets
-OPENSHIFT_SELECTOR = "openshift.io/node-selector"
+STUB_ANNOTATION = "opregress.test/stub"  # on a Secret that `missingSecrets: stub` made
+LEFT_OUT_WEBHOOKS = "opregress.test/left-out-webhooks"  # those that a backend took out of a configuration, as JSON
+ACCOUNT_PREFIX = "system:serviceaccount:"  # what the user name of a ServiceAccount starts with
+LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 UPSTREAM_SELECTOR = "scheduler.alpha.kubernetes.io/node-selector"
+
+
+class Addition(dict[str, Any]):
+    """An object that the plugin made up, such as a stub. Writing it adds to what is there, and removes nothing."""
 
 
 def dig(value: Any, *path: str) -> Any:
@@ -24,6 +33,12 @@ def maps(value: Any, *path: str) -> list[Object]:
     return [item for item in found if isinstance(item, dict)] if isinstance(found, list) else []
 
 
+def entries(value: Any, *path: str) -> list[str]:
+    """The texts in the list at that path. Manifests may hold anything there."""
+    found = dig(value, *path)
+    return list(map(str, found)) if isinstance(found, list) else []
+
+
 def name_of(obj: Object) -> str:
     return str(dig(obj, "metadata", "name") or dig(obj, "metadata", "generateName") or "")
 
@@ -36,6 +51,10 @@ def uid_of(obj: Object) -> str:
     return str(dig(obj, "metadata", "uid") or "")
 
 
+def identity_of(obj: Object) -> Identity:
+    return obj["kind"], namespace_of(obj), name_of(obj)
+
+
 def labels_of(obj: Object) -> dict[str, str]:
     return found if isinstance(found := dig(obj, "metadata", "labels"), dict) else {}
 
@@ -44,12 +63,22 @@ def annotations_of(obj: Object) -> dict[str, str]:
     return found if isinstance(found := dig(obj, "metadata", "annotations"), dict) else {}
 
 
+def with_annotations(obj: Object, changes: Mapping[str, str | None]) -> Object:
+    """A copy. None removes an annotation."""
+    merged = {key: value for key, value in {**annotations_of(obj), **changes}.items() if value is not None}
+    return obj | {"metadata": obj["metadata"] | {"annotations": merged}}
+
+
 def title_of(obj: Object) -> str:
     return f"{str(obj.get('kind')).lower()}/{name_of(obj)}"
 
 
 def is_terminating(obj: Object) -> bool:
     return bool(dig(obj, "metadata", "deletionTimestamp"))
+
+
+def finalizers_of(obj: Object) -> list[str]:
+    return list(dig(obj, "metadata", "finalizers") or ())
 
 
 def is_observed(obj: Object) -> bool:
@@ -84,17 +113,42 @@ def containers_of(pod: Object) -> list[Object]:
     return maps(pod, "spec", "initContainers") + maps(pod, "spec", "containers")
 
 
+def is_sidecar(init_container: Object) -> bool:
+    return init_container.get("restartPolicy") == "Always"
+
+
+def security_setting(pod: Object, container: Object, key: str) -> Any:
+    """The container's own, or else its pod's."""
+    own = dig(container, "securityContext", key)
+    return dig(pod, "spec", "securityContext", key) if own is None else own
+
+
 def container_statuses(pod: Object) -> list[Object]:
     return maps(pod, "status", "initContainerStatuses") + maps(pod, "status", "containerStatuses")
 
 
-def walk(value: Any) -> Iterator[Object]:
-    """Every mapping within."""
+def workload_title_of(pod: Object) -> str:
+    """What made the pod, as far as the pod itself tells."""
+    owner = controller_of(pod)
+    if owner.get("kind") == "ReplicaSet" and (suffix := labels_of(pod).get("pod-template-hash")):
+        return f"deployment/{owner['name'].removesuffix(f'-{suffix}')}"
+    if owner.get("kind") in ("ReplicaSet", "ReplicationController", "DaemonSet", "StatefulSet", "Job"):
+        return f"{owner['kind'].lower()}/{owner['name']}"
+    return f"pod/{name_of(pod)}"
+
+
+def walk(value: Any, skipped: Collection[str] = ()) -> Iterator[Object]:
+    """Every mapping within, but for what is under the skipped keys."""
     stack = [value]
     while stack:
         item = stack.pop()
         if isinstance(item, dict):
             yield item
-            stack.extend(item.values())
+            stack.extend(child for key, child in item.items() if key not in skipped)
         elif isinstance(item, list):
             stack.extend(item)
+
+
+def api_time(moment: datetime) -> str:
+    """A moment in UTC, as the API writes it."""
+    return f"{moment:%Y-%m-%dT%H:%M:%SZ}"

@@ -3,35 +3,22 @@
 from dataclasses import dataclass
 from urllib.parse import quote
 
-_BUILT_IN_GROUPS = {
-    *("", "apps", "autoscaling", "batch", "extensions", "policy"),
-    *(
-        f"{name}.k8s.io"
-        for name in (
-            *(
-                "admissionregistration",
-                "apiextensions",
-                "apiregistration",
-                "auditregistration",
-                "authentication",
-            ),
-            *(
-                "authorization",
-                "certificates",
-                "coordination",
-                "discovery",
-                "events",
-                "flowcontrol.apiserver",
-            ),
-            *("internal.apiserver", "networking", "node", "rbac.authorization", "resource", "scheduling"),
-            *("settings", "storage", "storagemigration"),
-        )
-    ),
-}
+_UNDER_K8S_IO = (
+    *("admissionregistration", "apiextensions", "apiregistration", "auditregistration", "authentication"),
+    *("authorization", "certificates", "coordination", "discovery", "events", "flowcontrol.apiserver"),
+    *("internal.apiserver", "networking", "node", "rbac.authorization", "resource", "scheduling"),
+    *("settings", "storage", "storagemigration"),
+)
+_BUILT_IN_GROUPS = {"", "apps", "autoscaling", "batch", "extensions", "policy"}
+_BUILT_IN_GROUPS |= {f"{name}.k8s.io" for name in _UNDER_K8S_IO}
 
 
 def group_of(api_version: str) -> str:
     return api_version.rpartition("/")[0]
+
+
+def version_of(api_version: str) -> str:
+    return api_version.rpartition("/")[2]
 
 
 def is_built_in(api_version: str) -> bool:
@@ -50,10 +37,15 @@ class Resource:
     namespaced: bool = True
     short_names: tuple[str, ...] = ()
     verbs: tuple[str, ...] = ()
+    has_status: bool = False  # whether its status is a subresource
 
     @property
     def group(self) -> str:
         return group_of(self.api_version)
+
+    @property
+    def crd_name(self) -> str:
+        return f"{self.plural}.{self.group}"
 
     def path(self, namespace: str | None = None, name: str | None = None, subresource: str = "") -> str:
         parts = ["namespaces", namespace] if namespace and self.namespaced else []
@@ -63,12 +55,8 @@ class Resource:
     def answers_to(self, spelling: str) -> bool:
         """As kubectl reads a kind: in any case, singular, plural or short, with or without its group."""
         name, _, suffix = spelling.lower().partition(".")
-        version = self.api_version.rpartition("/")[2]
-        return name in (self.kind.lower(), self.plural, *self.short_names) and suffix in (
-            "",
-            self.group,
-            f"{version}.{self.group}",
-        )
+        suffixes = ("", self.group, f"{version_of(self.api_version)}.{self.group}")
+        return name in (self.kind.lower(), self.plural, *self.short_names) and suffix in suffixes
 
 
 PODS = Resource("v1", "Pod", "pods")
@@ -79,6 +67,9 @@ SECRETS = Resource("v1", "Secret", "secrets")
 CONFIG_MAPS = Resource("v1", "ConfigMap", "configmaps")
 SERVICE_ACCOUNTS = Resource("v1", "ServiceAccount", "serviceaccounts")
 QUOTAS = Resource("v1", "ResourceQuota", "resourcequotas")
+SERVICES = Resource("v1", "Service", "services")
+ENDPOINTS = Resource("v1", "Endpoints", "endpoints")
+CLAIMS = Resource("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
 VOLUMES = Resource("v1", "PersistentVolume", "persistentvolumes", namespaced=False)
 DEPLOYMENTS = Resource("apps/v1", "Deployment", "deployments")
 REPLICA_SETS = Resource("apps/v1", "ReplicaSet", "replicasets")
@@ -89,3 +80,10 @@ REPLICATION_CONTROLLERS = Resource("v1", "ReplicationController", "replicationco
 JOBS = Resource("batch/v1", "Job", "jobs")
 LEASES = Resource("coordination.k8s.io/v1", "Lease", "leases")
 CRDS = Resource("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions", namespaced=False)
+_ADMISSION = "admissionregistration.k8s.io/v1"
+MUTATING_WEBHOOKS = Resource(
+    _ADMISSION, "MutatingWebhookConfiguration", "mutatingwebhookconfigurations", namespaced=False
+)
+VALIDATING_WEBHOOKS = Resource(
+    _ADMISSION, "ValidatingWebhookConfiguration", "validatingwebhookconfigurations", namespaced=False
+)

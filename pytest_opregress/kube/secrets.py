@@ -1,12 +1,12 @@
 """Keeps Secret values, tokens and keys out of text."""
 
 import base64
-import json
 import re
+from collections.abc import Iterator
 from typing import Any
-from urllib.parse import quote, quote_plus
 
-from pytest_opregress.kube.objects import Object, annotations_of
+from pytest_opregress.kube import escapes, fragments
+from pytest_opregress.kube.objects import LAST_APPLIED, Object, annotations_of
 
 HIDDEN = "[hidden]"
 SHORTEST_VALUE = 4  # hiding every "1" or "yes" would leave nothing readable
@@ -22,17 +22,18 @@ _CREDENTIALS = re.compile(
 
 
 class Redactor:
+    """Learns the values of one test's Secrets, and hides them in text. The test's `Record` holds it."""
+
     def __init__(self) -> None:
         self._forms: set[str] = set()
 
     def learn_value(self, value: str) -> None:
         lines = [line.strip() for line in value.splitlines() if len(line.strip()) >= SHORTEST_LINE]
-        for text in {value, value.strip(), *lines}:
+        for text in {value, value.strip(), " ".join(value.split()), *lines}:
             if len(text.strip()) >= SHORTEST_VALUE and text.strip() not in _SWITCHES:
                 raw = text.encode(errors="replace")
-                escaped = (json.dumps(text), json.dumps(text, ensure_ascii=False), repr(text), repr(raw)[1:])
-                self._forms |= {text, base64.b64encode(raw).decode(), quote(raw, safe=""), quote_plus(raw)}
-                self._forms |= {form[1:-1] for form in escaped}
+                # A str's repr is the one place where \x stands for a character and not for a byte.
+                self._forms |= {text, base64.b64encode(raw).decode(), repr(text)[1:-1]}
 
     def learn(self, obj: Object) -> None:
         """Take note of the object's values, if it is a Secret."""
@@ -50,9 +51,24 @@ class Redactor:
             self.learn_value(value)
 
     def text(self, text: str) -> str:
-        for form in sorted((form for form in tuple(self._forms) if form in text), key=len, reverse=True):
-            text = text.replace(form, HIDDEN)
-        return _CREDENTIALS.sub(HIDDEN, text)
+        parts, position = [], 0
+        for start, end in sorted(self._places(text)):
+            if start >= position:
+                parts += [text[position:start], HIDDEN]
+            position = max(position, end)
+        return _CREDENTIALS.sub(HIDDEN, "".join([*parts, text[position:]]))
+
+    def is_within_a_value(self, text: str) -> bool:
+        return len(text) >= SHORTEST_VALUE and text not in _SWITCHES and any(text in form for form in set(self._forms))
+
+    def _places(self, text: str) -> Iterator[tuple[int, int]]:
+        # A copy, since a watch's thread adds to them. A query string has a plus for each space.
+        forms = [form.replace("+", " ") for form in set(self._forms)]
+        for reading in escapes.readings(text) if forms else ():
+            read = reading.text.replace("+", " ")
+            whole = [place for form in forms for place in _occurrences(form, read)]
+            for start, end in (*whole, *fragments.find(read, forms)):
+                yield reading.origin(start), reading.origin(end)
 
     def value(self, value: Any) -> Any:
         """A copy of JSON data with its strings redacted, and the content of Secrets hidden whatever it is."""
@@ -64,8 +80,14 @@ class Redactor:
         if value.get("kind") == "Secret":
             for field in {"data", "stringData"} & copy.keys():
                 copy[field] = {key: HIDDEN for key, _ in _entries(value, field)}
-            annotations_of(copy).pop("kubectl.kubernetes.io/last-applied-configuration", None)
+            annotations_of(copy).pop(LAST_APPLIED, None)
         return copy
+
+
+def _occurrences(form: str, text: str) -> Iterator[tuple[int, int]]:
+    end = 0
+    while (start := text.find(form, end)) >= 0:
+        yield start, (end := start + len(form))
 
 
 def _entries(secret: Object, field: str) -> list[tuple[str, str]]:

@@ -2,32 +2,49 @@
 
 import json
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
 import urllib3
 
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.kube.api import Api
+from pytest_opregress.kube.errors import ApiError
 from pytest_opregress.kube.objects import Object, dig, namespace_of, uid_of
 from pytest_opregress.kube.resources import Resource
+from pytest_opregress.tools.threads import in_background
 
-THREAD_PREFIX = "opregress"
+PAUSE_SECONDS = 0.1
+# A server that has just restarted refuses requests until it has read its RBAC rules.
+PATIENCE_SECONDS = 20
 Listener = Callable[[Object, bool], None]  # the object, and whether it is gone
 
 
 class Watch:
-    """Tells its listeners of every change. A broken watch resumes, and an expired one lists again."""
+    """Tells its listeners of every change. A broken watch resumes, and an expired one lists again.
+
+    One that the server keeps turning down ends, and leaves the reason in `failure` for the health check.
+    """
 
     def __init__(self, api: Api, resource: Resource, *listeners: Listener) -> None:
-        self._api, self._resource, self._listeners = api, resource, listeners
+        self._api, self._resource, self._listeners = api, resource, list(listeners)
         self._known: dict[str, Object] = {}
         self._version: str | None = None
         self._response: urllib3.BaseHTTPResponse | None = None
+        self._failing_since: float | None = None
         self._stopping = threading.Event()
-        self._thread = threading.Thread(target=self._run, name=f"{THREAD_PREFIX}-{resource.plural}", daemon=True)
         self.failure: Exception | None = None
-        self._thread.start()
+        self._thread = in_background(resource.plural, self._run)
+
+    @contextmanager
+    def subscription(self, listener: Listener) -> Iterator[None]:
+        """The listener hears of the changes from now on, and not of what is already there."""
+        self._listeners = [*self._listeners, listener]
+        try:
+            yield
+        finally:
+            self._listeners = [other for other in self._listeners if other is not listener]
 
     def stop(self) -> None:
         self._stopping.set()
@@ -45,10 +62,24 @@ class Watch:
             except (HarnessError, urllib3.exceptions.HTTPError, OSError, json.JSONDecodeError) as error:
                 if getattr(error, "status", None) in (410, 504):
                     self._version = None
-                self._stopping.wait(0.1)
+                if self._has_lasted(error):
+                    self.failure = HarnessError(
+                        f"cannot watch {self._resource.plural}: for {PATIENCE_SECONDS} s {error}"
+                    )
+                    return
+                self._stopping.wait(PAUSE_SECONDS)
             except Exception as error:  # a listener's bug: the next health check reports it
                 self.failure = error
                 return
+
+    def _has_lasted(self, error: Exception) -> bool:
+        # A server that is down is for its own health check to report. A kind may come later, and an expiry is routine.
+        if not isinstance(error, ApiError) or error.status in (404, 410, 504):
+            self._failing_since = None
+            return False
+        if self._failing_since is None:
+            self._failing_since = time.monotonic()
+        return time.monotonic() - self._failing_since >= PATIENCE_SECONDS
 
     def _list(self) -> None:
         answer = self._api.send_once("GET", self._resource.path()).json()
@@ -62,6 +93,7 @@ class Watch:
     def _follow(self) -> None:
         query = {"watch": "true", "resourceVersion": self._version or "", "allowWatchBookmarks": "true"}
         self._response = response = self._api.send_once("GET", self._resource.path(), query=query, stream=True)
+        self._failing_since = None
         try:
             if self._stopping.is_set():
                 return

@@ -2,19 +2,21 @@
 
 from pytest_opregress.plugin.hooks import (
     operator_cluster,
+    pytest_addoption,
     pytest_cmdline_main,
     pytest_collect_file,
     pytest_collection,
     pytest_collection_modifyitems,
     pytest_configure,
     pytest_generate_tests,
+    pytest_ignore_collect,
     pytest_make_collect_report,
     pytest_report_header,
     pytest_runtest_call,
     pytest_runtest_makereport,
+    pytest_runtest_setup,
     pytest_sessionfinish,
 )
-from pytest_opregress.plugin.options import pytest_addoption
 
 __all__ = [
     "operator_cluster",
@@ -25,9 +27,11 @@ __all__ = [
     "pytest_collection_modifyitems",
     "pytest_configure",
     "pytest_generate_tests",
+    "pytest_ignore_collect",
     "pytest_make_collect_report",
     "pytest_report_header",
     "pytest_runtest_call",
     "pytest_runtest_makereport",
+    "pytest_runtest_setup",
     "pytest_sessionfinish",
 ]

@@ -1,12 +1,13 @@
 """Writes a result into allure-pytest's record of the test.
 
 It is done once the test is over, because only then is every Secret known that its text must not hold.
+This is the only module that uses Allure's internals.
 """
 
 import html
 import json
 import platform
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -16,8 +17,8 @@ import pytest
 from allure_commons.model2 import Label, Link, Status, StatusDetails, TestStepResult
 
 from pytest_opregress.reports.files import web_link
-from pytest_opregress.runner.result import Result, StepRecord, Verdict
-from pytest_opregress.scenario.causes import Cause
+from pytest_opregress.results.causes import Cause
+from pytest_opregress.results.result import Result, ResultHeader, StepResult, Verdict
 
 _STEP_STATUS = {
     "passed": Status.PASSED,
@@ -33,20 +34,24 @@ def _record(config: pytest.Config) -> Any:
     return listener and listener.allure_logger.get_test(None)
 
 
-def add_parameters(config: pytest.Config, result: Result) -> None:
+def add_parameters(config: pytest.Config, result: ResultHeader) -> None:
     """They keep the histories of versions and backends apart. A scenario has them as pytest parameters."""
     if result.kind == "fixture" and _record(config):
         allure.dynamic.parameter("version", result.version)
         allure.dynamic.parameter("backend", result.backend)
 
 
-def describe(config: pytest.Config, result: Result, evidence: Mapping[str, str]) -> None:
+def describe(config: pytest.Config, result: Result, evidence: Mapping[str, str], redact: Callable[[str], str]) -> None:
     record = _record(config)
     if not record:
         return
-    if result.kind != "fixture":
+    _redact(record, redact)
+    if result.kind == "fixture":
+        record.description = record.description and redact(record.description)
+        record.descriptionHtml = (record.descriptionHtml or _paragraphs(record.description or "")) + _facts(result)
+    else:
         record.name = f"{result.variant}: {result.title or result.scenario}"
-        record.description, record.descriptionHtml = None, _description(result)
+        record.description, record.descriptionHtml = None, _paragraphs(result.description) + _facts(result)
         suites = {"parentSuite": f"Kubernetes {result.version} on {result.backend}", "suite": result.scenario}
         record.labels = [label for label in record.labels if label.name not in suites]
         record.labels += [Label(name, value) for name, value in (suites | {"feature": result.scenario}).items()]
@@ -55,7 +60,7 @@ def describe(config: pytest.Config, result: Result, evidence: Mapping[str, str])
     links = filter(None, map(web_link, [*result.bugs, result.known_issue or ""]))
     record.links += [Link("issue", link, link) for link in links]
     record.steps += map(_step, result.steps)
-    if result.explanation and result.verdict is not Verdict.SKIPPED:  # the categories go by this first word
+    if result.explanation and result.verdict is not Verdict.SKIPPED:  # The categories go by the first word.
         message = f"{result.verdict}: {result.explanation}".replace(
             "not reproduced: not reproduced", "not reproduced", 1
         )
@@ -64,14 +69,30 @@ def describe(config: pytest.Config, result: Result, evidence: Mapping[str, str])
         allure.attach(text, name, allure.attachment_type.TEXT)
 
 
-def _description(result: Result) -> str:
+def _redact(record: Any, redact: Callable[[str], str]) -> None:
+    """Allure takes a skip's reason and a step's failure from the exception, and not from pytest's report."""
+    if details := record.statusDetails:
+        details.message, details.trace = (text and redact(text) for text in (details.message, details.trace))
+    for step in record.steps:
+        step.name = step.name and redact(step.name)
+        for parameter in step.parameters:
+            parameter.value = redact(str(parameter.value))
+        _redact(step, redact)
+
+
+def _paragraphs(description: str) -> str:
+    return "".join(f"<p>{html.escape(text)}</p><br>" for text in description.split("\n\n") if text)
+
+
+def _facts(result: Result) -> str:
     facts = [f"Verdict: {result.verdict}", f"Backend: {result.backend}, Kubernetes {result.version}"]
+    facts += [f"Audited: {result.audited}"] if result.audited else []
+    facts += [f"Cluster: {result.cluster}"] if result.cluster else []
     facts += [f"Simulated: {text}" for text in result.simulated] + [f"Stand-in: {text}" for text in result.stand_ins]
-    paragraphs = "".join(f"<p>{html.escape(text)}</p><br>" for text in result.description.split("\n\n") if text)
-    return paragraphs + "<ul>" + "".join(f"<li>{html.escape(text)}</li>" for text in (*facts, *result.notes)) + "</ul>"
+    return "<ul>" + "".join(f"<li>{html.escape(text)}</li>" for text in (*facts, *map(str, result.notes))) + "</ul>"
 
 
-def _step(step: StepRecord) -> Any:
+def _step(step: StepResult) -> Any:
     name = step.title + (" (shows the symptom)" if step.status == "reproduced" else "")
     times = {"start": round(step.started * 1000), "stop": round((step.started + step.seconds) * 1000)}
     return TestStepResult(name=name, status=_STEP_STATUS[step.status], **(times if step.started else {}))

@@ -3,22 +3,24 @@
 Unlike a plain Item, a function gets autouse fixtures, and is understood by Allure and every other plugin.
 """
 
+import os
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
 
 import pytest
 
+from pytest_opregress.backends.interface import ClusterUnfit
 from pytest_opregress.errors import HarnessError, InputError, display_path
-from pytest_opregress.plugin.cases import CASE, Case
-from pytest_opregress.plugin.choice import project_folders
-from pytest_opregress.plugin.run import Run
+from pytest_opregress.plugin.items import ITEM_STATE, ItemState
+from pytest_opregress.plugin.pytest_internals import SyntheticModule
+from pytest_opregress.plugin.selection import project_folders
 from pytest_opregress.plugin.settings import why_skipped
-from pytest_opregress.runner.result import Result, Verdict
-from pytest_opregress.runner.scenario_run import Overrides, ScenarioRun
-from pytest_opregress.runner.trial import Trial
+from pytest_opregress.plugin.state import PluginState
+from pytest_opregress.results.result import ResultHeader, Verdict
+from pytest_opregress.runner.execution import Execution
+from pytest_opregress.runner.scenario_runner import ImageOverrides, ScenarioRunner
 from pytest_opregress.scenario.model import Variant
 from pytest_opregress.text import one_line, printable
 from pytest_opregress.tools.versions import Version
@@ -28,18 +30,20 @@ class ScenarioFailed(AssertionError):
     """Its message is the whole explanation; a traceback would add nothing."""
 
 
-class ScenarioModule(pytest.Module):
-    def __init__(self, *, file: Path, run: Run, **keywords: Any) -> None:
+class ScenarioModule(SyntheticModule):
+    """The collector of one scenario file."""
+
+    def __init__(self, *, file: Path, plugin: PluginState, **keywords: Any) -> None:
         super().__init__(**keywords)
-        self.file, self.run = file, run
+        self.file, self.plugin = file, plugin
         self.variants: dict[str, Variant] = {}
 
-    def _getobj(self) -> ModuleType:
+    def make_module(self) -> ModuleType:
         try:
-            variants = self.run.choice.load(self.file)
+            variants = self.plugin.selection.load(self.file)
         except InputError as error:
             raise self.CollectError(printable(str(error))) from None
-        self.variants = {variant.name: variant for variant in variants if self.run.choice.is_wanted(variant)}
+        self.variants = {variant.name: variant for variant in variants if self.plugin.selection.is_wanted(variant)}
         module = ModuleType(variants[0].scenario)
         module.__file__ = str(self.file)
         if self.variants:
@@ -55,7 +59,7 @@ class ScenarioModule(pytest.Module):
         return pytest.mark.parametrize(("variant", "version", "backend"), list(self._parameters()))(function)
 
     def _parameters(self) -> Iterable[Any]:
-        settings = self.run.settings
+        settings = self.plugin.settings
         for name, variant in self.variants.items():
             needed = variant.content.cluster.versions
             for version in settings.versions_for(needed):
@@ -63,49 +67,58 @@ class ScenarioModule(pytest.Module):
                 values = (name, str(version), settings.backend)
                 yield pytest.param(*values, id="-".join(values), marks=[pytest.mark.skip(reason)] if reason else [])
 
-    def choice_of(self, item: pytest.Item) -> tuple[Variant, Version]:
+    def variant_and_version(self, item: pytest.Item) -> tuple[Variant, Version]:
         assert isinstance(item, pytest.Function)
         return self.variants[str(item.callspec.params["variant"])], Version.parse(str(item.callspec.params["version"]))
 
-    def new_case(self, item: pytest.Item) -> Case:
-        variant, version = self.choice_of(item)
-        content, settings = variant.content, self.run.settings
-        result = Result(
+    def new_item_state(self, item: pytest.Item) -> ItemState:
+        variant, version = self.variant_and_version(item)
+        content, settings = variant.content, self.plugin.settings
+        header = ResultHeader(
             test=item.nodeid,
             kind="audit" if settings.audit else "scenario",
             scenario=one_line(variant.scenario),
             variant=variant.name,
             version=str(version),
             backend=settings.backend,
-            rerun=settings.rerun(self._selection(variant), version, content.cluster.versions, set(variant.vars_used)),
+            cluster=settings.backend_options.cluster,
+            rerun=settings.rerun(
+                self._selecting_words(variant), version, content.cluster.versions, set(variant.vars_used)
+            ),
             title=content.title,
             description=content.description,
             bugs=list(map(one_line, content.bug)),
             tags=list(map(one_line, content.tags)),
+            audited=one_line(str(auditor.subject)) if (auditor := self.plugin.selection.auditor) else "",
             known_issue=variant.spec.known_issue and one_line(variant.spec.known_issue),
         )
+        execution = Execution(self.plugin.shared, item.nodeid)
+        execution.record.paths = set(filter(os.path.exists, settings.variables.values()))
+        # The rerun line holds the vars, even if the test ends before the step that makes a Secret of one.
+        for step in content.steps:
+            for obj in (step.apply and step.apply.objects) or ():
+                execution.record.redactor.learn(obj)
         if variant.spec.stand_in:
-            result.stand_ins.append(f"{variant.scenario} {variant.name}: {variant.spec.stand_in}")
-        return Case(Trial(self.run.lab, result))
+            execution.record.stand_ins.append(f"{variant.scenario} {variant.name}: {variant.spec.stand_in}")
+        return ItemState(header, execution)
 
-    def _selection(self, variant: Variant) -> list[str]:
-        if audit := self.run.settings.audit:
-            strict = ["--audit-strict"] if self.config.getoption("audit_strict") else []
-            return [f"--audit-operator={audit}", "-k", self.name, *strict]
+    def _selecting_words(self, variant: Variant) -> list[str]:
+        if audit := self.plugin.settings.audit:
+            return [*audit.rerun_words(), "-k", self.name]
         has_name = self.file != self.path or any(map(self.file.is_relative_to, project_folders(self.config)))
         chosen = ["--scenario", variant.scenario] if has_name else [f"--scenario={display_path(self.file)}"]
         return [*chosen, "--scenario-variant", variant.name]
 
 
-def packaged_modules(session: pytest.Session, run: Run) -> list[ScenarioModule]:
+def packaged_modules(session: pytest.Session, plugin: PluginState) -> list[ScenarioModule]:
     """These lie outside rootdir, where their real path would mangle their ids."""
     modules = []
-    for file in run.choice.packaged_files:
-        name = file.name.removesuffix(".scenario.yaml") if run.settings.audit else run.choice.load(file)[0].scenario
-        nodeid = f"{'audit' if run.settings.audit else 'built-in'}/{name}"
+    for file in plugin.selection.packaged_files:
+        name = file.stem if plugin.settings.audit else plugin.selection.load(file)[0].scenario
+        nodeid = f"{'audit' if plugin.settings.audit else 'built-in'}/{name}"
         modules.append(
             ScenarioModule.from_parent(
-                session, path=session.config.rootpath, name=name, nodeid=nodeid, file=file, run=run
+                session, path=session.config.rootpath, name=name, nodeid=nodeid, file=file, plugin=plugin
             )
         )
     return modules
@@ -120,21 +133,27 @@ def _run_scenario(item: pytest.Item) -> None:
     __tracebackhide__ = True
     module = item.parent
     assert isinstance(module, ScenarioModule)
-    run, case = module.run, item.stash[CASE]
-    trial, result = case.trial, case.trial.result
-    variant, version = module.choice_of(item)
-    item.addfinalizer(lambda: trial.finish(case.has_failed))
-    with suppress(HarnessError):  # the result says what it was
-        if run.settings.audit:
-            run.auditor.run(trial, variant, version)
-        else:
-            overrides = Overrides(run.settings.images, run.choice.images_meant_for_others(variant))
-            ScenarioRun(trial, variant, version, overrides).run()
-    case.is_judged = True
-    trial.learn_secrets()
-    trial.seal()
-    if result.verdict is Verdict.SKIPPED:
-        pytest.xfail(f"{result.cause}: " + (f"known issue {result.known_issue}" if result.known_issue else "advisory"))
-    if result.verdict.outcome != "passed":
-        kind = HarnessError if result.verdict is Verdict.ERROR else ScenarioFailed
-        raise kind(f"{result.explanation}\n\n  rerun: {result.rerun}")
+    plugin, state = module.plugin, item.stash[ITEM_STATE]
+    execution, header = state.execution, state.header
+    variant, version = module.variant_and_version(item)
+    item.addfinalizer(state.finish)
+    if auditor := plugin.selection.auditor:
+        judgement = auditor.run(execution, module.file, version)
+    else:
+        overrides = ImageOverrides(plugin.settings.images, plugin.selection.images_meant_for_others(variant))
+        try:
+            judgement = ScenarioRunner(execution, variant, version, overrides).run()
+        except ClusterUnfit as error:
+            pytest.skip(str(error))
+    state.own_judgement = judgement
+    execution.learn_secrets()
+    if judgement.verdict is Verdict.SKIPPED and not judgement.findings:
+        pytest.skip(execution.record.clean(judgement.explanation))
+    if judgement.verdict is Verdict.SKIPPED:
+        details = judgement.findings[0].audit
+        why = details.standing if details else f"known issue {header.known_issue}"
+        pytest.xfail(f"{judgement.findings[0].cause}: {why}")
+    if judgement.verdict.has_failed:
+        kind = HarnessError if judgement.verdict is Verdict.ERROR else ScenarioFailed
+        record = execution.record
+        raise kind(f"{record.clean(judgement.explanation)}\n\n  rerun: {record.clean_rerun(header.rerun)}")

@@ -10,22 +10,22 @@ import pytest
 from pydantic import ValidationError
 from pydantic.alias_generators import to_camel, to_snake
 
-from pytest_opregress.checks.findings import ExpectationFailed
-from pytest_opregress.clusters.cluster import Request
-from pytest_opregress.clusters.images import ImagePlan
+from pytest_opregress.backends.interface import ClusterUnfit
 from pytest_opregress.errors import HarnessError, InputError, Problem, display_path, suggest
-from pytest_opregress.plugin.cases import CASE, Case
+from pytest_opregress.plugin.items import ITEM_STATE, ItemState
 from pytest_opregress.plugin.options import FIXTURE
-from pytest_opregress.plugin.run import Run
 from pytest_opregress.plugin.settings import why_skipped
+from pytest_opregress.plugin.state import PluginState
+from pytest_opregress.results.findings import ExpectationFailed
+from pytest_opregress.results.result import ResultHeader
+from pytest_opregress.runner.execution import Execution
 from pytest_opregress.runner.operator_cluster import OperatorCluster
-from pytest_opregress.runner.result import Result
-from pytest_opregress.runner.trial import Trial
 from pytest_opregress.scenario import wording
+from pytest_opregress.scenario.cluster import ClusterSpec
 from pytest_opregress.scenario.fields import Context
 from pytest_opregress.scenario.model import ScenarioFile
-from pytest_opregress.scenario.shape import ClusterSpec
 from pytest_opregress.scenario.variables import Substitution
+from pytest_opregress.sources.images import ImagePlan
 from pytest_opregress.text import one_line
 from pytest_opregress.tools.versions import Version
 
@@ -33,7 +33,7 @@ _TOP_LEVEL = ("images", "namespace", "timeout")
 
 
 @dataclass(frozen=True)
-class Wish:
+class MarkerSettings:
     """What a test's markers ask for."""
 
     content: ScenarioFile
@@ -44,7 +44,7 @@ def uses_fixture(item: pytest.Item) -> bool:
     return FIXTURE in getattr(item, "fixturenames", ())
 
 
-def read_markers(run: Run, item: pytest.Item) -> Wish:
+def read_markers(plugin: PluginState, item: pytest.Item) -> MarkerSettings:
     """Markers on the module, the class and the function are merged, and the closest wins."""
     markers = list(item.iter_markers(FIXTURE))
     keys = {key: value for marker in reversed(markers) for key, value in marker.kwargs.items() if value is not None}
@@ -68,60 +68,72 @@ def read_markers(run: Run, item: pytest.Item) -> Wish:
         line = (item.location[1] or 0) + 1
         raise InputError(Problem(item.path, line, f"{FIXTURE} marker: {mistake}") for mistake in mistakes)
     chosen = getattr(getattr(item, "callspec", None), "params", {}).get(FIXTURE)
-    return Wish(content, Version.parse(chosen) if chosen else run.settings.versions_for(content.cluster.versions)[0])
+    return MarkerSettings(
+        content, Version.parse(chosen) if chosen else plugin.settings.versions_for(content.cluster.versions)[0]
+    )
 
 
-def new_case(run: Run, item: pytest.Item) -> Case:
+def new_item_state(plugin: PluginState, item: pytest.Item) -> ItemState:
     try:
-        wish = read_markers(run, item)
-    except InputError:  # raised again when the fixture is set up
-        wish = Wish(ScenarioFile(), run.settings.default_version)
-    name, _, parameters = item.nodeid.partition("[")
-    parts = [part for part in parameters.removesuffix("]").split("-") if part != str(wish.version)]
-    result = Result(
+        marked = read_markers(plugin, item)
+    except InputError:  # It is raised again when the fixture is set up.
+        marked = MarkerSettings(ScenarioFile(), plugin.settings.default_version)
+    file, separator, within = item.nodeid.partition("::")  # The file's path may hold a bracket too.
+    function, _, parameters = within.partition("[")
+    name = file + separator + function
+    parts = [part for part in parameters.removesuffix("]").split("-") if part != str(marked.version)]
+    header = ResultHeader(
         test=item.nodeid,
         kind="fixture",
         scenario=one_line(name),
         variant=one_line("-".join(parts)),
-        version=str(wish.version),
-        backend=run.settings.backend,
-        rerun=run.settings.rerun(
+        version=str(marked.version),
+        backend=plugin.settings.backend,
+        cluster=plugin.settings.backend_options.cluster,
+        rerun=plugin.settings.rerun(
             ["::".join([display_path(item.path), *item.nodeid.split("::")[1:]])],
-            wish.version,
-            wish.content.cluster.versions,
+            marked.version,
+            marked.content.cluster.versions,
             set(),
         ),
         description=inspect.getdoc(getattr(item, "function", None)) or "",
     )
-    return Case(Trial(run.lab, result))
+    return ItemState(header, Execution(plugin.shared, item.nodeid))
 
 
-def provide(run: Run, request: pytest.FixtureRequest) -> OperatorCluster:
+def provide(plugin: PluginState, request: pytest.FixtureRequest) -> OperatorCluster:
     __tracebackhide__ = True
     item = request.node
-    wish = read_markers(run, item)
-    content = wish.content
-    if reason := why_skipped(wish.version, content.cluster.versions):
+    marked = read_markers(plugin, item)
+    content = marked.content
+    if reason := why_skipped(marked.version, content.cluster.versions):
         pytest.skip(reason)
-    case = item.stash[CASE] = new_case(run, item)
-    request.addfinalizer(lambda: case.trial.finish(case.has_failed))
-    images = ImagePlan(content.images, item.path.parent, run.settings.images)
+    state = item.stash[ITEM_STATE] = new_item_state(plugin, item)
+    request.addfinalizer(state.finish)
+    folders = [item.path.parent, Path.cwd(), plugin.config.rootpath]
+    cluster = OperatorCluster(state.execution, folders, plugin.config.getoption("kind_kubectl_bin", None))
+    images = ImagePlan(content.images, item.path.parent, plugin.settings.images)
     try:
-        session = case.trial.start(Request(content.cluster, wish.version, images), content.namespace, content.timeout)
+        state.execution.start(content, marked.version, images, cluster._may_have_own_operator)
+    except ClusterUnfit as error:
+        pytest.skip(str(error))
     except ExpectationFailed as failure:
         raise HarnessError(str(failure)) from None
-    folders = [item.path.parent, Path.cwd(), run.config.rootpath]
-    return OperatorCluster(case.trial, session, folders, run.config.getoption("kind_kubectl_bin", None))
+    return cluster
 
 
-def check_health(item: pytest.Item) -> None:
-    """Whatever a test made of it, a cluster that died under it is an error."""
+def conclude(item: pytest.Item) -> None:
+    """After a Python test's body. Whatever the test made of it, a cluster that died under it is an error."""
     __tracebackhide__ = True
-    case = item.stash.get(CASE, None)
-    if case and case.trial.result.kind == "fixture":
-        try:
-            case.trial.check_health()
-            if sys.exception() is None:
-                case.trial.require_overrides_used(set())
-        except HarnessError as error:
-            raise HarnessError(case.trial.clean(str(error))) from None
+    state = item.stash.get(ITEM_STATE, None)
+    if state and state.header.kind == "fixture":
+        execution, has_passed = state.execution, sys.exception() is None
+
+        def check() -> None:
+            execution.check_health()
+            if has_passed and execution.is_active:  # A project may have put its own fixture in the place of ours.
+                execution.close()
+                execution.require_no_blind_spot(has_passed=True)
+                execution.require_overrides_used()
+
+        execution.with_redacted_errors(check)

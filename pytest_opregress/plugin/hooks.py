@@ -7,64 +7,81 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from pytest_opregress.plugin.options import FIXTURE, is_asked
+from pytest_opregress.plugin import arguments, defaults, stale_report
+from pytest_opregress.plugin.options import COMMANDS, FIXTURE, add_options, is_asked
 from pytest_opregress.plugin.summary import Summary
 
 if TYPE_CHECKING:
-    from pytest_opregress.plugin.run import Run
+    from pytest_opregress.plugin.state import PluginState
     from pytest_opregress.runner.operator_cluster import OperatorCluster
 
-RUN = pytest.StashKey["Run"]()
+STATE = pytest.StashKey["PluginState"]()
 _SCENARIO_FILE = re.compile(r"(.+\.)?scenario\.ya?ml")
 
 
-def _run(config: pytest.Config) -> "Run":
-    if RUN not in config.stash:
-        from pytest_opregress.plugin.run import Run
+def _state(config: pytest.Config) -> "PluginState":
+    if STATE not in config.stash:
+        from pytest_opregress.plugin.state import PluginState
 
-        config.stash[RUN] = Run(config)
-        config.add_cleanup(config.stash[RUN].close)
-    return config.stash[RUN]
+        config.stash[STATE] = PluginState(config)
+        config.add_cleanup(config.stash[STATE].close)
+    return config.stash[STATE]
+
+
+def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
+    add_options(parser)
+    defaults.heed_no_kind(parser, pluginmanager)
+    if config := pluginmanager.get_plugin("pytestconfig"):
+        stale_report.remove(config)
 
 
 def pytest_cmdline_main(config: pytest.Config) -> int | None:
-    if not any(map(config.getoption, ("scenario_list", "scenario_check", "cluster_fetch"))) or config.option.help:
+    defaults.settle(config)
+    if not any(map(config.getoption, COMMANDS)) or config.option.help:
         return None
-    from pytest_opregress.plugin import commands
+    from pytest_opregress.plugin import standalone
 
-    return commands.run_command(config)
+    return standalone.run_command(config)
 
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers",
-        f"{FIXTURE}(profile, kubernetes, nodes, default_node_selector, pod_security, admission, images, namespace, "
-        f"timeout): the shape of the {FIXTURE} fixture's cluster",
+        f"{FIXTURE}(profile, kubernetes, nodes, default_node_selector, pod_security, admission, addons, images, "
+        f"namespace, timeout): the shape of the {FIXTURE} fixture's cluster",
     )
     if not hasattr(config, "workerinput"):
         config.pluginmanager.register(Summary(config), "opregress-summary")
     if is_asked(config) and not config.option.help:
-        _run(config)  # bad options and bad chosen scenarios end the run here, before any worker starts
+        _state(config)  # Bad options and bad chosen scenarios end the run here, before any worker starts.
 
 
 def pytest_report_header(config: pytest.Config) -> str | None:
-    return _run(config).settings.describe() if is_asked(config) else None
+    return _state(config).settings.describe() if is_asked(config) else None
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection(session: pytest.Session) -> None:
-    if is_asked(session.config) and (choice := _run(session.config).choice).is_exclusive:
-        session.config.args = [str(file) for file in choice.project_files]
+    if is_asked(session.config) and (selection := _state(session.config).selection).is_exclusive:
+        session.config.args = arguments.for_files(selection.project_files, session.config.invocation_params.dir)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_ignore_collect(collection_path: Path, config: pytest.Config) -> bool | None:
+    """Where a folder had to stand for a chosen file, nothing else in it may be collected."""
+    if STATE in config.stash and (selection := config.stash[STATE].selection).is_exclusive:
+        return not any(file.is_relative_to(collection_path) for file in selection.project_files)
+    return None
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
     config = parent.config
-    is_chosen = RUN in config.stash and file_path in config.stash[RUN].choice.project_files
+    is_chosen = STATE in config.stash and file_path in config.stash[STATE].selection.project_files
     if not is_chosen and not _SCENARIO_FILE.fullmatch(file_path.name):
         return None
     from pytest_opregress.plugin.collection import ScenarioModule
 
-    return ScenarioModule.from_parent(parent, path=file_path, file=file_path, run=_run(config))
+    return ScenarioModule.from_parent(parent, path=file_path, file=file_path, plugin=_state(config))
 
 
 @pytest.hookimpl(wrapper=True)
@@ -72,25 +89,32 @@ def pytest_make_collect_report(
     collector: pytest.Collector,
 ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
     report = yield
-    if isinstance(collector, pytest.Session) and RUN in collector.config.stash:
+    if isinstance(collector, pytest.Session) and STATE in collector.config.stash:
         from pytest_opregress.plugin.collection import packaged_modules
 
-        report.result += packaged_modules(collector, _run(collector.config))
+        report.result += packaged_modules(collector, _state(collector.config))
     return report
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
-    if FIXTURE in metafunc.fixturenames and metafunc.config.getoption("cluster_version"):
-        versions = _run(metafunc.config).settings.versions
+    config = metafunc.config
+    has_versions = config.getoption("cluster_version") or config.getini("cluster_version")
+    if FIXTURE in metafunc.fixturenames and has_versions and (versions := _state(config).settings.versions):
         metafunc.parametrize(FIXTURE, [str(version) for version in versions], indirect=True)
 
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
-    if RUN in config.stash or any(FIXTURE in getattr(item, "fixturenames", ()) for item in items):
+    if STATE in config.stash or any(FIXTURE in getattr(item, "fixturenames", ()) for item in items):
         from pytest_opregress.plugin import ordering
 
-        ordering.arrange(_run(config), items)
+        ordering.arrange(_state(config), items)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    if STATE in item.config.stash:
+        _state(item.config).look_ahead(item)
 
 
 @pytest.fixture
@@ -99,7 +123,7 @@ def operator_cluster(request: pytest.FixtureRequest) -> "OperatorCluster":
     __tracebackhide__ = True
     from pytest_opregress.plugin import fixture
 
-    return fixture.provide(_run(request.config), request)
+    return fixture.provide(_state(request.config), request)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -108,10 +132,10 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
     try:
         return (yield)
     finally:
-        if RUN in item.config.stash:
+        if STATE in item.config.stash:
             from pytest_opregress.plugin import fixture
 
-            fixture.check_health(item)
+            fixture.conclude(item)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -119,14 +143,14 @@ def pytest_runtest_makereport(
     item: pytest.Item, call: pytest.CallInfo[None]
 ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     report = yield
-    if RUN in item.config.stash:
+    if STATE in item.config.stash:
         from pytest_opregress.plugin import outcomes
 
-        outcomes.complete_report(_run(item.config), item, call, report)
+        outcomes.complete_report(_state(item.config), item, call, report)
     return report
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_sessionfinish(session: pytest.Session) -> None:
-    if RUN in session.config.stash:
-        _run(session.config).finish()
+    if STATE in session.config.stash:
+        _state(session.config).finish()

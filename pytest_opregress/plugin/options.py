@@ -5,14 +5,21 @@ from pathlib import Path
 import pytest
 
 FIXTURE = "operator_cluster"
+COMMANDS = ("scenario_list", "scenario_check", "cluster_fetch", "cluster_stop", "audit_export")  # They run no test.
+NEED_AN_AUDIT = (
+    *("audit_baseline", "audit_baseline_update", "audit_sarif", "audit_upgrade_from", "audit_images", "audit_sample"),
+    "audit_export",
+)
 # Any of these means that the user wants something of the plugin.
 _ASKING = (
     *("scenario", "scenario_variant", "scenario_var", "scenario_image", "scenario_list", "scenario_check"),
     *("scenario_shard", "cluster_version", "cluster_fetch", "audit_operator"),
+    *NEED_AN_AUDIT,
+    *("cluster_kubeconfig", "cluster_context", "cluster_allow_disruption"),
 )
 
 
-def pytest_addoption(parser: pytest.Parser) -> None:
+def add_options(parser: pytest.Parser) -> None:
     group = parser.getgroup("opregress", "Kubernetes operator regression scenarios")
 
     def repeatable(name: str, metavar: str, text: str) -> None:
@@ -21,7 +28,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     repeatable("--scenario", "NAME", "Run only this scenario: a name, a glob or a path.")
     repeatable("--scenario-variant", "NAME", "Run only this variant.")
     repeatable("--scenario-var", "KEY=VALUE", "Set a var. Paths are relative to the working directory.")
-    repeatable("--scenario-image", "NAME=REF", "Put this image in the named one's place (kind only).")
+    repeatable("--scenario-image", "NAME=REF", "Put this image in the named one's place.")
     group.addoption("--scenario-list", action="store_true", help="List the scenarios, and exit.")
     group.addoption("--scenario-check", action="store_true", help="Validate the scenario files, and exit.")
     group.addoption("--scenario-report", metavar="FILE", help="Write the results as JSON.")
@@ -30,15 +37,28 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--scenario-shard", metavar="I/N", help="Run only the I-th of N parts of the tests.")
     group.addoption(
         "--cluster-backend",
-        choices=("embedded", "kind"),
-        default="embedded",
-        help="embedded (default) needs no Docker; kind runs real containers.",
+        choices=("embedded", "kind", "existing"),
+        help="embedded (default) needs no Docker; kind runs real containers; existing is a cluster of your own.",
     )
     repeatable("--cluster-version", "1.34", "Run each test on this Kubernetes version.")
+    group.addoption("--cluster-kubeconfig", metavar="FILE", help="The kubeconfig of the existing cluster.")
+    group.addoption("--cluster-context", metavar="NAME", help="Its context, if the file has several.")
+    group.addoption("--cluster-allow-disruption", action="store_true", help="Let steps change and drain its nodes.")
     group.addoption("--cluster-fetch", action="store_true", help="Fill the program cache for offline use, and exit.")
-    group.addoption("--audit-operator", metavar="PATH", help="Install this operator on each built-in cluster shape.")
+    group.addoption("--cluster-reuse", action="store_true", help="Keep the embedded control plane for the next run.")
+    group.addoption("--cluster-stop", action="store_true", help="Stop the control planes that were kept so, and exit.")
+    repeatable("--audit-operator", "PATH", "Install this operator on each built-in cluster shape; prerequisites first.")
     group.addoption("--audit-strict", action="store_true", help="Let the audit's advisory findings fail too.")
+    group.addoption("--audit-baseline", metavar="FILE", help="Accept the findings in this file, and fail on any other.")
+    group.addoption("--audit-baseline-update", action="store_true", help="Write that file, keeping its reasons.")
+    group.addoption("--audit-sarif", metavar="FILE", help="Write the audit's findings as SARIF.")
+    group.addoption("--audit-upgrade-from", metavar="PATH_OR_REF", help="Also upgrade from this release.")
+    group.addoption("--audit-images", metavar="pull|FILE", help="Run the operator, and judge its operands too.")
+    repeatable("--audit-sample", "PATH", "Create these custom resources.")
+    group.addoption("--audit-export", metavar="DIR", help="Write the shapes as scenario files, and exit.")
     parser.addini("scenario_paths", "Folders in which --scenario looks for names.", type="args", default=["scenarios"])
+    parser.addini("cluster_backend", "The backend, unless --cluster-backend is given.")
+    parser.addini("cluster_version", "The Kubernetes versions, unless --cluster-version is given.", type="args")
 
 
 def option_path(config: pytest.Config, name: str) -> Path | None:
@@ -48,4 +68,4 @@ def option_path(config: pytest.Config, name: str) -> Path | None:
 
 
 def is_asked(config: pytest.Config) -> bool:
-    return any(config.getoption(name) for name in _ASKING) or config.getoption("audit_operator") is not None
+    return config.getoption("cluster_backend") == "existing" or any(config.getoption(name) for name in _ASKING)

@@ -5,40 +5,50 @@ from collections.abc import Hashable, Sequence
 
 import pytest
 
+from pytest_opregress.backends.interface import PlaneSpec
 from pytest_opregress.errors import InputError
+from pytest_opregress.platforms.forecast import foresee
+from pytest_opregress.platforms.registry import platform_of
 from pytest_opregress.plugin import fixture
 from pytest_opregress.plugin.collection import ScenarioModule
-from pytest_opregress.plugin.run import Run
 from pytest_opregress.plugin.settings import as_usage_error
+from pytest_opregress.plugin.state import PluginState
 
 BOOT_COST = 3  # in tests
 
 
-def arrange(run: Run, items: list[pytest.Item]) -> None:
-    if not run.choice.is_exclusive and not run.config.pluginmanager.getplugin("session").testsfailed:
+def arrange(plugin: PluginState, items: list[pytest.Item]) -> None:
+    if not plugin.selection.is_exclusive and not plugin.config.pluginmanager.getplugin("session").testsfailed:
         with as_usage_error():
-            run.choice.check_options()
-    keys = {item: _cluster_key(run, item) for item in items}
+            plugin.selection.check_options()
+    specs = {item: _plane_spec(plugin, item) for item in items}
+    keys = {item: spec.key if spec else None for item, spec in specs.items()}
+    plugin.plane_specs = {item: spec for item, spec in specs.items() if spec and not item.get_closest_marker("skip")}
     _group(items, keys)
-    if run.settings.shard:
-        index, total = run.settings.shard
+    if plugin.settings.shard:
+        index, total = plugin.settings.shard
         groups = [keys[item] or item.nodeid.partition("::")[0] for item in items]
         shards = assign_shards(groups, total)
         dropped = [item for item, group in zip(items, groups, strict=True) if shards[group] != index]
-        run.is_shard_empty = bool(items) and len(dropped) == len(items)
+        plugin.is_shard_empty = bool(items) and len(dropped) == len(items)
         items[:] = [item for item, group in zip(items, groups, strict=True) if shards[group] == index]
-        run.config.hook.pytest_deselected(items=dropped)
+        plugin.config.hook.pytest_deselected(items=dropped)
 
 
-def _cluster_key(run: Run, item: pytest.Item) -> str | None:
+def _plane_spec(plugin: PluginState, item: pytest.Item) -> PlaneSpec | None:
     if isinstance(item.parent, ScenarioModule):
-        variant, version = item.parent.choice_of(item)
-        return run.lab.pool.backend.key(variant.content.cluster, version)
-    try:
-        wish = fixture.read_markers(run, item) if fixture.uses_fixture(item) else None
-    except InputError:
+        variant, version = item.parent.variant_and_version(item)
+        content = variant.content
+        cluster = foresee(content.cluster, platform_of(content.cluster), content.steps)
+    elif fixture.uses_fixture(item):
+        try:
+            marked = fixture.read_markers(plugin, item)
+        except InputError:
+            return None
+        cluster, version = marked.content.cluster, marked.version
+    else:
         return None
-    return run.lab.pool.backend.key(wish.content.cluster, wish.version) if wish else None
+    return plugin.pool.backend.plane_spec(cluster, platform_of(cluster), version)
 
 
 def _group(items: list[pytest.Item], keys: dict[pytest.Item, str | None]) -> None:

@@ -1,108 +1,120 @@
 """Keeps pytest's report of a test and the plugin's result in agreement."""
 
-import time
-
 import pytest
 
-from pytest_opregress.checks.findings import ExpectationFailed
 from pytest_opregress.errors import HarnessError
-from pytest_opregress.plugin import allure_results, fixture
-from pytest_opregress.plugin.cases import CASE, Case
+from pytest_opregress.plugin import allure_results, fixture, pytest_internals, redaction
 from pytest_opregress.plugin.collection import ScenarioFailed, ScenarioModule
+from pytest_opregress.plugin.items import ITEM_STATE, ItemState
 from pytest_opregress.plugin.options import option_path
-from pytest_opregress.plugin.run import Run
+from pytest_opregress.plugin.state import PluginState
 from pytest_opregress.plugin.summary import RESULT
-from pytest_opregress.reports.files import save_evidence
-from pytest_opregress.runner.result import Result, Verdict
+from pytest_opregress.reports.evidence_folder import EvidenceFolder
+from pytest_opregress.results.findings import ExpectationFailed
+from pytest_opregress.results.notes import NoteKind
+from pytest_opregress.results.result import EarlierTry, Result
+from pytest_opregress.runner import verdict
+from pytest_opregress.text import printable
+
+_EARLIER_TRIES = pytest.StashKey[list[EarlierTry]]()
 
 
-def complete_report(run: Run, item: pytest.Item, call: pytest.CallInfo[None], report: pytest.TestReport) -> None:
-    case = _case_of(run, item)
-    if case is None:
+def complete_report(
+    plugin: PluginState, item: pytest.Item, call: pytest.CallInfo[None], report: pytest.TestReport
+) -> None:
+    state = _state_of(plugin, item)
+    if state is None:
         return
-    result = case.trial.result
-    if call.excinfo and call.excinfo.errisinstance((HarnessError, ScenarioFailed)):
-        report.longrepr = shown = call.excinfo.getrepr(style="value", chain=False)
-        if shown.reprcrash:  # the short summary has room for the cause, or for the class's name
-            shown.reprcrash.message = str(call.excinfo.value)
-    if call.excinfo and call.when == "call" and _is_error(case, call.excinfo.value):
-        # This is how the terminal, JUnit and Allure all come to call it an error. No xfail marker may excuse it.
-        report.when, report.outcome = "setup", "failed"
-    if call.excinfo and call.excinfo.errisinstance(HarnessError):
-        report.outcome = "failed"
-        report.__dict__.pop("wasxfail", None)
-    if call.when == "call" or not report.passed:
-        _settle_verdict(case, call, report)
     if call.when == "setup":
-        allure_results.add_parameters(item.config, result)
-    _redact(case, report)
+        _begin_try(plugin, item, state)
+    if call.excinfo:
+        _classify(state, call.excinfo, report)
+    if call.when == "call" or not report.passed:
+        _judge(state, call, report)
+    if call.when == "setup":
+        allure_results.add_parameters(item.config, state.header)
+    redaction.redact_report(state, report)
     if call.when == "teardown":
-        result.seconds = round(time.monotonic() - case.started, 3)
-        _publish(run, case, report)
-        del item.stash[CASE]
-    setattr(report, RESULT, result.to_dict())
-
-
-def _case_of(run: Run, item: pytest.Item) -> Case | None:
-    if CASE not in item.stash:
-        if isinstance(item.parent, ScenarioModule):
-            item.stash[CASE] = item.parent.new_case(item)
-        elif fixture.uses_fixture(item):
-            item.stash[CASE] = fixture.new_case(run, item)
-    return item.stash.get(CASE, None)
-
-
-def _is_error(case: Case, error: BaseException) -> bool:
-    if case.trial.result.kind == "fixture":
-        return isinstance(error, HarnessError)
-    return not isinstance(error, ScenarioFailed | pytest.xfail.Exception | pytest.skip.Exception)
-
-
-def _settle_verdict(case: Case, call: pytest.CallInfo[None], report: pytest.TestReport) -> None:
-    trial, result = case.trial, case.trial.result
-    error = call.excinfo.value if call.excinfo else None
-    if call.when == "teardown" and result.verdict.outcome != "passed":
-        return  # the first trouble stands
-    if report.skipped:
-        verdict = Verdict.SKIPPED
-    elif report.failed:
-        verdict = Verdict.REGRESSED if report.when == "call" else Verdict.ERROR
+        result = _publish(plugin, state, report)
+        del item.stash[ITEM_STATE]
+        if result.verdict.has_failed:
+            failure = EarlierTry(verdict=result.verdict, cause=result.cause, explanation=result.explanation)
+            item.stash[_EARLIER_TRIES] = [*result.earlier_tries, failure]
     else:
-        verdict = Verdict.VERIFIED
-    if not case.is_judged or verdict.outcome != result.verdict.outcome:
-        result.verdict = verdict
-        result.cause = error.cause.value if isinstance(error, ExpectationFailed) else None
-        is_ours = isinstance(error, ExpectationFailed | HarnessError | pytest.skip.Exception)
-        result.explanation = str(error) if is_ours else call.excinfo.exconly() if call.excinfo else ""
-    case.has_failed = result.verdict.outcome in ("failed", "error")
-    if case.has_failed or result.cause:
-        trial.gather_evidence()
-    trial.learn_secrets()
-    trial.seal()
-    if call.excinfo and error and not report.skipped and (clean := trial.clean(str(error))) != str(error):
-        error.args = (clean,)  # Allure reads the exception itself
+        result = state.result()  # It stands in for the final one if this process dies.
+    setattr(report, RESULT, result.model_dump(mode="json"))
 
 
-def _redact(case: Case, report: pytest.TestReport) -> None:
-    """A Python test's own source, assertions and prints can hold a Secret's value too."""
-    redact = case.trial.redactor.text
-    if report.failed and (text := redact(report.longreprtext)) != report.longreprtext:
-        report.longrepr = text
-    report.sections = [(title, redact(content)) for title, content in report.sections]
+def _state_of(plugin: PluginState, item: pytest.Item) -> ItemState | None:
+    if ITEM_STATE not in item.stash:
+        if isinstance(item.parent, ScenarioModule):
+            item.stash[ITEM_STATE] = item.parent.new_item_state(item)
+        elif fixture.uses_fixture(item):
+            item.stash[ITEM_STATE] = fixture.new_item_state(plugin, item)
+    return item.stash.get(ITEM_STATE, None)
 
 
-def _publish(run: Run, case: Case, report: pytest.TestReport) -> None:
-    result = case.trial.result
-    evidence = {}
-    if case.has_failed or result.cause:
-        evidence = {"explanation.txt": result.explanation, **case.trial.evidence, "rerun.txt": result.rerun}
-    report.user_properties += _properties(result)
-    allure_results.describe(run.config, result, evidence)
-    if evidence and (folder := option_path(run.config, "scenario_evidence")):
+def _begin_try(plugin: PluginState, item: pytest.Item, state: ItemState) -> None:
+    record = state.execution.record
+    record.earlier_tries = item.stash.get(_EARLIER_TRIES, [])
+    plugin.warnings.watch(item.nodeid, record.redactor)
+    if parent := option_path(plugin.config, "scenario_evidence"):
+        folder = EvidenceFolder(parent, state.header)
         try:
-            save_evidence(folder, result, evidence)
+            if record.earlier_tries:
+                folder.set_aside(len(record.earlier_tries))
+            else:
+                folder.clear()
         except OSError as error:
-            result.notes.append(f"warning: no evidence was saved in {folder}: {error.strerror}")
+            record.note(NoteKind.WARNING, f"earlier evidence remains in {parent}: {error.strerror}")
+
+
+def _classify(state: ItemState, error: pytest.ExceptionInfo[BaseException], report: pytest.TestReport) -> None:
+    """Make trouble that says nothing about the operator an error, which no xfail marker can excuse."""
+    if error.errisinstance((HarnessError, ScenarioFailed)):
+        pytest_internals.show_message_alone(report, error)
+    is_scenarios_own = error.errisinstance((ScenarioFailed, pytest.xfail.Exception, pytest.skip.Exception))
+    is_error = error.errisinstance(HarnessError) if state.header.kind == "fixture" else not is_scenarios_own
+    if is_error and report.when == "call":
+        pytest_internals.turn_into_error(report)
+    if error.errisinstance(HarnessError):
+        pytest_internals.undo_xfail(report)
+
+
+def _judge(state: ItemState, call: pytest.CallInfo[None], report: pytest.TestReport) -> None:
+    if call.when == "teardown" and state.judgement.verdict.outcome != "passed":
+        return  # The first trouble stands.
+    execution, error = state.execution, call.excinfo.value if call.excinfo else None
+    is_ours = isinstance(error, ExpectationFailed | HarnessError | pytest.skip.Exception)
+    state.judgement = judgement = verdict.of_outcome(
+        "error" if report.failed and report.when != "call" else report.outcome,
+        str(error) if is_ours else call.excinfo.exconly() if call.excinfo else "",
+        error.findings if isinstance(error, ExpectationFailed) else (),
+        state.own_judgement,
+    )
+    if judgement.verdict.has_failed or judgement.findings:
+        execution.gather_evidence(judgement.findings)
+    execution.learn_secrets()
+    if error and not report.skipped:
+        clean = printable(redaction.redact_around_rerun(state, str(error)))
+        if clean != str(error):
+            error.args = (clean,)  # Allure reads the exception itself.
+
+
+def _publish(plugin: PluginState, state: ItemState, report: pytest.TestReport) -> Result:
+    record, result, evidence = state.execution.record, state.result(), {}
+    if result.verdict.has_failed or result.cause:
+        gathered = {name: record.clean(text) for name, text in record.evidence.items()}
+        evidence = {"explanation.txt": result.explanation, **gathered, "rerun.txt": result.rerun}
+    if evidence and (folder := option_path(plugin.config, "scenario_evidence")):
+        try:
+            EvidenceFolder(folder, result).save(evidence)
+        except OSError as error:
+            record.note(NoteKind.WARNING, f"no evidence was saved in {folder}: {error.strerror}")
+            result = state.result()
+    report.user_properties += _properties(result)
+    allure_results.describe(plugin.config, result, evidence, record.redactor.text)
+    return result
 
 
 def _properties(result: Result) -> list[tuple[str, object]]:
@@ -112,9 +124,13 @@ def _properties(result: Result) -> list[tuple[str, object]]:
         "variant": result.variant,
         "version": result.version,
         "backend": result.backend,
+        "audited": result.audited,
+        "cluster": result.cluster,
         "cause": result.cause,
         "bug": " ".join(result.bugs),
         "simulated": "; ".join(result.simulated),
         "stand_ins": "; ".join(result.stand_ins),
+        "not_exercised": result.notes_of(NoteKind.NOT_EXERCISED),
+        "warnings": result.notes_of(NoteKind.WARNING),
     }
     return [(f"opregress.{name}", value) for name, value in values.items() if value]

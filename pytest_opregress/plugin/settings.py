@@ -9,6 +9,10 @@ from functools import cached_property
 import pytest
 
 from pytest_opregress.errors import HarnessError
+from pytest_opregress.plugin import arguments, defaults
+from pytest_opregress.plugin.audit_options import audit_problems, audit_request
+from pytest_opregress.plugin.backends import BACKENDS
+from pytest_opregress.scenario.loader import BUILT_IN_VARS
 from pytest_opregress.scenario.quantities import VersionRange
 from pytest_opregress.text import printable
 from pytest_opregress.tools.programs import Programs
@@ -24,20 +28,24 @@ def as_usage_error() -> Iterator[None]:
 
 
 class Settings:
+    """The command line, as values. The `PluginState` holds it. A mistake in it raises UsageError."""
+
     def __init__(self, config: pytest.Config, programs: Programs) -> None:
         self._config, self._programs = config, programs
         self._problems: list[str] = []
-        self.backend: str = config.getoption("cluster_backend")
+        self.backend: str = config.getoption("cluster_backend") or defaults.ini_backend(config)
         self.variants: list[str] = config.getoption("scenario_variant")
         self.variables = self._pairs("--scenario-var", "KEY=VALUE")
         self.images = self._pairs("--scenario-image", "NAME=REF")
         self.versions = list(dict.fromkeys(self._versions()))
         self.shard = self._shard()
-        self.audit: str | None = config.getoption("audit_operator")
-        self.kind_image: str | None = config.getoption("kind_image", None) if self.backend == "kind" else None
+        self.audit = audit_request(config, self.variables)
+        self.backend_options = BACKENDS[self.backend](config, programs)
         self._check_together()
         if self._problems:
             raise pytest.UsageError(printable("\n".join(self._problems)))
+        if not self.versions and not self.backend_options.fixed_version:  # That is the command line's choice too.
+            self.versions = list(dict.fromkeys(defaults.ini_versions(config)))
 
     def _pairs(self, option: str, form: str) -> dict[str, str]:
         pairs = {}
@@ -66,53 +74,44 @@ class Settings:
         return None
 
     def _check_together(self) -> None:
-        if self.images and self.backend != "kind":
-            self._problems.append("--scenario-image: no image runs on the embedded backend; add --cluster-backend kind")
-        if self.audit is not None and (self._config.getoption("scenario") or self.variants):
-            self._problems.append("--audit-operator runs its own scenarios: drop --scenario; choose shapes with -k")
-        if self.audit == "":
-            self._problems.append("--audit-operator needs a path: write --audit-operator=PATH")
-        for key in {"variant", "python"} & self.variables.keys():
+        self._problems += audit_problems(self._config, self.variables)
+        for key in self.variables.keys() & BUILT_IN_VARS:
             self._problems.append(f"--scenario-var: {key} is built in; choose a variant with --scenario-variant")
-        if (fixed := self._image_version) and any(version.minor != fixed.minor for version in self.versions):
-            self._problems.append(
-                f"--kind-image holds Kubernetes {fixed}: drop it, or name only that --cluster-version"
-            )
-
-    @cached_property
-    def _image_version(self) -> Version | None:
-        found = re.search(r":v?(1\.\d+)", self.kind_image or "")
-        try:
-            return Version.parse(found[1]) if found else None
-        except ValueError as error:
-            self._problems.append(f"--kind-image: {error}")
-            return None
+        if self._config.getoption("cluster_reuse") and not self.backend_options.can_reuse:
+            self._problems.append(f"--cluster-reuse keeps embedded control planes only: drop it for {self.backend}")
+        self._problems += self.backend_options.stray_options()
+        self._problems += self.backend_options.problems(self.versions)
 
     @cached_property
     def default_version(self) -> Version:
-        supplied = self._programs.supplied_version() if self.backend == "embedded" else None
-        return self._image_version or supplied or DEFAULT
+        return self.backend_options.default_version()
 
     def versions_for(self, needed: VersionRange) -> list[Version]:
         """One that is outside the range is for a test that will be skipped."""
-        return self.versions or [self._image_version or needed.choose(self.default_version)]
+        return self.versions or [self.backend_options.fixed_version or needed.choose(self.default_version)]
 
     def rerun(self, selection: list[str], version: Version, needed: VersionRange, variables: set[str]) -> str:
         """The command for one test, with the options that shaped it."""
-        words = ["pytest", *selection]
+        words = ["pytest", *arguments.for_test(selection[0]), *selection[1:]]
         words += [f"--cluster-version={version}"] if self.versions or version != needed.choose(DEFAULT) else []
         words += [f"--scenario-var={key}={value}" for key, value in self.variables.items() if key in variables]
         words += [f"--scenario-image={name}={image}" for name, image in self.images.items()]
-        if self.backend == "kind":
-            words.append("--cluster-backend=kind")
-            for option in ("--kind-image", "--kind-bin", "--kind-kubectl-bin"):
-                words += [f"{option}={value}"] if (value := self._config.getoption(option, None)) else []
-        return shlex.join(words)
+        if self.backend == defaults.DEFAULT_BACKEND and self._config.getini("cluster_backend") not in (
+            "",
+            self.backend,
+        ):
+            words.append(f"--cluster-backend={self.backend}")
+        return shlex.join([*words, *self.backend_options.rerun_words()])
+
+    @property
+    def first_version(self) -> Version:
+        return (self.versions or [self.default_version])[0]
 
     def describe(self) -> str:
         versions = ", ".join(map(str, self.versions)) or f"{self.default_version} (default)"
         programs = self._programs.supplied or self._programs.cache
-        return f"opregress: backend {self.backend}, Kubernetes {versions}, programs in {programs}"
+        cluster = f" ({self.backend_options.cluster})" if self.backend_options.cluster else ""
+        return f"opregress: backend {self.backend}{cluster}, Kubernetes {versions}, programs in {programs}"
 
 
 def why_skipped(version: Version, needed: VersionRange) -> str | None:

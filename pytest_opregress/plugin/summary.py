@@ -9,9 +9,12 @@ KEPT, SHARD_IS_EMPTY = "opregress_kept", "opregress_shard_is_empty"
 
 
 class Summary:
+    """A pytest plugin object, registered in the main process only."""
+
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
         self._results: dict[str, dict[str, Any]] = {}
+        self._crashes: dict[str, list[str]] = {}  # of each test whose worker died, and which then ran again
         self._trouble: list[str] = []
         self.handed_over: dict[str, Any] = {}
 
@@ -19,9 +22,13 @@ class Summary:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if (result := report.__dict__.pop(RESULT, None)) is not None:
             self._results[report.nodeid] = dict(result)
-            if report.when == "setup" and report.passed:
-                self._results[report.nodeid]["explanation"] = "the test did not finish"
-        elif report.failed and report.nodeid in self._results:  # its xdist worker died
+            if crashes := self._crashes.get(report.nodeid):
+                from pytest_opregress.plugin import crashed_tries
+
+                self._results[report.nodeid] = crashed_tries.add(result, crashes, report)
+        elif str(report.outcome) == "rerun" and str(report.when) == "???":  # xdist knows no phase for a crash.
+            self._crashes.setdefault(report.nodeid, []).append(str(report.longrepr))
+        elif report.failed and report.nodeid in self._results:  # Its xdist worker has died.
             self._results[report.nodeid] |= {
                 "verdict": "error",
                 "cause": None,
@@ -38,17 +45,17 @@ class Summary:
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if self.handed_over.get(SHARD_IS_EMPTY) and session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
             session.exitstatus = pytest.ExitCode.OK
-        if self._results or any(map(self._config.getoption, ("scenario_report", "scenario_markdown"))):
-            from pytest_opregress.plugin import ending
+        if self._results or any(map(self._config.getoption, ("scenario_report", "scenario_markdown", "audit_sarif"))):
+            from pytest_opregress.plugin import report_files
 
-            self._trouble = ending.conclude(session, self._results.values())
+            self._trouble = report_files.conclude(session, self._results.values())
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         if self._results:
-            from pytest_opregress.plugin import ending
+            from pytest_opregress.plugin import terminal
 
-            ending.show(terminalreporter, self._results.values())
+            terminal.show(terminalreporter, self._results.values())
         for text in self.handed_over.get(KEPT, []):
             terminalreporter.line(text)
         for text in self._trouble:
-            terminalreporter.line(text, red=True)
+            terminalreporter.line(text, bold=True)

@@ -1,55 +1,90 @@
-"""The audit's one table: shape, workload, finding, likely remedy."""
+"""The audit's one table: shape, workload, finding, likely remedy. What fails comes first."""
 
 import textwrap
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 
-from pytest_opregress.runner.result import Result, Verdict
+from pytest_opregress.results.audit_details import NOT_JUDGED, Standing
+from pytest_opregress.results.result import FindingResult, Result, Verdict
 from pytest_opregress.text import clip, one_line, table
 
 HEADING = ("shape", "workload", "finding", "likely remedy")
+MOST_NAMED = 3
+LONGEST_FINDING = 240
+Row = tuple[str, str, str, str]
 
 
-def rows(results: Sequence[Result]) -> Iterator[tuple[str, str, str, str]]:
+def rows(results: Sequence[Result]) -> Iterator[Row]:
+    ordered = sorted(results, key=lambda result: (result.version, result.test))
     several_versions = len({result.version for result in results}) > 1
-    seen: set[tuple[str, ...]] = set()
-    for result in sorted(results, key=lambda result: (result.version, result.test)):
-        marks = ["advisory"] if result.verdict is Verdict.SKIPPED and result.cause else []
-        marks += [result.version] if several_versions else []
-        shape = result.scenario + (f" ({', '.join(marks)})" if marks else "")
-        if result.verdict is Verdict.VERIFIED:
-            yield shape, "-", "ok", ""
-        elif not result.findings:
-            yield shape, "-", f"{result.verdict}: {clip(one_line(result.explanation), 200)}", ""
-        repeated = []
-        for finding in result.findings:
-            key = (result.version, finding.workload, finding.cause, finding.summary)
-            if key in seen:
-                repeated.append(finding)
-            else:
-                seen.add(key)
-                yield (
-                    shape,
-                    finding.workload or finding.subject,
-                    f"{finding.cause}: {finding.summary}",
-                    finding.hint,
-                )
-        if repeated and len(repeated) == len(result.findings):
-            yield shape, "-", "nothing that is not listed above", ""
+
+    def label(result: Result, *marks: str) -> str:
+        marks += (result.version,) if several_versions else ()
+        return result.scenario + (f" ({', '.join(marks)})" if marks else "")
+
+    for result in ordered:
+        if result.verdict.has_failed and not result.findings:
+            yield label(result), "-", f"{result.verdict}: {clip(one_line(result.explanation), 200)}", ""
+    for standing, marks in ((Standing.FAILING, ()), (Standing.ADVISORY, ("advisory",))):
+        for result in ordered:
+            for workloads, summary, hint in _folded(_with_standing(result, standing), standing, results):
+                yield label(result, *marks), workloads, summary, hint
+    for result in ordered:
+        if accepted := len(_with_standing(result, Standing.ACCEPTED)):
+            yield label(result), "-", f"{accepted} accepted by the baseline", ""
+    for result in ordered:
+        if result.verdict is Verdict.SKIPPED and not result.findings:
+            yield label(result), "-", result.explanation or NOT_JUDGED, ""
+    yield from ((label(result), "-", "ok", "") for result in ordered if result.verdict is Verdict.VERIFIED)
+
+
+def _with_standing(result: Result, standing: Standing) -> list[FindingResult]:
+    return [item for item in result.findings if (item.audit.standing if item.audit else Standing.FAILING) is standing]
+
+
+def _folded(
+    findings: list[FindingResult], standing: Standing, results: Sequence[Result]
+) -> Iterator[tuple[str, str, str]]:
+    """Advice with one remedy takes one row. What fails shares a row only if it reads the same."""
+    groups: dict[tuple[str, ...], list[FindingResult]] = {}
+    for finding in findings:
+        is_advice = standing is Standing.ADVISORY and finding.hint
+        groups.setdefault((finding.hint,) if is_advice else (finding.hint, finding.cause, finding.summary), []).append(
+            finding
+        )
+    for first, *others in groups.values():
+        names = list(dict.fromkeys(_name(finding, results) for finding in (first, *others)))
+        is_universal = first.audit and first.audit.universal and (standing is Standing.ADVISORY or len(groups) == 1)
+        if standing is Standing.ADVISORY and len(names) > MOST_NAMED:
+            names[MOST_NAMED - 1 :] = [f"{len(names) - MOST_NAMED + 1} more"]
+        differs = any(other.summary != first.summary for other in others)
+        summary = f"{first.cause}: {clip(first.summary, LONGEST_FINDING)}" + (" (and the like)" if differs else "")
+        yield "every workload" if is_universal else ", ".join(names), summary, first.hint
+
+
+def _name(finding: FindingResult, results: Sequence[Result]) -> str:
+    """With its namespace, where another has the same name."""
+    namesakes = (other for result in results for other in result.findings if other.workload == finding.workload)
+    is_ambiguous = len({other.audit.namespace for other in namesakes if other.audit}) > 1
+    return finding.subject if is_ambiguous else finding.workload or finding.subject
 
 
 def lines(results: Sequence[Result], width: int) -> list[str]:
     """Long cells wrap, but never within a word."""
     found = [HEADING, *rows(results)]
-    room = width - sum(max(len(row[column]) for row in found) + 2 for column in (0, 1)) - 2
+    longest_word = max(len(word) for row in found for word in row[1].split())
+    names = min(max(len(row[1]) for row in found), max(longest_word, 30))
+    room = width - max(len(row[0]) for row in found) - names - 6
     wrapped: list[Sequence[str]] = []
-    for shape, workload, finding, remedy in found:
+    for shape, *texts in found:
         cells = [
             textwrap.wrap(text, max(share, 20), break_long_words=False, break_on_hyphens=False)
-            for text, share in ((finding, room * 3 // 5), (remedy, room * 2 // 5))
+            for text, share in zip(texts, (names, room * 3 // 5, room * 2 // 5), strict=True)
         ]
-        wrapped += zip_longest([shape], [workload], *cells, fillvalue="")
+        wrapped += zip_longest([shape], *cells, fillvalue="")
     if max(map(len, table(wrapped))) <= width:
         return table(wrapped)
     # In a narrow terminal or a log file, one row a line is at least easy to search.
-    return table([(shape, workload, f"{finding:<50}  {remedy}") for shape, workload, finding, remedy in found])
+    return table(
+        [(shape, f"{workload:<{names}}  {finding:<50}  {remedy}") for shape, workload, finding, remedy in found]
+    )

@@ -1,17 +1,17 @@
 """The reports that are written to files."""
 
-import hashlib
 import html
 import json
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from importlib.metadata import version
-from pathlib import Path
 from urllib.parse import quote
 
+from pydantic.alias_generators import to_camel
+
 from pytest_opregress.reports import audit_table, matrix
-from pytest_opregress.runner.result import Result, Verdict
+from pytest_opregress.results.result import Result, Verdict
 from pytest_opregress.text import one_line
 
 FORMAT_VERSION = 1
@@ -24,14 +24,19 @@ def json_report(results: Sequence[Result], exit_status: int) -> str:
         "generator": f"pytest-opregress {version('pytest-opregress')}",
         "exitStatus": exit_status,
         "summary": {verdict.value: counts[verdict] for verdict in Verdict},
-        "results": [_camel_case(r.to_dict()) | {"outcome": r.verdict.outcome} for r in matrix.in_report_order(results)],
+        "results": list(map(_json_result, matrix.in_report_order(results))),
     }
-    # Escaped, so that it stays text even when pasted into a page.
+    return safe_json(report)
+
+
+def safe_json(report: object) -> str:
+    """Escaped, so that it stays text even when pasted into a page."""
     return re.sub("[<>&]", lambda found: f"\\u{ord(found[0]):04x}", json.dumps(report, indent=2)) + "\n"
 
 
-def _camel_case(data: Mapping[str, object]) -> dict[str, object]:
-    return {re.sub("_(.)", lambda found: found[1].upper(), key): value for key, value in data.items()}
+def _json_result(result: Result) -> dict[str, object]:
+    data = result.model_dump(mode="json") | {"notes": list(map(str, result.notes)), "outcome": result.verdict.outcome}
+    return {to_camel(key): value for key, value in data.items()}
 
 
 def as_markdown_text(text: str) -> str:
@@ -53,23 +58,27 @@ def markdown_report(results: Sequence[Result]) -> str:
         lines += table(matrix.grid(tests))
     if shapes := [result for result in results if result.kind == "audit"]:
         lines += table([audit_table.HEADING, *audit_table.rows(shapes)])
-    remarks = [f"{scenario}: {note}" for scenario, notes in matrix.notes(results).items() for note in notes]
+    remarks = [f"{matrix.few_names(names)}: {note}" for names, notes in matrix.notes(results).items() for note in notes]
     lines += [f"- {as_markdown_text(line)}" for line in (*matrix.provenance(results), *remarks)]
     for result in matrix.in_report_order(results):
-        if result.verdict.outcome in ("failed", "error"):
-            name = " ".join(filter(None, [result.scenario, result.variant, result.version]))
-            links = " ".join(f"[bug]({link})" for link in filter(None, map(web_link, result.bugs)))
-            # One line, since a blank one would end the HTML block and let Markdown in.
-            text = html.escape(f"{result.explanation}\n\n{result.rerun}").replace("\n", "&#10;")
-            lines += ["", f"### {result.verdict}: {as_markdown_text(name)}", ""]
-            lines += [f"{as_markdown_text(result.title)} {links}".strip(), "", f"<pre>{text}</pre>"]
+        if result.verdict.has_failed or (result.cause and result.known_issue) or result.verdict is Verdict.REPRODUCED:
+            lines += _markdown_section(result)
     return "\n".join(lines) + "\n\n"
 
 
-def save_evidence(folder: Path, result: Result, files: Mapping[str, str]) -> None:
-    name = "-".join(filter(None, [result.scenario, result.variant, result.version, result.backend]))
-    unique = hashlib.sha256(result.test.encode()).hexdigest()[:6]
-    own = folder / f"{re.sub(r'[^A-Za-z0-9_.-]+', '_', name)[-150:].lstrip('.')}-{unique}"
-    own.mkdir(parents=True, exist_ok=True)
-    for file, text in files.items():
-        (own / file).write_text(f"{text}\n", encoding="utf-8")
+def _markdown_section(result: Result) -> list[str]:
+    """It stands alone, to be pasted into the bug. Users' text follows a label, so it cannot start a list."""
+
+    def link_or_text(text: str) -> str:
+        return f"<{link}>" if (link := web_link(text)) else as_markdown_text(text)
+
+    name = " ".join(filter(None, [result.scenario, result.variant, result.version]))
+    about = {"title": result.title, "description": result.description}
+    facts = [f"{label}: {as_markdown_text(text)}" for label, text in about.items() if text]
+    facts += [f"bug: {link_or_text(bug)}" for bug in result.bugs]
+    facts += [f"known issue: {link_or_text(result.known_issue)}"] if result.known_issue else []
+    facts += map(as_markdown_text, (*matrix.provenance([result]), *map(str, result.notes)))
+    # One line, since a blank one would end the HTML block and let Markdown in.
+    text = html.escape(f"{result.explanation}\n\nrerun: {result.rerun}").replace("\n", "&#10;")
+    heading = f"### {result.verdict}: {as_markdown_text(name)}"
+    return ["", heading, "", *(f"- {fact}" for fact in facts), "", f"<pre>{text}</pre>"]

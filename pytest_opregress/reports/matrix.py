@@ -1,8 +1,12 @@
 """Results arranged as scenario by variant by version."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from pytest_opregress.runner.result import Result, Verdict
+from pytest_opregress.results.notes import Note, NoteKind
+from pytest_opregress.results.result import Result, Verdict
+
+MOST_NAMES = 3
 
 
 def in_report_order(results: Iterable[Result]) -> list[Result]:
@@ -14,6 +18,10 @@ def in_report_order(results: Iterable[Result]) -> list[Result]:
 
 
 def cell(result: Result) -> str:
+    return _verdict(result) + (f" on try {len(result.earlier_tries) + 1}" if result.earlier_tries else "")
+
+
+def _verdict(result: Result) -> str:
     if result.verdict is Verdict.SKIPPED and result.cause:
         return f"skipped ({'known issue' if result.known_issue else 'advisory'}: {result.cause})"
     return f"{result.verdict} ({result.cause})" if result.cause else str(result.verdict)
@@ -36,17 +44,38 @@ def grid(results: Sequence[Result]) -> list[list[str]]:
 
 def provenance(results: Sequence[Result]) -> list[str]:
     """What ran the tests, and what in them was not real."""
-    lines = [f"backend: {backend}" for backend in dict.fromkeys(result.backend for result in results)]
+    lines = list(dict.fromkeys(f"audited: {result.audited}" for result in results if result.audited))
+    lines += [f"backend: {backend}" for backend in dict.fromkeys(result.backend for result in results)]
+    lines += dict.fromkeys(f"cluster: {result.cluster}" for result in results if result.cluster)
     lines += dict.fromkeys(f"simulated: {text}" for result in results for text in result.simulated)
     lines += dict.fromkeys(f"stand-in: {text}" for result in in_report_order(results) for text in result.stand_ins)
     return lines
 
 
-def notes(results: Sequence[Result]) -> dict[str, list[str]]:
-    by_scenario: dict[str, list[str]] = {}
+def notes(results: Sequence[Result]) -> dict[tuple[str, ...], list[Note]]:
+    """Each note once, under the names of all that have it. The most widely shared come first."""
+    variants: dict[str, set[str]] = defaultdict(set)
+    holders: dict[Note, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
     for result in in_report_order(results):
-        why_skipped = [result.explanation] if result.verdict is Verdict.SKIPPED and not result.cause else []
-        why_skipped += [f"known issue: {result.known_issue}"] if result.known_issue else []
-        known = by_scenario.setdefault("audit" if result.kind == "audit" else result.scenario, [])
-        known += [note for note in dict.fromkeys([*result.notes, *why_skipped]) if note not in known]
-    return {scenario: found for scenario, found in by_scenario.items() if found}
+        name, variant = ("audit", "") if result.kind == "audit" else (result.scenario, result.variant)
+        variants[name].add(variant)
+        for note in _with_why_skipped(result):
+            holders[note][name].add(variant)
+    groups: dict[tuple[str, ...], list[Note]] = defaultdict(list)
+    for note, held in holders.items():
+        # What is true of the buggy variant alone must not seem to be said of the fixed one.
+        names = {name: "" if some == variants[name] else f"[{', '.join(sorted(some))}]" for name, some in held.items()}
+        groups[tuple(name + which for name, which in names.items())].append(note)
+    return dict(sorted(groups.items(), key=lambda group: (-len(group[0]), group[0][0] not in variants)))
+
+
+def _with_why_skipped(result: Result) -> list[Note]:
+    is_skipped = result.verdict is Verdict.SKIPPED and not result.cause and result.kind != "audit"
+    why_skipped = [result.explanation] if is_skipped else []
+    why_skipped += [f"known issue: {result.known_issue}"] if result.known_issue else []
+    return [*result.notes, *(Note(NoteKind.INFO, text) for text in why_skipped)]
+
+
+def few_names(names: Sequence[str]) -> str:
+    more = len(names) - MOST_NAMES
+    return f"{', '.join(names[:MOST_NAMES])} and {more} more" if more > 1 else ", ".join(names)

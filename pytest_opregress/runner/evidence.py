@@ -5,68 +5,71 @@ from collections.abc import Callable, Iterable
 
 import yaml
 
-from pytest_opregress.checks.expectations import describe_event
-from pytest_opregress.checks.findings import Finding
-from pytest_opregress.checks.nodes import node_title
-from pytest_opregress.clusters.cluster import Cluster
+from pytest_opregress.backends.interface import Lease
+from pytest_opregress.checks.events import describe_event
+from pytest_opregress.checks.nodes import node_title, visible_nodes
+from pytest_opregress.checks.view import View, logs_of
 from pytest_opregress.errors import HarnessError
+from pytest_opregress.kube.node_conditions import taints_of
 from pytest_opregress.kube.objects import (
     Object,
     container_statuses,
     dig,
+    identity_of,
     labels_of,
-    maps,
     name_of,
     namespace_of,
 )
-from pytest_opregress.kube.resources import EVENTS, NODES
+from pytest_opregress.kube.resources import EVENTS
+from pytest_opregress.results.findings import Finding
 from pytest_opregress.runner.live_view import LiveView
-from pytest_opregress.scenario.labels import Taint
 from pytest_opregress.text import last_lines, table
 
 MOST_LOGS, MOST_LOG_LINES, MOST_OBJECTS, MOST_EVENTS = 50, 1000, 50, 1000
 SERVER_LOG = "api-server.log"
 
 
-def gather(cluster: Cluster, findings: Iterable[Finding]) -> dict[str, str]:
+def gather(lease: Lease, findings: Iterable[Finding]) -> dict[str, str]:
     """File name to text. Secrets' own content is hidden here; the caller redacts the rest."""
-    view = LiveView(cluster)
+    view = LiveView(lease)
     parts: dict[str, Callable[[], str]] = {
         "nodes.txt": lambda: _nodes_and_pods(view),
         "events.txt": lambda: _events(view),
-        "objects.yaml": lambda: _objects(cluster, findings),
+        "objects.yaml": lambda: _objects(lease, findings),
         "logs.txt": lambda: _logs(view),
     }
     files = {}
     try:
-        cluster.check_health()
+        lease.check_health()
     except HarnessError:
-        files[SERVER_LOG] = last_lines(cluster.server_log(), MOST_LOG_LINES)
+        files[SERVER_LOG] = last_lines(lease.plane.server_log(), MOST_LOG_LINES)
     try:
         for name, read in parts.items():
             files[name] = read()
     except HarnessError:
-        files[SERVER_LOG] = last_lines(cluster.server_log(), MOST_LOG_LINES)
+        files[SERVER_LOG] = last_lines(lease.plane.server_log(), MOST_LOG_LINES)
     return {name: text for name, text in files.items() if text}
 
 
-def _nodes_and_pods(view: LiveView) -> str:
+def _nodes_and_pods(view: View) -> str:
     pods_on = defaultdict(list)
     for pod in view.own_pods():
         reasons = [dig(status, "state", "waiting", "reason") for status in container_statuses(pod)]
         state = ", ".join(filter(None, [dig(pod, "status", "phase"), dig(pod, "status", "reason"), *reasons]))
         pods_on[pod["spec"].get("nodeName")].append(f"{namespace_of(pod)}/{name_of(pod)} ({state})")
-    nodes = view.items(NODES)
+    nodes = visible_nodes(view)
     rows = [("node", "taints", "pod")]
     for node in nodes:
-        taints = ", ".join(str(Taint.from_api(taint)) for taint in maps(node, "spec", "taints")) or "-"
+        taints = ", ".join(map(str, taints_of(node))) or "-"
         rows += [(node_title(node), taints, pod) for pod in pods_on[name_of(node)] or ["-"]]
-    rows += [("(no node)", "", pod) for pod in pods_on[None]]
+    listed = set(map(name_of, nodes))
+    unlisted = [name for name in pods_on if name not in listed]
+    rows += [(name or "(no node)", "", pod) for name in unlisted for pod in pods_on[name]]
     labels = [(name_of(node), ",".join(f"{key}={value}" for key, value in labels_of(node).items())) for node in nodes]
     return "\n".join([*table(rows), "", *table([("node", "labels"), *labels])])
 
 
-def _events(view: LiveView) -> str:
+def _events(view: View) -> str:
     def time_of(event: Object) -> str:
         return str(event.get("lastTimestamp") or event["metadata"]["creationTimestamp"])
 
@@ -74,18 +77,18 @@ def _events(view: LiveView) -> str:
     return "\n".join(f"{time_of(event)} {namespace_of(event)} {describe_event(event)}" for event in events)
 
 
-def _objects(cluster: Cluster, findings: Iterable[Finding]) -> str:
-    at_fault = {(obj["kind"], namespace_of(obj), name_of(obj)): obj for finding in findings for obj in finding.objects}
-    objects = [cluster.redactor.value(obj) for obj in list(at_fault.values())[:MOST_OBJECTS]]
+def _objects(lease: Lease, findings: Iterable[Finding]) -> str:
+    at_fault = {identity_of(obj): obj for finding in findings for obj in finding.objects}
+    objects = [lease.request.redactor.value(obj) for obj in list(at_fault.values())[:MOST_OBJECTS]]
     for obj in objects:
         obj["metadata"].pop("managedFields", None)
     return yaml.safe_dump_all(objects, sort_keys=False, allow_unicode=True, width=100_000)
 
 
-def _logs(view: LiveView) -> str:
+def _logs(view: View) -> str:
     bound = [pod for pod in view.own_pods() if pod["spec"].get("nodeName")]
     pods = {(namespace_of(pod), name_of(pod)): pod for pod in (*view.operators(), *bound)}
     return "\n\n".join(
         f"==> {namespace_of(pod)}/{name_of(pod)}, container {container}\n{last_lines(text, MOST_LOG_LINES)}"
-        for pod, container, text in view.logs(list(pods.values())[:MOST_LOGS])
+        for pod, container, text in logs_of(view, list(pods.values())[:MOST_LOGS])
     )

@@ -4,59 +4,55 @@ Every look reads from the server, never from a watch's cache: a cache can still 
 from before the last step, and so pass an expectation that has since become false.
 """
 
-import copy
 import re
-from contextlib import suppress
 from functools import cached_property
 
-from pytest_opregress.checks.expectations import describe_event
-from pytest_opregress.clusters.cluster import Cluster
-from pytest_opregress.kube.api import ApiError
+from pytest_opregress.backends.interface import Lease
+from pytest_opregress.errors import HarnessError
+from pytest_opregress.kube.errors import NotAllowed, Refused, WebhookUnavailable
 from pytest_opregress.kube.objects import (
-    COMPONENT_NAMESPACES,
-    OPENSHIFT_SELECTOR,
     SYSTEM_NAMESPACE,
-    UPSTREAM_SELECTOR,
     Object,
-    annotations_of,
-    containers_of,
-    dig,
-    maps,
     name_of,
     namespace_of,
 )
-from pytest_opregress.kube.resources import EVENTS, NAMESPACES, NODES, PODS, VOLUMES, Resource
-from pytest_opregress.scenario.labels import parse_pairs
-from pytest_opregress.text import clip, last_lines
-
-_WARNING = re.compile(r"^[EWF]\d{4} |error|warn|panic|fatal|forbidden|exception", re.IGNORECASE)
-_STORAGE_CLASSES = Resource("storage.k8s.io/v1", "StorageClass", "storageclasses", namespaced=False)
+from pytest_opregress.kube.resources import NAMESPACES, NODES, PODS, VOLUMES, Resource
+from pytest_opregress.kube.volumes import STORAGE_CLASSES
+from pytest_opregress.platforms.hooks import AS_A_CONTROLLER
+from pytest_opregress.platforms.interface import InjectedSelector, Platform
 
 
 class LiveView:
-    def __init__(self, cluster: Cluster) -> None:
-        self._cluster, self._api = cluster, cluster.api
+    """The `View` of a leased cluster. It remembers its answers, so each look needs a new one."""
+
+    def __init__(self, lease: Lease) -> None:
+        self._lease, self._plane, self._client = lease, lease.plane, lease.plane.client
+        self._api = self._client.api
         self._lists: dict[tuple[Resource, str | None], list[Object]] = {}
         self._objects: dict[tuple[Resource, str | None, str], Object | None] = {}
         self._logs: dict[tuple[str, str, str], str | None] = {}
 
     @property
-    def is_openshift(self) -> bool:
-        return self._cluster.is_openshift
+    def platform(self) -> Platform:
+        return self._lease.request.platform
 
     def items(self, resource: Resource, namespace: str | None = None) -> list[Object]:
         if (resource, namespace) not in self._lists:
-            if (resource, None) in self._lists and resource.namespaced:
+            access = self._lease.access
+            if (resource, None) in self._lists and resource.namespaced and not access.is_shared:
                 found = [item for item in self._lists[resource, None] if namespace_of(item) == namespace]
             else:
-                found = [item for item in self._api.items(resource, namespace) if self._is_this_tests(item)]
+                scopes = [namespace] if namespace else access.scopes(resource)
+                listed = [item for scope in scopes for item in self._list(resource, scope)]
+                found = list(filter(self._is_this_tests, access.sift(listed, namespace)))
             self._lists[resource, namespace] = found
         return self._lists[resource, namespace]
 
+    def _list(self, resource: Resource, namespace: str | None, **query: str) -> list[Object]:
+        return self._api.items(resource, namespace, metadata_only=False, **query)
+
     def _is_this_tests(self, item: Object) -> bool:
-        # An Event can arrive after the test that it is about has been cleared away.
-        is_late = item["kind"] == "Event" and dig(item, "involvedObject", "uid") in self._cluster.baseline.removed_uids
-        return not is_late and namespace_of(item) != SYSTEM_NAMESPACE
+        return not self._lease.is_left_over(item) and namespace_of(item) != SYSTEM_NAMESPACE
 
     def get(self, resource: Resource, namespace: str | None, name: str) -> Object | None:
         if (key := (resource, namespace, name)) not in self._objects:
@@ -64,88 +60,88 @@ class LiveView:
         return self._objects[key]
 
     def node(self, name: str) -> Object | None:
+        if self._nodes_by_name is None:  # A node that the user may not see is not a missing one.
+            return {"apiVersion": NODES.api_version, "kind": NODES.kind, "metadata": {"name": name}, "spec": {}}
         return self._nodes_by_name.get(name)
 
     @cached_property
-    def _nodes_by_name(self) -> dict[str, Object]:
-        return {name_of(node): node for node in self.items(NODES)}
+    def _nodes_by_name(self) -> dict[str, Object] | None:
+        try:
+            return {name_of(node): node for node in self.items(NODES)}
+        except NotAllowed:
+            return None
 
     def resolve(self, kind: str) -> Resource | None:
-        return self._cluster.discovery.resolve(kind)
+        return self._client.discovery.resolve(kind)
 
     def kinds(self) -> list[str]:
-        return [resource.kind.lower() for resource in self._cluster.discovery.resources()]
+        return [resource.kind.lower() for resource in self._client.discovery.resources()]
 
     def is_preinstalled(self, obj: Object) -> bool:
-        return self._cluster.baseline.holds(obj)
+        return self._lease.is_preinstalled(obj)
 
-    def injected_selector(self, namespace: str) -> tuple[dict[str, str], str]:
-        if "PodNodeSelector" not in self._cluster.admission.plugins:
-            return {}, ""
-        annotations = annotations_of(self.get(NAMESPACES, None, namespace) or {})
-        if UPSTREAM_SELECTOR not in annotations:
-            return self._cluster.request.spec.default_node_selector, "defaultNodeSelector"
-        is_copy = self.is_openshift and annotations.get(OPENSHIFT_SELECTOR) == annotations[UPSTREAM_SELECTOR]
-        with suppress(ValueError):
-            source = f"the namespace's {OPENSHIFT_SELECTOR if is_copy else UPSTREAM_SELECTOR}"
-            return parse_pairs(annotations[UPSTREAM_SELECTOR]), source
-        return {}, ""
+    def injected_selector(self, namespace: str) -> InjectedSelector:
+        return self.platform.injected_selector(self.get(NAMESPACES, None, namespace) or {}, self._plane.spec.admission)
 
-    def refusal(self, controller: Object) -> str | None:
-        template = copy.deepcopy(controller["spec"]["template"])
-        metadata = {"generateName": f"{name_of(controller)[:50]}-", "namespace": namespace_of(controller)}
-        template["metadata"] = {key: dig(template, "metadata", key) for key in ("labels", "annotations")} | metadata
-        for claim in maps(controller, "spec", "volumeClaimTemplates"):
-            volumes = [item for item in maps(template, "spec", "volumes") if item["name"] != name_of(claim)]
-            claimed = {"name": name_of(claim), "persistentVolumeClaim": {"claimName": name_of(claim)}}
-            template["spec"]["volumes"] = [*volumes, claimed]
+    def dry_run(self, pod: Object) -> Object | str:
         try:
-            self._api.create(PODS, template, dryRun="All")
-        except ApiError as error:
-            if error.is_refusal:
-                generated = re.escape(metadata["generateName"])
-                return (
-                    None
-                    if "status unknown for quota" in error.message
-                    else re.sub(rf"(?<={generated})\w{{5}}", "", error.message)
-                )
-            if "failed calling webhook" not in error.message or not self._cluster.runs_containers:
-                raise
-            return None  # the webhook's own pod may still be starting
-        if resource := self._cluster.discovery.find(controller["apiVersion"], controller["kind"]):
-            self._cluster.probes.nudge(resource, controller)
-        return None
+            return self._api.create(PODS, pod, dryRun="All", fieldManager=AS_A_CONTROLLER)
+        except Refused as error:
+            if "status unknown for quota" in error.message:
+                return pod
+            return re.sub(rf"(?<={re.escape(pod['metadata']['generateName'])})\w{{5}}", "", error.message)
+        except WebhookUnavailable as error:
+            return blame_webhook(self._lease, error)
 
     def can_bind_volumes(self) -> bool:
-        return bool(self.items(VOLUMES) or (self._cluster.runs_containers and self.items(_STORAGE_CLASSES)))
+        return bool(self.items(VOLUMES) or (self._plane.can_provision_volumes and self.items(STORAGE_CLASSES)))
 
     def log(self, pod: Object, container: str) -> str | None:
         if (key := (namespace_of(pod), name_of(pod), container)) not in self._logs:
-            self._logs[key] = self._cluster.log(pod, container)
+            self._logs[key] = self._lease.pods.log(pod, container)
         return self._logs[key]
 
     def is_log_complete(self, pod: Object) -> bool:
-        simulated = self._cluster.kubelet.find(pod)
-        return not simulated or not any(item.process and item.process.lost_output for item in simulated.containers)
+        return self._lease.pods.is_log_complete(pod)
 
     def own_pods(self) -> list[Object]:
         return [pod for pod in self.items(PODS) if not self.is_preinstalled(pod)]
 
     def operators(self) -> list[Object]:
-        return self._cluster.operator_pods(self.own_pods)
+        return self._lease.pods.operators(self)
 
-    def logs(self, pods: list[Object]) -> list[tuple[Object, str, str]]:
-        """The pod, container and log of each container that has one."""
-        found = [(pod, item["name"], self.log(pod, item["name"])) for pod in pods for item in containers_of(pod)]
-        return [(pod, container, text) for pod, container, text in found if text]
+    def has_program(self, pod: Object, container: Object) -> bool:
+        return self._lease.pods.has_program(pod, container)
 
-    def operator_warnings(self) -> list[str]:
-        operators = self.operators()[:5]
-        lines = [line for *_, text in self.logs(operators) for line in last_lines(text, 200).splitlines()]
-        events = [event for event in self.items(EVENTS) if event.get("type") == "Warning"] if operators else []
-        in_logs = list(dict.fromkeys(filter(_WARNING.search, lines)))
-        in_events = list(dict.fromkeys(describe_event(e) for e in events if not self._is_about_system(e)))
-        return [clip(line, 500) for line in (*in_logs[-3:], *in_events[-3:])]
+    def refused_requests(self) -> list[str]:
+        return self._lease.pods.refused_requests()
 
-    def _is_about_system(self, event: Object) -> bool:
-        return self._cluster.runs_containers and namespace_of(event) in COMPONENT_NAMESPACES
+    def is_about_the_cluster(self, event: Object) -> bool:
+        return namespace_of(event) in self._plane.component_namespaces
+
+
+class PastView(LiveView):
+    """The objects as they were at an earlier revision. It raises HarnessError once the server has forgotten that."""
+
+    def __init__(self, lease: Lease, revision: str) -> None:
+        super().__init__(lease)
+        self._revision = revision
+
+    def get(self, resource: Resource, namespace: str | None, name: str) -> Object | None:
+        return next(iter(self._list(resource, namespace, fieldSelector=f"metadata.name={name}")), None)
+
+    def dry_run(self, pod: Object) -> Object | str:
+        return pod
+
+    def _list(self, resource: Resource, namespace: str | None, **query: str) -> list[Object]:
+        return self._api.items_at(self._revision, resource, namespace, **query)
+
+
+def blame_webhook(lease: Lease, error: WebhookUnavailable) -> str:
+    """The server's message. Raises HarnessError unless the call would fail on a real cluster too."""
+    if not lease.pods.would_fail_on_a_cluster(error.message):
+        raise HarnessError(
+            f"{error}\nThis webhook cannot answer here: give its image `files`, `pull` or `archive`, "
+            "or use --cluster-backend kind"
+        )
+    return error.message

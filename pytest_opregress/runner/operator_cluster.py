@@ -4,21 +4,21 @@ import os
 import subprocess
 import threading
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from contextlib import nullcontext
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 
-from pytest_opregress.checks.findings import ExpectationFailed
 from pytest_opregress.errors import HarnessError
-from pytest_opregress.kube.watch import THREAD_PREFIX
-from pytest_opregress.runner import commands
-from pytest_opregress.runner.session import Session
-from pytest_opregress.runner.trial import Trial
+from pytest_opregress.kube.errors import require_allowed
+from pytest_opregress.runner.environment import command_environment
+from pytest_opregress.runner.execution import Execution
 from pytest_opregress.scenario import wording
 from pytest_opregress.scenario.fields import Context
-from pytest_opregress.scenario.steps import Step
+from pytest_opregress.scenario.steps import Step, only_reads
+from pytest_opregress.tools.threads import THREAD_PREFIX
 
 if TYPE_CHECKING:
     from kubernetes.client import ApiClient
@@ -27,6 +27,7 @@ StrPath = str | os.PathLike[str]
 Duration = float | str | None
 Nodes = str | Sequence[str]
 Manifest = Mapping[str, Any]
+Values = StrPath | Manifest | Sequence[StrPath | Manifest] | None
 
 
 class OperatorCluster:
@@ -35,11 +36,10 @@ class OperatorCluster:
     A failed step raises ExpectationFailed, an AssertionError. Anything else that goes wrong raises HarnessError.
     """
 
-    def __init__(self, trial: Trial, session: Session, folders: Sequence[Path], kubectl: str | None) -> None:
-        self._trial, self._session, self._folders, self._kubectl = trial, session, folders, kubectl
+    def __init__(self, execution: Execution, folders: Sequence[Path], kubectl: str | None) -> None:
+        self._execution, self._folders, self._kubectl = execution, folders, kubectl
         self._has_given_kubeconfig = False
         self._threads_before = set(threading.enumerate())
-        session.has_outside_actor = self._may_have_own_operator
 
     def apply(
         self,
@@ -47,13 +47,15 @@ class OperatorCluster:
         *,
         objects: Sequence[Manifest] | None = None,
         namespace: str | None = None,
-        values: StrPath | Manifest | None = None,
+        ref: str | None = None,
+        values: Values = None,
         release: str | None = None,
         skip: Sequence[str] | None = None,
         missing_crds: str | None = None,
         missing_secrets: str | None = None,
         missing_namespaces: str | None = None,
         missing_volumes: str | None = None,
+        cluster_scoped: str | list[str] | None = None,
         unserved_apis: str | None = None,
         repeat: int | None = None,
         refused: str | None = None,
@@ -63,32 +65,86 @@ class OperatorCluster:
         __tracebackhide__ = True
         if isinstance(path, Mapping | list | tuple):
             path, objects = None, [path] if isinstance(path, Mapping) else path
-        options = _given(path=self._locate(path), objects=objects, namespace=namespace, skip=skip)
+        options = _given(path=self._locate(path), objects=objects, ref=ref, namespace=namespace, skip=skip)
         options |= _given(values=self._locate(values), release=release, repeat=repeat, refused=refused)
         options |= _given(missingCRDs=missing_crds, missingSecrets=missing_secrets, unservedAPIs=unserved_apis)
         options |= _given(missingNamespaces=missing_namespaces, missingVolumes=missing_volumes)
+        options |= _given(clusterScoped=cluster_scoped)
         self._perform(apply=options, timeout=timeout)
 
-    def patch(self, object: str, merge: Manifest, *, namespace: str | None = None, timeout: Duration = None) -> None:
+    def install(
+        self,
+        path: StrPath | None = None,
+        *,
+        chart: str | None = None,
+        version: str | None = None,
+        ref: str | None = None,
+        release: str | None = None,
+        namespace: str | None = None,
+        values: Values = None,
+        server_side: bool | None = None,
+        install_mode: str | None = None,
+        target_namespaces: str | Sequence[str] | None = None,
+        skip: Sequence[str] | None = None,
+        missing_crds: str | None = None,
+        missing_secrets: str | None = None,
+        missing_namespaces: str | None = None,
+        missing_volumes: str | None = None,
+        cluster_scoped: str | list[str] | None = None,
+        unserved_apis: str | None = None,
+        refused: str | None = None,
+        timeout: Duration = None,
+    ) -> None:
+        """Install or upgrade as a user does: with Helm, with kubectl, or by OLM's rules."""
         __tracebackhide__ = True
-        self._perform(patch=_given(object=object, merge=merge, namespace=namespace), timeout=timeout)
+        options = _given(path=self._locate(path), chart=chart, version=version, ref=ref, release=release)
+        options |= _given(namespace=namespace, values=self._locate(values), skip=skip, refused=refused)
+        options |= _given(serverSide=server_side, installMode=install_mode, targetNamespaces=target_namespaces)
+        options |= _given(missingCRDs=missing_crds, missingSecrets=missing_secrets, unservedAPIs=unserved_apis)
+        options |= _given(missingNamespaces=missing_namespaces, missingVolumes=missing_volumes)
+        options |= _given(clusterScoped=cluster_scoped)
+        self._perform(install=options, timeout=timeout)
 
-    def delete(self, object: str, *, namespace: str | None = None, timeout: Duration = None) -> None:
+    def uninstall(self, release: str, *, namespace: str | None = None, timeout: Duration = None) -> None:
+        """Remove a release in its installer's own way, hooks included."""
+        __tracebackhide__ = True
+        self._perform(uninstall=_given(release=release, namespace=namespace), timeout=timeout)
+
+    def patch(
+        self,
+        object: str,
+        merge: Manifest,
+        *,
+        namespace: str | None = None,
+        refused: str | None = None,
+        timeout: Duration = None,
+    ) -> None:
+        __tracebackhide__ = True
+        self._perform(patch=_given(object=object, merge=merge, namespace=namespace, refused=refused), timeout=timeout)
+
+    def delete(
+        self, object: str, *, namespace: str | None = None, refused: str | None = None, timeout: Duration = None
+    ) -> None:
         """Delete KIND/NAME, and wait until it is gone."""
         __tracebackhide__ = True
-        self._perform(delete=_given(object=object, namespace=namespace), timeout=timeout)
+        self._perform(delete=_given(object=object, namespace=namespace, refused=refused), timeout=timeout)
 
     def nodes(
         self,
-        select: Nodes,
+        select: Nodes | None = None,
         *,
         labels: Mapping[str, str | None] | None = None,
         taints: Sequence[str] | None = None,
         cordon: bool | None = None,
+        ready: bool | None = None,
+        remove: bool | None = None,
+        add: Mapping[str, Any] | None = None,
+        timeout: Duration = None,
     ) -> None:
-        """Change nodes. Labels are merged; taints replace the present ones."""
+        """Change or remove the selected nodes, or add a group. Labels are merged; taints replace the present ones."""
         __tracebackhide__ = True
-        self._perform(nodes=_given(select=select, labels=labels, taints=taints, cordon=cordon))
+        options = _given(select=select, labels=labels, taints=taints, cordon=cordon)
+        self._perform(nodes=options | _given(ready=ready, remove=remove, add=add), timeout=timeout)
 
     def restart(
         self,
@@ -123,6 +179,8 @@ class OperatorCluster:
         every_node: Nodes | None = None,
         only_if_on: Nodes | None = None,
         allow_empty: bool | None = None,
+        restarts: int | str | None = None,
+        cel: str | None = None,
         namespace: str | None = None,
         holds: Duration = None,
         timeout: Duration = None,
@@ -130,20 +188,21 @@ class OperatorCluster:
         __tracebackhide__ = True
         options = _given(pods=pods, state=state, count=count, nodes=nodes, pinned=pinned, everyNode=every_node)
         options |= _given(onlyIfOn=only_if_on, allowEmpty=allow_empty, namespace=namespace, holds=holds)
-        self._perform(expect=options, timeout=timeout)
+        self._perform(expect=options | _given(restarts=restarts, cel=cel), timeout=timeout)
 
     def expect_object(
         self,
         object: str,
         matches: Manifest | None = None,
         *,
+        cel: str | None = None,
         absent: bool = False,
         namespace: str | None = None,
         holds: Duration = None,
         timeout: Duration = None,
     ) -> None:
         __tracebackhide__ = True
-        options = _given(object=object, matches=matches, absent=absent, namespace=namespace, holds=holds)
+        options = _given(object=object, matches=matches, cel=cel, absent=absent, namespace=namespace, holds=holds)
         self._perform(expect=options, timeout=timeout)
 
     def expect_event(
@@ -171,45 +230,71 @@ class OperatorCluster:
         __tracebackhide__ = True
         self._perform(expect=_given(log=log, of=of, absent=absent, namespace=namespace, holds=holds), timeout=timeout)
 
+    def expect_wiring(
+        self,
+        wiring: str | Sequence[str] = "all",
+        *,
+        namespace: str | None = None,
+        holds: Duration = None,
+        timeout: Duration = None,
+    ) -> None:
+        __tracebackhide__ = True
+        parts = wiring if isinstance(wiring, str) else list(wiring)
+        self._perform(expect=_given(wiring=parts, namespace=namespace, holds=holds), timeout=timeout)
+
     @property
     def kubeconfig(self) -> Path:
         """An administrator's kubeconfig for this cluster."""
-        self._has_given_kubeconfig = True
-        return self._session.cluster.kubeconfig
+        self._has_given_kubeconfig = self._execution.context.waiter.history.has_unseen_changes = True
+        return self._execution.context.lease.kubeconfig
 
     @cached_property
     def api_client(self) -> "ApiClient":
         """A client of the `kubernetes` package, as administrator."""
         from kubernetes import client
 
-        endpoint = self._session.cluster.api.endpoint
+        endpoint = self._execution.context.client.api.endpoint
         configuration = client.Configuration()
         configuration.host, configuration.ssl_ca_cert = endpoint.url, str(endpoint.authority)
-        configuration.proxy = None  # it would send even loopback requests to HTTPS_PROXY
+        configuration.proxy = None  # The package would send even loopback requests to HTTPS_PROXY.
         if endpoint.certificate:
             configuration.cert_file, configuration.key_file = str(endpoint.certificate), str(endpoint.key)
         api_client = client.ApiClient(configuration)
         if endpoint.token:
             # Releases of the package disagree on the name of this key.
             configuration.api_key = dict.fromkeys(("authorization", "BearerToken"), f"Bearer {endpoint.token}")
+        send, own_thread = api_client.rest_client.request, threading.current_thread()
+
+        def request(method: str, *arguments: Any, **options: Any) -> Any:
+            # Another thread's writes are an operator's work, and not the test's changes.
+            is_change = (
+                method.upper() != "GET" and threading.current_thread() is own_thread and self._execution.is_active
+            )
+            with self._execution.changing() if is_change else nullcontext():
+                return send(method, *arguments, **options)
+
+        api_client.rest_client.request = request
         return api_client
 
     def kubectl(self, *arguments: StrPath, input: str | None = None) -> str:
         """Run kubectl, and return its standard output. Raises CalledProcessError if it fails."""
         __tracebackhide__ = True
-        cluster = self._session.cluster
-        command = [self._kubectl or self._session.programs.path("kubectl", cluster.version), *arguments]
-        env = commands.environment(cluster)
-        done = subprocess.run(
-            command, env=env, input=input or "", capture_output=True, encoding="utf-8", errors="replace"
-        )
-        cluster.check_health()
+        context = self._execution.context
+        command = [self._kubectl or context.programs.path("kubectl", context.client.version), *arguments]
+        env = command_environment(context.lease)
+        is_change = not only_reads(arguments)
+        with self._execution.changing() if is_change else nullcontext():
+            done = subprocess.run(
+                command, env=env, input=input or "", capture_output=True, encoding="utf-8", errors="replace"
+            )
+        context.lease.check_health()
         if done.returncode:
+            require_allowed(done.stderr)
             error = subprocess.CalledProcessError(done.returncode, command, done.stdout, done.stderr)
-            error.add_note(self._trial.clean(done.stderr.strip()))
+            error.add_note(context.record.clean(done.stderr.strip()))
             raise error
-        if arguments[:1] not in (("get",), ("logs",), ("describe",)):
-            cluster.probes.admission()  # it may have changed a namespace
+        if is_change:
+            context.client.round_trips.await_admission()  # It may have changed a namespace.
         return done.stdout
 
     def _may_have_own_operator(self) -> bool:
@@ -218,26 +303,20 @@ class OperatorCluster:
         return self._has_given_kubeconfig or any(not thread.name.startswith(THREAD_PREFIX) for thread in threads)
 
     def _locate(self, path: Any) -> Any:
+        if isinstance(path, list | tuple):
+            return list(map(self._locate, path))
         if not isinstance(path, str | os.PathLike):
             return path
         return next((folder / path for folder in self._folders if (folder / path).exists()), path)
 
     def _perform(self, **keys: Any) -> str:
         __tracebackhide__ = True
-        trial = self._trial
+        execution = self._execution
         try:
             step = Step.model_validate(_given(**keys), context=Context(self._folders[0]))
         except ValidationError as error:
             raise HarnessError("\n".join(message for _, message in wording.explain(error, Step))) from None
-        try:
-            with trial.recording(step, None):
-                return self._session.perform(step)
-        except ExpectationFailed as failure:
-            trial.learn_secrets()
-            cleaned: Exception = ExpectationFailed(map(trial.clean_finding, failure.findings))
-        except HarnessError as error:
-            cleaned = HarnessError(trial.clean(str(error)))
-        raise cleaned  # outside the handler, so that the unredacted one is not chained to it
+        return execution.with_redacted_errors(partial(execution.perform, step))
 
 
 def _given(**options: Any) -> dict[str, Any]:

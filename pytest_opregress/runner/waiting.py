@@ -1,182 +1,156 @@
-"""Waits for an expectation, and decides when waiting longer cannot help."""
+"""Looks at a cluster again and again, and does what the wait policy decides."""
 
+import math
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from contextlib import contextmanager
 
-from pytest_opregress.checks.containers import WRONG_PLATFORM, pull_failure
-from pytest_opregress.checks.findings import ExpectationFailed, Finding, Outlook, in_order
+from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_fixed
+
+from pytest_opregress.backends.interface import Lease
 from pytest_opregress.checks.pods import NoSuchNodes
-from pytest_opregress.clusters.cluster import Cluster
-from pytest_opregress.errors import HarnessError
-from pytest_opregress.kube.objects import Object, containers_of, dig, maps, name_of, uid_of
-from pytest_opregress.kube.resources import NODES
+from pytest_opregress.checks.silent_nodes import blame_silent_nodes
+from pytest_opregress.checks.view import View
+from pytest_opregress.errors import HarnessError, LogUnreadable
+from pytest_opregress.platforms.addons.running import Addons
+from pytest_opregress.results.causes import Cause
+from pytest_opregress.results.findings import ExpectationFailed, Finding, Outlook, explain, in_order
+from pytest_opregress.runner.history import History
 from pytest_opregress.runner.live_view import LiveView
-from pytest_opregress.runner.settling import Settling
-from pytest_opregress.scenario.causes import Cause
+from pytest_opregress.runner.observation import Look
+from pytest_opregress.runner.operator_rest import OperatorRest
+from pytest_opregress.runner.symptoms import StepSymptom
+from pytest_opregress.runner.timing import Timing
+from pytest_opregress.runner.wait_policy import Decision, Goal, WaitPolicy
 from pytest_opregress.text import clip, one_line
 from pytest_opregress.tools.programs import Progress
 
-QUIET_ALONE = 0.15  # with only Kubernetes' own controllers at work
-QUIET_FOR_LATECOMERS = 0.6  # Events, and objects that a controller derives from others
-QUIET_WITH_OPERATOR = 2.0
-LONGEST_PAUSE = 0.1  # logs and custom resources change without waking us
-FIRST_PROGRESS, PROGRESS_EVERY = 8, 10
-# A pod that never started could be the reason for any of these.
+# A pod whose image could not be pulled could be the reason for any of these.
 _NEED_RUNNING_PODS = (
     Cause.API_NOT_SERVED,
     Cause.DRAIN_BLOCKED,
-    *(c for c in Cause if c.rank >= Cause.CANNOT_START.rank),
+    *(cause for cause in Cause if cause.rank >= Cause.CANNOT_START.rank),
 )
-_ON_A_TIMER = ("cronjob", "horizontalpodautoscaler")
-
-Probe = Callable[[LiveView], list[Finding]]
-SymptomTest = Callable[[list[Finding], LiveView], bool]
 
 
-@dataclass(frozen=True)
-class Goal:
-    description: str
-    probe: Probe
-    timeout: float
-    holds: float = 0  # having been reached, it must stay true this long
-    steady_for: float = 0  # it counts as reached only after being true this long
-    needs_rest: bool = False  # it counts as reached only once the cluster is at rest
-    quiet: float = QUIET_ALONE  # how long that rest must last when no operator runs
-    must_not_lapse: bool = False  # once true, it fails if it turns false
+_OUT_OF_TIME = {
+    Decision.CAME_TOO_LATE: "it came true just afterwards",
+    Decision.STILL_MOVING: "pods were still progressing, or an operator was still at work or waiting for leadership",
+    Decision.SYMPTOM_TOO_BRIEF: "the symptom had not yet lasted for `holds`",
+}
 
 
 class Waiter:
-    def __init__(self, cluster: Cluster, progress: Progress, has_outside_actor: Callable[[], bool]) -> None:
-        self._cluster, self._progress, self._has_outside_actor = cluster, progress, has_outside_actor
-        self.is_symptom: SymptomTest | None = None  # set for a step that is expected to fail
-        self.symptom_needs_event = False
+    """Carries out the waits of one test. Its `StepContext` holds it."""
 
-    def wait(self, goal: Goal) -> None:
-        """Raises ExpectationFailed."""
-        started = time.monotonic()
-        next_progress = started + FIRST_PROGRESS
-        settling = Settling(self._cluster)
-        true_since: float | None = None
-        is_reached = is_last_look = False
-        while True:
-            self._cluster.activity.clear()
-            self._cluster.check_health()
-            now, view = time.monotonic(), LiveView(self._cluster)
-            findings = self._look(goal, view, is_last_look)
-            if findings:
-                has_lapsed = is_reached or (goal.must_not_lapse and true_since is not None)
-                if has_lapsed or is_last_look or self._is_hopeless(findings, view, settling):
-                    self._fail(findings, view)
-                true_since = None
-            else:
-                true_since = true_since or now
-                is_steady = now - true_since >= goal.steady_for
-                is_reached = is_reached or (
-                    is_steady and (not goal.needs_rest or is_last_look or self._is_at_rest(goal, view, settling))
-                )
-                if is_reached and now - true_since >= goal.holds:
-                    if goal.needs_rest:
-                        self._refuse_failed_pulls(view)
-                    return
-            if now - started > goal.timeout and not is_last_look:
-                self._cluster.probes.controllers()  # a stalled control plane is an error, not a verdict
-                is_last_look = True
-            if now > next_progress:
-                why = (
-                    clip(one_line(f"{findings[0].subject}: {findings[0].message}"), 160) if findings else "true so far"
-                )
-                self._progress(f"waiting {now - started:.0f}s of {goal.timeout:g}s for {goal.description} ({why})")
-                next_progress = now + PROGRESS_EVERY
-            if not settling.has_probed or is_reached:
-                self._pause(look_seconds=time.monotonic() - now)
+    def __init__(self, lease: Lease, addons: Addons, progress: Progress, has_outside_actor: Callable[[], bool]) -> None:
+        self._lease, self._pods, self._addons = lease, lease.pods, addons
+        self._progress, self.has_outside_actor = progress, has_outside_actor
+        self.timing = Timing.for_backend(
+            lease.plane.scheduler_backoff, lease.pods.exit_notice_seconds, lease.access.is_shared
+        )
+        self.history = History(lease)
+        self.fails_at_rest = False  # An operator that has stopped working is not given the rest of the timeout.
+        self.operator_rest = OperatorRest(self.timing, time.monotonic())
 
-    def _pause(self, look_seconds: float) -> None:
-        time.sleep(min(look_seconds * (2 if look_seconds > 0.15 else 0.5), 1.5))  # leaves the cluster most of the CPU
-        self._cluster.activity.wait(LONGEST_PAUSE)
-
-    def _look(self, goal: Goal, view: LiveView, is_last_look: bool) -> list[Finding]:
+    @contextmanager
+    def changing(self) -> Iterator[None]:
+        """Whatever changes the cluster does so within this. The add-ons have caught up at both ends."""
+        self._addons.catch_up()
+        self.history.note_coming_change()
+        self.operator_rest.note_change(time.monotonic())
         try:
-            return in_order(goal.probe(view))
+            yield
+            self._addons.catch_up()
+        finally:
+            self.operator_rest.note_change(time.monotonic())
+
+    def wait(self, goal: Goal, symptom: StepSymptom | None) -> None:
+        """Raises ExpectationFailed, or HarnessError if time runs out before there is an answer."""
+        self._catch_up()
+        started = time.monotonic()
+        policy = WaitPolicy(goal, self.timing, started, bool(symptom and symptom.can_show_here), self.fails_at_rest)
+        next_progress, hurry_at = started + self.timing.first_progress, started + self.timing.controller_backoff
+        while True:
+            now = time.monotonic()
+            look = self._look(goal, symptom, policy.is_overtime, now)
+            decision = policy.decide(look, now)
+            if decision not in (Decision.WAIT, Decision.FLUSH):
+                if policy.has_seen_rest:
+                    self.history.note_rest()
+                self._conclude(decision, look)
+                return
+            if now > next_progress:
+                self._show_progress(goal, look.findings, now - started)
+                next_progress = now + self.timing.progress_every
+            if now > hurry_at and any(finding.outlook is Outlook.BACKING_OFF for finding in look.findings):
+                self._lease.plane.end_back_offs()
+                hurry_at = math.inf
+            elif decision is Decision.FLUSH:
+                self._catch_up()
+                self._lease.plane.client.round_trips.await_controllers()
+            else:
+                self._pause(look_seconds=time.monotonic() - now)
+            del look  # With a thousand pods, two looks at once take a sixth more memory.
+
+    def _catch_up(self) -> None:
+        if self._addons.catch_up():  # An operator may act on what they have just written.
+            self.operator_rest.note_change(time.monotonic())
+
+    def _check_health(self) -> None:
+        self._lease.check_health()
+        self._addons.check_health()
+
+    @retry(
+        retry=retry_if_exception_type(LogUnreadable), stop=stop_after_attempt(40), wait=wait_fixed(0.25), reraise=True
+    )
+    def _look(self, goal: Goal, symptom: StepSymptom | None, is_overtime: bool, now: float) -> Look:
+        self._pods.changed.clear()
+        self._check_health()
+        view, is_at_rest = LiveView(self._lease), True
+        findings = self._check(goal, view, is_overtime)
+        if self._pods.can_run_programs:
+            self.operator_rest.observe(self._pods.activity(view), time.monotonic())
+            is_at_rest = self.operator_rest.is_at_rest(now)
+        has_outside_actor = self._lease.access.is_shared or self.has_outside_actor()
+        look = Look(view, goal, findings, symptom, self._pods, self.history, has_outside_actor, is_at_rest)
+        if findings and not look.is_getting_image and findings[0].cause is Cause.CANNOT_START:
+            self._pods.require_images(view)
+        return look
+
+    def _check(self, goal: Goal, view: View, is_overtime: bool) -> list[Finding]:
+        try:
+            return in_order(blame_silent_nodes(view, goal.check(view)))
         except NoSuchNodes as error:
-            if is_last_look or not self._has_actor(view, []):
+            if is_overtime or not (self.has_outside_actor() or view.operators()):
                 raise
             # An operator may yet label them.
             return [Finding(Cause.MISSING, "nodes", str(error), outlook=Outlook.PENDING)]
 
-    def _is_at_rest(self, goal: Goal, view: LiveView, settling: Settling) -> bool:
-        if self._is_supplying_image(view):
-            return False
-        return settling.is_at_rest(view, None, QUIET_WITH_OPERATOR if self._has_actor(view, []) else goal.quiet)
+    def _conclude(self, decision: Decision, look: Look) -> None:
+        goal, findings = look.goal, look.findings
+        needs_pods = goal.needs_rest
+        if findings:
+            needs_pods = findings[0].cause in _NEED_RUNNING_PODS or "failed calling webhook" in findings[0].message
+        if needs_pods:
+            self._pods.require_images(look.view)
+        if decision is Decision.PASS:
+            return
+        self._check_health()
+        if decision is Decision.FAIL:
+            raise ExpectationFailed(look.explained_findings)
+        seen = f"\n\nAt the last look:\n{explain(look.explained_findings[:3])}" if findings else ""
+        raise HarnessError(
+            f"time ran out after {goal.timeout:g}s of waiting for {goal.description}, and {_OUT_OF_TIME[decision]}. "
+            f"That is no verdict: raise `timeout`.{seen}"
+        )
 
-    def _is_hopeless(self, findings: list[Finding], view: LiveView, settling: Settling) -> bool:
-        if any(finding.outlook is Outlook.FINAL for finding in findings):
-            return True
-        if self._is_supplying_image(view):
-            settling.forget()
-            return False
-        if findings[0].cause is Cause.CANNOT_START:
-            self._refuse_failed_pulls(view)
-        quiet = self._quiet_needed(findings, view)
-        if quiet is None:
-            settling.forget()
-            return False
-        return settling.is_at_rest(view, frozenset((finding.cause, finding.workload) for finding in findings), quiet)
+    def _show_progress(self, goal: Goal, findings: list[Finding], waited: float) -> None:
+        why = clip(one_line(f"{findings[0].subject}: {findings[0].message}"), 160) if findings else "true so far"
+        limit = f"of {goal.timeout:g}s" if waited <= goal.timeout else f"(the timeout is {goal.timeout:g}s)"
+        self._progress(f"waiting {waited:.0f}s {limit} for {goal.description} ({why})")
 
-    def _quiet_needed(self, findings: list[Finding], view: LiveView) -> float | None:
-        """None where only the timeout can tell."""
-        if any(finding.outlook is Outlook.PENDING for finding in findings):
-            return None
-        if self._has_actor(view, findings):
-            return QUIET_WITH_OPERATOR if self.is_symptom and self.is_symptom(findings, view) else None
-        if self.symptom_needs_event and self.is_symptom and not self.is_symptom(findings, view):
-            return QUIET_WITH_OPERATOR  # an Event is written some time after what it tells of
-        if findings[0].cause in (Cause.MISSING, Cause.MISMATCH):
-            return None if self._has_timer(view) else QUIET_FOR_LATECOMERS
-        return QUIET_ALONE
-
-    def _has_actor(self, view: LiveView, findings: list[Finding]) -> bool:
-        # A container that has crashed cannot take that back.
-        crashed = {uid_of(obj) for finding in findings if finding.cause is Cause.CRASHED for obj in finding.objects}
-        return self._has_outside_actor() or any(uid_of(pod) not in crashed for pod in view.operators())
-
-    def _has_timer(self, view: LiveView) -> bool:
-        resources = filter(None, map(view.resolve, _ON_A_TIMER))
-        if any(not dig(item, "spec", "suspend") for resource in resources for item in view.items(resource)):
-            return True
-        taints = [taint for node in view.items(NODES) for taint in maps(node, "spec", "taints")]
-        timed_keys = {
-            t.get("key")
-            for pod in view.own_pods()
-            for t in maps(pod, "spec", "tolerations")
-            if "tolerationSeconds" in t
-        }
-        return any(taint["effect"] == "NoExecute" and timed_keys & {taint["key"], None} for taint in taints)
-
-    def _fail(self, findings: list[Finding], view: LiveView) -> None:
-        self._cluster.check_health()
-        if findings[0].cause in _NEED_RUNNING_PODS:
-            self._refuse_failed_pulls(view)
-        raise ExpectationFailed(findings)
-
-    def _failed_pulls(self, view: LiveView) -> Iterator[tuple[Object, str, str]]:
-        """The pod, image and reason of each pull that failed for something other than the platform."""
-        for pod in view.own_pods() if self._cluster.runs_containers else ():
-            if (failure := pull_failure(view, pod)) and WRONG_PLATFORM not in failure[1]:
-                yield pod, *failure
-
-    def _is_supplying_image(self, view: LiveView) -> bool:
-        """An operator can name an image that no manifest did. The kubelet finds it on its next try."""
-        for pod, image, _ in self._failed_pulls(view):
-            policies = {item.get("imagePullPolicy") for item in containers_of(pod) if item["image"] == image}
-            if policies and "Always" not in policies and self._cluster.supply_image(image):
-                return True
-        return False
-
-    def _refuse_failed_pulls(self, view: LiveView) -> None:
-        for pod, image, reason in self._failed_pulls(view):
-            raise HarnessError(
-                f"the image {image} of pod {name_of(pod)} cannot be pulled: {reason}\n"
-                "Build or pull it into the local Docker engine, give it an `images.NAME.build`, "
-                "or name another with --scenario-image."
-            )
+    def _pause(self, look_seconds: float) -> None:
+        # A look that took long is followed by a longer pause, which leaves the cluster most of the CPU.
+        time.sleep(min(look_seconds * (2 if look_seconds > 0.15 else 0.5), 1.5))
+        self._pods.changed.wait(self.timing.longest_pause)

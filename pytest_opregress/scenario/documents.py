@@ -5,7 +5,7 @@ measured before they cost anything.
 """
 
 import base64
-import codecs
+import json
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -58,17 +58,9 @@ def read_text(path: Path, dialect: Dialect) -> str:
     if len(data) > most:
         refuse(path, 1, f"is larger than the limit of {dialect.megabytes} MB: split it into several files")
     try:
-        return data.decode(_encoding(data))
+        return data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         refuse(path, data.count(b"\n", 0, error.start) + 1, "is not UTF-8 or UTF-16 text: save it as UTF-8")
-
-
-def _encoding(data: bytes) -> str:
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    if len(data) > 1 and 0 in data[:2]:
-        return "utf-16-be" if data[0] == 0 else "utf-16-le"
-    return "utf-8-sig"
 
 
 def refuse(file: Path | str, line: int | None, message: str) -> NoReturn:
@@ -180,7 +172,7 @@ class _Builder:
         return bool(self.stack) and self.stack[-1].key is _NO_KEY and isinstance(self.stack[-1].value, dict)
 
     def _key(self, event: Any) -> Any:
-        if event.style or event.tag:
+        if event.style or event.tag not in (None, f"{_TAG}merge"):
             return event.value
         if event.value == "<<":
             return _MERGE

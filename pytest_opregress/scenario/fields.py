@@ -20,12 +20,14 @@ from pydantic import (
 from pydantic.alias_generators import to_camel
 
 from pytest_opregress.errors import suggest
-from pytest_opregress.scenario import labels
+from pytest_opregress.kube import labels
+from pytest_opregress.kube.cel import CelExpression
+from pytest_opregress.kube.node_conditions import refuse_contradiction
+from pytest_opregress.kube.objects import Object
 from pytest_opregress.scenario.quantities import Count, VersionRange, parse_duration
 from pytest_opregress.scenario.references import NodeSet, ObjectRef, Selection
 from pytest_opregress.scenario.scalars import Scalar, unwrap
 
-Object = dict[str, Any]
 # Any other key with nothing after it is an error, because ignoring it could weaken a check.
 MAY_BE_EMPTY = ("vars", "labels", "images", "admission", "tags", "description", "cluster", "values")
 
@@ -77,8 +79,19 @@ def listed(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
+def empty_if_none(value: Any) -> Any:
+    return {} if value is None else value
+
+
 def parsed(parse: Callable[[str], Any], written_as: Any = str) -> PlainValidator:
     return PlainValidator(lambda value: parse(as_text(value)), json_schema_input_type=written_as)
+
+
+def short_for(key: str, model: type[Model]) -> BeforeValidator:
+    """Lets a lone value stand for a mapping that has only this key."""
+    return BeforeValidator(
+        lambda value: value if isinstance(value, dict) else {key: value}, json_schema_input_type=str | model
+    )
 
 
 def one_of(*choices: str) -> Callable[[Any], str]:
@@ -156,9 +169,10 @@ def _distinct(taints: list[labels.Taint]) -> list[labels.Taint]:
     return taints
 
 
+ONE_OR_MORE = BeforeValidator(listed, json_schema_input_type=str | list[str])
 Text = Annotated[str, BeforeValidator(as_text, json_schema_input_type=str | float | bool)]
 SoughtText = Annotated[Text, AfterValidator(_sought)]
-Texts = Annotated[list[Text], BeforeValidator(listed, json_schema_input_type=str | list[str])]
+Texts = Annotated[list[Text], ONE_OR_MORE]
 Flag = Annotated[bool, BeforeValidator(unwrap)]
 Json = Annotated[Object, BeforeValidator(unwrap)]
 FilePath = Annotated[Path, PlainValidator(to_path, json_schema_input_type=str)]
@@ -172,10 +186,15 @@ DnsLabel = Annotated[
 Name = Annotated[Text, matching(r"\w[\w .+-]{0,199}", "use letters, digits, spaces, '-', '_', '+' and '.'")]
 LabelKey = Annotated[str, AfterValidator(labels.check_key)]
 Labels = dict[LabelKey, Annotated[Text, AfterValidator(labels.check_value)] | None]
-Taints = Annotated[list[Annotated[labels.Taint, parsed(labels.Taint.parse)]], AfterValidator(_distinct)]
+Taints = Annotated[
+    list[Annotated[labels.Taint, parsed(labels.Taint.parse)]],
+    AfterValidator(_distinct),
+    AfterValidator(refuse_contradiction),
+]
 SelectorPairs = Annotated[dict[str, str], parsed(labels.parse_pairs)]
 Versions = Annotated[VersionRange, parsed(VersionRange.parse, str | float)]
 PodCount = Annotated[Count, parsed(Count.parse, int | str)]
+Cel = Annotated[CelExpression, parsed(CelExpression.parse)]
 Reference = Annotated[ObjectRef, parsed(ObjectRef.parse)]
 Pods = Annotated[Selection, parsed(Selection.parse)]
 Nodes = Annotated[

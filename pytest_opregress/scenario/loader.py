@@ -38,7 +38,7 @@ def peek_name(file: Path) -> str:
 def load(
     file: Path,
     command_line_vars: Mapping[str, str] | None = None,
-    also_check: Callable[[Variant], Iterable[Problem]] = lambda _: (),
+    also_check: Callable[[Variant, list[Location]], Iterable[Problem]] = lambda *_: (),
 ) -> list[Variant]:
     document = _read(file)
     problems = list(document.problems)
@@ -59,7 +59,8 @@ def load(
             refuse(file, document.line_of(error.location), "the vars expand past the size limit: nest fewer of them")
         variants.append(variant)
         problems += [Problem(file, document.line_of(location), message) for location, message in mistakes]
-        problems += [*check_variant(variant, [location for location, _ in mistakes]), *also_check(variant)]
+        faulty = [location for location, _ in mistakes]
+        problems += [*check_variant(variant, faulty), *also_check(variant, faulty)]
     if problems:
         raise InputError(problems)
     return variants

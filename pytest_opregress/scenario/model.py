@@ -6,7 +6,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PlainValidator, model_validator
 
-from pytest_opregress.scenario.causes import Cause
+from pytest_opregress.results.causes import Cause
+from pytest_opregress.scenario.cluster import ClusterSpec
 from pytest_opregress.scenario.documents import Document, Location
 from pytest_opregress.scenario.fields import (
     DnsLabel,
@@ -17,11 +18,12 @@ from pytest_opregress.scenario.fields import (
     Texts,
     Timeout,
     as_text,
+    empty_if_none,
     listed,
     matching,
     one_of,
 )
-from pytest_opregress.scenario.shape import ClusterSpec, Images, empty_if_none
+from pytest_opregress.scenario.images import Images
 from pytest_opregress.scenario.steps import Step
 
 FORMAT_VERSION = 1
@@ -59,7 +61,7 @@ class Symptom(Model):
     step: Text | None = None
     """The name of the step that must fail."""
     text: Annotated[Wording, BeforeValidator(_wording, json_schema_input_type=str | list[str] | Wording)] | None = None
-    """A string, a list that must all occur in the explanation, or {anyOf: [...]}."""
+    """A string, a list that must all occur in what was observed, or {anyOf: [...]}."""
     log: SoughtText | None = None
     """Text that must occur in a pod's log."""
     event: SoughtText | None = None
@@ -71,15 +73,9 @@ class VariantSpec(Model):
     symptom: Symptom | None = None
     """The variant passes only when a step fails in this way."""
     known_issue: SoughtText | None = None
-    """A link. The variant is a strict expected failure."""
+    """A link. The variant is a strict expected failure; with a symptom, only that failure is expected."""
     stand_in: Text | None = None
     """Set where the variant is an analogue of the real bug, to say so in every result."""
-
-    @model_validator(mode="after")
-    def _expects_one_thing(self) -> Self:
-        if self.symptom and self.known_issue:
-            raise ValueError("has both `symptom` and `knownIssue`: keep one")
-        return self
 
 
 class ScenarioFile(Model):

@@ -4,15 +4,13 @@ import operator
 import re
 from dataclasses import dataclass
 
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
-
-from pytest_opregress.tools.versions import NEWEST, OLDEST, TESTED_PATCHES, Version
+from pytest_opregress.tools.versions import NEWEST_TESTED, OLDEST, Version
 
 _NUMBER = r"(?:[0-9]{1,9}(?:\.[0-9]{1,9})?|\.[0-9]{1,9})"
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 _PART = re.compile(rf"({_NUMBER}) ?(ms|s|m|h) ?")
 _COMPARISONS = {"": operator.eq, "=": operator.eq, "==": operator.eq, ">=": operator.ge}
-_COMPARISONS |= {"<=": operator.le, ">": operator.gt, "<": operator.lt}
+_COMPARISONS |= {"<=": operator.le, ">": operator.gt, "<": operator.lt, "!=": operator.ne}
 LONGEST_SECONDS = 24 * 3600
 
 
@@ -45,6 +43,13 @@ class Count:
         return bool(_COMPARISONS[self.sign](count, self.number))
 
     @property
+    def has_upper_limit(self) -> bool:
+        return not self.sign.startswith(">")
+
+    def is_exceeded_by(self, count: int) -> bool:
+        return not self.allows(count) and count >= self.number and self.has_upper_limit
+
+    @property
     def is_zero(self) -> bool:
         return self.allows(0) and not self.allows(1)
 
@@ -57,7 +62,7 @@ class VersionRange:
     """A range of minor versions: `<=1.25` and `1.25` both take in every 1.25.x."""
 
     text: str
-    minors: tuple[int, ...]
+    clauses: tuple[tuple[str, int], ...]  # each a sign and a minor version
 
     @classmethod
     def parse(cls, text: str) -> "VersionRange":
@@ -68,20 +73,23 @@ class VersionRange:
                 raise ValueError(f'{text!r} is not a version range: write it like "1.30" or ">=1.25,<1.33"')
             if match[3] and match[1] not in ("", "=", "==") and match[3] != ".0":
                 raise ValueError(f"a range compares minor versions: write {match[1]}{match[2]}")
-            clauses.append(("==" if match[1] in ("", "=") else match[1]) + match[2])
-        try:
-            allowed = SpecifierSet(",".join(clauses))
-        except InvalidSpecifier as error:
-            raise ValueError(str(error)) from None
-        minors = tuple(minor for minor in range(OLDEST, NEWEST + 1) if f"1.{minor}" in allowed)
-        if not minors:
-            raise ValueError(f"no known Kubernetes version fits {text!r}: choose from 1.{OLDEST} to 1.{NEWEST}")
-        return cls(text, minors)
+            clauses.append((match[1], int(match[2].removeprefix("1."))))
+        if not (parsed := cls(text, tuple(clauses))).minors:
+            raise ValueError(f"no Kubernetes version fits {text!r}: choose 1.{OLDEST} or later")
+        return parsed
+
+    @property
+    def minors(self) -> tuple[int, ...]:
+        """Those that fit. If it has no upper limit, they end just after the last that is tested or named."""
+        last = max(NEWEST_TESTED, *(minor for _, minor in self.clauses)) + 1
+        return tuple(minor for minor in range(OLDEST, last + 1) if self.allows(Version(minor)))
 
     def allows(self, version: Version) -> bool:
-        return version.minor in self.minors
+        return all(_COMPARISONS[sign](version.minor, minor) for sign, minor in self.clauses)
 
     def choose(self, preferred: Version) -> Version:
         if self.allows(preferred):
             return preferred
-        return Version(max(self.minors, key=lambda minor: (minor in TESTED_PATCHES, minor)))
+        known = [Version(minor) for minor in self.minors if minor <= NEWEST_TESTED]
+        # Of later versions, the first is the likeliest to have been released.
+        return max(known, key=lambda version: (version.is_tested, version.minor), default=Version(self.minors[0]))

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from pytest_opregress.errors import suggest
-from pytest_opregress.scenario.labels import Selector, refuse_curly_quotes
+from pytest_opregress.kube.labels import Selector, refuse_curly_quotes
 
 _SHORT_NAMES = {
     "Pod": "po",

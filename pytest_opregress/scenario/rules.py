@@ -1,16 +1,11 @@
 """Mistakes that show only when the parts of a variant are read together."""
 
-import re
 from collections.abc import Iterator
-from difflib import get_close_matches
 
 from pytest_opregress.errors import Problem, suggest
-from pytest_opregress.scenario.causes import Cause
+from pytest_opregress.results.causes import Cause
 from pytest_opregress.scenario.documents import Location
 from pytest_opregress.scenario.model import Variant
-from pytest_opregress.scenario.references import NodeSet
-from pytest_opregress.scenario.steps import Step
-from pytest_opregress.scenario.topology import plan_nodes
 
 
 def check_variant(variant: Variant, faulty: list[Location]) -> Iterator[Problem]:
@@ -18,8 +13,6 @@ def check_variant(variant: Variant, faulty: list[Location]) -> Iterator[Problem]
     missing = {place[0] for place in faulty if place}
     if missing <= {"title", "description", "bug", "tags", "namespace", "timeout", "images"}:
         yield from _check_purpose(variant)
-    if not any(get_close_matches(str(key), ["cluster", "images", "vars"]) for key in missing):  # mistyped ones too
-        yield from _check_node_sets(variant)
 
 
 def _check_purpose(variant: Variant) -> Iterator[Problem]:
@@ -47,34 +40,3 @@ def _check_purpose(variant: Variant) -> Iterator[Problem]:
     elif symptom.step and symptom.step not in names:
         message = f"the variant {variant.name!r} has no step named {symptom.step!r}: {suggest(symptom.step, names)}"
         yield problem(message, "symptom", "step")
-
-
-def node_sets(step: Step) -> Iterator[tuple[tuple[str, ...], NodeSet]]:
-    if step.drain:
-        yield ("drain",), step.drain
-    if step.nodes:
-        yield ("nodes", "select"), step.nodes.select
-    if expect := step.expect:
-        for key, nodes in (
-            ("nodes", expect.nodes),
-            ("everyNode", expect.every_node),
-            ("onlyIfOn", expect.only_if_on),
-        ):
-            if nodes:
-                yield ("expect", key), nodes
-
-
-def _check_node_sets(variant: Variant) -> Iterator[Problem]:
-    content = variant.content
-    planned = plan_nodes(content.cluster)
-    groups = [group.name for group in content.cluster.nodes]
-    has_operator = any(image.run or image.build or image.use for image in content.images.values())
-    relabelled = False
-    for index, step in enumerate(content.steps):
-        for below, nodes in node_sets(step):
-            looks_like_group = all(re.fullmatch(r"[-a-z0-9]+", word) for word in nodes.words)
-            may_match_later = relabelled or (has_operator and not looks_like_group)
-            matches = any(nodes.includes(node.group.name, node.labels, groups) for node in planned)
-            if nodes.unknown_groups(groups) or not (matches or may_match_later):
-                yield Problem(variant.file, variant.line_of_step(index, *below), nodes.explain_empty(groups))
-        relabelled |= bool((step.nodes and step.nodes.labels) or step.patch or step.run)

@@ -1,23 +1,23 @@
 """The steps of a scenario."""
 
-from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import BeforeValidator, Field, PlainValidator, ValidationInfo, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 from pydantic.alias_generators import to_camel
 
-from pytest_opregress.errors import display_path
+from pytest_opregress.kube.node_conditions import BETA_LABELS, CORDONED, DOWN, NEED_AN_ANSWER, conditions_named
+from pytest_opregress.scenario.cluster import NodeGroup
 from pytest_opregress.scenario.fields import (
+    Cel,
     Command,
     DnsLabel,
     Duration,
-    FilePath,
     Flag,
     Json,
     Labels,
     Model,
     Nodes,
-    Object,
     PodCount,
     Pods,
     Reference,
@@ -26,72 +26,25 @@ from pytest_opregress.scenario.fields import (
     Text,
     Texts,
     Timeout,
-    as_text,
     listed,
-    matching,
     one_of,
-    to_path,
-    whole_number,
+    short_for,
 )
-from pytest_opregress.scenario.scalars import unwrap
+from pytest_opregress.scenario.source_steps import Apply, Install, SourceStep, Uninstall
 
-MOST_REPEATS = 10_000
-ACTIONS = ("apply", "patch", "delete", "nodes", "restart", "drain", "run", "expect")
-SUBJECTS = {
-    "pods": {"state", "count", "nodes", "pinned", "every_node", "only_if_on", "allow_empty"},
-    "object": {"matches", "absent"},
+SUBJECTS: dict[str, set[str]] = {
+    "pods": {"state", "count", "nodes", "pinned", "every_node", "only_if_on", "allow_empty", "restarts", "cel"},
+    "object": {"matches", "absent", "cel"},
     "event": {"absent"},
     "log": {"of", "absent"},
+    "wiring": set(),
 }
 
-StubOrFail = Annotated[Literal["fail", "stub"], BeforeValidator(one_of("fail", "stub"))]
 State = Annotated[
     Literal["Running", "Succeeded", "Scheduled"], BeforeValidator(one_of("Running", "Succeeded", "Scheduled"))
 ]
-Skipped = Annotated[Text, matching(r"[A-Za-z][A-Za-z0-9]*(/[^/\s]+)?", "write Kind or Kind/name")]
-
-
-def _values(value: Any, info: ValidationInfo) -> Object | Path | None:
-    if isinstance(value, dict):
-        return dict(unwrap(value))
-    return to_path(value, info) if as_text(value) else None
-
-
-class Apply(Model):
-    path: FilePath | None = None
-    """A YAML or JSON file, a folder of them, a kustomization, a Helm chart or an OLM bundle."""
-    objects: Annotated[list[Json], Field(min_length=1)] | None = None
-    namespace: DnsLabel | None = None
-    """For objects that name none."""
-    values: Annotated[Object | Path | None, PlainValidator(_values, json_schema_input_type=Object | str)] = None
-    """Helm: a nested map or a file."""
-    release: Text | None = None
-    """Helm: the release name. Default: the chart's."""
-    skip: Annotated[list[Skipped], BeforeValidator(listed, json_schema_input_type=str | list[str])] = Field(
-        default_factory=list
-    )
-    missing_crds: StubOrFail = Field("fail", alias="missingCRDs")
-    missing_secrets: StubOrFail = "fail"
-    missing_namespaces: StubOrFail = "fail"
-    missing_volumes: StubOrFail = "fail"
-    unserved_apis: Annotated[Literal["fail", "skip"], BeforeValidator(one_of("fail", "skip"))] = Field(
-        "fail", alias="unservedAPIs"
-    )
-    repeat: Annotated[int, whole_number(1, MOST_REPEATS)] | None = None
-    """Send it this many times, with generateName."""
-    refused: SoughtText | None = None
-    """Pass only if the server refuses at least one request with this text."""
-
-    @model_validator(mode="after")
-    def _has_one_source(self) -> Self:
-        if (self.path is None) == (self.objects is None):
-            raise ValueError("needs either `path` or `objects`: give exactly one")
-        return self
-
-    def __str__(self) -> str:
-        if self.path:
-            return self.path.name if len(shown := display_path(self.path)) > 60 else shown
-        return ", ".join(dict.fromkeys(str(item.get("kind")) for item in self.objects or []))
+_Part = Literal["all", "bindings", "services", "secrets", "webhooks"]
+Part = Annotated[_Part, BeforeValidator(one_of(*get_args(_Part)))]
 
 
 class Patch(Model):
@@ -99,6 +52,8 @@ class Patch(Model):
     merge: Json
     """A JSON merge patch."""
     namespace: DnsLabel | None = None
+    refused: SoughtText | None = None
+    """Pass only if the server refuses it with this text."""
 
     def __str__(self) -> str:
         return str(self.object)
@@ -107,6 +62,8 @@ class Patch(Model):
 class Delete(Model):
     object: Reference
     namespace: DnsLabel | None = None
+    refused: SoughtText | None = None
+    """Pass only if the server refuses it with this text."""
 
     def __str__(self) -> str:
         return str(self.object)
@@ -132,21 +89,65 @@ class Restart(Model):
 
 
 class ChangeNodes(Model):
-    select: Nodes
+    add: NodeGroup | None = None
+    """A group of nodes that join. It goes with no other key."""
+    select: Nodes | None = None
     labels: Labels = Field(default_factory=dict)
     """Merged over the nodes' own; null removes one."""
     taints: Taints | None = None
-    """They replace the nodes' own."""
+    """They replace the nodes' own. One that stands for a condition sets that condition."""
     cordon: Flag | None = None
+    ready: Flag | None = None
+    """With false the nodes stop answering, and with true they return."""
+    remove: Flag = False
+    """The nodes leave the cluster."""
 
     @model_validator(mode="after")
-    def _changes_something(self) -> Self:
-        if not self.labels and self.taints is None and self.cordon is None:
-            raise ValueError("changes nothing: add `labels`, `taints` or `cordon`")
+    def _keys_belong_together(self) -> Self:
+        given = self.model_fields_set
+        if self.add:
+            if stray := given - {"add"}:
+                raise ValueError(
+                    f"`{min(stray)}` does not go with `add`: describe the nodes in `add`, or use two steps"
+                )
+            if not self.add.count:
+                raise ValueError("adds no node: give `count` a number from 1")
+        elif not self.select:
+            raise ValueError("the key 'select' is missing: add it, or `add` for nodes that join")
+        elif self.remove:
+            if stray := given - {"select", "remove"}:
+                raise ValueError(f"`{min(stray)}` does not go with `remove`: drop it, or use two steps")
+        elif not self.labels and self.taints is None and self.cordon is None and self.ready is None:
+            raise ValueError("changes nothing: add `labels`, `taints`, `cordon`, `ready` or `remove: true`")
         return self
 
+    @model_validator(mode="after")
+    def _taints_agree(self) -> Self:
+        for key, is_given, opposed in (
+            ("ready: true", self.ready is True, DOWN),
+            ("ready: false", self.ready is False, NEED_AN_ANSWER),
+            ("cordon: false", self.cordon is False, {CORDONED}),
+        ):
+            if is_given and (found := conditions_named(self.taints or ()) & opposed):
+                raise ValueError(f"`{key}` and the taint {min(found)} contradict each other: keep one")
+        return self
+
+    @property
+    def disruption(self) -> str | None:
+        """What it does that a real kubelet would undo, in words that follow "a step"."""
+        if self.remove:
+            return "removes nodes"
+        if self.ready is False:
+            return "makes nodes stop answering"
+        if conditions := conditions_named(self.taints or ()) - {CORDONED}:
+            return f"sets the condition of {min(conditions)}"
+        return "changes an os or arch label" if self.labels.keys() & set(BETA_LABELS.values()) else None
+
     def __str__(self) -> str:
-        return str(self.select)
+        if self.add:
+            return f"add {self.add.name}"
+        what = ", removed" if self.remove else {True: ", ready", False: ", not answering", None: ""}[self.ready]
+        return f"{self.select}{what}"
 
 
 class Expect(Model):
@@ -166,12 +167,21 @@ class Expect(Model):
     """Judge only the workloads that one of these nodes would take."""
     allow_empty: Flag = False
     """Pass when nothing is selected."""
+    restarts: PodCount | None = None
+    """How often each container may have restarted, like "<=1". Default: never."""
     object: Reference | None = None
     matches: Json | None = None
     """Maps match as subsets, list items in any order; null means absent."""
+    cel: Cel | None = None
+    """A CEL expression over `self`, which is the object or each of the pods."""
     event: SoughtText | None = None
     log: SoughtText | None = None
     of: Pods | None = None
+    wiring: (
+        Annotated[list[Part], BeforeValidator(listed, json_schema_input_type=Part | list[Part]), Field(min_length=1)]
+        | None
+    ) = None
+    """The test's objects of these kinds refer to things that exist."""
     absent: Flag = False
     namespace: DnsLabel | None = None
     holds: Duration = 0
@@ -182,17 +192,19 @@ class Expect(Model):
         given = self.model_fields_set
         subjects = [subject for subject in SUBJECTS if subject in given]
         if len(subjects) != 1:
-            raise ValueError("needs exactly one of `pods`, `object`, `event` and `log`; use a step for each")
+            raise ValueError("needs exactly one of `pods`, `object`, `event`, `log` and `wiring`; use a step for each")
         if stray := given - SUBJECTS[subjects[0]] - {subjects[0], "namespace", "holds"}:
             hint = " (for no pods, write `count: 0`)" if "absent" in stray else ""
             raise ValueError(f"`{to_camel(min(stray))}` does not go with `{subjects[0]}`: remove it{hint}")
         if self.log and not self.of:
             raise ValueError("`log` needs `of`, like `of: deployment/my-operator`")
-        if self.absent and self.matches is not None:
-            raise ValueError("`matches` and `absent` contradict each other: keep one")
+        if self.absent and (stray := given & {"matches", "cel"}):
+            raise ValueError(f"`{min(stray)}` and `absent` contradict each other: keep one")
+        if self.restarts and "Scheduled" in self.state:
+            raise ValueError("`state: Scheduled` does not look at containers, so `restarts` cannot apply: remove it")
         if "pinned" in given and not self.nodes:
             raise ValueError("`pinned` needs `nodes`: add it")
-        if self.count and self.count.is_zero and (stray := given & {"nodes", "every_node", "state"}):
+        if self.count and self.count.is_zero and (stray := given & {"nodes", "every_node", "state", "restarts", "cel"}):
             raise ValueError(f"`count: 0` asks for no pods at all, so `{to_camel(min(stray))}` cannot apply: remove it")
         if self.allow_empty and self.pods and self.pods.name:
             raise ValueError("`allowEmpty` does not go with KIND/NAME: remove it")
@@ -205,30 +217,39 @@ class Expect(Model):
     @property
     def can_be_true_too_early(self) -> bool:
         """Whether it could hold only because something has not been made yet."""
-        if self.is_negative or not self.pods:
-            return self.is_negative or _asks_for_absence(self.matches)
-        return self.pods.name is None and not (self.pods.selector and (self.count or self.every_node))
+        if self.is_negative or self.cel or self.wiring or _asks_for_absence(self.matches) or self.has_open_selection:
+            return True
+        # A named workload says itself how many pods it will have.
+        if self.pods and self.count and self.count.has_upper_limit:
+            return not self.pods.name or self.count.sign.startswith("<")
+        return False
+
+    @property
+    def has_open_selection(self) -> bool:
+        """Whether it takes whatever pods there are, so that each new one makes it false for a moment."""
+        return bool(self.pods and not self.pods.name and not (self.pods.selector and (self.count or self.every_node)))
 
     def __str__(self) -> str:
         if self.pods:
             parts = [f"pods {self.pods}", "none" if self.is_negative else " or ".join(self.state)]
             parts += [f"count {self.count}"] if self.count and not self.is_negative else []
             parts += [f"on {self.nodes}"] if self.nodes else []
-            return ", ".join(parts + ([f"on every node of {self.every_node}"] if self.every_node else []))
+            parts += [f"on every node of {self.every_node}"] if self.every_node else []
+            return ", ".join(parts + ([f"restarts {self.restarts}"] if self.restarts else []))
+        if self.wiring:
+            return f"wiring of {', '.join(self.wiring)}"
         subject = self.object or (f"event {self.event!r}" if self.event else f"log {self.log!r} of {self.of}")
         return f"{'no ' if self.absent else ''}{subject}"
 
 
 def _asks_for_absence(pattern: Any) -> bool:
     if isinstance(pattern, dict):
-        return any(value is None or _asks_for_absence(value) for value in pattern.values())
+        return any(value in (None, []) or _asks_for_absence(value) for value in pattern.values())
     return isinstance(pattern, list) and any(map(_asks_for_absence, pattern))
 
 
-def _short_for(key: str, model: type[Model]) -> BeforeValidator:
-    return BeforeValidator(
-        lambda value: value if isinstance(value, dict) else {key: value}, json_schema_input_type=str | model
-    )
+def only_reads(kubectl_arguments: Sequence[object]) -> bool:
+    return bool(kubectl_arguments) and kubectl_arguments[0] in ("get", "logs", "describe", "wait", "version", "events")
 
 
 class Step(Model):
@@ -236,12 +257,16 @@ class Step(Model):
     timeout: Timeout | None = None
     only: Annotated[Texts, Field(min_length=1)] | None = None
     """The variants that perform this step."""
-    apply: Annotated[Apply, _short_for("path", Apply)] | None = None
+    apply: Annotated[Apply, short_for("path", Apply)] | None = None
+    install: Annotated[Install, short_for("path", Install)] | None = None
+    """As the user's installer does: Helm, kubectl, or OLM's rules. To install a release again upgrades it."""
+    uninstall: Annotated[Uninstall, short_for("release", Uninstall)] | None = None
+    """Remove a release in its installer's own way."""
     patch: Patch | None = None
-    delete: Annotated[Delete, _short_for("object", Delete)] | None = None
+    delete: Annotated[Delete, short_for("object", Delete)] | None = None
     """Delete, and wait until it is gone."""
     nodes: ChangeNodes | None = None
-    restart: Annotated[Restart, _short_for("object", Restart)] | None = None
+    restart: Annotated[Restart, short_for("object", Restart)] | None = None
     """A rolling restart; waits until it is complete."""
     drain: Nodes | None = None
     """One node at a time: cordon, evict, uncordon."""
@@ -263,9 +288,24 @@ class Step(Model):
         return next(action for action in ACTIONS if action in self.model_fields_set)
 
     @property
+    def source(self) -> SourceStep | None:
+        return self.apply or self.install
+
+    @property
+    def refused(self) -> str | None:
+        return getattr(getattr(self, self.action), "refused", None)
+
+    @property
+    def may_change_the_cluster(self) -> bool:
+        return not self.expect and not (self.run and self.run[0] == "kubectl" and only_reads(self.run[1:]))
+
+    @property
     def checks_something(self) -> bool:
-        return bool(self.expect or self.restart or self.drain or self.run or (self.apply and self.apply.refused))
+        return not (self.apply or self.patch or self.delete or self.nodes) or bool(self.refused)
 
     def __str__(self) -> str:
         what = " ".join(self.run) if self.run else getattr(self, self.action)
         return (f"{self.name}: " if self.name else "") + f"{self.action} {what}"
+
+
+ACTIONS = tuple(key for key in Step.model_fields if key not in ("name", "timeout", "only"))

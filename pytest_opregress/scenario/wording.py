@@ -1,15 +1,17 @@
 """Turns pydantic's validation errors into sentences with a remedy."""
 
-from collections.abc import Iterator
-from typing import Any, get_args
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from pytest_opregress.errors import suggest
-from pytest_opregress.scenario.documents import Location
-from pytest_opregress.scenario.fields import describe_type
+from pytest_opregress.errors import InputError, Problem, suggest
+from pytest_opregress.scenario.documents import Document, Location
+from pytest_opregress.scenario.fields import Context, describe_type
 
+M = TypeVar("M", bound=BaseModel)
 _WANTED = {
     "model_type": "a mapping of keys to values",
     "dict_type": "a mapping of keys to values",
@@ -17,6 +19,20 @@ _WANTED = {
     "bool_type": "true or false",
     "bool_parsing": "true or false",
 }
+
+
+def validated(
+    model: type[M], data: Any, file: Path, document: Document, mistakes: Iterable[tuple[Location, str]] = ()
+) -> M:
+    """Raises InputError, with the line of each mistake, and of those that are already known."""
+    mistakes = list(mistakes)
+    try:
+        content = model.model_validate(data, context=Context(file.parent))
+    except ValidationError as error:
+        mistakes += explain(error, model)
+    if problems := [*document.problems, *(Problem(file, document.line_of(at), text) for at, text in mistakes)]:
+        raise InputError(problems)
+    return content
 
 
 def explain(error: ValidationError, model: type[BaseModel]) -> Iterator[tuple[Location, str]]:

@@ -1,19 +1,20 @@
 """Removes what a cluster added to objects that were saved with `kubectl get -o yaml`."""
 
-from pytest_opregress.kube.objects import Object, annotations_of, dig, labels_of, maps
+from pytest_opregress.kube.objects import LAST_APPLIED, Object, annotations_of, dig, labels_of, maps
 from pytest_opregress.kube.resources import is_built_in
+from pytest_opregress.kube.volumes import SELECTED_NODE
 
 _SERVER_METADATA = (
     *("uid", "resourceVersion", "creationTimestamp", "generation", "managedFields", "selfLink"),
     *("deletionTimestamp", "deletionGracePeriodSeconds"),
 )
 _SERVER_ANNOTATIONS = (
-    "kubectl.kubernetes.io/last-applied-configuration",
+    LAST_APPLIED,
     "deployment.kubernetes.io/revision",
     "deprecated.daemonset.template.generation",
     "pv.kubernetes.io/bind-completed",
     "pv.kubernetes.io/bound-by-controller",
-    "volume.kubernetes.io/selected-node",
+    SELECTED_NODE,
 )
 _JOB_LABELS = (
     "controller-uid",

@@ -8,18 +8,16 @@ from pathlib import Path
 from typing import Any
 
 from pytest_opregress.errors import InputError, Problem
-from pytest_opregress.kube.objects import (
-    OPENSHIFT_SELECTOR,
-    UPSTREAM_SELECTOR,
-    Object,
-    annotations_of,
-    name_of,
-)
+from pytest_opregress.kube.labels import parse_pairs
+from pytest_opregress.kube.objects import Object, annotations_of, name_of
+from pytest_opregress.platforms.registry import PLATFORMS
+from pytest_opregress.results.notes import Note, NoteKind
 from pytest_opregress.scenario import documents
 from pytest_opregress.scenario.documents import MANIFEST, Document, Location
-from pytest_opregress.scenario.labels import parse_pairs
 
 SUFFIXES = (".yaml", ".yml", ".json")
+# macOS keeps a file's attributes, and Emacs its lock, under these prefixes. kubectl would fail on them.
+_LITTER = ("._", ".#")
 
 
 @dataclass
@@ -27,45 +25,71 @@ class Rendered:
     """Objects to apply, and what the user should know about how they were arrived at."""
 
     objects: list[Object] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
 
 
-def read_path(path: Path) -> Rendered:
-    rendered = _read_folder(path) if path.is_dir() else Rendered(parse(documents.read_text(path, MANIFEST), path))
-    if not rendered.objects:
-        remedy = "name the folder that holds the YAML or JSON files" if path.is_dir() else "add one, or drop the step"
-        documents.refuse(path, None if path.is_dir() else 1, f"holds no Kubernetes object: {remedy}")
-    return rendered
+def read_path(path: Path, is_bundle: bool = False) -> Rendered:
+    if path.is_dir():
+        return _read_folder(path, is_bundle)
+    if not (objects := parse(documents.read_text(path, MANIFEST), path)):
+        documents.refuse(path, 1, "holds no Kubernetes object: add one, or drop the step")
+    return Rendered(objects)
 
 
-def _read_folder(folder: Path) -> Rendered:
+def _read_folder(folder: Path, is_bundle: bool) -> Rendered:
+    """kubectl takes hidden files, and minds the case of a suffix. In a bundle, OLM does neither."""
     rendered, problems = Rendered(), []
+    remedy = "name the folder that holds the YAML or JSON files"
     try:
-        entries = sorted(entry for entry in folder.iterdir() if not entry.name.startswith("."))
+        entries = sorted(
+            entry for entry in folder.iterdir() if not entry.name.startswith("." if is_bundle else _LITTER)
+        )
     except OSError as error:
         documents.refuse(folder, None, f"cannot be read: {error.strerror}. Check its permissions")
     for entry in entries:
         if entry.is_dir():
-            rendered.notes.append(f"skipped the subfolder {entry.name}/, as kubectl does")
-        elif entry.suffix.lower() in SUFFIXES and not re.search(r"(^|\.)scenario\.ya?ml$", entry.name):
+            if not entry.name.startswith("."):
+                rendered.notes.append(Note(NoteKind.SKIPPED, f"the subfolder {entry.name}/, as kubectl does"))
+        elif not entry.name.lower().endswith(SUFFIXES) or re.search(r"(^|\.)scenario\.ya?ml$", entry.name):
+            continue
+        elif is_bundle or entry.name.endswith(SUFFIXES):
             try:
-                rendered.objects += parse(documents.read_text(entry, MANIFEST), entry)
+                _read_entry(entry, rendered)
             except InputError as error:
                 problems += error.problems
+        else:
+            stem, _, suffix = entry.name.rpartition(".")
+            remedy = f"{entry.name} is left out, as kubectl leaves it out: rename it to {stem}.{suffix.lower()}"
+            rendered.notes.append(Note(NoteKind.WARNING, remedy))
     if problems:
         raise InputError(problems)
+    if not rendered.objects:
+        documents.refuse(folder, None, f"holds no Kubernetes object: {remedy}")
     return rendered
 
 
-def parse(text: str, file: Path | str) -> list[Object]:
+def _read_entry(file: Path, rendered: Rendered) -> None:
+    text = documents.read_text(file, MANIFEST)
+    if file.name.startswith(".") and not re.search(r'^kind:|"kind"|apiVersion', text, re.MULTILINE):
+        # It holds the settings of some other tool, such as a linter.
+        rendered.notes.append(Note(NoteKind.SKIPPED, f"{file.name}, which holds no Kubernetes object"))
+    else:
+        rendered.objects += parse(text, file)
+
+
+def parse(text: str, file: Path | str, leaves_faults_to_installer: bool = False) -> list[Object]:
     objects, problems = [], []
-    for document in _json_documents(text, file) or documents.parse(text, file, MANIFEST):
+    for document in documents_in(text, file):
         for location, obj in flatten(document.value):
             objects.append(obj)
             problems += [Problem(file, document.line_of((*location, *at)), fault) for at, fault in faults(obj)]
-    if problems:
+    if problems and not leaves_faults_to_installer:
         raise InputError(problems)
     return objects
+
+
+def documents_in(text: str, file: Path | str) -> list[Document]:
+    return _json_documents(text, file) or documents.parse(text, file, MANIFEST)
 
 
 def _json_documents(text: str, file: Path | str) -> list[Document] | None:
@@ -133,7 +157,7 @@ def faults(obj: Any) -> Iterator[tuple[Location, str]]:
 
 
 def selector_faults(namespace: Object) -> Iterator[str]:
-    for key in (OPENSHIFT_SELECTOR, UPSTREAM_SELECTOR):
+    for key in dict.fromkeys(platform.selector_annotation for platform in PLATFORMS.values()):
         if isinstance(value := annotations_of(namespace).get(key), str):
             try:
                 parse_pairs(value)

@@ -1,91 +1,58 @@
-"""Installs an OLM bundle without OLM."""
+"""Turns an OLM bundle into the objects that `apply` sends. `install` follows the rules in `bundles`."""
 
-import copy
-import json
 from collections.abc import Iterator
 from pathlib import Path
 
-from pytest_opregress.kube.objects import Object, annotations_of, dig, maps, name_of, pod_template
-from pytest_opregress.scenario.documents import refuse
-from pytest_opregress.sources.manifests import Rendered, selector_faults
+from pytest_opregress.kube.objects import Addition, Object, dig, maps, name_of, pod_template
+from pytest_opregress.results.notes import Note, NoteKind
+from pytest_opregress.sources.bundles.bundle import Bundle, is_service_version
+from pytest_opregress.sources.bundles.deployments import CERTIFICATE_VOLUMES, annotated_deployment
+from pytest_opregress.sources.bundles.groups import Group
+from pytest_opregress.sources.bundles.rights import RBAC
+from pytest_opregress.sources.differences import unlike_installer
+from pytest_opregress.sources.manifests import Rendered
 
-RBAC = "rbac.authorization.k8s.io"
-_CERTIFICATE_PATHS = ("/tmp/k8s-webhook-server/serving-certs", "/apiserver.local.config/certificates")
-_SUGGESTED = "operatorframework.io/suggested-namespace"
+__all__ = ["expand", "is_service_version"]
+
+_WHY_NOT = "which needs a certificate from OLM"
 
 
-def is_service_version(obj: Object) -> bool:
-    return obj["kind"] == "ClusterServiceVersion" and "operators.coreos.com" in obj["apiVersion"]
-
-
-def expand(bundle: Rendered, path: Path, asked_namespace: str | None, default_namespace: str) -> Rendered:
-    versions = list(filter(is_service_version, bundle.objects))
-    if len(versions) > 1:
-        refuse(path, None, f"holds {len(versions)} ClusterServiceVersions: name the folder of one bundle")
-    csv = versions[0]
-    namespace = _namespace(csv, path, asked_namespace, default_namespace)
+def expand(content: Rendered, path: Path, asked_namespace: str | None, default_namespace: str) -> Rendered:
+    bundle = Bundle.of(content.objects, path)
+    namespace = bundle.namespace(asked_namespace, default_namespace)
     target = name_of(namespace)
-    others = [obj for obj in bundle.objects if obj is not csv]
-    deployments = list(_deployments(csv, target))
-    if not deployments:
-        refuse(path, None, "the ClusterServiceVersion has no spec.install.spec.deployments: add one")
-    shipped = {name_of(obj) for obj in others if obj["kind"] == "ServiceAccount"}
-    objects = [namespace, *others, *_access(csv, target, deployments, shipped), *deployments]
+    deployments = list(_deployments(bundle, target))
+    shipped = {name_of(obj) for obj in bundle.shipped if obj["kind"] == "ServiceAccount"}
+    objects = [namespace, *bundle.shipped, *_access(bundle.csv, target, deployments, shipped), *deployments]
     for obj in objects[1:]:
         obj["metadata"] = obj["metadata"] | {"namespace": target}  # as OLM does; ignored where cluster-scoped
     notes = [
-        f"not exercised: {label} {item.get('generateName') or item.get('name')}, which needs a certificate from OLM"
-        for label, items in (
-            ("webhook", maps(csv, "spec", "webhookdefinitions")),
-            ("APIService", maps(csv, "spec", "apiservicedefinitions", "owned")),
-        )
+        Note(NoteKind.NOT_EXERCISED, f"{label} {item.get('generateName') or item.get('name')}, {_WHY_NOT}")
+        for label, items in (("webhook", bundle.webhooks), ("APIService", bundle.api_services("owned")))
         for item in items
     ]
-    return Rendered(objects, bundle.notes + notes)
+    difference = unlike_installer("OLM's refusals, its rules for accounts and rights, and its way to upgrade")
+    return Rendered(objects, [*content.notes, *notes, difference])
 
 
-def _namespace(csv: Object, path: Path, asked: str | None, default: str) -> Object:
-    annotations = annotations_of(csv)
-    template: Object = {}
-    if text := annotations.get(f"{_SUGGESTED}-template"):
-        try:
-            template = dict(json.loads(text))
-        except (ValueError, TypeError) as error:
-            refuse(path, None, f"the annotation {_SUGGESTED}-template must be a Namespace in JSON: {error}")
-        for fault in selector_faults(template):
-            refuse(path, None, f"{_SUGGESTED}-template: {fault}")
-    name = asked or name_of(template) or annotations.get(_SUGGESTED) or default
-    metadata = template["metadata"] if name == name_of(template) else {"name": name}
-    return {"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}
-
-
-def _deployments(csv: Object, namespace: str) -> Iterator[Object]:
-    added = {
-        "olm.targetNamespaces": "" if _watches_all(csv) else namespace,
-        "olm.operatorNamespace": namespace,
-    }
-    hooks = maps(csv, "spec", "webhookdefinitions") + maps(csv, "spec", "apiservicedefinitions", "owned")
-    served_by = {hook.get("deploymentName") for hook in hooks}
-    for entry in maps(csv, "spec", "install", "spec", "deployments"):
-        deployment = {
-            "apiVersion": "apps/v1",
-            "kind": "Deployment",
-            "metadata": {"name": entry.get("name"), "labels": entry.get("label") or {}},
-            "spec": copy.deepcopy(entry.get("spec")),
-        }
-        if template := pod_template(deployment):
-            annotations = annotations_of(template) | annotations_of(csv) | added
-            template["metadata"] = (template.get("metadata") or {}) | {"annotations": annotations}
-            if entry.get("name") in served_by:
-                _drop_certificate_mounts(template)
+def _deployments(bundle: Bundle, namespace: str) -> Iterator[Object]:
+    group = Group(namespace, () if _watches_all(bundle.csv) else (namespace,))
+    for entry in bundle.deployments:
+        deployment = annotated_deployment(bundle, entry, group)
+        if (template := pod_template(deployment)) and bundle.served_by(entry.get("name")):
+            _do_without_certificate(template)
         yield deployment
 
 
-def _drop_certificate_mounts(template: Object) -> None:
-    """OLM mounts its own certificate in these places, so the Secret that the bundle names there is not needed."""
+def _do_without_certificate(template: Object) -> None:
+    """OLM puts its own certificate at these paths and in these volumes, so the bundle's Secret is not needed."""
+    paths = [path for path, _ in CERTIFICATE_VOLUMES.values()]
     for container in maps(template, "spec", "containers"):
         if mounts := maps(container, "volumeMounts"):
-            container["volumeMounts"] = [mount for mount in mounts if mount.get("mountPath") not in _CERTIFICATE_PATHS]
+            container["volumeMounts"] = [mount for mount in mounts if mount.get("mountPath") not in paths]
+    for volume in maps(template, "spec", "volumes"):
+        if str(volume.get("name")) in CERTIFICATE_VOLUMES and isinstance(volume.get("secret"), dict):
+            volume["secret"]["optional"] = True
 
 
 def _watches_all(csv: Object) -> bool:
@@ -111,4 +78,4 @@ def _access(csv: Object, namespace: str, deployments: list[Object], shipped: set
             }
     for account in dict.fromkeys(accounts):
         if account and account not in (*shipped, "default"):
-            yield {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": account}}
+            yield Addition(apiVersion="v1", kind="ServiceAccount", metadata={"name": account})

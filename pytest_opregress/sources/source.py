@@ -4,16 +4,21 @@ import json
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from enum import Enum, auto
 from functools import lru_cache
 from pathlib import Path
 
 from pytest_opregress.errors import HarnessError, InputError, Problem, display_path, suggest
 from pytest_opregress.kube.objects import Object, containers_of, name_of, pod_template, title_of
-from pytest_opregress.scenario.documents import refuse
-from pytest_opregress.scenario.steps import Apply
+from pytest_opregress.results.notes import Note, NoteKind
+from pytest_opregress.scenario.documents import MANIFEST, read_text, refuse
+from pytest_opregress.scenario.source_steps import Apply, Install, SourceStep
 from pytest_opregress.sources import manifests, olm, renderers
+from pytest_opregress.sources.differences import unlike_helm, unlike_kubectl
 from pytest_opregress.sources.exported import strip_server_fields
+from pytest_opregress.sources.git_refs import at_ref
+from pytest_opregress.sources.helm import ARCHIVES, Helm
 from pytest_opregress.sources.manifests import Rendered
 from pytest_opregress.tools.programs import Programs
 from pytest_opregress.tools.versions import Version
@@ -31,20 +36,26 @@ class Format(Enum):
 def identify(path: Path) -> tuple[Format, Path]:
     if path.is_file() and path.name in (*_KUSTOMIZATIONS, "Chart.yaml"):
         return (Format.CHART if path.name == "Chart.yaml" else Format.KUSTOMIZATION), path.parent
-    if path.name.endswith((".tgz", ".tar.gz")) or os.path.isfile(path / "Chart.yaml"):  # noqa: PTH113
+    if path.name.endswith(ARCHIVES) or os.path.isfile(path / "Chart.yaml"):  # noqa: PTH113
         return Format.CHART, path
     if any(os.path.isfile(path / name) for name in _KUSTOMIZATIONS):  # noqa: PTH113
         return Format.KUSTOMIZATION, path
-    inner = path / "manifests"
-    if os.path.isdir(inner) and (  # noqa: PTH112
-        (path / "metadata" / "annotations.yaml").is_file() or any(map(_names_service_version, inner.glob("*.y*ml")))
-    ):
-        return Format.MANIFESTS, inner
-    return Format.MANIFESTS, path
+    return Format.MANIFESTS, path / "manifests" if _is_in_bundle(path / "manifests") else path
+
+
+def _is_in_bundle(folder: Path) -> bool:
+    """Whether this is the folder of an OLM bundle's manifests."""
+    if folder.name != "manifests" or not os.path.isdir(folder):  # noqa: PTH112
+        return False
+    has_metadata = os.path.isfile(folder.parent / "metadata" / "annotations.yaml")  # noqa: PTH113
+    return has_metadata or any(map(_names_service_version, folder.glob("[!.]*.y*ml")))
 
 
 def _names_service_version(file: Path) -> bool:
-    return file.is_file() and b"ClusterServiceVersion" in file.read_bytes().replace(b"\0", b"")
+    try:
+        return "ClusterServiceVersion" in read_text(file, MANIFEST)
+    except InputError:
+        return False  # If the folder is read after all, that reports the file.
 
 
 def absence(path: Path) -> str | None:
@@ -61,67 +72,128 @@ def absence(path: Path) -> str | None:
 def read_plain(path: Path) -> Rendered:
     files = sorted(path.glob("*")) if path.is_dir() else [path]
     stamps = tuple((file, file.stat().st_mtime_ns, file.stat().st_size) for file in files if file.exists())
-    text, notes = _read_plain(path, stamps)
+    text, notes = _read_plain(path, _is_in_bundle(path), stamps)
     return Rendered(json.loads(text), list(notes))
 
 
 @lru_cache(maxsize=32)
-def _read_plain(path: Path, _stamps: object) -> tuple[str, tuple[str, ...]]:
+def _read_plain(path: Path, is_bundle: bool, _stamps: object) -> tuple[str, tuple[Note, ...]]:
     """Kept as JSON text: each reader gets its own copy, with no alias shared between objects."""
-    rendered = manifests.read_path(path)
+    rendered = manifests.read_path(path, is_bundle)
     return json.dumps(rendered.objects), tuple(rendered.notes)
 
 
+def locate(step: SourceStep) -> tuple[Path, list[Note]]:
+    """The step's path, at its ref. Raises HarnessError if that or a values file is not there."""
+    assert step.path
+    path, notes = step.path, []
+    if step.ref:
+        past = at_ref(path, step.ref)
+        path, notes = past.path, [Note(NoteKind.INFO, f"{step.ref} is the commit {past.commit[:12]}")]
+    for place in (path, *step.values):
+        if isinstance(place, Path) and (reason := absence(place)):
+            raise HarnessError(reason)
+    return path, notes
+
+
+def misplaced_keys(step: SourceStep, kind: Format, is_bundle: bool) -> str | None:
+    """Why the step's keys do not fit its source, with the remedy."""
+    if kind is not Format.CHART and (step.values or (step.release and isinstance(step, Apply))):
+        keys = "`values` and `release` are" if isinstance(step, Apply) else "`values` is"
+        return f"{keys} for Helm charts: remove that, or name the folder with Chart.yaml"
+    if isinstance(step, Install) and step.server_side and (kind is Format.CHART or is_bundle):
+        return "`serverSide` is for kubectl, which installs neither a chart nor a bundle: remove it"
+    if isinstance(step, Install) and (step.install_mode or step.target_namespaces) and not is_bundle:
+        return "`installMode` and `targetNamespaces` are for OLM bundles: remove that, or name a bundle's folder"
+    return None
+
+
+def without_skipped(rendered: Rendered, step: SourceStep) -> Rendered:
+    kept = Rendered(notes=list(rendered.notes))
+    for obj in rendered.objects:
+        if {obj["kind"].lower(), title_of(obj).lower()} & {entry.lower() for entry in step.skip}:
+            kept.notes.append(Note(NoteKind.SKIPPED, f"{title_of(obj)}, as `skip` asks"))
+        else:
+            kept.notes += _placeholders(obj)
+            kept.objects.append(obj)
+    return kept
+
+
+@dataclass(frozen=True)
+class Source:
+    """What a step names, found and told apart. A chart is not yet rendered, since that can need a cluster."""
+
+    kind: Format
+    path: Path
+    content: Rendered
+
+    @property
+    def is_bundle(self) -> bool:
+        return any(map(olm.is_service_version, self.content.objects))
+
+
 class Sources:
+    """Reads what an `apply` or `install` step names, for one Kubernetes version."""
+
     def __init__(self, programs: Programs, version: Version) -> None:
         self._programs, self._version = programs, version
 
-    def render(self, step: Apply, default_namespace: str, served: Callable[[], Sequence[str]] = tuple) -> Rendered:
-        """`served` lists the cluster's APIs, for charts that ask."""
-        rendered = self._read(step, default_namespace, served)
-        if any(map(olm.is_service_version, rendered.objects)) and step.path:
-            rendered = olm.expand(rendered, step.path, step.namespace, default_namespace)
-        kept = []
-        for obj in rendered.objects:
-            if {obj["kind"].lower(), title_of(obj).lower()} & {entry.lower() for entry in step.skip}:
-                rendered.notes.append(f"skipped {title_of(obj)}, as `skip` asks")
-            else:
-                strip_server_fields(obj)
-                rendered.notes += _placeholders(obj)
-                kept.append(obj)
-        return Rendered(kept, rendered.notes)
+    def open(self, step: SourceStep) -> Source:
+        if isinstance(step, Install) and step.chart:
+            return Source(Format.CHART, Helm(self._programs).download(step), Rendered())
+        located, notes = locate(step)
+        kind, path = identify(located)
+        content = read_plain(path) if kind is Format.MANIFESTS else Rendered()
+        if kind is Format.KUSTOMIZATION:
+            content = renderers.kustomize(self._programs.path("kubectl"), path)
+        source = Source(kind, path, Rendered(content.objects, [*notes, *content.notes]))
+        if reason := misplaced_keys(step, kind, source.is_bundle):
+            refuse(path, None, reason)
+        return source
 
-    def check(self, step: Apply, default_namespace: str) -> None:
+    def render(self, step: SourceStep, default_namespace: str, served: Callable[[], Sequence[str]] = tuple) -> Rendered:
+        """The objects as `apply` sends them. `served` lists the cluster's APIs, for charts that ask."""
+        if isinstance(step, Apply) and step.path is None:
+            rendered = _inline(step)
+        else:
+            rendered = self._flatten(self.open(step), step, default_namespace, served)
+        kept = without_skipped(rendered, step)
+        for obj in kept.objects:
+            strip_server_fields(obj)
+        return kept
+
+    def template(self, chart: Path, step: SourceStep, default_namespace: str, served: Sequence[str] = ()) -> str:
+        namespace = step.namespace or default_namespace
+        return renderers.helm_template(Helm(self._programs), chart, step, namespace, self._version, served)
+
+    def check(self, step: SourceStep, default_namespace: str) -> None:
         """Raise what `render` would, as far as can be told without a cluster."""
         try:
             self.render(step, default_namespace)
         except HarnessError:
-            kind, path = identify(step.path or Path())
+            kind, path = identify(locate(step)[0])
             if kind is not Format.CHART or not _asks_for_apis(path):
                 raise
 
-    def _read(self, step: Apply, default_namespace: str, served: Callable[[], Sequence[str]]) -> Rendered:
-        if step.path is None:
-            objects = [obj for item in step.objects or () for _, obj in manifests.flatten(item)]
-            if problems := [Problem("objects", None, fault) for obj in objects for _, fault in manifests.faults(obj)]:
-                raise InputError(problems)
-            return Rendered(json.loads(json.dumps(objects)))
-        for path in (step.path, step.values):
-            if isinstance(path, Path) and (reason := absence(path)):
-                refuse("apply", None, reason)
-        kind, path = identify(step.path)
-        if kind is Format.CHART:
-            namespace = step.namespace or default_namespace
-            return renderers.helm_template(self._programs.path("helm"), path, step, namespace, self._version, served())
-        if step.values is not None or step.release:
-            refuse(
-                path,
-                None,
-                "is not a Helm chart: remove `values` and `release`, or name the folder with Chart.yaml",
-            )
-        if kind is Format.KUSTOMIZATION:
-            return renderers.kustomize(self._programs.path("kubectl"), path)
-        return read_plain(path)
+    def _flatten(
+        self, source: Source, step: SourceStep, default_namespace: str, served: Callable[[], Sequence[str]]
+    ) -> Rendered:
+        path, content = source.path, source.content
+        if source.kind is Format.CHART:
+            chart = renderers.chart_objects(lambda: self.template(path, step, default_namespace, served()), path)
+            content = Rendered(chart.objects, [*content.notes, *chart.notes])
+        if any(map(olm.is_service_version, content.objects)):
+            return olm.expand(content, path, step.namespace, default_namespace)
+        is_chart = source.kind is Format.CHART
+        differences = unlike_helm(path, content.objects) if is_chart else unlike_kubectl(content.objects)
+        return Rendered(content.objects, [*content.notes, *differences])
+
+
+def _inline(step: Apply) -> Rendered:
+    objects = [obj for item in step.objects or () for _, obj in manifests.flatten(item)]
+    if problems := [Problem("objects", None, fault) for obj in objects for _, fault in manifests.faults(obj)]:
+        raise InputError(problems)
+    return Rendered(json.loads(json.dumps(objects)))
 
 
 def _asks_for_apis(chart: Path) -> bool:
@@ -131,7 +203,7 @@ def _asks_for_apis(chart: Path) -> bool:
     return any(b"APIVersions" in text and re.search(rb"\b(fail|required)\b", text) for text in texts)
 
 
-def _placeholders(obj: Object) -> Iterator[str]:
+def _placeholders(obj: Object) -> Iterator[Note]:
     values = [name_of(obj), obj["metadata"].get("namespace")]
     for container in containers_of(pod_template(obj) or {}):
         values.append(container.get("image"))
@@ -139,4 +211,5 @@ def _placeholders(obj: Object) -> Iterator[str]:
         values += [item.get("value") for item in variables or () if isinstance(item, dict)]
     for value in dict.fromkeys(value for value in values if isinstance(value, str)):
         if found := _PLACEHOLDER.search(value):
-            yield f"warning: {title_of(obj)} holds the unreplaced placeholder {found[0]}; manifests are never templated"
+            text = f"{title_of(obj)} holds the unreplaced placeholder {found[0]}; manifests are never templated"
+            yield Note(NoteKind.WARNING, text)

@@ -4,18 +4,24 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from pytest_opregress.errors import InputError, Problem
+from pytest_opregress.platforms.validation import check_node_sets
 from pytest_opregress.scenario import loader
+from pytest_opregress.scenario.documents import Location
 from pytest_opregress.scenario.model import Variant
-from pytest_opregress.scenario.steps import Apply
+from pytest_opregress.scenario.source_steps import Apply, Install, SourceStep
 from pytest_opregress.sources import manifests, source
 
 
 def load_checked(file: Path, command_line_vars: Mapping[str, str] | None = None) -> list[Variant]:
     """Load a scenario together with its manifests. Charts and kustomizations are rendered only when it runs."""
-    return loader.load(file, command_line_vars, also_check=check_sources)
+    return loader.load(file, command_line_vars, also_check=_check)
 
 
-def check_sources(variant: Variant) -> Iterator[Problem]:
+def _check(variant: Variant, faulty: list[Location]) -> list[Problem]:
+    return [*check_node_sets(variant, faulty), *_check_sources(variant)]
+
+
+def _check_sources(variant: Variant) -> Iterator[Problem]:
     may_be_generated = False
     for index, step in enumerate(variant.content.steps):
         may_be_generated |= bool(step.run)
@@ -24,8 +30,11 @@ def check_sources(variant: Variant) -> Iterator[Problem]:
                 yield Problem(variant.file, variant.line_of_step(index, "patch", "merge"), fault)
         if step.apply:
             yield from _check_objects(variant, index, step.apply)
-            if not may_be_generated:
-                yield from _check_paths(variant, index, step.apply)
+        if step.source and not may_be_generated:
+            yield from _check_paths(variant, index, step.action, step.source)
+        if step.uninstall and not any(earlier.install for earlier in variant.content.steps[:index]):
+            message = "no `install` step comes before this one: add it, or use `delete` for what `apply` made"
+            yield Problem(variant.file, variant.line_of_step(index, "uninstall"), message)
 
 
 def _check_objects(variant: Variant, index: int, step: Apply) -> Iterator[Problem]:
@@ -35,20 +44,23 @@ def _check_objects(variant: Variant, index: int, step: Apply) -> Iterator[Proble
                 yield Problem(variant.file, variant.line_of_step(index, *location, *below), fault)
 
 
-def _check_paths(variant: Variant, index: int, step: Apply) -> Iterator[Problem]:
-    for key, path in (("path", step.path), ("values", step.values)):
+def _check_paths(variant: Variant, index: int, action: str, step: SourceStep) -> Iterator[Problem]:
+    def problem(message: str, *below: str) -> Problem:
+        return Problem(variant.file, variant.line_of_step(index, action, *below), message)
+
+    # A ref is looked up when its test starts, so that the other variants still run in a clone that lacks it.
+    own = [] if step.ref else [("path", step.path)]
+    for key, path in (*own, *(("values", item) for item in step.values)):
         if isinstance(path, Path) and (reason := source.absence(path)):
-            yield Problem(variant.file, variant.line_of_step(index, "apply", key), reason)
+            yield problem(reason, key)
             return
-    if step.path:
+    if step.path and not step.ref:
         kind, path = source.identify(step.path)
-        if kind is not source.Format.CHART and (step.values is not None or step.release):
-            message = "`values` and `release` are for Helm charts: remove them, or name the folder with Chart.yaml"
-            yield Problem(variant.file, variant.line_of_step(index, "apply"), message)
-        if kind is source.Format.MANIFESTS:
-            try:
-                source.read_plain(path)
-            except InputError as error:
-                for problem in error.problems:
-                    line = variant.line_of_step(index, "apply", "path")
-                    yield problem if problem.line else Problem(variant.file, line, str(problem))
+        is_bundle = kind is not source.Format.CHART and isinstance(step, Install) and not step.server_side
+        try:
+            if kind is source.Format.MANIFESTS:
+                is_bundle = source.Source(kind, path, source.read_plain(path)).is_bundle
+        except InputError as error:
+            yield from (found if found.line else problem(str(found), "path") for found in error.problems)
+        if reason := source.misplaced_keys(step, kind, is_bundle):
+            yield problem(reason)

@@ -2,6 +2,8 @@
 
 Usage: python -m pytest_opregress.tools.conda_install PREFIX SPEC...
 
+The exit status is 3 if the channel answered, but lacks a package.
+
 It is a program of its own so that an interrupt stops it at once, and its threads stay out of pytest.
 """
 
@@ -14,6 +16,7 @@ from pathlib import Path
 from typing import Any, cast
 
 import rattler
+from rattler.exceptions import SolverError
 
 
 class Reporter:
@@ -62,5 +65,5 @@ if __name__ == "__main__":
         asyncio.run(install(Path(sys.argv[1]).absolute(), sys.argv[2:]))
     except Exception as error:  # rattler's errors share no narrower base
         print(f"error: {error}", flush=True)
-        status = 1
+        status = 3 if isinstance(error, SolverError) else 1
     os._exit(status)  # rattler's threads can crash an orderly shutdown

@@ -6,8 +6,11 @@ import os
 import re
 import shutil
 import tempfile
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from filelock import FileLock, Timeout
 
 from pytest_opregress.errors import HarnessError
 
@@ -21,9 +24,7 @@ class RunFolder:
     """A 0700 folder, locked for as long as its owner or any process started in it lives."""
 
     def __init__(self) -> None:
-        parent = Path(tempfile.gettempdir())
-        if len(bytes(parent)) > LONGEST_PARENT or not re.fullmatch(r"[\w/.-]+", str(parent), re.ASCII):
-            parent = Path("/tmp")
+        parent = parent_of_run_folders()
         sweep(parent)
         self._numbers = itertools.count()
         try:
@@ -65,6 +66,21 @@ class RunFolder:
             self.lock = -1
 
 
+class AdoptedFolder(RunFolder):
+    """The folder of an earlier run, whose processes still hold its lock."""
+
+    def __init__(self, path: Path) -> None:
+        taken = [int(number[0]) for entry in path.iterdir() if (number := re.match("[0-9]+", entry.name))]
+        self._numbers = itertools.count(max(taken, default=0) + 1)
+        self.path, self.lock = path, os.open(path / LOCK, os.O_RDWR)
+
+
+def parent_of_run_folders() -> Path:
+    parent = Path(tempfile.gettempdir())
+    is_fit = len(bytes(parent)) <= LONGEST_PARENT and re.fullmatch(r"[\w/.-]+", str(parent), re.ASCII)
+    return parent if is_fit else Path("/tmp")
+
+
 def sweep(parent: Path) -> None:
     for lock in parent.glob(f"{PREFIX}*/{LOCK}"):
         with suppress(OSError), lock.open() as file:
@@ -86,3 +102,16 @@ def unwritable(folder: Path, error: OSError, variable: str) -> HarnessError:
     return HarnessError(
         f"cannot write in {folder}: {error.strerror}. Set {variable} to a writable folder on a disk with free space."
     )
+
+
+@contextmanager
+def fetching_alone(lock_file: Path, title: str, progress: Callable[[str], None]) -> Iterator[None]:
+    """Holds the lock of something in the cache, and says so if another run has it."""
+    lock = FileLock(lock_file)
+    try:
+        held = lock.acquire(timeout=1)
+    except Timeout:
+        progress(f"waiting for another run to fetch {title}")
+        held = lock.acquire()
+    with held:
+        yield

@@ -6,10 +6,14 @@ Standard input is a pipe from the parent. TERMINATE on it passes SIGTERM on, KEE
 end of file kills the command with all its descendants. With a cleanup command, the guard stays
 after the command has succeeded, and runs the cleanup when the parent lets go or dies.
 
+PARK ties the command to the log's folder instead. It then lives while a run holds the IN_USE lock
+there, or while the time of the TICKET file lies ahead. After that it is killed, and the folder removed.
+
 This file runs as a script under `python -I -S`, so it imports little, and only from the standard library.
 """
 
 import ctypes
+import fcntl
 import os
 import select
 import signal
@@ -17,10 +21,12 @@ import sys
 import time
 from contextlib import suppress
 
-TERMINATE, KEEP = b"t", b"k"
+TERMINATE, KEEP, PARK = b"t", b"k", b"p"
+IN_USE, TICKET = "in-use.lock", "parked.json"
 LOG_PART_BYTES = 4 * 1024 * 1024
 LOG_PARTS = ("", ".older", ".newer")
 LOG_LOST, UNSTARTABLE, EXIT_CODE = ".lost", ".unstartable", ".exit"
+CLEANUP_LOG, CLEANUP_FAILED = ".cleanup", ".cleanup-failed"
 PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
 
 
@@ -92,11 +98,23 @@ def kill_descendants(group: int) -> None:
                 os.waitpid(pid, 0)
 
 
+def is_abandoned(folder: str) -> bool:
+    try:
+        with open(os.path.join(folder, IN_USE)) as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if os.stat(ticket := os.path.join(folder, TICKET)).st_mtime > time.time():
+                return False
+            os.unlink(ticket)
+    except OSError as error:
+        return not isinstance(error, BlockingIOError)
+    return True
+
+
 class Guard:
     def __init__(self, log: str) -> None:
         self.log = BoundedLog(log)
         self.parent = os.getppid()
-        self.kept = self.released = False
+        self.kept = self.parked = self.abandoned = self.released = False
         self.signals, wake = os.pipe()
         os.set_blocking(wake, False)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
@@ -114,13 +132,16 @@ class Guard:
                 outputs.clear()
         if 0 in ready:
             orders = os.read(0, 512)
-            self.kept = KEEP in orders
+            self.parked = PARK in orders
+            self.kept = self.parked or KEEP in orders
             self.released |= not orders
             if TERMINATE in orders and child:
                 with suppress(OSError):
                     os.kill(child, signal.SIGTERM)
         elif not self.kept and os.getppid() != self.parent:  # a fork of the parent holds the pipe open
             self.released = True
+        elif self.parked and is_abandoned(os.path.dirname(self.log.path)):
+            self.abandoned = self.released = True
 
     def run(self, command: list[str]) -> int:
         output, child_output = os.pipe()
@@ -142,17 +163,29 @@ class Guard:
         return code if code >= 0 else 128 - code
 
 
+def clean_up(command: list[str], log: str) -> None:
+    output = 2
+    with suppress(OSError):  # It must run even if its folder has gone.
+        output = os.open(log + CLEANUP_LOG, os.O_WRONLY | os.O_CREAT, 0o600)
+    if os.waitpid(spawn(command, output, log), 0)[1]:
+        append(log + CLEANUP_FAILED, b"")
+
+
 def main(log: str, cleanup_words: str, *words: str) -> int:
     cleanup, command = list(words[: int(cleanup_words)]), list(words[int(cleanup_words) :])
     prctl(PR_SET_CHILD_SUBREAPER, 1)
     guard = Guard(log)
     code = guard.run(command)
+    if guard.abandoned:
+        import shutil
+
+        shutil.rmtree(os.path.dirname(log), ignore_errors=True)
     if cleanup:
         append(log + EXIT_CODE, b"%d\n" % code)
         while not guard.released and not guard.kept:
             guard.listen(None, [])
         if not guard.kept:
-            os.waitpid(spawn(cleanup, 2, log), 0)
+            clean_up(cleanup, log)
     return code
 
 

@@ -1,33 +1,65 @@
 """Child processes that cannot outlive pytest."""
 
-import os
-import shutil
+import signal
 import subprocess
 import sys
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
 
 from pytest_opregress.errors import HarnessError
-from pytest_opregress.text import last_lines
 from pytest_opregress.tools import guard
+from pytest_opregress.tools.commands import Command
 from pytest_opregress.tools.folders import RunFolder
-
-Command = Sequence[str | Path]
-
-
-def find_executable(name: str, folder: Path, search_path: str | None = None) -> str:
-    found = shutil.which(folder / name) if os.sep in name else shutil.which(name, path=search_path)
-    if found is None:
-        where = f"in {folder}" if os.sep in name else "on PATH"
-        raise HarnessError(f"no executable {name!r} {where}: build or install it, or correct the command")
-    return str(Path(found).absolute())
+from pytest_opregress.tools.waiting import wait_until
 
 
-class Process:
+def is_more_than_idling(cpu_seconds: float, elapsed: float) -> bool:
+    """Samples lie far apart on a loaded machine, and what a program spends on polling adds up between them."""
+    return cpu_seconds > min(max(0.015, 0.05 * elapsed), 0.1)
+
+
+class Logged:
+    """The output of a command, as its guard writes it."""
+
+    def __init__(self, log: Path) -> None:
+        self._log = log
+
+    def output(self) -> str:
+        parts = []
+        for suffix in guard.LOG_PARTS:
+            with suppress(FileNotFoundError):
+                parts.append(self._beside_log(suffix).read_bytes())
+        if self.lost_output:
+            parts.insert(1, b"\n[the middle of this log was dropped]\n")
+        return b"".join(parts).decode(errors="replace")
+
+    @property
+    def lost_output(self) -> bool:
+        return self._beside_log(guard.LOG_LOST).exists()
+
+    def discard_output(self) -> None:
+        for suffix in (*guard.LOG_PARTS, guard.LOG_LOST):
+            self._beside_log(suffix).unlink(missing_ok=True)
+
+    def _beside_log(self, suffix: str) -> Path:
+        return Path(f"{self._log}{suffix}")
+
+
+@dataclass(frozen=True)
+class ParkedProcess:
+    """What a later run needs in order to find a guard. A process id alone can be given out again."""
+
+    pid: int
+    started: float
+    log: Path
+
+
+class Process(Logged):
     """A command under a guard process, with its output in a log of bounded size."""
 
     def __init__(
@@ -40,10 +72,11 @@ class Process:
         cwd: Path | None = None,
         cleanup: Command = (),
     ) -> None:
+        super().__init__(folder.new_path(name, ".log"))
         self.name = name
         self._program = command[0]
-        self._log = folder.new_path(name, ".log")
         self.cpu_seconds = 0.0  # as of the last `is_busy`
+        self._sampled_at = time.monotonic()
         self._kept = False
         try:
             self._guard = subprocess.Popen(
@@ -92,31 +125,41 @@ class Process:
         except psutil.Error:
             return True
         before, self.cpu_seconds = self.cpu_seconds, used
-        return not family or runnable or used - before > 0.015
-
-    def output(self) -> str:
-        parts = []
-        for suffix in guard.LOG_PARTS:
-            with suppress(FileNotFoundError):
-                parts.append(self._beside_log(suffix).read_bytes())
-        if self.lost_output:
-            parts.insert(1, b"\n[the middle of this log was dropped]\n")
-        return b"".join(parts).decode(errors="replace")
-
-    @property
-    def lost_output(self) -> bool:
-        return self._beside_log(guard.LOG_LOST).exists()
-
-    def discard_output(self) -> None:
-        for suffix in (*guard.LOG_PARTS, guard.LOG_LOST):
-            self._beside_log(suffix).unlink(missing_ok=True)
+        then, self._sampled_at = self._sampled_at, time.monotonic()
+        return not family or runnable or is_more_than_idling(used - before, self._sampled_at - then)
 
     def terminate(self) -> None:
         self._order(guard.TERMINATE)
 
+    def set_frozen(self, is_frozen: bool) -> None:
+        """Stop the command and all its descendants where they are, or let them go on."""
+        done: set[psutil.Process] = set()
+        # A guard that has only just started has no child yet.
+        wait_until(lambda: self._guard.poll() is not None or psutil.Process(self.pid).children(), 5)
+        with suppress(psutil.NoSuchProcess):
+            # One that forks just before it is stopped leaves a child for the next round.
+            while self._guard.poll() is None and (
+                family := set(psutil.Process(self.pid).children(recursive=True)) - done
+            ):
+                for member in family:
+                    with suppress(psutil.NoSuchProcess):
+                        member.send_signal(signal.SIGSTOP if is_frozen else signal.SIGCONT)
+                done |= family
+                if not is_frozen:
+                    break
+
     def keep(self) -> None:
         """Let the command live on after pytest."""
-        self._order(guard.KEEP)
+        self._let_go(guard.KEEP)
+
+    def park(self) -> "ParkedProcess":
+        """Let the command live on for as long as its folder is parked, or is in use again."""
+        parked = ParkedProcess(self.pid, psutil.Process(self.pid).create_time(), self._log)
+        self._let_go(guard.PARK)
+        return parked
+
+    def _let_go(self, order: bytes) -> None:
+        self._order(order)
         self._kept = True
         self.release()
         self._guard.returncode = self._guard.poll() or 0  # or Popen warns that it still runs
@@ -136,30 +179,62 @@ class Process:
             self._guard.terminate()
             self._guard.wait()
 
+    def cleanup_failure(self) -> str | None:
+        """After `kill`, the output of the cleanup command if that failed."""
+        if not self._beside_log(guard.CLEANUP_FAILED).exists():
+            return None
+        logs = map(self._beside_log, (guard.CLEANUP_LOG, guard.UNSTARTABLE))
+        return "".join(log.read_text(errors="replace") for log in logs if log.exists())
+
     def _order(self, order: bytes) -> None:
         assert self._guard.stdin
         with suppress(OSError, ValueError):
             self._guard.stdin.write(order)
 
-    def _beside_log(self, suffix: str) -> Path:
-        return Path(f"{self._log}{suffix}")
+
+class AdoptedProcess(Logged):
+    """A command that an earlier run parked."""
+
+    def __init__(self, parked: ParkedProcess) -> None:
+        super().__init__(parked.log)
+        self._parked = parked
+
+    def exit_code(self) -> int | None:
+        """Only its parent could learn the true code."""
+        return None if self._live_guard() else -1
+
+    def is_frozen(self) -> bool:
+        with suppress(psutil.NoSuchProcess):
+            family = [found, *found.children()] if (found := self._live_guard()) else []
+            return any(member.status() == psutil.STATUS_STOPPED for member in family)
+        return False
+
+    def park(self) -> ParkedProcess:
+        return self._parked
+
+    def release(self) -> None:
+        if found := self._live_guard():
+            with suppress(psutil.NoSuchProcess):
+                found.terminate()
+                found.resume()
+
+    def kill(self) -> None:
+        self.release()
+        wait_until(lambda: not self._live_guard(), 10, longest_pause=0.01)
+
+    def _live_guard(self) -> psutil.Process | None:
+        with suppress(psutil.Error):
+            found = psutil.Process(self._parked.pid)
+            if found.create_time() == self._parked.started and found.status() != psutil.STATUS_ZOMBIE:
+                return found
+        return None
 
 
-def capture(command: Command, *, env: Mapping[str, str] | None = None, stdin: str = "") -> str:
-    """The output of a short-lived helper. Its failure is a HarnessError with its own message."""
-    title = " ".join([Path(command[0]).name, *map(str, command[1:2])])
-    try:
-        done = subprocess.run(
-            command,
-            input=stdin,
-            capture_output=True,
-            env=env,
-            encoding="utf-8",
-            errors="replace",
-            timeout=1800,
-        )
-    except (OSError, subprocess.TimeoutExpired) as error:
-        raise HarnessError(f"cannot run `{title}`: {error}") from None
-    if done.returncode:
-        raise HarnessError(f"`{title}` failed:\n{last_lines(done.stderr or done.stdout, 30)}")
-    return done.stdout
+def keep_running(processes: Sequence[Process], folder: RunFolder) -> str:
+    """Let processes of this folder live on after pytest. Returns the shell command that ends them."""
+    for process in processes:
+        process.keep()
+    pids = " ".join(str(process.pid) for process in processes)
+    # A process id can be given out again, so each must still be the one that was started in this folder.
+    is_ours = f'ps -ww -o args= -p "$pid" | grep -qF {folder.path}/'
+    return f'for pid in {pids}; do\n  {is_ours} && kill "$pid"\n  while {is_ours}; do sleep 0.1; done\ndone'

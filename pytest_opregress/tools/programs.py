@@ -7,44 +7,23 @@ import re
 import shutil
 import sys
 from collections.abc import Callable
-from contextlib import ExitStack
-from dataclasses import dataclass
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from filelock import FileLock, Timeout
 from platformdirs import user_cache_path
 
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.text import last_lines
-from pytest_opregress.tools.folders import RunFolder, require_space, unwritable
-from pytest_opregress.tools.process import Process, capture
+from pytest_opregress.tools import release_files
+from pytest_opregress.tools.commands import capture
+from pytest_opregress.tools.folders import RunFolder, fetching_alone, require_space, unwritable
+from pytest_opregress.tools.packages import Package, host_platform
+from pytest_opregress.tools.process import Process
 from pytest_opregress.tools.versions import DEFAULT, Version
 
 Progress = Callable[[str], None]
-SERVER_PROGRAMS = ("kube-apiserver", "kube-controller-manager", "kube-scheduler")
 INVENTORY = "programs.json"
-
-
-@dataclass(frozen=True)
-class Package:
-    name: str
-    release: str
-    programs: tuple[str, ...]
-    megabytes: int  # while it is being unpacked
-
-    @classmethod
-    def holding(cls, program: str, version: Version) -> "Package":
-        packages = (
-            cls("kubernetes-server", version.release, SERVER_PROGRAMS, 800),
-            cls("kubernetes-client", version.release, ("kubectl",), 200),
-            cls("etcd", "3.4.16", ("etcd",), 100),
-            cls("kubernetes-helm", "3.19.0", ("helm",), 100),
-            cls("kubernetes-kind", "0.31.0", ("kind",), 30),
-        )
-        return next(package for package in packages if program in package.programs)
-
-    def __str__(self) -> str:
-        return f"{self.name} {self.release}"
+NOT_IN_CHANNEL = 3  # the exit status of `conda_install`
 
 
 def cache_folder() -> Path:
@@ -53,7 +32,7 @@ def cache_folder() -> Path:
 
 
 class Programs:
-    """Finds a program, fetching it from conda-forge on first use."""
+    """Finds a program, fetching it from conda-forge or from its own project on first use."""
 
     def __init__(self, progress: Progress = lambda _: None) -> None:
         self.progress = progress
@@ -61,6 +40,7 @@ class Programs:
         supplied = os.environ.get("OPREGRESS_BIN_DIR")
         self.supplied = Path(supplied).expanduser().absolute() if supplied else None
         self._failures: dict[Package, str] = {}
+        self._hashed: dict[tuple[Path, int], str] = {}  # each file's digest, by its time
 
     def path(self, program: str, version: Version = DEFAULT) -> Path:
         if found := self.at_hand(program, version):
@@ -71,6 +51,7 @@ class Programs:
                 "Put it there, or unset the variable to have it downloaded."
             )
         package = Package.holding(program, version)
+        package.require_platform()
         if package not in self._failures:  # one slow failure is enough for a run
             try:
                 self._fetch(package)
@@ -105,34 +86,52 @@ class Programs:
         folder = self._folder(package)
         try:
             inventory = json.loads((folder / INVENTORY).read_text())
-            return all(_matches(folder / "bin" / name, inventory[name]) for name in package.programs)
+            return all(self._matches(folder / "bin" / name, inventory[name]) for name in package.programs)
         except (OSError, ValueError, KeyError, TypeError):
             return False
+
+    def _matches(self, file: Path, recorded: dict[str, int | str]) -> bool:
+        stat = file.stat()
+        if stat.st_size != recorded["size"] or not os.access(file, os.X_OK):
+            return False
+        if stat.st_mtime_ns == recorded["mtime"]:
+            return True
+        # A cache that was copied or restored has other times.
+        if (key := (file, stat.st_mtime_ns)) not in self._hashed:
+            self._hashed[key] = _digest(file)
+        if self._hashed[key] != recorded["sha256"]:
+            return False
+        with suppress(OSError):  # This spares later runs the hashing, unless the cache is read-only.
+            os.utime(file, ns=(stat.st_atime_ns, int(recorded["mtime"])))
+        return True
 
     def _fetch(self, package: Package) -> None:
         folder = self._folder(package)
         staging = Path(f"{folder}.partial")
         self.cache.mkdir(parents=True, exist_ok=True)
-        with ExitStack() as stack:
-            lock = FileLock(f"{folder}.lock")
-            try:
-                stack.enter_context(lock.acquire(timeout=1))
-            except Timeout:
-                self.progress(f"waiting for another run to fetch {package}")
-                stack.enter_context(lock.acquire())
+        with fetching_alone(Path(f"{folder}.lock"), str(package), self.progress), ExitStack() as stack:
             if self._is_intact(package):
                 return
             shutil.rmtree(staging, ignore_errors=True)
             stack.callback(shutil.rmtree, staging, ignore_errors=True)
             require_space(self.cache, package.megabytes, "OPREGRESS_CACHE_DIR")
-            self._download(package, staging / "prefix")
+            (self._download_official if package.official else self._download_from_conda)(package, staging / "prefix")
             _take_inventory(package, staging / "prefix")
             shutil.rmtree(folder, ignore_errors=True)
             (staging / "prefix").rename(folder)
 
-    def _download(self, package: Package, prefix: Path) -> None:
+    def _download_official(self, package: Package, prefix: Path) -> None:
+        try:
+            release_files.download(package, prefix / "bin", self.progress)
+        except HarnessError as error:
+            raise HarnessError(
+                f"could not download {package}: {error}\n"
+                "You can also put the programs in a folder and set OPREGRESS_BIN_DIR."
+            ) from None
+
+    def _download_from_conda(self, package: Package, prefix: Path) -> None:
         self.progress(f"fetching {package} from conda-forge into {self.cache} (first use only)")
-        spec = f"{package.name}{'=' if '*' in package.release else '=='}{package.release}"
+        spec = f"{package.name}=={package.release}"
         command = [sys.executable, "-m", "pytest_opregress.tools.conda_install", str(prefix), spec]
         with ExitStack() as stack:
             scratch = RunFolder()
@@ -144,10 +143,15 @@ class Programs:
                 if (line := last_lines(installer.output(), 1)) != shown and line.endswith(" MB"):
                     self.progress(f"fetching {package}: {(shown := line)}")
             if code:
+                remedy = (
+                    f"The channel has no usable build of it for {'/'.join(host_platform())}: set OPREGRESS_CHANNEL "
+                    "to one that has"
+                    if code == NOT_IN_CHANNEL
+                    else "Check the network, set OPREGRESS_CHANNEL to a mirror"
+                )
                 raise HarnessError(
                     f"could not download {package}:\n{last_lines(installer.output(), 8)}\n"
-                    "Check the network and that conda-forge has this version, set OPREGRESS_CHANNEL to a mirror, "
-                    "or put the programs in a folder and set OPREGRESS_BIN_DIR."
+                    f"{remedy}, or put the programs in a folder and set OPREGRESS_BIN_DIR."
                 )
 
 
@@ -166,13 +170,6 @@ def _take_inventory(package: Package, prefix: Path) -> None:
             "sha256": _digest(file),
         }
     (prefix / INVENTORY).write_text(json.dumps(inventory))
-
-
-def _matches(file: Path, recorded: dict[str, object]) -> bool:
-    stat = file.stat()
-    if stat.st_size != recorded["size"] or not os.access(file, os.X_OK):
-        return False
-    return stat.st_mtime_ns == recorded["mtime"] or _digest(file) == recorded["sha256"]
 
 
 def _digest(file: Path) -> str:

@@ -1,15 +1,17 @@
 """Short waits for things that cannot be watched."""
 
-import time
+import operator
 from collections.abc import Callable
+
+from tenacity import Retrying, retry_if_result, stop_after_delay, wait_exponential
 
 
 def wait_until(is_done: Callable[[], object], seconds: float, longest_pause: float = 0.1) -> bool:
     """Ask often at first, then less often. False if time ran out."""
-    deadline, pause = time.monotonic() + seconds, 0.004
-    while not is_done():
-        if time.monotonic() > deadline:
-            return False
-        time.sleep(pause)
-        pause = min(pause * 1.4, longest_pause)
-    return True
+    retrying = Retrying(
+        retry=retry_if_result(operator.not_),
+        wait=wait_exponential(multiplier=0.004, exp_base=1.4, max=longest_pause),
+        stop=stop_after_delay(seconds),
+        retry_error_callback=lambda _: False,
+    )
+    return bool(retrying(is_done))

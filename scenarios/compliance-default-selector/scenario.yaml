@@ -40,6 +40,7 @@ steps:
         metadata:
           annotations: ${annotations}
   - apply: manifests
+  - apply: scan.yaml
   - apply: ${operator}
   - name: operator
     expect: {pods: deployment/compliance-operator, nodes: "${operatorNodes}"}
@@ -59,7 +60,7 @@ variants:
     symptom:
       step: scans
       cause: Unschedulable
-      text: [example-master-0-pod, added by defaultNodeSelector]
+      text: [lacks label node-role.kubernetes.io/worker, added by defaultNodeSelector]
   workaround:
     vars:
       annotations: {openshift.io/node-selector: ""}

@@ -116,7 +116,7 @@ def test_objects_exported_by_kubectl(operator_cluster, tmp_path):
 
 def test_a_kustomization(operator_cluster):
     operator_cluster.apply(FIXTURES / "kustomization" / "overlay")
-    operator_cluster.expect_pods("deploy/demo-manager", count=2)
+    operator_cluster.expect_pods("deploy/demo-manager", state="Scheduled", count=2)
     assert "warning: deployment/demo-manager holds the unreplaced placeholder ${IMG}" in notes_of(operator_cluster)
 
 
@@ -159,3 +159,60 @@ def test_an_olm_bundle(operator_cluster):
     assert "not exercised: webhook vdemo.example.test" in notes_of(operator_cluster)
     operator_cluster.apply(FIXTURES / "bundle", namespace="elsewhere")
     assert failure(operator_cluster.expect_pods, "deploy/demo", namespace="elsewhere").cause == "Unschedulable"
+
+
+def with_env(*names, **spec):
+    return deployment("web", container={"env": [{"name": name, "value": "1"} for name in names]}, **spec)
+
+
+def test_applying_again_merges_a_selector_and_drops_what_was_patched_since(operator_cluster):
+    operator_cluster.apply(deployment("web", nodeSelector={"kept": "1", "dropped": "1"}))
+    operator_cluster.patch(
+        "deploy/web", {"spec": {"template": {"spec": {"nodeSelector": {"dropped": "2", "added": "1"}}}}}
+    )
+    operator_cluster.apply(deployment("web", nodeSelector={"kept": "1"}))
+    operator_cluster.expect_object(
+        "deploy/web", cel="self.spec.template.spec.nodeSelector == {'kept': '1', 'added': '1'}"
+    )
+
+
+def test_a_manifest_with_an_unknown_field_can_be_applied_again(operator_cluster):
+    operator_cluster.apply(deployment("web", colour="red", nodeSelector={"a": "b"}))
+    operator_cluster.apply(deployment("web", colour="red"))
+    operator_cluster.expect_pods("deploy/web")
+
+
+def test_applying_again_keeps_what_others_added(operator_cluster):
+    operator_cluster.apply(with_env("KEPT", "DROPPED"))
+    operator_cluster.kubectl("set", "env", "deploy/web", "INJECTED=1")
+    operator_cluster.patch("deploy/web", {"metadata": {"labels": {"patched": "yes"}}})
+    operator_cluster.apply(with_env("KEPT", "NEW"))
+    names = operator_cluster.kubectl("get", "deploy/web", "-o=jsonpath={.spec.template.spec.containers[0].env[*].name}")
+    assert set(names.split()) == {"KEPT", "INJECTED", "NEW"}
+    operator_cluster.expect_object("deploy/web", {"metadata": {"labels": {"patched": "yes"}}})
+    assert failure(operator_cluster.apply, with_env(restartPolicy="Never")).cause == "Rejected"
+
+
+def test_a_strategy_can_change_back_and_forth_and_nothing_else_minds_being_applied_again(operator_cluster):
+    service = thing("Service", "web", spec={"type": "NodePort", "ports": [{"port": 80}]})
+    for strategy in ("Recreate", "RollingUpdate", "Recreate"):
+        web = workload("Deployment", "web", extra={"strategy": {"type": strategy}})
+        alone = pod("alone", tolerations=[{"key": "a", "operator": "Exists"}])
+        operator_cluster.apply([web, service, job("once"), alone, widget_crd(), widget("w", spec={strategy: 1})])
+    operator_cluster.expect_object("deploy/web", {"spec": {"strategy": {"type": "Recreate"}}})
+    operator_cluster.expect_object("widget/w", {"spec": {"Recreate": 1, "RollingUpdate": None}})
+
+
+def test_a_stub_and_a_bundle_add_and_never_remove(operator_cluster):
+    keys = [{"name": key, "valueFrom": {"secretKeyRef": {"name": "login", "key": key}}} for key in ("user", "password")]
+    login = thing("Secret", "login", data={"user": "c29tZW9uZQ=="})
+    operator_cluster.apply([login, deployment("web", container={"env": keys})], missing_secrets="stub")
+    operator_cluster.expect_object("secret/login", {"data": login["data"]}, cel="has(self.data.password)")
+
+    labelled = {"labels": {"ours": "yes"}}
+    operator_cluster.apply(
+        [thing("Namespace", "a", metadata=labelled), thing("ServiceAccount", "demo", metadata=labelled)], namespace="a"
+    )
+    operator_cluster.apply(FIXTURES / "bundle", namespace="a")
+    for name in ("ns/a", "sa/demo"):
+        operator_cluster.expect_object(name, {"metadata": labelled}, namespace="a")

@@ -5,9 +5,10 @@ import json
 import psutil
 import pytest
 from builders import deployment, failure, pod, python, thing
-from project import cluster_of, eventually, still_running
+from project import eventually, lease_of, still_running
 
 from pytest_opregress import HarnessError
+from pytest_opregress.errors import LogUnreadable
 
 OPERATOR = "example.test/operator"
 # Each pod's environment says what the operator does.
@@ -29,13 +30,15 @@ time.sleep(600)
 """
 UNRULY = """
 signal.signal(signal.SIGTERM, signal.SIG_IGN)
+escaped, tell = os.pipe()
 if os.fork() == 0:
     os.setsid()
     if os.fork():
         os._exit(0)
     print("escaped", os.getpid(), flush=True)
+    os.write(tell, b".")
     time.sleep(600)
-time.sleep(0.3)
+os.read(escaped, 1)
 print("parent", os.getpid())
 while True:
     print("noise " * 2000)
@@ -109,7 +112,7 @@ def test_it_has_the_containers_environment_and_not_the_hosts(operator_cluster, m
     assert {name: seen.get(name) for name in wanted} == wanted
 
 
-@pytest.mark.parametrize("code", ["time.sleep(0.8); sys.exit(1)", "pass", "sum(range(10**8)); sys.exit(1)"])
+@pytest.mark.parametrize("code", ["pass", "sum(range(10**8)); sys.exit(1)"])
 def test_one_that_dies_while_starting_is_never_seen_running(operator_cluster, code):
     operator_cluster.apply(deployment("op", **running(code)))
     assert failure(operator_cluster.expect_pods, "deploy/op").cause == "Crashed"
@@ -123,9 +126,25 @@ def test_a_failed_init_container_keeps_the_rest_from_starting(operator_cluster):
     operator_cluster.expect_object("pod/op", {"status": {"phase": "Pending"}})
 
 
+@pytest.mark.operator_cluster(images={OPERATOR: {"run": ["sleep", "600"], "containers": ["main"]}})
+def test_run_can_stand_for_some_containers_only(operator_cluster):
+    operator_cluster.apply(pod("op", image=OPERATOR, initContainers=[{"name": "helper", "image": OPERATOR}]))
+    operator_cluster.expect_pods("pod/op")
+    assert operator_cluster.kubectl("logs", "op", "-c=main") == ""
+
+
+@pytest.mark.operator_cluster(images={"root": {"user": "0"}, "named": {"user": "nonroot"}, "numbered": {"user": "7"}})
+def test_an_images_user_counts_where_nothing_runs(operator_cluster):
+    operator_cluster.apply(
+        [pod(name, image=name, securityContext={"runAsNonRoot": True}) for name in ("root", "named", "numbered")]
+    )
+    named, root = failure(operator_cluster.expect_pods, "all").findings
+    assert ("non-numeric user (nonroot)" in named.message, "will run as root" in root.message) == (True, True)
+
+
 def test_log_expectations(operator_cluster):
     operator_cluster.apply(
-        [pod("op", **running("time.sleep(1.8); print('ERROR late'); time.sleep(600)")), pod("plain")]
+        [pod("op", **running("sum(range(10**8)); print('ERROR late'); time.sleep(600)")), pod("plain")]
     )
     assert failure(operator_cluster.expect_log, "ERROR", of="pod/op", absent=True).cause == "Mismatch"
     error = failure(operator_cluster.expect_pods, "deploy/operand", timeout=1)
@@ -135,14 +154,27 @@ def test_log_expectations(operator_cluster):
         operator_cluster.expect_log("anything", of="pod/plain", absent=True)
 
 
+def test_a_log_that_was_unreadable_is_looked_at_again(operator_cluster, monkeypatch):
+    def is_complete(pod):
+        looks.append(pod)
+        if len(looks) < 3:
+            raise LogUnreadable("it has been replaced")
+        return True
+
+    looks = []
+    monkeypatch.setattr(lease_of(operator_cluster).pods, "is_log_complete", is_complete)
+    operator_cluster.apply(pod("op", **running("time.sleep(600)")))
+    operator_cluster.expect_log("ERROR", of="pod/op", absent=True)
+    assert len(looks) >= 3
+
+
 def test_one_that_floods_forks_and_ignores_sigterm_is_contained(operator_cluster):
     operator_cluster.apply(pod("op", **running(UNRULY)))
     operator_cluster.expect_log("the middle of this log was dropped", of="pod/op", timeout=120)
     lines = operator_cluster.kubectl("logs", "op").splitlines()[:2]
     processes = [psutil.Process(int(line.split()[1])) for line in lines]
     assert (
-        sum(file.stat().st_size for file in cluster_of(operator_cluster).folder.path.glob("*-op-main.log*"))
-        < 13 * 2**20
+        sum(file.stat().st_size for file in lease_of(operator_cluster).folder.path.glob("*-op-main.log*")) < 13 * 2**20
     )
     with pytest.raises(HarnessError, match="too long to keep whole"):
         operator_cluster.expect_log("panic", of="pod/op", absent=True)

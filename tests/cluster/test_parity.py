@@ -1,68 +1,61 @@
-"""The same pods, with the same phase, reason and cause on both backends. `make test-kind` runs this on kind."""
+"""Pods that are admitted land, run and fail in the same way on both backends."""
 
+import copy
 import json
 
 import pytest
-from builders import daemon_set, failure, job, pod, python, thing
-from project import REPOSITORY
-
-IMAGE, CRASHER = "example.test/idle", "example.test/crasher"
-CRASH = "import sys; print('last words'); sys.exit(3)"
-BUILD = REPOSITORY / "scenarios" / "stand-in" / "operand"
-MOUNT = {"volumeMounts": [{"name": "v", "mountPath": "/v"}]}
-
-pytestmark = pytest.mark.operator_cluster(
-    profile="openshift",
-    default_node_selector="node-role.kubernetes.io/worker=",
-    nodes=[{"name": "master", "role": "control-plane"}, {"name": "worker", "count": 2}],
-    images={IMAGE: {"build": BUILD}, CRASHER: {"build": BUILD, "run": python(CRASH)}},
-    namespace="parity",
+from builders import daemon_set, failure, job, pod, thing
+from parity import (
+    BUILD,
+    CRASH,
+    CRASHER,
+    DEAF_TO_SIGTERM,
+    IMAGE,
+    MOUNT,
+    ON_ONE_SHAPE,
+    in_group,
+    phase_and_reason,
+    sidecar,
+    statuses,
 )
+from served import served, webhook_on
+
+pytestmark = ON_ONE_SHAPE
+in_a_sandbox = pytest.mark.operator_cluster(images={IMAGE: {"build": BUILD, "files": {"/unused": BUILD}}})
 
 
-def from_key(field, name):
-    return {"env": [{"name": "A", "valueFrom": {field: {"name": name, "key": "absent"}}}]}
-
-
-def phase_and_reason(operator_cluster):
-    status = json.loads(operator_cluster.kubectl("get", "pod/a", "-n", "parity", "-o", "json"))["status"]
-    state = next(iter(status.get("containerStatuses", [{"state": {"": {}}}])[0]["state"].values()))
-    return status["phase"], status.get("reason") or state.get("reason")
-
-
-@pytest.mark.parametrize(
-    ("spec", "phase", "reason", "words"),
-    [
-        ({"os": {"name": "windows"}}, "Failed", "PodOSNotSupported", "OS field"),
-        ({"nodeName": "worker-0", "nodeSelector": {"a": "b"}}, "Failed", "NodeAffinity", "NodeAffinity"),
-        (
-            {"container": MOUNT, "volumes": [{"name": "v", "secret": {"secretName": "absent"}}]},
-            *("Pending", "ContainerCreating", 'FailedMount: secret "absent" not found'),
-        ),
-        (
-            {"container": MOUNT, "volumes": [{"name": "v", "configMap": {"name": "absent"}}]},
-            *("Pending", "ContainerCreating", 'FailedMount: configmap "absent" not found'),
-        ),
-        (
-            {"container": {"envFrom": [{"configMapRef": {"name": "absent"}}]}},
-            *("Pending", "CreateContainerConfigError", 'configmap "absent" not found'),
-        ),
-        (
-            {"container": from_key("secretKeyRef", "absent")},
-            *("Pending", "CreateContainerConfigError", 'secret "absent" not found'),
-        ),
-        (
-            {"container": from_key("configMapKeyRef", "empty")},
-            *("Pending", "CreateContainerConfigError", "couldn't find key absent in ConfigMap parity/empty"),
-        ),
-    ],
-    ids=["os", "selector", "secret volume", "configmap volume", "configmap env", "secret env", "key"],
+@pytest.mark.operator_cluster(
+    images={IMAGE: {"build": BUILD}, "example.test/real": {"build": BUILD, "files": {"/unused": BUILD}}}
 )
-def test_a_kubelet_refuses(operator_cluster, spec, phase, reason, words):
-    operator_cluster.apply([thing("ConfigMap", "empty"), pod("a", image=IMAGE, **spec)])
-    error = failure(operator_cluster.expect_pods, "pod/a")
-    assert (error.cause, *phase_and_reason(operator_cluster)) == ("CannotStart", phase, reason)
-    assert words in str(error)
+def test_a_probe_of_an_unknown_port_name_neither_passes_nor_kills(sandbox, operator_cluster):
+    eager = {"periodSeconds": 1, "failureThreshold": 1}
+    probes = {"startup": "tcpSocket", "readiness": "httpGet", "liveness": "httpGet"}
+    program = {"command": DEAF_TO_SIGTERM, "ports": [{"containerPort": 80}]}
+    pods = [
+        in_group(probe, f"{probe}-{image}", {"image": f"example.test/{image}", "container": container})
+        for probe, action in probes.items()
+        for container in [program | {f"{probe}Probe": eager | {action: {"port": "web"}}}]
+        for image in ("idle", "real")
+    ]
+    stuck = sidecar(startupProbe=eager | {"tcpSocket": {"port": "web"}})
+    operator_cluster.apply([*pods, in_group("sidecar", "sidecar", {"initContainers": [stuck]})])
+    for probe in probes:
+        operator_cluster.expect_event(
+            f'{probe.title()} probe errored and resulted in unknown state: strconv.Atoi: parsing "web": invalid syntax'
+        )
+    operator_cluster.expect_pods("group=liveness", count=2)
+    findings = failure(operator_cluster.expect_pods, "all", timeout=2).findings
+    assert [(item.cause, "give the probe a number" in item.hint) for item in findings] == [("Mismatch", True)] * 5
+    seen = {
+        name: (status["phase"], *map(status["containerStatuses"][0].get, ("started", "ready", "restartCount")))
+        for name, status in statuses(operator_cluster).items()
+    }
+    assert seen == {
+        **dict.fromkeys(["startup-idle", "startup-real"], ("Running", False, False, 0)),
+        **dict.fromkeys(["readiness-idle", "readiness-real"], ("Running", True, False, 0)),
+        **dict.fromkeys(["liveness-idle", "liveness-real"], ("Running", True, True, 0)),
+        "sidecar": ("Pending", False, False, 0),
+    }
 
 
 def test_unmounted_and_optional_volumes_do_not_block_and_a_blocked_pod_recovers(operator_cluster):
@@ -122,5 +115,85 @@ def test_each_change_of_the_annotation_binds_the_very_next_pod(operator_cluster,
     for number, (annotations, selector) in enumerate(changes):
         operator_cluster.patch(f"ns/{namespace}", {"metadata": {"annotations": annotations}})
         operator_cluster.apply(pod(f"p{number}", image=IMAGE, namespace=namespace, schedulerName="none"))
-        matches = {"spec": {"nodeSelector": selector}}
-        operator_cluster.expect_object(f"pod/p{number}", matches, namespace=namespace, timeout=1)
+        made = json.loads(operator_cluster.kubectl("get", f"pod/p{number}", f"-n={namespace}", "-o=json"))
+        assert made["spec"].get("nodeSelector") == selector
+        operator_cluster.delete(f"pod/p{number}", namespace=namespace)  # The closing check would wait for it.
+
+
+@in_a_sandbox
+def test_a_container_has_its_arguments_mounts_and_read_only_root(sandbox, operator_cluster):
+    code = "import os, sys; print(sys.argv[1:], sorted(os.listdir('/v'))[1:], open('/one').read(),"
+    code += " os.getcwd(), os.getuid(),"
+    code += " [os.access(path, os.W_OK) for path in ('/tmp', '/v', '/scratch')],"
+    code += " 'KUBERNETES_SERVICE_PORT_HTTPS' in os.environ)"
+    container = {
+        "command": ["python", "-c", code],
+        "args": ["$(A)", "$$(A)", "$(UNSET)"],
+        "env": [{"name": "A", "value": "a"}],
+        "workingDir": "/scratch",
+        "securityContext": {"readOnlyRootFilesystem": True, "runAsUser": 1234},
+        "volumeMounts": [
+            *MOUNT["volumeMounts"],
+            {"name": "v", "mountPath": "/one", "subPath": "b"},
+            {"name": "e", "mountPath": "/scratch"},
+        ],
+    }
+    volumes = [{"name": "v", "configMap": {"name": "c"}}, {"name": "e", "emptyDir": {}}]
+    operator_cluster.apply(
+        [
+            thing("ConfigMap", "c", data={"a": "1", "b": "2"}),
+            job("a", image=IMAGE, container=container, volumes=volumes),
+        ]
+    )
+    operator_cluster.expect_pods("job/a", state="Succeeded")
+    seen = "['a', '$(A)', '$(UNSET)'] ['..data', 'a', 'b'] 2 /scratch 1234 [False, False, True] True"
+    assert operator_cluster.kubectl("logs", "job/a", "-n=parity").strip() == seen
+
+
+@in_a_sandbox
+def test_a_command_that_is_not_there_cannot_start(sandbox, operator_cluster):
+    operator_cluster.apply(pod("a", image=IMAGE, container={"command": ["/absent"]}, restartPolicy="Never"))
+    assert failure(operator_cluster.expect_pods, "pod/a").cause == "CannotStart"
+    operator_cluster.expect_object("pod/a", {"status": {"phase": "Failed"}})
+    assert phase_and_reason(operator_cluster) == ("Failed", "StartError")
+
+
+FAILING_PROBES = {
+    "http": (
+        {"httpGet": {"port": 9443, "scheme": "HTTPS", "path": "/broken"}},
+        "HTTP probe failed with statuscode: 500",
+    ),
+    "tcp": ({"tcpSocket": {"port": 8080}}, "8080: "),
+    "exec": ({"exec": {"command": ["python", "-c", "exit('not yet')"]}}, "not yet"),
+}
+
+
+@in_a_sandbox
+def test_a_failing_probe_keeps_a_pod_from_being_ready(sandbox, operator_cluster):
+    *objects, server = served(IMAGE, "parity")
+    for name, (probe, _) in FAILING_PROBES.items():
+        spec = copy.deepcopy(server["spec"]["template"]["spec"])
+        spec["containers"][0]["readinessProbe"] = probe | {"periodSeconds": 1}
+        objects.append(thing("Pod", name, spec=spec))
+    operator_cluster.apply(objects)
+    for _, words in FAILING_PROBES.values():
+        operator_cluster.expect_event(words)
+    for name in FAILING_PROBES:
+        operator_cluster.expect_pods(f"pod/{name}", state="Scheduled")
+    seen = {name: (s["phase"], s["containerStatuses"][0]["ready"]) for name, s in statuses(operator_cluster).items()}
+    assert seen == dict.fromkeys(FAILING_PROBES, ("Running", False))
+    events = operator_cluster.kubectl("get", "events", "-n=parity", "--field-selector=involvedObject.name=tcp")
+    assert "connection refused" in events
+
+
+@in_a_sandbox
+@pytest.mark.parametrize("name", ["hook", "other"])
+def test_a_webhook_answers_unless_its_certificate_names_another_service(sandbox, operator_cluster, name):
+    operator_cluster.apply([*served(IMAGE, "parity", certified_as=name), webhook_on("configmaps", "parity")])
+    operator_cluster.expect_pods("deploy/hook")
+    if name == "hook":
+        operator_cluster.apply(thing("ConfigMap", "good"))
+        operator_cluster.apply(thing("ConfigMap", "bad"), refused="no bad names")
+    else:
+        error = failure(operator_cluster.apply, thing("ConfigMap", "good"), timeout=5)
+        assert (error.cause, "x509: certificate is valid for other.parity.svc" in str(error)) == ("Rejected", True)

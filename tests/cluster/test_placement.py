@@ -4,10 +4,10 @@ import random
 
 import pytest
 from builders import pod
-from project import cluster_of, eventually
+from project import api_of, eventually
 
-from pytest_opregress.checks.placement import would_take
 from pytest_opregress.kube.objects import condition
+from pytest_opregress.kube.placement import would_take
 from pytest_opregress.kube.resources import NODES, PODS
 
 KEYS, VALUES, EFFECTS = ["a", "b", "c"], ["", "1", "5", "x"], ["NoSchedule", "NoExecute", "PreferNoSchedule"]
@@ -70,7 +70,7 @@ def generated_spec(chance, node):
     "seed", [pytest.param(seed, marks=pytest.mark.operator_cluster(nodes=node_groups(seed))) for seed in (1, 2)]
 )
 def test_agrees_with_the_scheduler(operator_cluster, seed):
-    chance, api = random.Random(seed), cluster_of(operator_cluster).api
+    chance, api = random.Random(seed), api_of(operator_cluster)
     nodes = {node["metadata"]["name"]: node for node in api.items(NODES)}
     cases = {f"{node}-{n}": (node, generated_spec(chance, node)) for node in nodes for n in range(PODS_PER_NODE)}
     operator_cluster.apply([pod(name, **spec) for name, (_, spec) in cases.items()])

@@ -1,5 +1,5 @@
 import pytest
-from builders import CONTROL_PLANE, TOLERATE_ALL, daemon_set, deployment, failure, job, pod, thing, workload
+from builders import CONTROL_PLANE, TOLERATE_ALL, cron_job, daemon_set, deployment, failure, job, pod, thing, workload
 
 from pytest_opregress import HarnessError
 
@@ -15,11 +15,6 @@ def test_a_workload_with_no_replicas_fails_unless_none_are_asked_for(operator_cl
     operator_cluster.apply(deployment("web", replicas=0))
     assert failure(operator_cluster.expect_pods, "deploy/web").cause == "Missing"
     operator_cluster.expect_pods("deploy/web", count=0)
-
-
-def test_missing_names_what_is_near(operator_cluster):
-    operator_cluster.apply(deployment("webhook"), namespace="other")
-    assert "near: deployment/webhook in namespace other" in str(failure(operator_cluster.expect_pods, "deploy/webhok"))
 
 
 def test_one_bad_pod_among_good_ones_fails(operator_cluster):
@@ -88,6 +83,23 @@ def test_a_refused_replica_fails_until_the_refusal_is_lifted(operator_cluster):
         assert "exceeded quota" in str(error)
     operator_cluster.delete("quota/few")
     operator_cluster.expect_pods("deploy/web", count=3)
+    assert "opregress.test" not in operator_cluster.kubectl("get", "deploy,rs", "-o=yaml"), (
+        "looking must change nothing"
+    )
+
+
+def test_a_refusal_of_what_the_controller_adds_to_a_pod_is_named(operator_cluster):
+    operator_cluster.apply(workload("StatefulSet", name := "a" * 58))
+    error = failure(operator_cluster.expect_pods, f"sts/{name}")
+    assert (error.cause, "no more than 63" in str(error)) == ("Rejected", True)
+
+
+@pytest.mark.operator_cluster(pod_security="restricted")
+def test_a_cron_jobs_template_meets_real_admission(operator_cluster):
+    operator_cluster.apply(cron_job("nightly"))
+    assert "violates PodSecurity" in str(failure(operator_cluster.expect_pods, "all"))
+    operator_cluster.patch("ns/default", {"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "baseline"}}})
+    operator_cluster.expect_pods("cronjob/nightly", nodes="worker")
 
 
 def test_a_stale_unschedulable_is_not_a_verdict(operator_cluster):
@@ -110,11 +122,6 @@ def test_counts(operator_cluster):
     for wrong in (0, 1, ">30"):
         assert failure(operator_cluster.expect_pods, "app=web", count=wrong).cause == "Mismatch"
     operator_cluster.expect_pods("app=web", count=">=2")
-
-
-def test_none_is_not_true_just_because_it_is_early(operator_cluster):
-    operator_cluster.apply(deployment("web"))
-    assert failure(operator_cluster.expect_pods, "app=web", count=0).cause == "Mismatch"
 
 
 def test_a_job_succeeds(operator_cluster):

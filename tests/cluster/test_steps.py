@@ -4,8 +4,10 @@ import threading
 import pytest
 from builders import apart_from_itself, budget, daemon_set, deployment, failure, pod, python, thing, widget, widget_crd
 from kubernetes import client
+from project import after_looks, api_of
 
 from pytest_opregress import HarnessError
+from pytest_opregress.kube.resources import CONFIG_MAPS
 
 
 def pod_names(operator_cluster):
@@ -36,17 +38,23 @@ def test_event_expectations(operator_cluster):
     operator_cluster.expect_event("didn't match")
 
 
-def test_holds_fails_when_it_stops_being_true(operator_cluster):
+def test_holds_fails_when_it_stops_being_true(operator_cluster, monkeypatch):
     operator_cluster.apply(thing("ConfigMap", "c"))
     operator_cluster.expect_object("cm/c", holds="300ms")
-    core = client.CoreV1Api(operator_cluster.api_client)
-    threading.Timer(1, core.delete_namespaced_config_map, ["c", "default"]).start()
+    api = api_of(operator_cluster)
+    after_looks(monkeypatch, 3, lambda: api.delete(CONFIG_MAPS, thing("ConfigMap", "c", namespace="default")))
     assert failure(operator_cluster.expect_object, "cm/c", holds=60).cause == "Missing"
 
 
-def test_it_waits_for_what_the_tests_own_thread_will_make(operator_cluster):
-    core = client.CoreV1Api(operator_cluster.api_client)
-    threading.Timer(2.5, core.create_namespaced_config_map, ["default", {"metadata": {"name": "late"}}]).start()
+def test_it_waits_for_what_the_tests_own_thread_will_make(operator_cluster, monkeypatch):
+    core, is_due = client.CoreV1Api(operator_cluster.api_client), threading.Event()
+
+    def create_when_due():
+        is_due.wait(60)
+        core.create_namespaced_config_map("default", {"metadata": {"name": "late"}})
+
+    threading.Thread(target=create_when_due).start()
+    after_looks(monkeypatch, 30, is_due.set)  # With no thread, the wait would have given up long before.
     operator_cluster.expect_object("cm/late")
 
 
@@ -127,6 +135,7 @@ def test_run(operator_cluster):
     error = failure(operator_cluster.run, python("print('oh dear'); raise SystemExit(4)"))
     assert (error.cause, "exit code 4" in str(error)) == ("Mismatch", True)
     assert error.findings[0].details[-1].strip() == "oh dear"
+    assert (error.findings[0].shows("oh dear"), error.findings[0].shows("SystemExit")) == (True, False)
     with pytest.raises(HarnessError, match="no executable 'no-such-program' on PATH"):
         operator_cluster.run(["no-such-program"])
     with pytest.raises(HarnessError, match="raise the step's timeout"):
@@ -148,3 +157,33 @@ def test_upstream_counts_a_daemon_sets_stranded_pods_and_ignores_openshifts_anno
     operator_cluster.patch("ns/default", {"metadata": {"annotations": {"openshift.io/node-selector": ""}}})
     operator_cluster.apply(daemon_set("agent"))
     assert failure(operator_cluster.expect_pods, "ds/agent").cause == "Unschedulable"
+
+
+def test_patch_and_delete_can_be_expected_to_be_refused(operator_cluster):
+    operator_cluster.apply([thing("ConfigMap", "frozen", immutable=True), thing("ConfigMap", "free")])
+    change = {"data": {"a": "b"}}
+    operator_cluster.patch("cm/frozen", change, refused="immutable")
+    operator_cluster.delete("ns/default", refused="may not be deleted")
+    assert failure(operator_cluster.patch, "cm/frozen", change, refused="something else").cause == "Rejected"
+    assert failure(operator_cluster.patch, "cm/free", change, refused="immutable").cause == "Mismatch"
+    assert failure(operator_cluster.delete, "cm/free", refused="forbidden").cause == "Mismatch"
+
+
+def test_the_finalizer_that_holds_a_deletion_is_named_wherever_it_is(operator_cluster):
+    held = {"finalizers": ["example.test/hold"]}
+    web = deployment("web")
+    web["spec"]["template"]["metadata"] |= held
+    operator_cluster.apply([web, widget_crd(), widget("w", metadata=held)])
+    operator_cluster.expect_pods("deploy/web")
+    for name in ("crd/widgets.example.test", "deploy/web"):
+        assert "which has the finalizers example.test/hold" in str(failure(operator_cluster.delete, name, timeout=0.1))
+
+
+def test_a_timed_toleration_is_waited_for(operator_cluster):
+    brief = [{"key": "leaving", "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 3}]
+    operator_cluster.nodes("kubernetes.io/hostname=worker-1", cordon=True)
+    operator_cluster.apply(deployment("web", tolerations=brief))
+    operator_cluster.expect_pods("deploy/web")
+    operator_cluster.nodes("kubernetes.io/hostname=worker-1", cordon=False)
+    operator_cluster.nodes("kubernetes.io/hostname=worker-0", taints=["leaving:NoExecute"])
+    operator_cluster.expect_pods("deploy/web", nodes="kubernetes.io/hostname=worker-1", pinned=False)

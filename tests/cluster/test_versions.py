@@ -5,7 +5,7 @@ import os
 import psutil
 import pytest
 from builders import deployment, failure, pod, python, thing, widget, widget_crd
-from project import cluster_of
+from project import lease_of
 
 from pytest_opregress.tools.versions import DEFAULT, OLDEST, TESTED_PATCHES
 
@@ -15,6 +15,7 @@ LIST_PODS = (
 )
 
 pytestmark = [
+    pytest.mark.slow,
     pytest.mark.parametrize(
         "minor", [pytest.param(minor, marks=pytest.mark.operator_cluster(kubernetes=f"1.{minor}")) for minor in MINORS]
     ),
@@ -28,9 +29,9 @@ pytestmark = [
 
 
 def test_nothing_listens_beyond_loopback(operator_cluster, minor):
-    cluster = cluster_of(operator_cluster)
-    assert cluster.api.json("GET", "/version")["gitVersion"].startswith(f"v1.{minor}.")
-    programs = [child for guard in cluster._plane.processes.values() for child in psutil.Process(guard.pid).children()]
+    plane = lease_of(operator_cluster).plane
+    assert plane.client.api.json("GET", "/version")["gitVersion"].startswith(f"v1.{minor}.")
+    programs = [child for guard in plane.servers.processes.values() for child in psutil.Process(guard.pid).children()]
     assert sorted(program.name()[:9] for program in programs) == ["etcd", "kube-apis", "kube-cont", "kube-sche"]
     sockets = [item for program in [*programs, psutil.Process()] for item in program.net_connections("inet")]
     assert {item.laddr.ip for item in sockets} == {"127.0.0.1"}
@@ -56,12 +57,13 @@ def test_every_kind_of_step_works(operator_cluster, minor):
     assert 'system:serviceaccount:a:default\\" cannot list' in str(failure(operator_cluster.expect_pods, "pod/op"))
 
 
+@pytest.mark.operator_cluster(images={})
 def test_a_reset_leaves_nothing(operator_cluster, minor):
-    cluster = cluster_of(operator_cluster)
+    lease = lease_of(operator_cluster)
     operator_cluster.apply(
         [widget_crd(), widget("w"), deployment("web"), thing("Service", "s", spec={"ports": [{"port": 1}]})]
     )
     operator_cluster.expect_pods("all")
-    cluster.reset()
-    keys = [key for key in cluster._read_inventory() if "/events/" not in key]
+    lease.clean_up()
+    keys = [key for key in lease.plane._read_inventory() if "/events/" not in key]
     assert [key for key in keys if "/a/" in key or "widget" in key] == []

@@ -3,9 +3,9 @@ import json
 import socket
 
 from builders import thing
-from project import cluster_of, eventually
+from project import eventually, lease_of
 
-from pytest_opregress.kube.api import Unreachable
+from pytest_opregress.kube.errors import Unreachable
 from pytest_opregress.kube.resources import CONFIG_MAPS
 from pytest_opregress.kube.watch import Watch
 
@@ -32,19 +32,19 @@ class Line:
         stream.shutdown()
 
 
-def compact_etcd(cluster):
-    revision = cluster.api.json("GET", CONFIG_MAPS.path())["metadata"]["resourceVersion"]
+def compact_etcd(plane):
+    revision = plane.client.api.json("GET", CONFIG_MAPS.path())["metadata"]["resourceVersion"]
     connection = http.client.HTTPConnection("localhost")
     connection.sock = socket.socket(socket.AF_UNIX)
-    connection.sock.connect(str(cluster.folder.path / "client:0"))
+    connection.sock.connect(str(plane.folder.path / "client:0"))
     connection.request("POST", "/v3/kv/compaction", json.dumps({"revision": revision}))
     assert connection.getresponse().status == 200
     connection.close()
 
 
 def test_a_broken_watch_resumes_and_an_expired_one_lists_again(operator_cluster, request):
-    cluster, present = cluster_of(operator_cluster), {}
-    line = Line(cluster.api)
+    plane, present = lease_of(operator_cluster).plane, {}
+    line = Line(plane.client.api)
     watch = Watch(line, CONFIG_MAPS, lambda obj, is_gone: present.update({obj["metadata"]["name"]: not is_gone}))
     request.addfinalizer(watch.stop)
 
@@ -57,7 +57,7 @@ def test_a_broken_watch_resumes_and_an_expired_one_lists_again(operator_cluster,
     line.cut()
     operator_cluster.delete("cm/first")
     operator_cluster.apply([thing("ConfigMap", "second"), thing("ConfigMap", "third")])
-    compact_etcd(cluster)
+    compact_etcd(plane)
     line.is_cut = False
     eventually(lambda: present.get("third"))
     assert (present["first"], present["second"], line.lists) == (False, True, 2)

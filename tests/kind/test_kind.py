@@ -24,12 +24,12 @@ def containers(prefix):
 
 
 @pytest.fixture
-def on_kind(project, request):
+def on_kind(project, backend_options):
     """The options for an inner run. Afterwards, checks that it left nothing and changed nothing."""
-    name, image = f"inner-{secrets.token_hex(3)}", request.config.getoption("kind_image")
+    name = f"inner-{secrets.token_hex(3)}"
     kubeconfig = project.write(".kube/config", "apiVersion: v1\nkind: Config\ncurrent-context: production\n")
     before = kubeconfig.read_text()
-    yield ["--cluster-backend=kind", f"--cluster-name={name}", *([f"--kind-image={image}"] if image else [])]
+    yield [f"--cluster-name={name}", *backend_options]
     assert containers(name) == []
     assert (kubeconfig.read_text(), list(project.path.rglob(".pytest-kind"))) == (before, [])
 
@@ -95,9 +95,10 @@ def test_another_image_turns_a_failing_verification_into_a_passing_one(project, 
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL], ids=lambda number: number.name)
+@pytest.mark.exhaustive
 def test_an_interrupted_run_leaves_no_container(project, on_kind, number):
     project.scenario("a", apply(deployment("a")), expect(pods="all"), cluster=SINGLE, images=IDLE)
-    run, name = project.start(*on_kind), on_kind[1].partition("=")[2]
+    run, name = project.start(*on_kind), on_kind[0].partition("=")[2]
     eventually(lambda: docker("ps", "--quiet", f"--filter=name={name}"))
     run.send_signal(number)
     assert run.wait(120) != 0

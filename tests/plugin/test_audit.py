@@ -1,87 +1,252 @@
+import re
 import shutil
 
+import pytest
 import yaml
-from builders import apart_from_itself, budget, daemon_set, deployment, thing, widget
-from project import FIXTURES
+from audits import CAREFUL, CONTROL_PLANE, MASTER, PLATFORM, findings, healthy, write_operator
+from builders import apart_from_itself, budget, daemon_set, deployment, expect, thing, widget, widget_crd
+from project import FIXTURES, git
 
-from pytest_opregress.audit.auditor import SHAPES
+pytestmark = pytest.mark.slow
 
-MASTER = {"key": "node-role.kubernetes.io/master", "operator": "Exists"}
-CONTROL_PLANE = {"key": "node-role.kubernetes.io/control-plane", "operator": "Exists"}
-PLATFORM = {"kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"}
-CAREFUL = {
-    "resources": {"limits": {"cpu": "10m", "memory": "10Mi"}},
-    "securityContext": {
-        "allowPrivilegeEscalation": False,
-        "runAsNonRoot": True,
-        "capabilities": {"drop": ["ALL"]},
-        "seccompProfile": {"type": "RuntimeDefault"},
-    },
-}
+RBAC = "rbac.authorization.k8s.io"
 
 
-def healthy(**changes):
-    """A pod spec that passes every shape, but for the changes."""
-    tolerations = [{"key": "dedicated", "operator": "Exists"}]
-    return {"nodeSelector": PLATFORM, "tolerations": tolerations, "container": CAREFUL} | changes
-
-
-def findings(outcome):
-    return {
-        (name, f["workload"], f["cause"]) for (name, _), result in outcome.results.items() for f in result["findings"]
+def webhook(name, service, **keys):
+    hook = {
+        "name": "pods.example.test",
+        "sideEffects": "None",
+        "admissionReviewVersions": ["v1"],
+        "clientConfig": {"service": {"name": service, "namespace": "mine"}},
+        "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["secrets"]}],
     }
+    return thing("MutatingWebhookConfiguration", name, "admissionregistration.k8s.io/v1", webhooks=[hook], **keys)
 
 
 def test_each_defect_is_named_once_under_its_own_shape(project):
     on_control_plane = {"nodeSelector": PLATFORM | {CONTROL_PLANE["key"]: ""}, "tolerations": [MASTER, CONTROL_PLANE]}
-    objects = [
+    fixed_user = CAREFUL | {"securityContext": CAREFUL["securityContext"] | {"runAsUser": 1500}}
+    audit = write_operator(
+        project,
         deployment("healthy", **healthy(container=CAREFUL | {"envFrom": [{"secretRef": {"name": "login"}}]})),
         widget("sample"),
         deployment("nowhere", **healthy(nodeSelector={"zone": "nowhere"})),
         thing("PodDisruptionBudget", "old", "policy/v1beta1", spec={}),
-        deployment("guarded", **healthy()),
-        budget("guarded", minAvailable=1),
+        *(obj for name in "ab" for obj in (deployment(name, **healthy()), budget(name, minAvailable=1))),
         deployment("solitary", **healthy(affinity=apart_from_itself("solitary"))),
         deployment("high", **healthy(**on_control_plane)),
         deployment("critical", **healthy(priorityClassName="system-cluster-critical")),
         daemon_set("dated", **healthy(tolerations=[MASTER])),
+        daemon_set("everywhere", **healthy(tolerations=[{"operator": "Exists"}], hostPID=True)),
+        deployment("numbered", **healthy(container=fixed_user)),
         deployment("careless"),
-    ]
-    project.write("operator/all.yaml", yaml.safe_dump_all(objects))
-    outcome = project.run("--audit-operator=operator", "--scenario-var=namespace=mine", "--scenario-markdown=out.md")
+        thing("Service", "typo", spec={"selector": {"app": "helthy"}, "ports": [{"port": 80}]}),
+    )
+    outcome = project.run(audit, "--scenario-var=namespace=mine", "--scenario-markdown=out.md")
     assert findings(outcome) == {
         ("plain-install", "deployment/nowhere", "Unschedulable"),
         ("removed-api", "poddisruptionbudget/old", "ApiNotServed"),
-        ("drain", "deployment/guarded", "DrainBlocked"),
+        ("drain", "deployment/a", "DrainBlocked"),
+        ("drain", "deployment/b", "DrainBlocked"),
         ("single-node", "deployment/solitary", "Unschedulable"),
         ("default-node-selector", "deployment/high", "Unschedulable"),
         ("priority-class-quota", "deployment/critical", "Rejected"),
         ("control-plane-taint", "daemonset/dated", "NodeNotCovered"),
         ("windows-node", "deployment/careless", "WrongNode"),
         ("restricted-pod-security", "deployment/careless", "Rejected"),
+        ("restricted-pod-security", "daemonset/everywhere", "Rejected"),
         ("compute-quota", "deployment/careless", "Rejected"),
         ("tainted-workers", "deployment/careless", "Unschedulable"),
         ("tainted-workers", "daemonset/dated", "NodeNotCovered"),
         ("k3s-labels", "deployment/high", "Unschedulable"),
         ("arm64-node", "deployment/careless", "WrongNode"),
+        ("wiring", "service/typo", "Mismatch"),
+        ("openshift-scc", "deployment/numbered", "Rejected"),
+        ("openshift-scc", "daemonset/everywhere", "Rejected"),
+        ("no-control-plane", "deployment/high", "Unschedulable"),
+        ("fargate-node", "daemonset/everywhere", "WrongNode"),
+        ("baseline-pod-security", "daemonset/everywhere", "Rejected"),
     }
-    outcome.assert_outcomes(failed=7, xfailed=6)
+    outcome.assert_outcomes(failed=7, xfailed=11, passed=1)
     outcome.stdout.fnmatch_lines(
-        ["shape *workload *finding *likely remedy", "default-node-selector *annotate namespace mine*"]
+        ["shape *workload *finding *likely remedy", "default-node-selector *annotate namespace mine*", "*(advisory)*"]
     )
+    assert "audited: operator.yaml in namespace mine" in outcome.text
     assert "stubbed secret/login" in outcome.text
     assert "stubbed customresourcedefinition/widgets.example.test" in outcome.text
-    assert "| drain | deployment/guarded | DrainBlocked" in (project.path / "out.md").read_text()
+    assert "| drain | deployment/a | DrainBlocked" in (project.path / "out.md").read_text()
 
 
+@pytest.mark.exhaustive
 def test_advice_fails_only_on_request_and_a_shape_can_be_copied_out(project):
-    project.write("values.yaml", "nodeSelector: {kubernetes.io/arch: amd64}")
+    project.write("arch.yaml", "nodeSelector: {kubernetes.io/arch: amd64}")
+    project.write("$more.yaml", "replicas: 2")
     shutil.copytree(FIXTURES / "chart", project.path / "chart")
-    audit = ["--audit-operator=chart", "--scenario-var=values=values.yaml", "-k", "windows or arm64"]
-    assert project.run(*audit).ret == 0
-    strict = project.run(*audit, "--audit-strict")
+    audit = ["--audit-operator=chart", "--scenario-var=values=arch.yaml", "--scenario-var=values=$more.yaml"]
+    assert project.run(*audit, "-k", "windows or control-plane-taint").ret == 0
+    strict = project.run(*audit, "-k", "windows or arm64", "--audit-strict")
     assert strict.verdicts == {("windows-node", "default"): "regressed", ("arm64-node", "default"): "verified"}
+    details = strict.results["windows-node", "default"]["findings"][0]["audit"]
+    template = (project.path / details["file"]).read_text().splitlines()
+    assert (details["file"], template[details["line"] - 1]) == ("chart/templates/all.yaml", "kind: Deployment")
 
-    (shape,) = SHAPES.glob("*windows-node*")
-    project.write("scenarios/windows.scenario.yaml", shape.read_text().replace("path/to/your/operator", "../chart"))
+    assert project.run(*audit, "--audit-export=scenarios").ret == 0
+    assert project.run("--scenario-check").ret == 0
     assert project.run("--scenario=windows-node").verdicts == {("windows-node", "default"): "regressed"}
+    project.write("scenarios/drain.scenario.yaml", "mine")
+    assert "is there already" in project.run(*audit, "--audit-export=scenarios").text
+
+
+def test_when_nothing_installs_no_shape_says_ok(project):
+    broken = deployment("a")
+    broken["spec"]["selector"] = {"matchLabels": {"app": "b"}}
+    audit = write_operator(project, broken)
+    outcome = project.run(audit, "-k", "plain or drain or wiring or uninstall or removed")
+    assert findings(outcome) == {("plain-install", "deployment/a", "Rejected")}
+    others = [result for (name, _), result in outcome.results.items() if name != "plain-install"]
+    assert [(result["verdict"], result["explanation"][:10]) for result in others] == [("skipped", "not judged")] * 4
+    assert project.run(audit, "-k", "drain").ret == 5
+
+
+def test_prerequisites_come_first_and_what_plain_kubectl_refuses_is_installed_with_a_note(project):
+    big = thing("ConfigMap", "big", data={"a": "<" * 50_000})
+    first = write_operator(project, widget("early"), widget_crd(), big, name="first.yaml")
+    late = [thing("ServiceAccount", "op", namespace="theirs"), thing("Secret", "a", namespace="late")]
+    second = write_operator(
+        project, *late, thing("Namespace", "late"), deployment("op", serviceAccountName="op"), widget("w")
+    )
+    outcome = project.run(first, second, "-k", "plain or uninstall", "-v")
+    assert set(outcome.verdicts.values()) == {"verified"}, outcome.text
+    for words in ("--server-side was used", "was run twice", "made first", "in namespace theirs, after first.yaml"):
+        assert words in outcome.text
+    assert "stubbed customresourcedefinition" not in outcome.text
+
+
+def test_a_namesake_in_another_namespace_hides_nothing(project):
+    stuck = deployment("a", namespace="one", nodeSelector={"zone": "nowhere"})
+    pair = deployment("a", 2, namespace="two", affinity=apart_from_itself("a"))
+    pair["spec"]["strategy"] = {"rollingUpdate": {"maxUnavailable": 1, "maxSurge": 0}}
+    outcome = project.run(write_operator(project, stuck, pair), "-k", "single-node")
+    (finding,) = outcome.results["single-node", "default"]["findings"]
+    assert (finding["subject"], "2 replicas need 2 nodes" in finding["summary"]) == (
+        "deployment/a in namespace two",
+        True,
+    )
+    assert "maxSurge" not in finding["hint"]
+
+
+def test_an_upgrade_and_an_uninstall(project):
+    def release(labels):
+        web = deployment("web")
+        web["spec"]["selector"]["matchLabels"] = web["spec"]["template"]["metadata"]["labels"] = labels
+        service = thing("Service", "hook", spec={"selector": {"app": "web"}, "ports": [{"port": 443}]})
+        kept = webhook("kept", "hook", metadata={"annotations": {"helm.sh/resource-policy": "keep"}})
+        project.write("chart/templates/all.yaml", yaml.safe_dump_all([web, service, kept]))
+
+    project.write("chart/Chart.yaml", {"apiVersion": "v2", "name": "web", "version": "1.0.0"})
+    release({"app": "web"})
+    for words in (["init"], ["add", "."], ["commit", "-m1"], ["tag", "v1"]):
+        git(project.path, *words)
+    audit = ["--audit-operator=chart", "--scenario-var=namespace=mine", "--audit-upgrade-from=v1", "-k"]
+    assert project.run(*audit, "upgrade").verdicts == {("upgrade", "default"): "verified"}
+    release({"app": "web", "version": "2"})
+    assert findings(project.run(*audit, "upgrade or uninstall")) == {
+        ("upgrade", "deployment/web", "Rejected"),
+        ("uninstall", "mutatingwebhookconfiguration/kept", "Mismatch"),
+    }
+    assert "has no ref 'v0'" in project.run(*audit[:2], "--audit-upgrade-from=v0").text
+
+
+OPERATOR = """
+import time, uuid
+from kubernetes import client, config
+
+config.load_kube_config()
+core, done = client.CoreV1Api(), set()
+for request in (core.list_node, lambda: core.create_namespaced_secret("operator", {"metadata": {"name": "a"}})):
+    try:
+        request()
+    except client.ApiException:
+        pass
+while True:
+    for widget in client.CustomObjectsApi().list_cluster_custom_object("example.test", "v1", "widgets")["items"]:
+        name, uid = widget["metadata"]["name"], widget["metadata"]["uid"]
+        if uid not in done:
+            done.add(uid)
+            owner = {"apiVersion": "example.test/v1", "kind": "Widget", "name": name, "uid": uid, "controller": True}
+            spec = {"nodeSelector": {"a": "b"}, "containers": [{"name": "main", "image": "example.test/operand:1"}]}
+            metadata = {"name": uuid.uuid4().hex, "ownerReferences": [owner]}
+            core.create_namespaced_pod(widget["metadata"]["namespace"], {"metadata": metadata, "spec": spec})
+    time.sleep(0.2)
+"""
+
+
+def test_operands_are_known_by_their_owner_and_refused_requests_are_findings(project):
+    rules = [{"apiGroups": ["", "example.test"], "resources": ["pods", "widgets"], "verbs": ["list", "create"]}]
+    role = {"apiGroup": RBAC, "kind": "ClusterRole", "name": "op"}
+    subjects = [{"kind": "ServiceAccount", "name": "default", "namespace": "operator"}]
+    audit = write_operator(
+        project,
+        widget_crd(),
+        thing("ClusterRole", "op", f"{RBAC}/v1", rules=rules),
+        thing("ClusterRoleBinding", "op", f"{RBAC}/v1", roleRef=role, subjects=subjects),
+        deployment("op", image="example.test/op:1"),
+    )
+    project.write("run/operator_main.py", OPERATOR)
+    images = {
+        "example.test/op": {"run": ["${python}", "operator_main.py"], "platforms": ["linux/amd64", "linux/arm64"]}
+    }
+    project.write("run/images.yaml", images)
+    project.write("sample.yaml", widget("first"))
+    outcome = project.run(audit, "--audit-images=run/images.yaml", "--audit-sample=sample.yaml", "-k", "plain or arm64")
+    plain = outcome.results["plain-install", "default"]
+    assert [
+        (f["workload"], f["audit"]["standing"], f["audit"]["file"], *f["audit"]["faults"]) for f in plain["findings"]
+    ] == [
+        ("serviceaccount/default", "failing", "operator.yaml", "create secrets"),
+        ("pod of widget/first (main)", "failing", "sample.yaml", "lacks label a=b"),
+        ("serviceaccount/default", "advisory", "operator.yaml", "list nodes"),
+    ]
+    assert outcome.verdicts["arm64-node", "default"] == "verified"
+    assert "time ran out" not in outcome.text
+
+
+def test_a_rule_that_does_not_reach_the_workloads_has_not_judged_them(project):
+    audit = write_operator(project, deployment("a", namespace="default"))
+    outcome = project.run(audit, "--scenario-var=namespace=mine", "-k", "compute-quota or scc")
+    assert [result["explanation"][:35] for result in outcome.results.values()] == [
+        "not judged: its rule does not reach"
+    ] * 2
+
+
+def test_an_unknown_field_hides_nothing_and_a_budget_that_was_left_out_proves_nothing(project):
+    old_budget = thing("PodDisruptionBudget", "a", "policy/v1beta1", spec={})
+    audit = write_operator(project, deployment("a", container={"imagePulPolicy": "Never"}), old_budget)
+    outcome = project.run(audit, "-k", "plain or windows or drain")
+    assert findings(outcome) == {
+        ("plain-install", "deployment/a", "Rejected"),
+        ("windows-node", "deployment/a", "WrongNode"),
+    }
+    assert outcome.results["drain", "default"]["explanation"].startswith("not judged: poddisruptionbudget/a")
+
+
+def test_shapes_share_the_crds_and_nothing_else_and_the_next_run_has_none(project):
+    audit = write_operator(project, widget_crd(), widget("sample"), deployment("web", **healthy()))
+    outcome = project.run(audit, "-k", "plain or k3s or uninstall", "--log-cli-level=DEBUG")
+    assert set(outcome.verdicts.values()) == {"verified"}
+    deleted = re.findall(r'"DELETE /apis/\S+/(customresourcedefinitions|widgets)/', outcome.text)
+    assert (deleted, "could not be reset" in outcome.text) == (["widgets", "widgets"], False)
+    project.run(audit, "-k", "plain").assert_outcomes(passed=1)
+    project.scenario("after", expect(object=f"crd/{widget_crd()['metadata']['name']}", absent=True))
+    assert project.run("--scenario=after").verdicts == {("after", "default"): "verified"}
+
+
+def test_a_charts_dependencies_are_built_for_all_the_shapes(project):
+    chart = {"apiVersion": "v2", "version": "1.0.0"}
+    dependency = {"name": "part", "version": "1.0.0", "repository": "file://../part"}
+    project.write("chart/Chart.yaml", chart | {"name": "whole", "dependencies": [dependency]})
+    project.write("part/Chart.yaml", chart | {"name": "part"})
+    project.write("part/templates/web.yaml", deployment("web"))
+    outcome = project.run("--audit-operator=chart", "-k", "plain or windows")
+    assert findings(outcome) == {("windows-node", "deployment/web", "WrongNode")}
+    assert not (project.path / "chart/charts").exists()

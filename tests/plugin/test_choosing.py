@@ -1,7 +1,12 @@
 """Choosing what runs. None of this may start a cluster, so the programs are put out of reach."""
 
+import json
+import shlex
+
 import pytest
 from builders import expect
+
+pytestmark = pytest.mark.slow
 
 BUILT_IN = ["catalog-source-windows", "compliance-default-selector", "csi-snapshot-master-toleration"]
 BUILT_IN += ["descheduler-missing-asset", "event-rate-limit-config"]
@@ -23,7 +28,7 @@ def collected(project, *arguments):
 
 
 def test_plain_pytest_in_a_project_without_scenarios_loads_nothing_heavy(project):
-    heavy = ("kubernetes", "pydantic", "rattler", "psutil", "pytest_opregress.plugin.run")
+    heavy = ("kubernetes", "pydantic", "rattler", "psutil", "pytest_opregress.plugin.state")
     project.write("sub/test_light.py", f"import sys\ndef test_light(): assert not set({heavy}) & set(sys.modules)")
     outcome = project.pytester.runpytest_subprocess("sub")
     outcome.assert_outcomes(passed=1)
@@ -72,8 +77,8 @@ def test_the_projects_scenario_wins_over_a_built_in_one_and_its_folder_is_an_opt
         (["--scenario", "mine", "--scenario-var", "ap=b"], "did you mean 'app'"),
         (["--scenario-var", "ap=b"], "did you mean 'app'"),
         (["--scenario", "mine", "--scenario-var", "app"], "write KEY=VALUE"),
-        (["--scenario", "mine", "--scenario-image", "a=b"], "add --cluster-backend kind"),
-        (["--cluster-version", "1.99"], "choose one from 1.20 to 1.34"),
+        (["--scenario", "mine", "--scenario-image", "a=-b"], "write NAME=REF"),
+        (["--cluster-version", "1.19"], "choose 1.20 or later"),
         (["--scenario-shard", "3/2"], "like 2/3"),
         (["--audit-operator=scenario"], "did you mean 'scenarios'"),
     ],
@@ -140,3 +145,18 @@ def test_kind_without_an_engine_points_to_embedded(project, monkeypatch):
     outcome = project.run("--scenario", "mine", "--cluster-backend", "kind")
     outcome.assert_outcomes(errors=2)
     assert "use --cluster-backend embedded" in outcome.text
+
+
+def test_the_rerun_line_works_for_a_path_with_a_bracket(project):
+    project.write("odd[1]/one.scenario.yaml", {"steps": [expect(pods="a=b")]})
+    project.write("odd[1]/two[2].scenario.yaml", {"name": "two", "steps": [expect(pods="a=b")]})
+    test = "import pytest\n@pytest.mark.parametrize('n', ['a b', 'c'])\ndef test_a(operator_cluster, n): pass"
+    project.write("odd[1]/test_odd.py", test)
+    project.run("-k", "odd")
+    results = json.loads((project.path / "report.json").read_text())["results"]
+    assert len(results) == 4
+    for result in results[1:]:
+        outcome = project.run(*shlex.split(result["rerun"])[1:])
+        assert [again["test"] for again in outcome.results.values()] == [result["test"]], outcome.text
+        outcome.assert_outcomes(errors=1)
+    assert len(collected(project, "--scenario=odd[1]", "--scenario=old")) == 3

@@ -19,6 +19,8 @@ from builders import expect
 from pytest_opregress import HarnessError
 from pytest_opregress.tools.programs import Programs
 
+pytestmark = [pytest.mark.slow, pytest.mark.own_planes]
+
 PROGRAM = b"#!/bin/sh\n#" + random.Random(0).randbytes(100_000)
 FETCH = [sys.executable, "-c", "from pytest_opregress.tools.programs import Programs; print(Programs().path('etcd'))"]
 
@@ -111,11 +113,27 @@ def test_a_program_damaged_in_the_cache_is_fetched_again(channel):
     assert (Programs().path("etcd").read_bytes(), channel.downloads) == (PROGRAM, 2)
 
 
+@pytest.mark.parametrize("is_read_only", [False, True])
+def test_a_cache_with_other_file_times_is_hashed_once(channel, monkeypatch, is_read_only):
+    def refuse(*arguments, **keywords):
+        raise PermissionError
+
+    os.utime(Programs().path("etcd"), (1, 1))
+    hashed, digest, run = [], hashlib.file_digest, Programs()
+    monkeypatch.setattr(hashlib, "file_digest", lambda *arguments: hashed.append(1) or digest(*arguments))
+    if is_read_only:
+        monkeypatch.setattr(os, "utime", refuse)
+    for programs in (run, run, run, Programs()):
+        programs.path("etcd")
+    assert (len(hashed), channel.downloads) == (1 + is_read_only, 1)
+
+
 def test_a_failed_download_is_an_error_and_not_a_reproduction(project, channel):
     project.scenario("a", expect(pods="all"), variants={"a": {"symptom": {"cause": "Missing"}}})
     outcome = project.run()
     outcome.assert_outcomes(errors=1)
     assert "could not download kubernetes-server" in outcome.text
+    assert ("The channel has no usable build" in outcome.text, "Check the network" in outcome.text) == (True, False)
 
 
 @pytest.mark.parametrize("variable", ["OPREGRESS_CACHE_DIR", "TMPDIR"])

@@ -14,12 +14,15 @@ from builders import apply, expect, pod
 from project import eventually, still_running
 
 from pytest_opregress import HarnessError
-from pytest_opregress.clusters.admission import Admission
-from pytest_opregress.clusters.embedded import plane
-from pytest_opregress.scenario.shape import ClusterSpec
+from pytest_opregress.backends.embedded.backend import EmbeddedBackend
+from pytest_opregress.backends.local import servers
+from pytest_opregress.platforms.kubernetes import Kubernetes
+from pytest_opregress.scenario.cluster import ClusterSpec
 from pytest_opregress.tools.folders import RunFolder
 from pytest_opregress.tools.programs import Programs
 from pytest_opregress.tools.versions import DEFAULT
+
+pytestmark = [pytest.mark.slow, pytest.mark.own_planes]
 
 STUBBORN = {"example.test/app": {"run": ["sh", "-c", "trap '' TERM INT; setsid sleep 600 & touch ../../up; sleep 600"]}}
 KILLING_TESTS = """
@@ -29,8 +32,9 @@ KILLING_TESTS = """
         return next(p for p in psutil.Process().children(recursive=True) if p.name() == name)
 
     def test_etcd_dies_during_a_wait(operator_cluster):
-        threading.Timer(0.5, program("etcd").kill).start()
+        threading.Thread(target=program("etcd").kill).start()
         with pytest.raises(AssertionError):
+            operator_cluster.kubeconfig
             operator_cluster.expect_object("cm/never")
 
     def test_api_server_dies_unnoticed(operator_cluster):
@@ -62,6 +66,7 @@ def start_long_wait(project, *arguments):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda number: number.name)
+@pytest.mark.exhaustive
 def test_a_signal_leaves_no_process_and_the_next_run_sweeps_the_folder(project, temporary, monkeypatch, number):
     run = start_long_wait(project)
     family = psutil.Process(run.pid).children(recursive=True)
@@ -127,12 +132,13 @@ def test_proxies_and_the_users_kubeconfig_are_left_alone_and_no_download_is_trie
 def test_a_port_clash_is_retried_and_then_an_error(monkeypatch, request, clashes):
     folder = RunFolder()
     request.addfinalizer(folder.remove)
-    control_plane = plane.ControlPlane(folder, Programs(), DEFAULT, Admission.of(ClusterSpec()))
+    spec = EmbeddedBackend(Programs()).plane_spec(ClusterSpec(), Kubernetes(), DEFAULT)
+    control_plane = servers.LocalServers(folder, Programs(), spec, {})
     request.addfinalizer(control_plane.stop)
     with socket.socket() as squatter:
         squatter.bind(("127.0.0.1", 0))
-        ports = [squatter.getsockname()[1]] * clashes + [free := plane.free_port()]
-        monkeypatch.setattr(plane, "free_port", lambda: ports.pop(0))
+        ports = [squatter.getsockname()[1]] * clashes + [free := servers.free_port()]
+        monkeypatch.setattr(servers, "free_port", lambda: ports.pop(0))
         if clashes == 1:
             assert control_plane.start_api_server().url.endswith(f":{free}")
         else:
@@ -140,6 +146,7 @@ def test_a_port_clash_is_retried_and_then_an_error(monkeypatch, request, clashes
                 control_plane.start_api_server()
 
 
+@pytest.mark.exhaustive
 def test_a_kept_cluster_is_as_the_test_left_it_until_it_is_stopped(project, temporary):
     project.scenario("kept", apply(pod("op")), expect(pods="all"), images=STUBBORN)
     outcome = project.run("--keep-cluster")

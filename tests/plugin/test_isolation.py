@@ -1,5 +1,6 @@
 """A test sees nothing of the one before it."""
 
+import pytest
 from project import REPOSITORY
 
 TESTS = """
@@ -83,3 +84,28 @@ TESTS = """
 def test_a_mess_is_cleared_away(project):
     project.write("builders.py", (REPOSITORY / "tests" / "builders.py").read_text())
     project.run(project.write("test_mess.py", TESTS)).assert_outcomes(passed=6)
+
+
+@pytest.mark.own_planes
+def test_the_next_plane_boots_while_a_test_runs(project):
+    project.write(
+        "test_a.py",
+        """
+        import time, psutil, pytest
+
+        def servers():
+            return {child.pid for child in psutil.Process().children(True) if child.name() == "kube-apiserver"}
+
+        def test_first(operator_cluster):
+            deadline = time.monotonic() + 120
+            while len(servers()) < 2:
+                assert time.monotonic() < deadline
+                time.sleep(0.1)
+            pytest.both = servers()
+
+        @pytest.mark.operator_cluster(profile="openshift")
+        def test_second(operator_cluster):
+            assert servers() == pytest.both
+        """,
+    )
+    project.run().assert_outcomes(passed=2)

@@ -9,6 +9,8 @@ import pytest
 from builders import apply, deployment, expect, pod, python, thing
 from project import REPOSITORY
 
+pytestmark = pytest.mark.slow
+
 OUTPUTS = ["--junitxml=out/junit.xml", "--alluredir=out/allure", "--scenario-markdown=out/summary.md"]
 OUTPUTS += ["--scenario-evidence=out/evidence"]
 STUCK = apply(deployment("web", nodeSelector={"zone": "nowhere"}))
@@ -126,8 +128,7 @@ def test_no_leak_and_no_live_markup(project):
     outcome = project.run("-vv", *OUTPUTS)
     outcome.assert_outcomes(failed=5)
 
-    files = [project.path / "report.json", *(file for file in project.path.glob("out/**/*") if file.is_file())]
-    outputs = {"terminal": outcome.text} | {file: file.read_text() for file in files}
+    outputs = everything_written(project, outcome)
     forbidden = [SECRET, base64.b64encode(SECRET.encode()).decode(), "eyJhbG", "\x1b"]
     assert [(name, text) for name, content in outputs.items() for text in forbidden if text in content] == []
     assert "error: password [hidden]" in next(project.path.glob("out/evidence/echoed-*/logs.txt")).read_text()
@@ -137,6 +138,106 @@ def test_no_leak_and_no_live_markup(project):
     assert r"&lt;script&gt;alert(1)&lt;/script&gt; &lt;img src=x onerror=alert(2)&gt; \[x\](javascript" in markdown
     (echoed,) = [result for result in allure_results(project) if label(result, "suite") == ["echoed"]]
     assert "links" not in echoed
-    for text in (markdown, echoed["descriptionHtml"], outputs[files[0]], outputs[project.path / "out/junit.xml"]):
+    for text in (markdown, echoed["descriptionHtml"], outputs["report.json"], outputs["out/junit.xml"]):
         assert "<script" not in text
         assert "<img" not in text
+
+
+def everything_written(project, outcome):
+    files = [project.path / "report.json", *(file for file in project.path.glob("out/**/*") if file.is_file())]
+    return {"terminal": outcome.text} | {str(file.relative_to(project.path)): file.read_text() for file in files}
+
+
+@pytest.mark.parametrize("options", [[], ["-n1", "-vv"]], ids=["alone", "xdist"])
+def test_no_leak_through_pytests_own_text_and_the_rerun_line_survives(project, monkeypatch, options):
+    monkeypatch.setenv("PHRASE", phrase := " ".join(f"zq{number}xk's" for number in range(60)))
+    monkeypatch.delenv("CI", raising=False)  # With it, pytest shortens less.
+    test = """
+        import os, warnings, pytest
+
+        @pytest.fixture
+        def value(operator_cluster):
+            data = {"stringData": {"a": os.environ["PHRASE"]}}
+            operator_cluster.apply({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s"}, **data})
+            return os.environ["PHRASE"]
+
+        def test_short(value): assert value == "other"
+        def test_diff(value, pytestconfig):
+            other = "" if pytestconfig.get_verbosity() else value[:300] + "!" + value[301:]
+            assert value == other
+        def test_xfail(value): pytest.xfail(value)
+        def test_skip(value): pytest.skip(value)
+        @pytest.mark.xfail
+        def test_marked(value): raise ValueError(value)
+        def test_warning(value, record_property):
+            record_property("a", value)
+            warnings.warn(f"careful: {value}")
+    """
+    project.write("test_python.py", test)
+    secret = apply(thing("Secret", "s", stringData={"user": "postgres", "password": "${password}"}))
+    names = {"password": "none", "folder": "."}
+    project.scenario("postgres", secret, {"run": ["false", "${folder}", "${password}"]}, vars=names)
+    project.scenario("early", {"run": ["false"]}, secret, vars={"password": "none"})
+    variables = [f"--scenario-var=password={phrase}", "--scenario-var=folder=scenarios/postgres"]
+    outcome = project.run("-rA", "--showlocals", "--xfail-tb", *variables, *OUTPUTS, *options)
+
+    outcome.assert_outcomes(failed=4, passed=1, xfailed=2, skipped=1)
+    leaks = {name: re.findall(r".{,40}zq\d+xk", text) for name, text in everything_written(project, outcome).items()}
+    assert {name: found[:3] for name, found in leaks.items() if found} == {}
+    assert "UserWarning: careful: [hidden]" in outcome.text
+    rerun = "pytest --scenario postgres --scenario-variant default '--scenario-var=password=[hidden]' " + variables[1]
+    assert outcome.results["postgres", "default"]["rerun"] == rerun
+    assert f"rerun: {rerun}" in outcome.text
+
+
+def test_every_report_tells_of_an_earlier_try_and_of_what_was_not_exercised(project):
+    service = {"service": {"name": "a", "namespace": "default"}, "group": "example.test", "version": "v1"}
+    unanswered = thing("APIService", "v1.example.test", "apiregistration.k8s.io/v1", spec=service)
+    project.scenario("flaky", apply(unanswered), {"run": ["sh", "-c", "test -e tried || { touch tried; false; }"]})
+    test = f"""
+        import pathlib
+        def test_flaky(operator_cluster):
+            operator_cluster.apply({unanswered!r})
+            if not pathlib.Path("tried").exists():
+                pathlib.Path("tried").touch()
+                raise ValueError("unlucky")
+    """
+    project.write("test_python.py", test)
+    outcome = project.run("--reruns=1", *OUTPUTS)
+
+    assert list(outcome.verdicts.values()) == ["verified", "verified"]
+    (earlier,) = outcome.results["flaky", "default"]["earlierTries"]
+    assert (earlier["verdict"], earlier["cause"]) == ("regressed", "Mismatch")
+    written = everything_written(project, outcome)
+    in_allure = [result["descriptionHtml"] for result in allure_results(project) if result["status"] == "passed"]
+    assert [text.count("not exercised: apiservice/") for text in (outcome.text, *in_allure)] == [1, 1, 1]
+    for text in (*map(written.get, ["terminal", "report.json", "out/summary.md", "out/junit.xml"]), "".join(in_allure)):
+        assert "try 1 ended as regressed: Mismatch: command sh" in text
+        assert "try 1 ended as regressed: ValueError: unlucky" in text
+        assert "v1.example.test" in text
+    for case in ElementTree.parse(project.path / "out/junit.xml").iter("testcase"):
+        assert case.find(".//property[@name='opregress.not_exercised']").get("value").startswith("apiservice/")
+
+    assert len(list(project.path.glob("out/evidence/*/try-1/explanation.txt"))) == 2
+    assert not list(project.path.glob("out/evidence/*/explanation.txt"))
+    mine = project.write(next(project.path.glob("out/evidence/flaky-*")) / "my-notes.txt", "mine")
+    project.run(*OUTPUTS).assert_outcomes(passed=2)
+    assert set(project.path.glob("out/evidence/**/*")) == {mine.parent, mine}
+
+
+def test_a_try_that_killed_its_worker_is_told_of(project):
+    test = """
+        import os, pathlib, pytest
+        @pytest.fixture
+        def operator_cluster(): pass
+        def test_a(operator_cluster):
+            if not pathlib.Path("tried").exists():
+                pathlib.Path("tried").touch()
+                os._exit(1)
+    """
+    project.write("test_python.py", test)
+    outcome = project.run("--reruns=1", "-n1", "--cluster-version=1.34", *OUTPUTS)
+    written = everything_written(project, outcome)
+    assert list(outcome.verdicts.values()) == ["verified"]
+    for name in ("terminal", "report.json", "out/summary.md", "out/junit.xml"):
+        assert "try 1 ended as error: worker" in written[name]

@@ -2,6 +2,7 @@
 
 import shutil
 
+import pytest
 import yaml
 from builders import apply, deployment, expect, pod, python, thing
 from project import REPOSITORY
@@ -17,6 +18,8 @@ time.sleep(600)
 """
 
 
+@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_each_built_in_symptom_is_absent_from_the_fix_and_each_bug_fails_without_its_symptom(project):
     shutil.copytree(REPOSITORY / "scenarios", project.path / "scenarios")
     expected, causes = {}, {}

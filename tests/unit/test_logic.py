@@ -7,11 +7,10 @@ import pytest
 from builders import deployment, thing
 
 from pytest_opregress.checks.matching import differences
-from pytest_opregress.clusters.images import ImagePlan, names_image
 from pytest_opregress.kube.secrets import Redactor
 from pytest_opregress.plugin.ordering import assign_shards
-from pytest_opregress.runner.applying.merging import update_patch
-from pytest_opregress.scenario.shape import ImageSpec
+from pytest_opregress.scenario.images import ImageSpec
+from pytest_opregress.sources.images import ImagePlan, names_image
 from pytest_opregress.text import clip, printable
 
 LIVE = {"a": {"b": 1, "on": True}, "list": [{"name": "x", "v": 1}, {"name": "y", "v": 2}]}
@@ -31,13 +30,6 @@ LIVE = {"a": {"b": 1, "on": True}, "list": [{"name": "x", "v": 1}, {"name": "y",
 )
 def test_matching(pattern, expected):
     assert [difference.describe() for difference in differences(pattern, LIVE)] == expected
-
-
-def test_an_update_drops_what_the_manifest_dropped_and_keeps_what_others_added():
-    before = {"spec": {"selector": {"a": "1"}, "ports": [{"port": 1}]}, "labels": {"ours": "1"}}
-    after = {"spec": {"ports": [{"port": 1}], "new": 1}}
-    live = {"spec": {"selector": {"a": "1"}, "ports": [{"port": 1, "protocol": "TCP"}]}, "labels": {"theirs": "1"}}
-    assert update_patch(before, after, live) == {"spec": {"selector": None, "new": 1}, "labels": {"ours": None}}
 
 
 @pytest.mark.parametrize(
@@ -91,3 +83,49 @@ def test_clipping_never_leaves_half_a_word():
 
 def test_control_characters_are_spelled_out():
     assert printable("a\x1b[2J\rb\n") == "a\\x1b[2J\\rb\n"
+
+
+@pytest.mark.parametrize(
+    ("container", "replaced"),
+    [
+        ({"env": [{"name": "POSTGRES_USER", "value": "postgres"}]}, 0),
+        (
+            {
+                "env": [
+                    {"name": "LOGIN", "value": "postgres:hunter2"},
+                    {"name": "IMAGE_PULL_SECRET", "value": "postgres"},
+                ]
+            },
+            0,
+        ),
+        ({"args": ["--db=postgres:5432", "postgres", "--host", "postgres:5432"]}, 0),
+        ({"env": [{"name": "DB_IMAGE", "value": "postgres"}, {"name": "RELATED_IMAGE_DB", "value": "postgres:15"}]}, 2),
+        ({"env": [{"name": "A", "value": "postgres:16"}, {"name": "B", "value": "docker.io/library/postgres"}]}, 2),
+        ({"args": ["--sidecar=postgres:alpine", "--db-image", "postgres:15"]}, 2),
+    ],
+    ids=str,
+)
+def test_use_rewrites_image_references_only(tmp_path, container, replaced):
+    plan = ImagePlan({"postgres": ImageSpec.model_validate({"use": "mirror.test/db:1"})}, tmp_path, {})
+    obj = deployment("db", image="postgres:16", container=container)
+    obj["spec"]["selector"]["matchLabels"]["image"] = "postgres"
+    plan.substitute(obj)
+    assert str(obj).count("mirror.test/db:1") == 1 + replaced
+
+
+@pytest.mark.parametrize(
+    ("key", "image", "is_mistyped"),
+    [
+        ("a.io/opp", "a.io/op:1", True),
+        ("a.io/oeprator", "a.io/operator:1", True),
+        ("a.io/op:2", "a.io/op:1", True),
+        ("op", "quay.test/team/op:1", True),
+        ("a.io/op", "a.io/op:1", False),
+        ("a.io/op", "a.io/app:1", False),
+        ("a.io/cache-operator", "a.io/cache-operand:1", False),
+    ],
+)
+def test_an_unused_key_beside_a_near_image_is_a_mistake(tmp_path, key, image, is_mistyped):
+    plan = ImagePlan({key: ImageSpec.model_validate({"run": ["x"]})}, tmp_path, {})
+    plan.substitute(deployment("op", image=image))
+    assert list(plan.mistyped_keys()) == [(key, image)] * is_mistyped

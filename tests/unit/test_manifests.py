@@ -7,7 +7,8 @@ import subprocess
 import pytest
 from project import REPOSITORY
 
-from pytest_opregress.sources import manifests
+from pytest_opregress.errors import InputError
+from pytest_opregress.sources import manifests, source
 from pytest_opregress.tools.programs import Programs
 
 CORPUS = REPOSITORY.parent / "shared" / "corpus"
@@ -62,6 +63,62 @@ def test_same_as_the_clean_form(tmp_path, content):
     assert manifests.read_path(folder).objects == [OBJECT]
 
 
+def fill(folder, *names):
+    folder.mkdir(exist_ok=True)
+    for name in names:
+        (folder / name).write_text(json.dumps(OBJECT | {"metadata": {"name": name}}))
+
+
+def names_in(rendered):
+    return [obj["metadata"]["name"] for obj in rendered.objects]
+
+
+def test_a_folders_files_are_chosen_as_kubectl_chooses(tmp_path):
+    fill(tmp_path, "b.yaml", "B.yml", "a.json", ".hidden.yaml", ".yaml", "app.YAML", "c.Json", "d.yaml~", "yaml")
+    rendered = source.read_plain(tmp_path)
+    assert rendered.objects == as_kubectl_reads(tmp_path)
+    assert [str(note) for note in rendered.notes] == [
+        "warning: app.YAML is left out, as kubectl leaves it out: rename it to app.yaml",
+        "warning: c.Json is left out, as kubectl leaves it out: rename it to c.json",
+    ]
+
+
+def test_a_folder_of_only_such_files_says_why_it_is_empty(tmp_path):
+    fill(tmp_path, "app.YAML")
+    with pytest.raises(InputError, match=r"rename it to app\.yaml"):
+        source.read_plain(tmp_path)
+
+
+def test_droppings_and_other_tools_settings_do_not_break_a_run(tmp_path):
+    fill(tmp_path, "a.yaml", "#a.yaml#")
+    (tmp_path / "._a.yaml").write_bytes(b"\0\5\26\7\xff")
+    (tmp_path / ".#a.yaml").symlink_to("someone@host.1")
+    (tmp_path / ".golangci.yml").write_text("linters: {}\n")
+    (tmp_path / ".git").mkdir()
+    rendered = source.read_plain(tmp_path)
+    assert names_in(rendered) == ["a.yaml"]
+    assert [str(note) for note in rendered.notes] == ["skipped .golangci.yml, which holds no Kubernetes object"]
+
+
+def test_a_broken_hidden_manifest_is_reported(tmp_path):
+    fill(tmp_path, "a.yaml")
+    (tmp_path / ".b.yaml").write_text("kind: Widget\n")
+    with pytest.raises(InputError, match="has no apiVersion"):
+        source.read_plain(tmp_path)
+
+
+def test_a_bundles_files_are_chosen_as_olm_chooses(tmp_path):
+    fill(tmp_path / "metadata", "annotations.yaml")
+    fill(tmp_path / "manifests", "a.YAML", ".old.yaml")
+    assert names_in(source.read_plain(source.identify(tmp_path)[1])) == ["a.YAML"]
+
+
+def test_a_hidden_file_does_not_make_a_folder_a_bundle(tmp_path):
+    fill(tmp_path / "manifests")
+    (tmp_path / "manifests" / ".old.yaml").write_text("kind: ClusterServiceVersion\n")
+    assert source.identify(tmp_path)[1] == tmp_path
+
+
 @pytest.mark.skipif(not CORPUS.is_dir(), reason="no corpus of real manifests beside the checkout")
 def test_real_manifests():
     files = [
@@ -72,3 +129,8 @@ def test_real_manifests():
     ]
     assert len(files) > 50
     assert [file for file in files if manifests.read_path(file).objects != as_kubectl_reads(file)] == []
+
+
+def test_a_merge_key_may_bear_its_tag_as_helm_writes_it():
+    text = "{apiVersion: v1, kind: ConfigMap, metadata: {name: a, labels: &own {a: b}}, data: {!!merge <<: *own}}"
+    assert manifests.parse(text, "a")[0]["data"] == {"a": "b"}

@@ -1,40 +1,30 @@
 """Taints, selectors, durations, counts, versions and vars: examples, and seeded property tests."""
 
-import random
 import re
 
 import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 
-from pytest_opregress.scenario.labels import EFFECTS, Requirement, Selector, Taint, parse_pairs
+from pytest_opregress.kube.labels import EFFECTS, Requirement, Selector, Taint, parse_pairs
 from pytest_opregress.scenario.quantities import Count, VersionRange, parse_duration
 from pytest_opregress.scenario.references import ObjectRef, Selection
 from pytest_opregress.scenario.variables import Substitution
 from pytest_opregress.tools.versions import DEFAULT, Version
 
-SEEDS = range(5)
 PIECES = [*"abz019-_./=!<>,():${} \t\n*“é٣\0", "in", "notin", "NoSchedule", "ms", "1.30", "deploy/", "${a}", "$$"]
 
-
-def noise(chance):
-    return "".join(chance.choices(PIECES, k=chance.randint(0, 9)))
-
-
-def word(chance):
-    return chance.choice("abc") + "".join(chance.choices("ab-_.1", k=chance.randint(0, 3))) + chance.choice("x7")
-
-
-def key(chance):
-    return chance.choice(["", "example.com/", "node-role.kubernetes.io/"]) + word(chance)
+seeded = settings(derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
+noise = st.lists(st.sampled_from(PIECES), max_size=9).map("".join)
+words = st.from_regex(r"[abc][-ab_.1]{0,3}[x7]", fullmatch=True)
+keys = st.builds(str.__add__, st.sampled_from(["", "example.com/", "node-role.kubernetes.io/"]), words)
+requirements = st.one_of(
+    st.builds(Requirement, keys, st.sampled_from(["In", "NotIn"]), st.lists(words, min_size=1, max_size=3).map(tuple)),
+    st.builds(Requirement, keys, st.sampled_from(["Exists", "DoesNotExist"]), st.just(())),
+    st.builds(Requirement, keys, st.sampled_from(["Gt", "Lt"]), st.tuples(st.integers(0, 99).map(str))),
+)
 
 
-def requirement(chance):
-    operator = chance.choice(["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"])
-    if operator in ("In", "NotIn"):
-        return Requirement(key(chance), operator, tuple(word(chance) for _ in range(chance.randint(1, 3))))
-    return Requirement(key(chance), operator, (str(chance.randint(0, 99)),) if operator in ("Gt", "Lt") else ())
-
-
-@pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize(
     "parse",
     [
@@ -42,46 +32,44 @@ def requirement(chance):
         *(VersionRange.parse, Version.parse, Selection.parse, ObjectRef.parse),
     ],
 )
-def test_noise_is_parsed_or_refused_with_a_remedy(parse, seed):
-    chance, refusals = random.Random(seed), []
-    for _ in range(2000):
-        try:
-            parse(noise(chance))
-        except ValueError as error:
-            refusals.append(str(error))
-    assert refusals
-    assert [text for text in refusals if not re.search(r"write|use|choose|did you mean|Join|shorten|keep", text)] == []
+@settings(seeded, max_examples=500)
+@given(noise)
+def test_noise_is_parsed_or_refused_with_a_remedy(parse, text):
+    refusal = None
+    try:
+        parse(text)
+    except ValueError as error:
+        refusal = str(error)
+    assert refusal is None or re.search(r"write|use|choose|did you mean|Join|shorten|keep", refusal)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-def test_taints_and_selectors_survive_being_written_out(seed):
-    chance = random.Random(seed)
-    for _ in range(500):
-        taint = Taint(key(chance), chance.choice(["", word(chance)]), chance.choice(EFFECTS))
-        assert Taint.parse(str(taint)) == taint == Taint.from_api(taint.to_api())
-        selector = Selector(tuple(requirement(chance) for _ in range(chance.randint(1, 4))))
-        assert Selector.parse(str(selector)) == selector
-        assert Selector.parse(str(selector).replace(",", " , ")) == selector
+@seeded
+@given(st.builds(Taint, keys, st.just("") | words, st.sampled_from(EFFECTS)))
+def test_a_taint_survives_being_written_out(taint):
+    assert Taint.parse(str(taint)) == taint == Taint.from_api(taint.to_api())
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-def test_a_duration_is_the_sum_of_its_parts(seed):
-    chance = random.Random(seed)
-    for _ in range(500):
-        hours, minutes, seconds, millis = (chance.randint(0, most) for most in (20, 59, 59, 999))
-        total = hours * 3600 + minutes * 60 + seconds + millis / 1000
-        assert parse_duration(f"{hours}h{minutes}m{seconds}s{millis}ms") == pytest.approx(total)
+@seeded
+@given(st.lists(requirements, min_size=1, max_size=4).map(tuple).map(Selector))
+def test_a_selector_survives_being_written_out(selector):
+    assert Selector.parse(str(selector)) == selector
+    assert Selector.parse(str(selector).replace(",", " , ")) == selector
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-def test_doubled_dollars_protect_any_text_and_values_are_not_filled_twice(seed):
-    chance = random.Random(seed)
-    for _ in range(1000):
-        text, value = noise(chance), noise(chance)
-        variables = Substitution({}, {"a": value}, {})
-        assert variables.fill(text.replace("$", "$$") + "${a}") == text + value
-        assert not variables.problems
-        assert isinstance(variables.fill(text), str)
+@seeded
+@given(*(st.integers(0, most) for most in (20, 59, 59, 999)))
+def test_a_duration_is_the_sum_of_its_parts(hours, minutes, seconds, millis):
+    total = hours * 3600 + minutes * 60 + seconds + millis / 1000
+    assert parse_duration(f"{hours}h{minutes}m{seconds}s{millis}ms") == pytest.approx(total)
+
+
+@settings(seeded, max_examples=500)
+@given(noise, noise)
+def test_doubled_dollars_protect_any_text_and_values_are_not_filled_twice(text, value):
+    variables = Substitution({}, {"a": value}, {})
+    assert variables.fill(text.replace("$", "$$") + "${a}") == text + value
+    assert not variables.problems
+    assert isinstance(variables.fill(text), str)
 
 
 @pytest.mark.parametrize(

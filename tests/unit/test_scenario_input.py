@@ -96,7 +96,7 @@ def test_the_name_comes_from_the_folder_or_the_file(load, file, name):
         ("vars: {side: a}\nsteps:\n  - apply: ${sied}\n  - expect: {pods: a=b}\n", 3, "did you mean 'side'"),
         ("vars: {a: '${b}', b: '${a}'}\ntitle: ${a}\n" + STEPS, 1, "refers to itself"),
         ("steps:\n  - expect: {pods: ${x}}\n", 2, "needs quotes"),
-        ("cluster: {kubernetes: 1.3}\n" + STEPS, 1, "choose from 1.20 to 1.34"),
+        ("cluster: {kubernetes: 1.3}\n" + STEPS, 1, "choose 1.20 or later"),
         ("cluster: {kubernetes: '<1.25', podSecurity: baseline}\n" + STEPS, 1, "1.25 or later"),
         ("version: 2\n" + STEPS, 1, "upgrade"),
         (STEPS + "    only: [fixd]\nvariants: {fixed: {}}\n", 3, "did you mean 'fixed'"),

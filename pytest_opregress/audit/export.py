@@ -1,0 +1,61 @@
+"""Writes the shapes out as scenario files, to be kept as regression tests."""
+
+import copy
+import os
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from pytest_opregress.audit.composition import Composed
+from pytest_opregress.errors import HarnessError, display_path
+from pytest_opregress.kube.objects import Object
+
+
+def export(shapes: Iterable[Composed], folder: Path) -> list[Path]:
+    """Raises HarnessError, having written nothing, if that would change a file."""
+    texts = {folder / f"{composed.shape.name}.scenario.yaml": _text(composed, folder) for composed in shapes}
+    try:
+        for file, text in texts.items():
+            if file.exists() and file.read_bytes() != text.encode():
+                raise HarnessError(f"--audit-export: {display_path(file)} is there already: name an empty folder")
+        folder.mkdir(parents=True, exist_ok=True)
+        for file, text in texts.items():
+            file.write_bytes(text.encode())
+    except OSError as error:
+        raise HarnessError(
+            f"--audit-export: cannot write in {folder}: {error.strerror}. Name a writable place"
+        ) from None
+    return list(texts)
+
+
+def _text(composed: Composed, folder: Path) -> str:
+    keys: Object = copy.deepcopy(composed.keys)
+    steps = keys.pop("steps")
+    for source in filter(None, (step.get("install") or step.get("apply") for step in steps)):
+        source |= {"path": Path(source["path"])} if "path" in source else {}
+        source |= {"values": list(map(Path, source["values"]))} if "values" in source else {}
+        if composed.shape.judges == "APIs":
+            source.pop("unservedAPIs", None)
+    if images := composed.variant.content.images:
+        keys["images"] = {name: spec.model_dump(by_alias=True, exclude_unset=True) for name, spec in images.items()}
+    start = composed.variant.file.parent
+    for image in (image for image in keys.get("images", {}).values() if "run" in image and start != folder):
+        image["run"] = [
+            start / word if word != sys.executable and os.path.lexists(start / word) else word for word in image["run"]
+        ]
+    return yaml.safe_dump(_as_written(keys | {"steps": steps}, folder), sort_keys=False, allow_unicode=True, width=120)
+
+
+def _as_written(value: Any, folder: Path) -> Any:
+    """Paths become relative to the file, and no text can be taken for a var."""
+    if isinstance(value, dict):
+        return {_as_written(key, folder): _as_written(item, folder) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_as_written(item, folder) for item in value]
+    if value == sys.executable:
+        return "${python}"
+    text = os.path.relpath(value, folder) if isinstance(value, Path) else value
+    return text.replace("$", "$$") if isinstance(text, str) else text

@@ -1,0 +1,195 @@
+"""What is audited, read and checked before any cluster starts."""
+
+import json
+import os
+import re
+from collections import Counter
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+from pytest_opregress.audit import images
+from pytest_opregress.audit.namespaces import FALLBACK, FOR_SAMPLES, is_a_namespace, namespace_for, watches_everywhere
+from pytest_opregress.audit.releases import AuditedRelease
+from pytest_opregress.audit.request import PULL, AuditRequest, users_path
+from pytest_opregress.errors import HarnessError, InputError, Problem
+from pytest_opregress.kube.objects import Object, annotations_of, dig, name_of, pod_template
+from pytest_opregress.kube.resources import group_of
+from pytest_opregress.platforms.addons.registry import addon_defining
+from pytest_opregress.results.notes import Note, NoteKind
+from pytest_opregress.scenario.documents import refuse
+from pytest_opregress.scenario.images import ImageSpec
+from pytest_opregress.scenario.source_steps import Apply
+from pytest_opregress.sources import manifests
+from pytest_opregress.sources.bundles.bundle import is_service_version
+from pytest_opregress.sources.source import Format, Source, Sources, absence, identify
+from pytest_opregress.tools.programs import Programs
+from pytest_opregress.tools.versions import Version
+
+
+class Subject:
+    """The operator, with its prerequisites, images and samples. Raises HarnessError for a mistake in any of them."""
+
+    def __init__(self, request: AuditRequest, programs: Programs, version: Version) -> None:
+        self.request, self.programs, self.version = request, programs, version
+        _check_request(request)
+        read = [AuditedRelease.read(keys, programs, version) for keys in _sources(request)]
+        self.releases = _placed(read, request.namespace)
+        self.earlier = self._earlier_release()
+        self.images = self._images()
+        self.samples: list[tuple[Object, list[Object]]] = []  # the keys of an `apply` step, and its objects
+        if self.images:
+            self._read_samples()
+
+    @property
+    def operator(self) -> AuditedRelease:
+        return self.releases[-1]
+
+    @cached_property
+    def sample_namespace(self) -> str:
+        """Users keep their resources apart if they can, where the rules of the operator's own namespace do not hold."""
+        groups = {group_of(obj["apiVersion"]) for _, objects in self.samples for obj in objects}
+        objects = [obj for release in self.releases for obj in release.objects]
+        return FOR_SAMPLES if groups and watches_everywhere(objects, groups) else self.operator.namespace
+
+    @property
+    def folder(self) -> Path:
+        """Where an image's `run` starts."""
+        given = self.request.images
+        return users_path(given).parent if given and given != PULL else Path.cwd()
+
+    @property
+    def addons(self) -> list[str]:
+        """A program that runs needs real certificates and volumes, where stubs do for one that does not."""
+        objects = [obj for release in self.releases for obj in release.objects]
+        brought = {
+            addon_defining(f"{dig(obj, 'spec', 'group')}/v1")
+            for obj in objects
+            if obj["kind"] == "CustomResourceDefinition"
+        }
+        used = {addon_defining(obj["apiVersion"]) for obj in objects}
+        return [*sorted(filter(None, used - brought)), "storage"] if self.images else []
+
+    @cached_property
+    def shared_crds(self) -> frozenset[str]:
+        """Those that one shape may leave for the next, since nothing runs or is installed that could tell."""
+        if self.images or self.earlier or len(self.releases) > 1 or not self.operator.is_for_kubectl:
+            return frozenset()
+        names = Counter(name_of(obj) for obj in self.operator.objects if obj["kind"] == "CustomResourceDefinition")
+        return frozenset(name for name, count in names.items() if count == 1)
+
+    @cached_property
+    def built(self) -> dict[tuple[Path | None, str | None], Source]:
+        """Kustomizations are rendered, and the dependencies of charts built, once for all the shapes."""
+        releases = filter(None, (*self.releases, self.earlier))
+        slow = [release for release in releases if release.source.kind is not Format.MANIFESTS]
+        return {(release.path, release.keys.get("ref")): release.built(self.programs) for release in slow}
+
+    def __str__(self) -> str:
+        request = self.request
+        *prerequisites, operator = request.operators
+        parts = [f"{operator} in namespace {self.operator.namespace}"]
+        parts += [f"after {', '.join(prerequisites)}"] if prerequisites else []
+        parts += [f"with the values {', '.join(request.values)}"] if request.values else []
+        parts += (
+            [f"running {'its real images' if request.images == PULL else request.images}"] if request.images else []
+        )
+        parts += [f"with the samples {', '.join(request.samples)}"] if request.samples else []
+        parts += [f"upgraded from {request.upgrade_from}"] if request.upgrade_from else []
+        return ", ".join(parts)
+
+    def notes(self) -> list[Note]:
+        notes = [note for release in self.releases for note in release.notes()]
+        if not self.samples:
+            option = "--audit-sample" if self.images else "--audit-images and --audit-sample"
+            notes.append(Note(NoteKind.NOT_EXERCISED, f"what the operator makes of a custom resource: add {option}"))
+        return notes
+
+    def _earlier_release(self) -> AuditedRelease | None:
+        if not (given := self.request.upgrade_from):
+            return None
+        new = self.operator
+        keys = new.keys | ({"path": str(users_path(given))} if os.path.lexists(users_path(given)) else {"ref": given})
+        try:
+            if "ref" in keys and not re.fullmatch(r"[^\s:^-][^\s:]*", given):
+                raise HarnessError("that is no name of a git tag, branch or commit")
+            old = AuditedRelease.read(keys, self.programs, self.version)
+        except HarnessError as error:
+            reading = f"there is no path {given}, so it was taken for a git ref: " if "ref" in keys else ""
+            raise HarnessError(f"--audit-upgrade-from: {reading}{error}") from None
+        if (old.is_for_kubectl, old.source.is_bundle) != (new.is_for_kubectl, new.source.is_bundle):
+            raise HarnessError(
+                f"--audit-upgrade-from: {given} needs another installer: name a release in the operator's format"
+            )
+        return replace(
+            old, name=new.name, namespace=new.namespace, is_server_side=old.is_server_side or new.is_server_side
+        )
+
+    def _images(self) -> dict[str, ImageSpec]:
+        if self.request.images != PULL:
+            return images.read_images(users_path(self.request.images)) if self.request.images else {}
+        releases = filter(None, (*self.releases, self.earlier))
+        if found := images.pulled_images(obj for release in releases for obj in release.objects):
+            return found
+        raise HarnessError("--audit-images=pull: no image can be seen in the manifests: name them in a file instead")
+
+    def _read_samples(self) -> None:
+        for path in map(str, map(users_path, self.request.samples)):
+            step = Apply.model_validate({"path": path})
+            self.samples.append(({"path": path}, Sources(self.programs, self.version).render(step, FALLBACK).objects))
+        if not self.samples and (examples := _examples_of(self.operator)):
+            self.samples.append(({"objects": examples}, examples))
+
+
+def _check_request(request: AuditRequest) -> None:
+    paths = {
+        "--audit-operator": request.operators,
+        "--scenario-var values": request.values,
+        "--audit-sample": request.samples,
+        "--audit-images": [request.images] if request.images and request.images != PULL else [],
+    }
+    problems = [
+        Problem(option, None, reason)
+        for option, texts in paths.items()
+        for text in texts
+        if (reason := absence(users_path(text)))
+    ]
+    if request.namespace is not None and not is_a_namespace(request.namespace):
+        problems.append(Problem("--scenario-var namespace", None, "write it in lower-case letters, digits and '-'"))
+    if problems:
+        raise InputError(problems)
+
+
+def _sources(request: AuditRequest) -> list[Object]:
+    """The values are for the last chart."""
+    sources: list[Object] = [{"path": str(users_path(text))} for text in request.operators]
+    if request.values:
+        charts = [keys for keys in sources if identify(Path(keys["path"]))[0] is Format.CHART]
+        (charts or sources)[-1]["values"] = [str(users_path(text)) for text in request.values]
+    return sources
+
+
+def _placed(releases: list[AuditedRelease], asked: str | None) -> list[AuditedRelease]:
+    """A prerequisite with pods keeps its own namespace. The other paths are parts of the operator."""
+    apart = [release for release in releases[:-1] if any(map(pod_template, release.objects))]
+    parts = [obj for release in releases if release not in apart for obj in release.objects]
+    shared = asked or namespace_for(parts) or FALLBACK
+    placed: list[AuditedRelease] = []
+    for release in releases:
+        namespace = (namespace_for(release.objects) if release in apart else None) or shared
+        is_taken = any(other.name == release.name for other in placed)  # Two folders can both be named `default`.
+        name = f"{release.name[:50]}-{len(placed) + 1}" if is_taken else release.name
+        placed.append(replace(release, name=name, namespace=namespace))
+    return placed
+
+
+def _examples_of(release: AuditedRelease) -> list[Object]:
+    csv = next(filter(is_service_version, release.source.content.objects), {})
+    try:
+        examples = json.loads(annotations_of(csv).get("alm-examples") or "[]")
+        faults = [fault for example in examples for _, fault in manifests.faults(example)]
+    except (ValueError, TypeError) as error:
+        faults = [f"it is no JSON list ({error})"]
+    if faults:
+        refuse(release.path, None, f"alm-examples of {name_of(csv)}: {faults[0]}. Correct it, or give --audit-sample")
+    return list(examples)

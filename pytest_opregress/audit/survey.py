@@ -1,0 +1,188 @@
+"""Runs one shape. Unlike a scenario it goes on after a failed step, so that one fault does not hide the next."""
+
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+
+from pytest_opregress.audit.attribution import Attributed, Culprit, attribute, culprit_of
+from pytest_opregress.audit.composition import EARLIER_RELEASE_STARTS, Composed
+from pytest_opregress.audit.images import is_built_for
+from pytest_opregress.audit.refused_requests import refused_requests
+from pytest_opregress.audit.request import PULL
+from pytest_opregress.audit.subject import Subject
+from pytest_opregress.checks.cron_jobs import select_cron_jobs
+from pytest_opregress.checks.workloads import Workload, all_workloads, select
+from pytest_opregress.errors import HarnessError
+from pytest_opregress.kube.objects import annotations_of, containers_of, dig, is_true, name_of, pod_template, title_of
+from pytest_opregress.results.causes import Cause
+from pytest_opregress.results.findings import ExpectationFailed, Finding
+from pytest_opregress.results.notes import NoteKind
+from pytest_opregress.runner.execution import Execution
+from pytest_opregress.scenario.references import Selection
+from pytest_opregress.scenario.source_steps import Apply, Install, SourceStep
+from pytest_opregress.scenario.steps import Step
+from pytest_opregress.sources.images import ImagePlan
+from pytest_opregress.tools.images.store import ImageStore
+from pytest_opregress.tools.versions import Version
+
+_UNSERVED = re.compile(r"(\S+): (Kubernetes \S+ does not serve .*)")
+
+
+class Survey:
+    """What one shape found, and what it got to look at. The `Auditor` makes it."""
+
+    def __init__(self, execution: Execution, composed: Composed, subject: Subject, store: ImageStore) -> None:
+        self._execution, self._composed, self._subject, self._store = execution, composed, subject, store
+        self._shape = composed.shape
+        self._manifests = [obj for release in subject.releases for obj in release.objects]
+        self.findings: list[Attributed] = []
+        self.selected: set[Culprit] = set()  # the workloads that its steps are about
+        self.placed: set[Culprit] = set()  # those of them that got far enough to be judged
+        self.exempt: set[Culprit] = set()  # those that the shape's rule does not reach
+        self.has_gaps = False  # Something was not installed, or an operator was down, so workloads may be missing.
+        self.obstacle = ""  # why it could not go on
+
+    def run(self, version: Version, overrides: dict[str, str]) -> None:
+        """Raises HarnessError."""
+        execution, content = self._execution, self._composed.variant.content
+        execution.record.add_notes(self._subject.notes())
+        images = ImagePlan(content.images, self._subject.folder, overrides)
+        execution.start(content, version, images, shared_crds=self._subject.shared_crds)
+        execution.context.built.update(self._subject.built)
+        execution.context.waiter.fails_at_rest = True
+        for step in content.steps:
+            self._perform(step)
+            if self.obstacle:
+                break
+        if self._shape.judges == "APIs":
+            self._add(self._unserved_objects())
+        elif self._shape.then != "uninstall" and not self.obstacle:
+            self._keep(refused_requests(execution.context.view().refused_requests()))
+        for finding in self._unserved_objects() if self._shape.needs_kind else ():
+            if finding.workload.startswith(f"{self._shape.needs_kind.lower()}/"):
+                self.obstacle = (
+                    self.obstacle or f"{finding.workload} is in a removed API: add an older --cluster-version"
+                )
+        self._tidy_notes()
+        if not self.obstacle:
+            self._require_images_used()
+        execution.check_health()
+
+    def _perform(self, step: Step) -> None:
+        try:
+            self._execution.perform(step)
+        except ExpectationFailed as failure:
+            if step.install and not step.name and any("unknown field" in item.message for item in failure.findings):
+                self._send_leniently(step.install)
+            self._note_failure(step, failure.findings)
+        selection = step.restart.object if step.restart else step.expect and step.expect.pods
+        if selection and not step.name:
+            self._note_workloads(selection)
+        if step.name == EARLIER_RELEASE_STARTS and not self._all_workloads():
+            self.obstacle = "the earlier release has no workload"
+
+    def _send_leniently(self, step: Install) -> None:
+        """The server drops a field that it does not know unless it is asked to refuse it, so the shape can go on."""
+        keys = {key: getattr(step, key) for key in SourceStep.model_fields if key != "release"}
+        if any(release.path == step.path and release.is_for_kubectl for release in self._subject.releases):
+            with suppress(ExpectationFailed):
+                self._execution.perform(Step.model_construct(apply=Apply.model_construct(**keys)))
+
+    def _note_failure(self, step: Step, findings: list[Finding]) -> None:
+        is_scene = bool(step.name)
+        self.has_gaps |= bool(step.source or (is_scene and self._subject.samples))
+        if not is_scene:
+            self._add(finding for finding in findings if not self._is_a_consequence(step, finding))
+        if is_scene and not step.expect:
+            self.obstacle = f"{step.name} failed: {findings[0].brief or findings[0].message}"
+        elif step.source and (self._shape.judges != "workloads" or not self._all_workloads()):
+            self.obstacle = "the operator did not install" if step.install else "a sample was refused"
+        elif step.uninstall or step.delete:
+            self.obstacle = "the uninstall did not end"
+
+    def _is_a_consequence(self, step: Step, finding: Finding) -> bool:
+        """A sample cannot be made while the operator is down, and the step after it says why that is."""
+        is_unanswered = finding.cause is Cause.API_NOT_SERVED or "failed calling webhook" in finding.message
+        if step.apply and is_unanswered and self._shape.judges == "workloads":
+            wanted = [
+                workload for workload in self._all_workloads() if workload.kind == "Deployment" and workload.wanted
+            ]
+            return not all(any(is_true(pod, "Ready") for pod in workload.pods) for workload in wanted)
+        return finding.cause is Cause.WRONG_NODE and self._is_built_for_the_node(finding)
+
+    def _is_built_for_the_node(self, finding: Finding) -> bool:
+        platform, images = self._shape.image_needs, self._execution.context.images
+        pod = pod_template(finding.objects[-1]) or {}
+        named = [container["image"] for container in containers_of(pod)]
+        return bool(platform) and all(is_built_for(images.spec_of(name), name, platform, self._store) for name in named)
+
+    def _add(self, findings: Iterable[Finding]) -> None:
+        view = self._execution.context.view()
+        self._keep(attribute(view, finding, self._manifests) for finding in findings)
+
+    def _keep(self, found: Iterable[Attributed]) -> None:
+        for new in found:
+            # A budget allows no disruption of pods that do not run, which is their fault and not the budget's.
+            allows_none = any(dig(obj, "spec", "maxUnavailable") in (0, "0%") for obj in new.finding.objects)
+            is_broken = (
+                new.finding.cause is Cause.DRAIN_BLOCKED
+                and not allows_none
+                and any(
+                    old.culprit == new.culprit and old.finding.cause is not Cause.DRAIN_BLOCKED for old in self.findings
+                )
+            )
+            if not is_broken and not any(
+                old.key == new.key and old.finding.gist <= new.finding.gist for old in self.findings
+            ):
+                self.findings.append(new)
+
+    def _all_workloads(self) -> list[Workload]:
+        return all_workloads(self._execution.context.view())
+
+    def _note_workloads(self, selection: Selection) -> None:
+        view, mark = self._execution.context.view(), self._shape.pods_bear
+        covered = (self._subject.operator.namespace, self._subject.sample_namespace)
+        for workload in (*select(view, selection, None), *select_cron_jobs(view, selection, None)):
+            culprit = culprit_of(view, workload.object)
+            self.selected.add(culprit)
+            pods = [pod for pod in workload.pods if pod["spec"].get("nodeName") or workload.kind == "CronJob"]
+            is_elsewhere = self._shape.is_namespaced and culprit.namespace not in covered
+            if is_elsewhere or (pods and mark and not any(mark in annotations_of(pod) for pod in pods)):
+                self.exempt.add(culprit)
+                text = (
+                    f"{self._shape.name} on {culprit.title}: its rule does not reach the namespace {culprit.namespace}"
+                )
+                self._execution.record.note(NoteKind.NOT_EXERCISED, text)
+            elif pods:
+                self.placed.add(culprit)
+
+    def _unserved_objects(self) -> Iterator[Finding]:
+        """An installer would stop at the first, so the install has left them all out."""
+        skipped = [note.text for note in self._execution.record.notes if note.kind is NoteKind.SKIPPED]
+        for title, message in (match.groups() for match in map(_UNSERVED.fullmatch, skipped) if match):
+            objects = tuple(obj for obj in self._manifests if title_of(obj) == title)[:1]
+            gist = frozenset([message.partition(" does not serve ")[2]])
+            hint = "use a version that it serves"
+            yield Finding(Cause.API_NOT_SERVED, title, message, (), hint, title, gist=gist, objects=objects)
+
+    def _tidy_notes(self) -> None:
+        record = self._execution.record
+        # The audit's own first run of kubectl skips what the second one sends.
+        record.notes = {note: None for note in record.notes if not note.text.endswith("as `skip` asks")}
+        if self._shape.is_plain and self._subject.samples and not any(" of " in item.title for item in self.selected):
+            names = ", ".join(name_of(obj) for _, objects in self._subject.samples for obj in objects)
+            record.note(
+                NoteKind.WARNING, f"no workload belongs to a sample ({names}), so perhaps no operand was judged"
+            )
+
+    def _require_images_used(self) -> None:
+        execution = self._execution
+        execution.require_overrides_used()
+        images = execution.context.images
+        for key, image in images.mistyped_keys() if self._subject.request.images != PULL else ():
+            raise HarnessError(f"--audit-images: nothing used {key!r}, while {image} has no key: correct the key")
+        used = any(key in images.matched_keys for key in images.specs)
+        if self._subject.images and images.seen and not used:
+            raise HarnessError(
+                f"--audit-images: no pod uses any of its images: name one of {', '.join(sorted(images.seen))}"
+            )

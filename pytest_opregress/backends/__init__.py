@@ -1,0 +1,1 @@
+"""Making, sharing and resetting clusters. The runner sees only `interface`."""

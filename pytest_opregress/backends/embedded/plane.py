@@ -1,0 +1,146 @@
+"""A control plane of local processes."""
+
+from collections.abc import Callable, Collection, Iterable
+
+from pytest_opregress.backends import audit_log
+from pytest_opregress.backends.calls import egress
+from pytest_opregress.backends.embedded import inventory
+from pytest_opregress.backends.embedded.callbacks import CallbackServer
+from pytest_opregress.backends.embedded.lease import EmbeddedLease
+from pytest_opregress.backends.interface import CannotReset, Lease, LeaseRequest, PlaneSpec
+from pytest_opregress.backends.local.flags import ETCD_SOCKET
+from pytest_opregress.backends.local.servers import LocalServers
+from pytest_opregress.backends.managed import ManagedPlane
+from pytest_opregress.kube.endpoint import Endpoint
+from pytest_opregress.kube.objects import dig, maps, name_of, uid_of
+from pytest_opregress.kube.resources import (
+    CONFIG_MAPS,
+    CRDS,
+    MUTATING_WEBHOOKS,
+    NAMESPACES,
+    VALIDATING_WEBHOOKS,
+    Resource,
+    is_built_in,
+)
+from pytest_opregress.tools.folders import RunFolder
+from pytest_opregress.tools.images.store import ImageStore
+from pytest_opregress.tools.process import keep_running
+from pytest_opregress.tools.programs import Programs
+
+# The controller manager and the API server never give back all that a test made them take.
+MOST_TESTS = 200
+_FIRST_NAMESPACES = ("default", "kube-system", "kube-public", "kube-node-lease")
+_AUTHENTICATION = (CONFIG_MAPS, "kube-system", "extension-apiserver-authentication")  # The server writes it late.
+
+
+class EmbeddedPlane(ManagedPlane):
+    """The embedded backend's `ControlPlane`. It has no nodes until a test leases it."""
+
+    component_namespaces: tuple[str, ...] = ()
+    can_provision_volumes = False
+    can_call_hooks = True
+
+    def __init__(self, spec: PlaneSpec, programs: Programs, store: ImageStore, folder: RunFolder | None = None) -> None:
+        super().__init__(spec, folder)
+        self.programs, self.store = programs, store
+        self.folder.write(egress.CONFIG, egress.config(str(self.folder.path), (egress.CLUSTER, egress.CONTROL_PLANE)))
+        flags = audit_log.server_flags(str(self.audit_folder)) | egress.server_flags(str(self.folder.path))
+        self.servers = LocalServers(self.folder, programs, spec, flags)
+        self._cleanup.callback(self.servers.stop)
+        self._known_crds: set[str] | None = set()
+        self._resources: list[Resource] = []
+        self._inventory: inventory.Inventory = {}
+        self._tests = 0
+
+    @property
+    def scheduler_backoff(self) -> float:
+        return 0.3 if self.spec.version.minor >= 33 else 2.2  # From 1.33 an idle scheduler skips the back-off.
+
+    def boot(self) -> None:
+        self._start_servers()
+        self._install_platform()
+
+    def lease(self, request: LeaseRequest) -> Lease:
+        self._tests += 1
+        return EmbeddedLease(self, request)
+
+    def park(self, clean_up: Callable[[], None]) -> None:
+        """Only a `ReusablePlane` outlives its run."""
+
+    def learn_new_kinds(self) -> None:
+        present = set(map(uid_of, self.client.api.items(CRDS, metadata_only=True)))
+        if present != self._known_crds:
+            self._known_crds = present
+            self.end_back_offs()
+
+    def end_back_offs(self) -> None:
+        self.servers.restart_controller_manager()
+        self.client.round_trips.await_controllers()
+
+    def server_log(self) -> str:
+        return self.servers.log()
+
+    def reset(self, spared_crds: Collection[str] = ()) -> None:
+        if self._tests >= MOST_TESTS:
+            raise CannotReset(f"it has served {MOST_TESTS} tests, and a new one takes less memory")
+        super().reset(spared_crds)
+        if CRDS.kind in self.snapshot.removed_kinds:
+            self._known_crds = None
+
+    def _start_servers(self) -> None:
+        endpoint = self.servers.start_api_server()
+        self.servers.start_controllers()
+        self._connect(endpoint)
+        api, round_trips = self.client.api, self.client.round_trips
+        round_trips.install()
+        round_trips.require(lambda: all(api.get(NAMESPACES, None, name) for name in _FIRST_NAMESPACES), "namespaces")
+        round_trips.require(lambda: dig(api.get(*_AUTHENTICATION), "data", "client-ca-file"), _AUTHENTICATION[2])
+
+    def _connect(self, endpoint: Endpoint) -> None:
+        super()._connect(endpoint)
+        self.callbacks = CallbackServer(self.folder.path)
+        self._cleanup.callback(self.callbacks.stop)
+        self.egress = egress.EgressProxy(self.folder.path)
+        self._cleanup.callback(self.egress.stop)
+
+    def _install_platform(self) -> None:
+        self.spec.platform.install(self, self.spec.admission)
+        self._note_as_new()
+
+    def _note_as_new(self) -> None:
+        """What the plane holds now is what a reset will put back."""
+        for namespace in self.client.api.items(NAMESPACES):
+            self.client.round_trips.await_namespace(name_of(namespace))
+        if inventory.touched_keys(self._inventory, present := self._read_inventory()):
+            self._resources, self._inventory = self._stored_resources(), present
+            self._take_snapshot(inventory.resources_of(self._inventory, self._resources))
+
+    def _read_inventory(self) -> inventory.Inventory:
+        return inventory.read_inventory(self.folder.path / ETCD_SOCKET)
+
+    def _changed_resources(self) -> Iterable[Resource]:
+        changed = inventory.changed_keys(self._inventory, self._read_inventory())
+        has_custom = any(not is_built_in(f"{group}/v1") for group, _ in inventory.custom_groups(changed))
+        resources = self._stored_resources() if has_custom else self._resources
+        suspects = inventory.resources_of(changed, resources)
+        if has_custom and suspects is resources:
+            # Stored objects of a kind that is no longer served would come back with its next CRD.
+            served = {(resource.group, resource.plural) for resource in resources}
+            if orphans := inventory.custom_groups(changed) - served:
+                raise CannotReset(f"etcd holds objects of kinds that are not served: {orphans}")
+        return suspects
+
+    def _check_servers(self) -> None:
+        self.servers.check()
+
+    def _detach(self) -> str:
+        own = f"https://127.0.0.1:{self.callbacks.port}/"
+        for resource in (MUTATING_WEBHOOKS, VALIDATING_WEBHOOKS):  # Nothing will answer ours once pytest has gone.
+            for configuration in self.client.api.items(resource):
+                if any(
+                    str(dig(hook, "clientConfig", "url")).startswith(own) for hook in maps(configuration, "webhooks")
+                ):
+                    self.client.api.delete(resource, configuration)
+        self.callbacks.stop()
+        self.egress.stop()
+        return keep_running(self.servers.detach(), self.folder)

@@ -1,0 +1,117 @@
+"""What a test sees of someone's cluster, and the one way in which it may change what is not its own."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from pytest_opregress.backends.existing import changes, requirements
+from pytest_opregress.backends.existing.connection import Connection
+from pytest_opregress.backends.existing.journal import Journal
+from pytest_opregress.backends.existing.ownership import Ownership
+from pytest_opregress.backends.existing.requests import Target
+from pytest_opregress.backends.interface import LeaseRequest
+from pytest_opregress.kube.client import KubeClient
+from pytest_opregress.kube.errors import NotAllowed
+from pytest_opregress.kube.objects import (
+    Object,
+    is_terminating,
+    name_of,
+    namespace_of,
+    title_of,
+    walk,
+    with_annotations,
+)
+from pytest_opregress.kube.resources import CONFIG_MAPS, EVENTS, NODES, PODS, SECRETS, Resource
+from pytest_opregress.platforms.topology import GROUP_ANNOTATION
+from pytest_opregress.results.notes import Note
+
+
+class SharedAccess:
+    """The existing backend's `Access`."""
+
+    is_shared = True
+
+    def __init__(
+        self,
+        connection: Connection,
+        client: KubeClient,
+        request: LeaseRequest,
+        journal: Journal,
+        groups: dict[str, str],
+        allows_disruption: bool,
+    ) -> None:
+        self._connection, self._api, self._client, self._request = connection, connection.api, client, request
+        self._journal, self._groups, self._allows_disruption = journal, groups, allows_disruption
+        self.ownership = Ownership(connection.api, journal)
+        self.is_listed_everywhere: dict[Resource, bool] = {}
+        self.has_changed_nodes = False
+        self.notes: list[Note] = []
+
+    def enter(self, namespace: str) -> None:
+        found = self.ownership.namespace(namespace, is_fresh=True)
+        self.ownership.require_free(found)
+        if found and is_terminating(found) and not self.ownership.is_own(found):
+            raise NotAllowed(f"the namespace {namespace} is being deleted: wait until it has gone")
+        self._journal.add_namespace(namespace)
+
+    def require_fit(self) -> None:
+        requirements.require(list(requirements.of_admission(self._client, self._request, self._request.namespace)))
+
+    def scopes(self, resource: Resource) -> Sequence[str | None]:
+        """An operand may be anywhere, so all namespaces are listed where the user may do that."""
+        if not resource.namespaced:
+            return [None]
+        if Target(resource).is_of(SECRETS):
+            return list(filter(self.ownership.is_tests_namespace, self._namespaces()))
+        if resource.kind != EVENTS.kind and resource not in self.is_listed_everywhere:
+            try:
+                self._api.json_if_there("GET", resource.path(), query={"limit": "1"})
+                self.is_listed_everywhere[resource] = True
+            except NotAllowed:
+                self.is_listed_everywhere[resource] = False
+        return [None] if self.is_listed_everywhere.get(resource) else self._namespaces()
+
+    def sift(self, items: list[Object], namespace: str | None) -> list[Object]:
+        if items and (items[0]["apiVersion"], items[0]["kind"]) == (NODES.api_version, NODES.kind):
+            return [with_annotations(node, {GROUP_ANNOTATION: self._groups.get(name_of(node))}) for node in items]
+        named = ("", namespace, *self._journal.namespaces)
+        return [item for item in items if self.ownership.is_own(item) or namespace_of(item) in named]
+
+    def revision(self) -> str:
+        answer = self._api.json("GET", CONFIG_MAPS.path(self._connection.home), query={"limit": "1"})
+        return str(answer["metadata"]["resourceVersion"])
+
+    def secrets(self) -> list[Object]:
+        """Where the test only borrows a namespace, just those that its pods name."""
+        ownership, found = self.ownership, []
+        for namespace in filter(ownership.is_tests_namespace, self._namespaces()):
+            with suppress(NotAllowed):
+                if ownership.is_own(ownership.namespace(namespace)):
+                    found += self._api.items(SECRETS, namespace)
+                    continue
+                listed = self._api.items(SECRETS, namespace, metadata_only=True)
+                pods = list(filter(ownership.is_own, self._api.items(PODS, namespace)))
+                named = {
+                    str(item.get(key)) for pod in pods for item in walk(pod["spec"]) for key in ("name", "secretName")
+                }
+                names = [name_of(item) for item in listed if name_of(item) in named or ownership.is_own(item)]
+                found += filter(None, (self._api.get(SECRETS, namespace, name) for name in names))
+        return found
+
+    def patch(self, resource: Resource, obj: Object, merge: Object, /) -> Object | None:
+        if self.ownership.is_own(obj):
+            return self._client.api.patch(resource, obj, merge)
+        if Target(resource).is_of(SECRETS):
+            raise NotAllowed(
+                f"{title_of(obj)} was not created by this test, and its values cannot be kept for restoring"
+            )
+        if Target(resource).is_of(NODES):
+            if not self._allows_disruption:
+                raise NotAllowed(f"this step {requirements.NEEDS_CONSENT}")
+            self.has_changed_nodes = True
+        return changes.patch(self._api, self._journal, self.ownership, resource, obj, merge)
+
+    def closing_notes(self) -> list[Note]:
+        return self.notes
+
+    def _namespaces(self) -> list[str]:
+        return sorted({*self._journal.namespaces, *self.ownership.places})

@@ -1,0 +1,123 @@
+"""A ConfigMap that says where a test has made objects and what it has changed. Each entry precedes its write."""
+
+import fcntl
+import json
+import os
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import datetime, timedelta
+from pathlib import Path
+
+from pytest_opregress.backends.existing.connection import Connection
+from pytest_opregress.errors import HarnessError
+from pytest_opregress.kube.errors import Conflict, NotAllowed, WebhookUnavailable
+from pytest_opregress.kube.objects import Object, dig, name_of, uid_of
+from pytest_opregress.kube.resources import CONFIG_MAPS
+from pytest_opregress.tools.threads import in_background
+
+RUN_LABEL = "opregress.test/run"  # on what a test made; its value is the uid of the test's journal
+CHANGED_LABEL = "opregress.test/changed-by"  # likewise, on what it has patched
+JOURNAL_LABEL = "opregress.test/journal"
+RENEWAL_SECONDS = 15
+EXPIRY = timedelta(minutes=10)
+
+
+class Journal:
+    """The journal of one test. Its lease holds it, or the later run that cleans up after it."""
+
+    def __init__(self, connection: Connection, stored: Object) -> None:
+        self._connection, self._stored = connection, stored
+        self.run, self.name = uid_of(stored), f"configmap/{name_of(stored)} in namespace {connection.home}"
+        self.started = datetime.fromisoformat(stored["metadata"]["creationTimestamp"])
+        data = stored.get("data") or {}
+        self.collections: list[str] = json.loads(data.get("collections", "[]"))  # the paths where it made objects
+        self.namespaces: list[str] = json.loads(data.get("namespaces", "[]"))  # those that the test named
+        self.changes: list[Object] = json.loads(data.get("changes", "[]"))
+        self.failure: str | None = None
+        self._lock, self._ended = threading.RLock(), threading.Event()
+        self._lock_file = Path(tempfile.gettempdir(), f"opregress-run-{self.run}.lock")
+
+    @classmethod
+    def begin(cls, connection: Connection) -> "Journal":
+        metadata = {"generateName": "opregress-run-", "namespace": connection.home, "labels": {JOURNAL_LABEL: ""}}
+        journal = cls(connection, connection.api.create(CONFIG_MAPS, {"metadata": metadata}))
+        # It is locked before it gets its name, so that no other run can find it free.
+        descriptor, path = tempfile.mkstemp()
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        Path(path).rename(journal._lock_file)
+        in_background("journal", journal._keep_alive, descriptor)
+        return journal
+
+    @classmethod
+    def abandoned(cls, connection: Connection) -> Iterator["Journal"]:
+        """Those whose runs are dead. Each is marked first, so a run that was only asleep cannot go on."""
+        for stored in connection.api.items(CONFIG_MAPS, connection.home, labelSelector=JOURNAL_LABEL):
+            with suppress(Conflict, ValueError):  # Its run has just written it, or it is no journal.
+                journal = cls(connection, stored)
+                if journal._is_dead():
+                    unchanged = {"resourceVersion": stored["metadata"]["resourceVersion"]}
+                    with suppress(WebhookUnavailable):  # It may be the dead run's own, which is about to go.
+                        connection.api.patch(
+                            CONFIG_MAPS, stored, {"metadata": unchanged, "data": {"abandoned": "true"}}
+                        )
+                    yield journal
+
+    def add_collection(self, path: str) -> None:
+        self._add("collections", self.collections, path)
+
+    def add_namespace(self, name: str) -> None:
+        self._add("namespaces", self.namespaces, name)
+
+    def add_change(self, change: Object) -> None:
+        with self._lock:
+            self._write({"changes": json.dumps([*self.changes, change])})
+            self.changes.append(change)
+
+    def give_up(self) -> None:
+        """Leave the rest to the next run."""
+        self._ended.set()
+        with suppress(HarnessError):
+            self._connection.api.patch(CONFIG_MAPS, self._stored, {"data": {"abandoned": "true"}})
+
+    def remove(self) -> None:
+        self._ended.set()
+        self._connection.api.delete(CONFIG_MAPS, self._stored)
+        with suppress(OSError):
+            self._lock_file.unlink()
+
+    def _add(self, key: str, entries: list[str], entry: str) -> None:
+        with self._lock:
+            if entry not in entries:
+                self._write({key: json.dumps([*entries, entry])})
+                entries.append(entry)
+
+    def _write(self, data: dict[str, str]) -> None:
+        data = data | {"renewed": self._connection.now.isoformat()}
+        stored = self._connection.api.patch(CONFIG_MAPS, self._stored, {"data": data})
+        if not stored or dig(stored, "data", "abandoned"):
+            self.failure = f"{self.name}, this test's journal, was removed, or another run took this one for dead"
+            raise NotAllowed(self.failure)
+
+    def _keep_alive(self, lock: int) -> None:
+        while not self._ended.wait(RENEWAL_SECONDS):
+            with self._lock, suppress(HarnessError):
+                self._write({})
+        os.close(lock)
+
+    def _is_dead(self) -> bool:
+        """A run on this machine holds its lock for as long as it lives. Of any other, only long silence tells."""
+        if dig(self._stored, "data", "abandoned"):
+            return True
+        try:
+            with self._lock_file.open() as file:
+                if os.fstat(file.fileno()).st_uid == os.getuid():
+                    fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                    return True
+        except BlockingIOError:
+            return False
+        except OSError:
+            pass
+        renewed = dig(self._stored, "data", "renewed")
+        return self._connection.now - (datetime.fromisoformat(renewed) if renewed else self.started) > EXPIRY

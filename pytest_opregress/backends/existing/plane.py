@@ -1,0 +1,117 @@
+"""Someone's cluster, as a control plane that is neither booted nor reset."""
+
+import copy
+import time
+from contextlib import ExitStack, suppress
+
+from pytest_opregress.backends.existing import node_groups, requirements
+from pytest_opregress.backends.existing.cleanup import Cleanup
+from pytest_opregress.backends.existing.connection import PAGE_SIZE, Connection
+from pytest_opregress.backends.existing.gateway import Gateway
+from pytest_opregress.backends.existing.journal import Journal
+from pytest_opregress.backends.existing.lease import ExistingLease
+from pytest_opregress.backends.existing.node_groups import Match
+from pytest_opregress.backends.existing.ownership import Ownership
+from pytest_opregress.backends.interface import Lease, LeaseRequest, PlaneSpec
+from pytest_opregress.errors import HarnessError
+from pytest_opregress.kube.client import KubeClient
+from pytest_opregress.kube.discovery import Discovery
+from pytest_opregress.kube.errors import NotAllowed
+from pytest_opregress.kube.resources import NAMESPACES, NODES
+from pytest_opregress.kube.round_trips import RoundTrips
+from pytest_opregress.results.notes import Note, NoteKind
+from pytest_opregress.tools.folders import RunFolder
+from pytest_opregress.tools.programs import Progress
+
+PAUSE_SECONDS = 1  # Admission and the controllers usually take less than a tenth of it.
+
+
+class _Pauses(RoundTrips):
+    """The markers would need a namespace of their own, and would show as unschedulable pods to the cluster's owner."""
+
+    def await_controllers(self) -> None:
+        time.sleep(PAUSE_SECONDS)
+
+    def await_admission(self) -> None:
+        time.sleep(PAUSE_SECONDS)
+
+
+class ExistingPlane:
+    """The existing backend's `ControlPlane`. Its `client` goes through the gateway, as all that a test sends does."""
+
+    component_namespaces: tuple[str, ...] = ()
+    can_provision_volumes = True
+    scheduler_backoff = 11
+
+    def __init__(self, spec: PlaneSpec, connection: Connection, allows_disruption: bool, progress: Progress) -> None:
+        self.spec, self.connection, self.allows_disruption = spec, connection, allows_disruption
+        self._progress, self._cleanup = progress, ExitStack()
+
+    def boot(self) -> None:
+        self.folder = RunFolder()
+        self._cleanup.callback(self.folder.remove)
+        self.gateway = Gateway(self.connection, self.folder)
+        self._cleanup.callback(self.gateway.stop)
+        self.client = KubeClient(self.gateway.endpoint, self.spec.version, (), lambda: None)
+        self._cleanup.callback(self.client.api.close)
+        self.client.api.page_size = PAGE_SIZE
+        self.client.round_trips = _Pauses(self.client.api, self.spec.version, False, lambda: None)
+
+    def lease(self, request: LeaseRequest) -> Lease:
+        notes = self._clear_away_dead_runs()
+        nodes = self._match_nodes(request)
+        self._require_fit(request, nodes)
+        lease = ExistingLease(self, request, nodes.groups if nodes else None)
+        lease.access.notes += notes
+        return lease
+
+    def learn_new_kinds(self) -> None:
+        """The cluster's controllers cannot be hurried."""
+
+    def end_back_offs(self) -> None:
+        """The cluster's controllers cannot be hurried."""
+
+    def server_log(self) -> str:
+        return ""
+
+    def close(self) -> None:
+        self._cleanup.close()
+
+    def _clear_away_dead_runs(self) -> list[Note]:
+        """What cannot be removed is only a warning, since a test that meets it is stopped then."""
+        api, notes = self.connection.api, []
+        for journal in Journal.abandoned(self.connection):
+            self._progress(f"cleaning up after an earlier run, as {journal.name} says")
+            cleanup = Cleanup(api, journal, Ownership(api, journal))
+            try:
+                cleanup.perform(is_own_journal=False)
+                notes.append(Note(NoteKind.INFO, f"cleaned up after a run that began at {journal.started}"))
+            except HarnessError as error:
+                cleanup.warnings.append(str(error))
+            notes += [Note(NoteKind.WARNING, text) for text in cleanup.warnings]
+        return notes
+
+    def _match_nodes(self, request: LeaseRequest) -> Match | None:
+        is_asked = "nodes" in request.cluster.model_fields_set
+        try:
+            nodes = self.connection.api.items(NODES)
+        except NotAllowed:
+            if is_asked:
+                raise
+            return None
+        if is_asked:
+            return node_groups.match(request.cluster.nodes, nodes, request.platform)
+        return node_groups.by_role(nodes, request.platform)
+
+    def _require_fit(self, request: LeaseRequest, nodes: Match | None) -> None:
+        """A test that does not fit gets no namespace, so its admission is tried in one that is already there."""
+        direct = copy.copy(self.client)
+        direct.api, direct.discovery = self.connection.api, Discovery(self.connection.api)
+        found = [*requirements.of_steps(request, self.allows_disruption), *requirements.of_components(direct, request)]
+        if found := [*found, *(nodes.differences if nodes else ())]:
+            with suppress(HarnessError):
+                is_there = direct.api.get(NAMESPACES, None, request.namespace)
+                found += requirements.of_admission(
+                    direct, request, request.namespace if is_there else self.connection.home
+                )
+        requirements.require(found)

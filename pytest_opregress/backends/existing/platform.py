@@ -1,0 +1,55 @@
+"""A profile on a cluster that the plugin did not make."""
+
+from collections.abc import Callable
+from typing import Any
+
+from pytest_opregress.backends.existing.requirements import injected_labels
+from pytest_opregress.backends.interface import Access
+from pytest_opregress.errors import HarnessError
+from pytest_opregress.kube.client import KubeClient
+from pytest_opregress.kube.objects import Object, annotations_of, name_of
+from pytest_opregress.kube.resources import NAMESPACES
+from pytest_opregress.platforms.admission import Admission
+from pytest_opregress.platforms.interface import InjectedSelector, Platform
+from pytest_opregress.results.notes import Note, NoteKind
+from pytest_opregress.tools.versions import Version
+
+
+class GivenPlatform:
+    """The profile's `Platform`, with no imitation installed, and with the cluster's own admission asked instead."""
+
+    addons = ()
+
+    def __init__(self, profile: Platform, client: KubeClient, access: Access) -> None:
+        self._profile, self._client, self._access = profile, client, access
+        self._selectors: dict[tuple[str, str], dict[str, str]] = {}
+        self._notes: list[Note] = []
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._profile, name)
+
+    def await_namespace(self, client: KubeClient, name: str) -> None:
+        namespace = client.api.get(NAMESPACES, None, name) or {}
+        if changes := self._profile.namespace_changes(client, namespace):
+            self._access.patch(NAMESPACES, namespace, {"metadata": {"annotations": changes}})
+            text = (
+                f"{self._profile.selector_annotation}, which this cluster does not know: upstream's annotation stood in"
+            )
+            self._notes.append(Note(NoteKind.NOT_EXERCISED, text))
+
+    def injected_selector(self, namespace: Object, admission: Admission) -> InjectedSelector:
+        if not namespace:
+            return InjectedSelector()
+        if (key := (name_of(namespace), namespace["metadata"]["resourceVersion"])) not in self._selectors:
+            try:
+                self._selectors[key] = injected_labels(self._client, name_of(namespace))
+            except HarnessError:  # A quota or a webhook refuses every pod, which is for the check to find.
+                return InjectedSelector()
+        own = [name for name in sorted(annotations_of(namespace)) if name.endswith("/node-selector")]
+        return InjectedSelector(self._selectors[key], f"the namespace's {own[0]}" if own else "defaultNodeSelector")
+
+    def stand_ins(self, version: Version) -> list[str]:
+        return []
+
+    def notes(self, pods: Callable[[], list[Object]], namespaces: Callable[[], list[Object]]) -> list[Note]:
+        return self._notes

@@ -1,0 +1,129 @@
+"""A kind cluster."""
+
+from collections.abc import Callable, Collection, Iterable
+
+from pytest_opregress.backends import audit_log
+from pytest_opregress.backends.calls import egress
+from pytest_opregress.backends.interface import Lease, LeaseRequest, PlaneSpec
+from pytest_opregress.backends.kind import layout
+from pytest_opregress.backends.kind.engine import Engine
+from pytest_opregress.backends.kind.lease import KindLease
+from pytest_opregress.backends.kind.node_images import NodeImages
+from pytest_opregress.backends.kind.provisioner import GuardedKindCluster
+from pytest_opregress.backends.kind.system import is_up, start_system_pods
+from pytest_opregress.backends.managed import ManagedPlane
+from pytest_opregress.errors import HarnessError
+from pytest_opregress.kube.objects import COMPONENT_NAMESPACES, SYSTEM_NAMESPACE, maps, name_of
+from pytest_opregress.kube.resources import NODES, PODS, Resource
+from pytest_opregress.text import last_lines
+from pytest_opregress.tools.folders import RunFolder
+
+
+class KindPlane(ManagedPlane):
+    """The kind backend's `ControlPlane`. Its real nodes get their labels and taints from each lease."""
+
+    component_namespaces: tuple[str, ...] = COMPONENT_NAMESPACES
+    can_provision_volumes = True
+
+    def __init__(self, spec: PlaneSpec, engine: Engine, provision: Callable[[RunFolder], GuardedKindCluster]) -> None:
+        super().__init__(spec)
+        self._engine = engine
+        self._kind = provision(self.folder)
+        self._cleanup.callback(self._kind.delete)
+        self._images = NodeImages(engine, self._kind)
+        # The way to the hooks needs an engine on this machine, so other platforms do without it.
+        self.can_call_hooks = spec.platform.needs_hooks
+        self._egress: egress.EgressProxy | None = None
+        self._real_names = layout.real_names(spec.machines, engine.arch)
+
+    @property
+    def scheduler_backoff(self) -> float:
+        return 1 if self.spec.version.minor >= 33 else 11
+
+    def boot(self) -> None:
+        version, platform, admission = self.spec.version, self.spec.platform, self.spec.admission
+        for name, text in admission.files(layout.ADMISSION_FOLDER).items():
+            self.folder.write(f"admission/{name}", text)
+        flags = admission.flags(layout.ADMISSION_FOLDER, also_enabled=("NodeRestriction",))
+        flags |= platform.server_flags(version, self.can_call_hooks) | audit_log.server_flags(layout.AUDIT_FOLDER)
+        if self.can_call_hooks:
+            flags |= self._open_way_to_hooks()
+        has_spare_node = self._real_names[0] == layout.SPARE_CONTROL_PLANE
+        if has_spare_node:  # It will have no kube-proxy, so the server must call a Service's pods directly.
+            flags["enable-aggregator-routing"] = "true"
+        config = layout.kind_config(self._real_names, self.folder.path / "admission", self.audit_folder, flags)
+        self._kind.create(self.folder.write("kind.json", config))
+        self._connect(self._kind.endpoint())
+        api, round_trips = self.client.api, self.client.round_trips
+        actual = api.json("GET", "/version")["gitVersion"]
+        if not actual.startswith(f"v1.{version.minor}."):
+            raise HarnessError(
+                f"this test needs Kubernetes {version}, but {self._kind.image} holds {actual}: "
+                "name that version with --cluster-version, or change --kind-image"
+            )
+        round_trips.install()
+        round_trips.await_namespace(SYSTEM_NAMESPACE)
+        start_system_pods(api, round_trips, set(admission.plugins))
+        platform.install(self, admission)
+        if has_spare_node:
+            self._route_to_pods()
+            self._hide_spare_node()
+        self._take_snapshot(self._stored_resources())
+
+    def lease(self, request: LeaseRequest) -> Lease:
+        return KindLease(self, request, self._real_names, self._images)
+
+    def learn_new_kinds(self) -> None:
+        """kind's controllers cannot be hurried, and get there within 35 s."""
+
+    def end_back_offs(self) -> None:
+        """A back-off is about as long as the trouble has lasted, so waiting is enough."""
+
+    def server_log(self) -> str:
+        command = "cat /var/log/pods/kube-system_kube-apiserver-*/*/*.log"
+        try:
+            return last_lines(self._engine.run("exec", f"{self._kind.name}-control-plane", "sh", "-c", command), 500)
+        except HarnessError as error:
+            return str(error)
+
+    def reset(self, spared_crds: Collection[str] = ()) -> None:
+        super().reset(spared_crds)
+        # A test's drain or taints can have evicted the cluster's DNS.
+        self.client.round_trips.require(lambda: is_up(self.client.api), "kind's system pods", seconds=20)
+
+    def _open_way_to_hooks(self) -> dict[str, str]:
+        """The node cannot reach this machine's loopback, but it mounts the folder of the proxy's socket."""
+        config = egress.config(layout.ADMISSION_FOLDER, [egress.CONTROL_PLANE])
+        self._egress = egress.EgressProxy(
+            self.folder.write(f"admission/{egress.CONFIG}", config).parent,
+            lambda port: self._hooks is not None and port == self._hooks.port,
+            f"with the profile {self.spec.platform.name} on kind, a webhook must name a Service, not a url",
+        )
+        self._cleanup.callback(self._egress.stop)
+        return egress.server_flags(layout.ADMISSION_FOLDER)
+
+    def _route_to_pods(self) -> None:
+        """The spare node's network plugin is about to go, and may not yet have made these routes."""
+        for node in self.client.api.items(NODES):
+            if name_of(node) != layout.SPARE_CONTROL_PLANE:
+                address = next(item for item in maps(node, "status", "addresses") if item["type"] == "InternalIP")
+                route = ["ip", "route", "replace", node["spec"]["podCIDR"], "via", address["address"]]
+                self._engine.run("exec", f"{self._kind.name}-control-plane", *route)
+
+    def _hide_spare_node(self) -> None:
+        """Its kubelet registers only once, and keeps the control plane running without a Node."""
+        self.client.api.delete(NODES, {"metadata": {"name": layout.SPARE_CONTROL_PLANE}})
+        for pod in self.client.api.items(PODS, fieldSelector=f"spec.nodeName={layout.SPARE_CONTROL_PLANE}"):
+            self.client.api.delete(PODS, pod, gracePeriodSeconds=0)
+
+    def _changed_resources(self) -> Iterable[Resource]:
+        return self._stored_resources()
+
+    def _check_servers(self) -> None:
+        """kubeadm restarts a server that dies, and until then a failed request reports it."""
+
+    def _detach(self) -> str:
+        if self._egress:
+            self._egress.stop()
+        self._kind.keep()
+        return self._kind.removal

@@ -1,0 +1,96 @@
+"""pytest-kind's cluster, made to leave nothing behind."""
+
+import base64
+import shlex
+from pathlib import Path
+
+import yaml
+from pytest_kind import KindCluster
+
+from pytest_opregress.backends.kind.engine import PROVIDER, Engine
+from pytest_opregress.errors import HarnessError
+from pytest_opregress.kube.endpoint import Endpoint
+from pytest_opregress.text import last_lines
+from pytest_opregress.tools.commands import Command, capture
+from pytest_opregress.tools.folders import RunFolder
+from pytest_opregress.tools.process import Process
+
+CREATE_SECONDS = 900
+
+
+class GuardedKindCluster(KindCluster):  # type: ignore[misc]
+    """Its guard process deletes the cluster when pytest lets go of it or dies, even by SIGKILL."""
+
+    def __init__(
+        self, name: str, folder: RunFolder, image: str, kind: Path, kubectl: Path, shared: Path | None, engine: Engine
+    ) -> None:
+        # Given an absolute path for a name, the base class makes its folder there instead of in ./.pytest-kind.
+        super().__init__(str(folder.path / "kind"), image=image, kind_path=kind, kubectl_path=kubectl)
+        self.name = name
+        self._folder, self._shared_kubeconfig, self._engine = folder, shared, engine
+        self._guard: Process | None = None
+
+    @property
+    def delete_command(self) -> list[str]:
+        kubeconfig = self._shared_kubeconfig or self.kubeconfig_path
+        return [str(self.kind_path), "delete", "cluster", f"--name={self.name}", f"--kubeconfig={kubeconfig}"]
+
+    @property
+    def removal(self) -> str:
+        """The shell command that deletes it, from any shell."""
+        chosen = (PROVIDER, "DOCKER_HOST", "DOCKER_CONTEXT", "CONTAINER_HOST", "CONTAINER_CONNECTION")
+        engine = [f"{name}={value}" for name, value in self._engine.kind_environment.items() if name in chosen]
+        return shlex.join(["env", *engine, *self.delete_command])
+
+    def create(self, config_file: Path) -> None:
+        command = [
+            self.kind_path,
+            "create",
+            "cluster",
+            f"--name={self.name}",
+            f"--image={self.image}",
+            "--retain",
+        ]
+        command += [f"--kubeconfig={self.kubeconfig_path}", f"--config={config_file}"]
+        env = self._engine.kind_environment
+        self._guard = Process(command, self._folder, "kind", env=env, cleanup=self.delete_command)
+        if self._guard.wait(CREATE_SECONDS) != 0:
+            raise HarnessError(
+                f"kind could not create a cluster from {self.image}:\n{last_lines(self._guard.output(), 25)}\n"
+                "If the image does not exist or cannot be pulled here, name another with --kind-image. "
+                "If it needs a later release of kind, name that with --kind-bin."
+            )
+        if self._shared_kubeconfig:
+            capture([self.kind_path, "export", "kubeconfig", *self.delete_command[3:]], env=env)
+
+    def endpoint(self) -> Endpoint:
+        config = yaml.safe_load(self.kubeconfig_path.read_text())
+        entries = config["clusters"][0]["cluster"] | config["users"][0]["user"]
+        authority, certificate, key = (
+            self._folder.write(f"{name}.pem", base64.b64decode(entries[f"{name}-data"]))
+            for name in ("certificate-authority", "client-certificate", "client-key")
+        )
+        return Endpoint(entries["server"], authority, certificate=certificate, key=key)
+
+    def load(self, image: str) -> None:
+        archive = self._folder.new_path("image", ".tar")
+        command: Command = [self.kind_path, "load", "image-archive", f"--name={self.name}", archive]
+        try:
+            self._engine.save(image, archive)
+            capture(command, env=self._engine.kind_environment)
+        except HarnessError as error:
+            raise HarnessError(f"could not load the image {image} into the nodes: {error}") from None
+        finally:
+            archive.unlink(missing_ok=True)
+
+    def keep(self) -> None:
+        if self._guard:
+            self._guard.keep()
+
+    def delete(self) -> None:
+        if self._guard:
+            self._guard.kill()
+            if (output := self._guard.cleanup_failure()) is not None:
+                self._engine.progress(
+                    f"could not delete the kind cluster {self.name} ({last_lines(output, 3)}). Run: {self.removal}"
+                )

@@ -1,0 +1,1 @@
+"""Kubernetes' server programs as local processes, for any backend that needs them."""

@@ -1,0 +1,217 @@
+"""What the backends that make their own clusters share. Only they may reset a cluster by deleting all that is new."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+
+from pytest_opregress.backends import audit_log
+from pytest_opregress.backends.audit_log import RequestLog
+from pytest_opregress.backends.calls.hooks import HookServer
+from pytest_opregress.backends.full_access import FullAccess
+from pytest_opregress.backends.interface import LeaseRequest, PlaneSpec
+from pytest_opregress.backends.snapshot import Snapshot
+from pytest_opregress.backends.witness import Witness
+from pytest_opregress.errors import HarnessError
+from pytest_opregress.kube.client import KubeClient
+from pytest_opregress.kube.endpoint import Endpoint
+from pytest_opregress.kube.objects import ACCOUNT_PREFIX, Object, containers_of, dig, name_of, namespace_of
+from pytest_opregress.kube.resources import EVENTS, NAMESPACES, PODS, SECRETS, SERVICE_ACCOUNTS, Resource
+from pytest_opregress.kube.watch import Listener, Watch
+from pytest_opregress.kubelet.coverage import Coverage
+from pytest_opregress.kubelet.kubelet import Kubelet
+from pytest_opregress.kubelet.runtime import Runtime
+from pytest_opregress.platforms.hooks import Hook
+from pytest_opregress.results.notes import Note, NoteKind
+from pytest_opregress.tools.folders import RunFolder
+from pytest_opregress.tools.images.store import ImageStore
+from pytest_opregress.tools.process import keep_running
+
+
+class ManagedPlane(ABC):
+    """The common part of a `ControlPlane` that the plugin made: its folder, watches and snapshot."""
+
+    client: KubeClient
+    snapshot: Snapshot
+
+    def __init__(self, spec: PlaneSpec, folder: RunFolder | None = None) -> None:
+        self.spec = spec
+        self._watches: dict[Resource, Watch] = {}
+        self._hooks: HookServer | None = None
+        self._cleanup = ExitStack()
+        self.folder = folder or RunFolder()
+        self._cleanup.callback(self._remove_folder)
+        self.audit_folder = audit_log.prepare(self.folder)
+
+    @abstractmethod
+    def _check_servers(self) -> None:
+        """Raise HarnessError, with the end of its log, if a program of the control plane has died."""
+
+    @abstractmethod
+    def _changed_resources(self) -> Iterable[Resource]:
+        """The kinds that may differ from the snapshot."""
+
+    @abstractmethod
+    def _detach(self) -> str:
+        """Let the cluster outlive pytest. Returns the shell command that removes it."""
+
+    def watch(self, resource: Resource) -> Watch:
+        """All listeners to one kind share a watch, which lasts as long as the plane."""
+        if resource not in self._watches:
+            self._watches[resource] = Watch(self.client.api, resource)
+        return self._watches[resource]
+
+    def add_controller(self, resource: Resource, listener: Listener) -> None:
+        self._cleanup.enter_context(self.watch(resource).subscription(listener))
+
+    def add_hook(self, hook: Hook) -> None:
+        if not self._hooks:
+            self._hooks = HookServer(self.client.api)
+            self._cleanup.callback(self._hooks.stop)
+        self._hooks.add(hook)
+
+    def check_health(self) -> None:
+        self._check_servers()
+        self._check_hooks()
+        for watch in self._watches.values():
+            if watch.failure:
+                why = watch.failure if isinstance(watch.failure, HarnessError) else repr(watch.failure)
+                raise HarnessError(f"a watch on the cluster failed: {why}") from watch.failure
+
+    def reset(self, spared_crds: Collection[str] = ()) -> None:
+        self._check_servers()
+        self._check_hooks()
+        self.snapshot.restore(self._changed_resources, spared_crds)
+        self.client.round_trips.await_admission()
+
+    def keep(self, stop_programs: str) -> str:
+        """`stop_programs` is the shell command that ends what the last test left running."""
+        self._stop_watches()
+        if self._hooks:  # Nothing will answer them once pytest has gone.
+            self._hooks.unregister()
+            self._hooks.stop()
+        removal = self._detach()
+        self.folder.keep()
+        stop = self.folder.write("stop", f"#!/bin/sh\n{stop_programs}\n{removal}\nrm -rf {self.folder.path}\n")
+        stop.chmod(0o700)
+        self._cleanup.pop_all()
+        self.client.api.close()
+        self.folder.close()
+        return str(stop)
+
+    def close(self) -> None:
+        self._cleanup.close()
+
+    def _remove_folder(self) -> None:
+        self.folder.remove()
+
+    def _check_hooks(self) -> None:
+        if self._hooks and self._hooks.failure:
+            raise HarnessError(self._hooks.failure)
+
+    def _connect(self, endpoint: Endpoint) -> None:
+        self.client = KubeClient(endpoint, self.spec.version, self.spec.admission.plugins, self._check_servers)
+        self._cleanup.callback(self.client.api.close)
+        self._cleanup.callback(self._stop_watches)
+
+    def _take_snapshot(self, resources: Iterable[Resource]) -> None:
+        api = self.client.api
+        for namespace in set(map(namespace_of, api.items(EVENTS, metadata_only=True))):
+            api.send("DELETE", EVENTS.path(namespace))
+        self.snapshot = Snapshot(api, self.client.round_trips, resources)
+
+    def _stop_watches(self) -> None:
+        for watch in self._watches.values():
+            watch.stop()
+
+    def _stored_resources(self) -> list[Resource]:
+        """Each kind that can be listed and deleted, once."""
+        found: dict[tuple[str, str], Resource] = {}
+        for resource in self.client.discovery.resources():
+            is_alias = resource.group in ("events.k8s.io", "extensions")
+            if {"list", "delete"} <= set(resource.verbs) and not is_alias:
+                found.setdefault((resource.group, resource.kind), resource)
+        return list(found.values())
+
+
+class ManagedLease:
+    """The common part of a `Lease` on a `ManagedPlane`. It cleans up by restoring the plane's snapshot."""
+
+    def __init__(
+        self, plane: ManagedPlane, request: LeaseRequest, kubelet: Kubelet, runtimes: Sequence[Runtime]
+    ) -> None:
+        self._plane, self.request, self.folder, self._kubelet = plane, request, plane.folder, kubelet
+        self.access = FullAccess(plane.client.api)
+        self._namespaces: set[str] = set()
+        self._coverage = Coverage(runtimes, request.images)
+        self._cleanup = ExitStack()
+        self._cleanup.callback(kubelet.stop)
+        # Any test's pod can use a `default` account, and only the cluster's own use its other ones.
+        accounts = [(space, name) for space, name in plane.snapshot.identities(SERVICE_ACCOUNTS) if name != "default"]
+        requests = RequestLog(plane.audit_folder, {f"{ACCOUNT_PREFIX}{space}:{name}" for space, name in accounts})
+        self._witness = Witness(self._cleanup.enter_context(closing(requests)))
+        self._cleanup.enter_context(plane.watch(NAMESPACES).subscription(self._observe_namespace))
+        self._cleanup.enter_context(plane.watch(PODS).subscription(self._observe_pod))
+        self._cleanup.enter_context(plane.watch(SECRETS).subscription(lambda secret, _: request.redactor.learn(secret)))
+        endpoint = plane.client.api.endpoint
+        request.redactor.learn_value(endpoint.token or "")
+        # It is written anew, since `kubectl config` may have changed the last test's copy.
+        self.kubeconfig = self.folder.write("kubeconfig", endpoint.kubeconfig())
+
+    def is_preinstalled(self, obj: Object) -> bool:
+        return self._plane.snapshot.holds(obj)
+
+    def is_left_over(self, obj: Object) -> bool:
+        # An Event can arrive after the test that it is about has been cleared away.
+        return obj["kind"] == "Event" and dig(obj, "involvedObject", "uid") in self._plane.snapshot.removed_uids
+
+    def has_had_namespace(self, name: str) -> bool:
+        return name in self._namespaces or bool(self._plane.client.api.get(NAMESPACES, None, name))
+
+    def not_exercised(self) -> list[Note]:
+        return self._coverage.notes()
+
+    def check_health(self) -> None:
+        self._plane.check_health()
+        self._kubelet.check_health()
+
+    def release(self) -> None:
+        self._cleanup.close()
+
+    def clean_up(self) -> None:
+        self.release()
+        self._plane.reset(self.request.shared_crds)
+
+    def park(self) -> None:
+        """Only an embedded plane can serve a later run."""
+
+    def keep(self) -> str:
+        stop = self._plane.keep(keep_running(self._kubelet.detach(), self.folder))
+        return f"  reach it: export KUBECONFIG={self.kubeconfig}\n  stop it:  {stop}"
+
+    @contextmanager
+    def _released_on_failure(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            stack.callback(self.release)
+            yield
+            stack.pop_all()
+
+    def _observe_pod(self, pod: Object, is_gone: bool) -> None:
+        self._kubelet.observe(pod, is_gone)
+        if "spec" in pod and not self.is_preinstalled(pod):
+            if not is_gone:
+                for container in containers_of(pod):
+                    self.request.images.note_use(container["image"])
+                if self._kubelet.simulates(pod):
+                    self._coverage.observe(pod)
+            self._witness.observe(pod)
+
+    def _observe_namespace(self, namespace: Object, is_gone: bool) -> None:
+        if not is_gone:
+            self._namespaces.add(name_of(namespace))
+
+
+def stale_image_notes(store: ImageStore, used: Iterable[str]) -> list[Note]:
+    return [
+        Note(NoteKind.WARNING, f"the registry of {image} could not be reached, so the cached {store.stale[image]} ran")
+        for image in sorted(store.stale.keys() & used)
+    ]

@@ -1,0 +1,164 @@
+"""Shares control planes between the tests that can share them."""
+
+import logging
+import time
+from collections.abc import Collection, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager, suppress
+
+from pytest_opregress.backends.interface import (
+    AdmissionRefused,
+    Backend,
+    CannotReset,
+    ControlPlane,
+    Lease,
+    LeaseRequest,
+    PlaneSpec,
+)
+from pytest_opregress.errors import HarnessError
+from pytest_opregress.tools.threads import THREAD_PREFIX
+
+log = logging.getLogger(__name__)
+
+MOST_AHEAD = 2
+
+
+class Pool:
+    """Holds the control planes of one pytest process.
+
+    A test's lease is cleaned up only when the next test wants its plane, so the last test on each costs no reset.
+    While a test runs, the planes that the `upcoming` tests will need boot in the background, one after the other.
+    """
+
+    def __init__(self, backend: Backend, keep: bool) -> None:
+        self.backend = backend
+        self.kept: list[str] = []  # how to reach each cluster that was left running
+        self.upcoming: Sequence[PlaneSpec] = ()  # those of the tests after the present one
+        self._keep = keep
+        self._ahead: dict[str, Future[ControlPlane]] = {}  # by their keys
+        self._booter = ThreadPoolExecutor(1, THREAD_PREFIX)
+        self._tests: dict[Lease, str] = {}  # the latest lease on each live plane, and its test
+        self._idle: dict[str, Lease] = {}  # those whose test has ended, by their plane's key
+
+    def acquire(self, request: LeaseRequest, test: str) -> Lease:
+        spec = self.backend.plane_spec(request.cluster, request.platform, request.version)
+        self.backend.prepare(spec, request.images)
+        if not (plane := self._reuse(spec)):
+            self._make_room()
+            plane = self._booted_ahead(spec) or self._boot(spec)
+        with _closed_on_failure(plane):
+            lease = plane.lease(request)
+        self._tests[lease] = test
+        self._boot_ahead(spec)
+        return lease
+
+    def release(self, lease: Lease, has_failed: bool) -> None:
+        if lease not in self._tests:  # An interrupted run closes the pool before its last test ends.
+            return
+        if lease.plane.spec.admission.keeps_state:
+            self._retire(lease, "its admission plugins remember what the test did")
+        elif self._keep and has_failed:
+            self._retire(lease, "its test failed, and --keep-cluster was given")
+        else:
+            if not self._keep:
+                lease.release()
+            self._idle[lease.plane.spec.key] = lease
+
+    def close(self) -> None:
+        idle, self._idle = list(self._idle.values()), {}
+        with ExitStack() as stack:
+            stack.callback(self._drop_ahead)
+            for lease in list(self._tests):
+                stack.callback(self._retire_at_end, lease)
+            for lease in idle:
+                self._park(lease)
+
+    def _park(self, lease: Lease) -> None:
+        try:
+            lease.park()
+        except HarnessError as error:
+            reason = lease.request.redactor.text(str(error))
+            log.debug("%s cannot serve another run: %s", self._describe(lease.plane.spec), reason)
+
+    def _retire_at_end(self, lease: Lease) -> None:
+        try:
+            self._retire(lease, "the run has ended")
+        except HarnessError as error:  # No test is left that could report it.
+            self.kept.append(lease.request.redactor.text(str(error)))
+
+    def _make_room(self) -> None:
+        while len(self._idle) >= self.backend.most_idle:
+            self._park(lease := self._idle.pop(next(iter(self._idle))))
+            self._retire(lease, "another kind of cluster needs its room")
+
+    def _boot(self, spec: PlaneSpec) -> ControlPlane:
+        started, plane = time.monotonic(), self.backend.new_plane(spec)
+        try:
+            with _closed_on_failure(plane):
+                plane.boot()
+        except CannotReset as error:
+            log.debug("replacing %s of an earlier run: %s", self._describe(spec), error)
+            return self._boot(spec)
+        log.debug("booted %s in %.2fs", self._describe(spec), time.monotonic() - started)
+        return plane
+
+    def _boot_ahead(self, present: PlaneSpec) -> None:
+        at_hand = self._idle.keys() | (() if present.admission.keeps_state else {present.key})
+        lacking = {spec.key: spec for spec in self.upcoming if spec.key not in at_hand}
+        self._drop_ahead(but=lacking)  # Their tests were skipped.
+        for key, spec in lacking.items():
+            if key not in self._ahead and len(self._ahead) < MOST_AHEAD and self.backend.can_boot_ahead(spec):
+                self._ahead[key] = self._booter.submit(self._boot, spec)
+
+    def _booted_ahead(self, spec: PlaneSpec) -> ControlPlane | None:
+        """Raises what a boot would."""
+        if booting := self._ahead.get(spec.key):
+            booting.exception()  # Until this returns, an interrupted run must still find it.
+            return self._ahead.pop(spec.key).result()
+        return None
+
+    def _drop_ahead(self, but: Collection[str] = ()) -> None:
+        unwanted = [self._ahead.pop(key) for key in list(self._ahead) if key not in but]
+        for booting in [booting for booting in unwanted if not booting.cancel()]:
+            with suppress(HarnessError, AdmissionRefused):
+                booting.result().close()
+
+    def _reuse(self, spec: PlaneSpec) -> ControlPlane | None:
+        lease = self._idle.pop(spec.key, None)
+        if lease is None:
+            return None
+        started, test = time.monotonic(), self._tests.pop(lease)
+        try:
+            with _closed_on_failure(lease.plane):
+                lease.clean_up()
+        except HarnessError as error:
+            reason = lease.request.redactor.text(str(error))
+            log.debug("replacing %s, which could not be reset after %s: %s", self._describe(spec), test, reason)
+            return None
+        log.debug("reset %s after %s in %.2fs", self._describe(spec), test, time.monotonic() - started)
+        return lease.plane
+
+    def _retire(self, lease: Lease, reason: str) -> None:
+        test = self._tests.pop(lease)
+        log.debug("giving up %s after %s: %s", self._describe(lease.plane.spec), test, reason)
+        with closing(lease.plane):
+            try:
+                if self._keep:
+                    lease.check_health()
+                    self.kept.append(f"kept the {self.backend.name} cluster of {test}\n{lease.keep()}")
+            except HarnessError as error:
+                self.kept.append(f"could not keep the cluster of {test}: {str(error).splitlines()[0]}")
+            finally:
+                lease.release()
+
+    def _describe(self, spec: PlaneSpec) -> str:
+        plugins = "".join(f", {name}" for name in spec.admission.plugins)
+        return f"the {self.backend.name} cluster ({spec.version}, {spec.platform.name}{plugins})"
+
+
+@contextmanager
+def _closed_on_failure(plane: ControlPlane) -> Iterator[None]:
+    with ExitStack() as stack:
+        stack.callback(plane.close)
+        yield
+        stack.pop_all()

@@ -1,0 +1,40 @@
+"""What the statuses that real kubelets write tell of a test's pods. The kind and existing backends share this."""
+
+from collections.abc import Hashable, Iterable, Iterator
+
+from pytest_opregress.checks.start_failures import pull_failure
+from pytest_opregress.checks.view import View
+from pytest_opregress.errors import HarnessError
+from pytest_opregress.kube.objects import Object, container_statuses, dig, name_of, uid_of
+
+_WRONG_PLATFORM = "no match for platform"
+
+
+def active_pods(view: View) -> list[Object]:
+    """The test's pods that have run a container, and have not finished."""
+
+    def has_run(pod: Object) -> bool:
+        return any(dig(s, "state", "running") or dig(s, "lastState", "terminated") for s in container_statuses(pod))
+
+    return [pod for pod in view.own_pods() if dig(pod, "status", "phase") in ("Pending", "Running") and has_run(pod)]
+
+
+def container_runs(pods: Iterable[Object]) -> frozenset[Hashable]:
+    """An entry for each container, which changes when it starts or exits."""
+    return frozenset(
+        (uid_of(pod), status["name"], status.get("restartCount"), bool(dig(status, "state", "running")))
+        for pod in pods
+        for status in container_statuses(pod)
+    )
+
+
+def failed_pulls(view: View) -> Iterator[tuple[Object, str, str]]:
+    """The pod, image and reason of each pull that failed for something other than the platform."""
+    for pod in view.own_pods():
+        if (failure := pull_failure(view, pod)) and _WRONG_PLATFORM not in failure[1]:
+            yield pod, *failure
+
+
+def require_pulled(view: View, remedy: str) -> None:
+    for pod, image, reason in failed_pulls(view):
+        raise HarnessError(f"the image {image} of pod {name_of(pod)} cannot be pulled: {reason}\n{remedy}")

@@ -1,0 +1,47 @@
+"""The finding for a request that the API server refused, with its remedy."""
+
+import re
+
+from pytest_opregress.kube.labels import CURLY_QUOTES
+from pytest_opregress.kube.objects import Object, title_of
+from pytest_opregress.platforms.hooks import Denial
+from pytest_opregress.results.causes import Cause
+from pytest_opregress.results.findings import Finding
+
+_REMEDIES = {
+    "violates PodSecurity": "set the securityContext that it names, or label the namespace with the level it needs",
+    "insufficient quota to match these scopes": "ship a ResourceQuota for that priority class in the namespace",
+    "must specify": "set requests and limits on every container, sidecars and init containers too",
+    "exceeded quota": "lower the requests, or raise the quota",
+    "conflicts with its namespace node label selector": "exempt the namespace from the default node selector",
+    "error looking up service account": "ship the ServiceAccount with the manifests",
+    "x509: certificate is valid for": "put the Service's name, as NAME.NAMESPACE.svc, in the webhook's certificate",
+    "x509: certificate signed by unknown": "put the CA of the webhook's certificate in its caBundle",
+    "no endpoints available for service": "check the Service's selector; a webhook must exempt its own pods",
+    "cannot set blockOwnerDeletion": "let the account `update` the owner's `RESOURCE/finalizers`",
+    "no PriorityClass": "ship the PriorityClass with the manifests",
+}
+
+
+def rejected(subject: str, title: str, message: str, obj: Object) -> Finding:
+    denial = Denial.read(message)
+    message = denial.message
+    hint = denial.hint or next((remedy for text, remedy in _REMEDIES.items() if text in message), "")
+    if CURLY_QUOTES.search(message):
+        hint = 'this has curly quotes, as pasted from a web page: use straight ones, like ""'
+    brief = denial.brief or re.sub(r'^pods "[^"]*" is forbidden: ', "", message)
+    return Finding(
+        Cause.REJECTED,
+        subject,
+        message,
+        (),
+        hint,
+        title,
+        gist=frozenset([brief]),
+        brief=brief,
+        objects=(obj,),
+    )
+
+
+def rejected_object(obj: Object, message: str) -> Finding:
+    return rejected(title_of(obj), title_of(obj), message, obj)

@@ -1,1 +1,0 @@
-"""Making, sharing and resetting clusters."""

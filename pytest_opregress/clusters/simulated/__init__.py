@@ -1,1 +1,0 @@
-"""Nodes whose kubelet is simulated."""

@@ -1,0 +1,109 @@
+"""Which nodes would take a pod, by its selector, required node affinity and tolerations."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from pytest_opregress.kube.labels import HOSTNAME_LABEL, Requirement, Taint
+from pytest_opregress.kube.node_conditions import CONDITION_TAINTS, CORDONED, DOWN, NO_NETWORK, PRESSURES, taints_of
+from pytest_opregress.kube.objects import Object, controller_of, dig, labels_of, maps, name_of
+
+REQUIRED_AFFINITY = ("affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution")
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    text: str
+    label: str | None = None  # the node selector's key that is at fault
+    taint: Taint | None = None
+
+
+def obstacles(spec: Object, node: Object) -> list[Obstacle]:
+    """Everything but a cordon that keeps a pod with this spec off the node."""
+    return [*selection_obstacles(spec, node), *taint_obstacles(spec, node)]
+
+
+def selection_obstacles(spec: Object, node: Object) -> Iterator[Obstacle]:
+    labels = labels_of(node)
+    for key, wanted in (spec.get("nodeSelector") or {}).items():
+        if labels.get(key) != wanted:
+            yield Obstacle(_label_fault(key, wanted, labels), label=key)
+    if (required := dig(spec, *REQUIRED_AFFINITY)) is not None:
+        unmet = [_unmet(term, node) for term in maps(required, "nodeSelectorTerms")]
+        if all(unmet):
+            yield Obstacle("fails node affinity " + " or ".join(",".join(term) for term in unmet))
+
+
+def taint_obstacles(spec: Object, node: Object) -> Iterator[Obstacle]:
+    for taint in taints_of(node):
+        repels = taint.effect != "PreferNoSchedule" and taint.key != CORDONED
+        if repels and not tolerates(spec, taint):
+            yield Obstacle(f"has untolerated taint {taint}", taint=taint)
+
+
+def seconds_until_eviction(spec: Object, node: Object) -> int | None:
+    """How long the pod's tolerations let it stay under the node's NoExecute taints; None if there is no limit."""
+    limits = []
+    for taint in taints_of(node):
+        if taint.effect == "NoExecute":  # The controller goes by the first toleration that matches.
+            used = next(
+                (item for item in maps(spec, "tolerations") if _tolerates(item, taint)), {"tolerationSeconds": 0}
+            )
+            limits += [used["tolerationSeconds"]] if "tolerationSeconds" in used else []
+    return min(limits, default=None)
+
+
+def would_take(spec: Object, node: Object) -> bool:
+    """A node's conditions do not count: they pass with time, so a pod that only they keep away is not pinned.
+
+    A `nodeName` in the spec counts as its author's choice: leave it out for a pod that was scheduled.
+    """
+    if spec.get("nodeName"):
+        return bool(spec["nodeName"] == name_of(node))
+    return not any(selection_obstacles(spec, node)) and all(
+        obstacle.taint and obstacle.taint.key in CONDITION_TAINTS for obstacle in taint_obstacles(spec, node)
+    )
+
+
+def would_take_now(spec: Object, node: Object) -> bool:
+    return would_take(spec, node) and (bool(spec.get("nodeName")) or not any(taint_obstacles(spec, node)))
+
+
+def with_daemon_tolerations(spec: Object) -> Object:
+    """The spec of a DaemonSet's template, with what its controller adds to each pod."""
+    keys = [*PRESSURES, CORDONED, *([NO_NETWORK] if spec.get("hostNetwork") else [])]
+    added = [{"key": key, "operator": "Exists", "effect": "NoExecute"} for key in sorted(DOWN)]
+    added += [{"key": key, "operator": "Exists", "effect": "NoSchedule"} for key in keys]
+    return spec | {"tolerations": [*added, *maps(spec, "tolerations")]}
+
+
+def _label_fault(key: str, wanted: str, labels: Mapping[str, str]) -> str:
+    if key in labels and key != HOSTNAME_LABEL:
+        return f'has label {key}="{labels[key]}", not "{wanted}"'
+    return f"lacks label {key}" + (f"={wanted}" if wanted else "")
+
+
+def _unmet(term: Object, node: Object) -> list[str]:
+    checks = [(Requirement.from_api(item), labels_of(node)) for item in maps(term, "matchExpressions")]
+    checks += [(Requirement.from_api(item), {"metadata.name": name_of(node)}) for item in maps(term, "matchFields")]
+    if not checks:
+        return ["(an empty term)"]
+    return [str(requirement) for requirement, values in checks if not requirement.matches(values)]
+
+
+def tolerates(spec: Object, taint: Taint) -> bool:
+    return any(_tolerates(toleration, taint) for toleration in maps(spec, "tolerations"))
+
+
+def _tolerates(toleration: Object, taint: Taint) -> bool:
+    return (
+        toleration.get("effect") in (None, "", taint.effect)
+        and toleration.get("key") in (None, "", taint.key)
+        and (toleration.get("operator") == "Exists" or (toleration.get("value") or "") == taint.value)
+    )
+
+
+def target_node(pod: Object) -> str | None:
+    """The node that a pod is on, or that its DaemonSet made it for."""
+    terms = maps(pod, "spec", *REQUIRED_AFFINITY, "nodeSelectorTerms")
+    fields = maps(terms[0], "matchFields") if terms and controller_of(pod).get("kind") == "DaemonSet" else []
+    return pod["spec"].get("nodeName") or (fields[0]["values"][0] if fields else None)

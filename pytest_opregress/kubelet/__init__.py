@@ -1,0 +1,1 @@
+"""A simulated kubelet: the states of pods and containers, and the runtimes that run their programs."""

@@ -1,0 +1,305 @@
+"""One pod on a simulated node. It refuses what a kubelet refuses."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from pytest_opregress.kube.api import STRATEGIC_PATCH, Api
+from pytest_opregress.kube.errors import ApiError, Conflict, NotFound
+from pytest_opregress.kube.image_names import image_name_fault
+from pytest_opregress.kube.objects import (
+    Object,
+    containers_of,
+    dig,
+    is_sidecar,
+    is_true,
+    maps,
+    name_of,
+    namespace_of,
+    uid_of,
+)
+from pytest_opregress.kube.pod_rules import hostname_fault, kubelet_minor, root_fault
+from pytest_opregress.kube.references import required_references
+from pytest_opregress.kube.resources import EVENTS, NODES, PODS, Resource
+from pytest_opregress.kubelet.admission import PREEMPTED, Admission
+from pytest_opregress.kubelet.container import LONGEST_GRACE, Container
+from pytest_opregress.kubelet.environment import declared_environment, linked_services, service_variables
+from pytest_opregress.kubelet.mounts import claim_faults, reference_faults, sub_path_faults
+from pytest_opregress.kubelet.nodes import timestamp
+from pytest_opregress.kubelet.runtime import Runtime, runtime_for
+from pytest_opregress.kubelet.services.names import CLUSTER_DOMAIN
+from pytest_opregress.kubelet.tenant import Refusal, Tenant
+from pytest_opregress.platforms.topology import PlannedNode
+from pytest_opregress.sources.images import ImagePlan
+
+
+@dataclass(frozen=True)
+class PodServices:
+    """What the `Kubelet` gives to each of its pods."""
+
+    api: Api
+    images: ImagePlan
+    runtimes: Sequence[Runtime]
+    lookup: Callable[[Resource, str, str], Object | None]
+    _admissions: dict[tuple[str, str], Admission] = field(default_factory=dict)
+
+    def admission_to(self, node: PlannedNode) -> Admission:
+        key = (node.name, node.group.os)  # A node that joins may take the name of one that left.
+        if key not in self._admissions:
+            self._admissions[key] = Admission(node.group.os, lambda: self.api.get(NODES, None, node.name))
+        return self._admissions[key]
+
+
+class SimulatedPod:
+    """Takes one pod through its phases. The `Kubelet` holds it, and sends its status to the API server."""
+
+    def __init__(self, pod: Object, node: PlannedNode, services: PodServices, address: str) -> None:
+        self.pod, self._node, self._services, self._address = pod, node, services, address
+        self._start_time = timestamp()
+        self._reported: set[str] = set()
+        self._kill_at: float | None = None
+        self.containers = list(map(self._container, containers_of(pod)))
+        self._init_count = len(maps(pod, "spec", "initContainers"))
+        self.phase = "Pending"
+        self.is_blocked = False
+        runs_once = pod["spec"].get("restartPolicy", "Always") != "Always"
+        is_fleeting = runs_once and not any(container.has_program for container in self.containers)
+        self._tenant, self._admission = Tenant(lambda: self.pod, is_fleeting), services.admission_to(node)
+        self._admission.arrive(self._tenant)
+
+    @property
+    def _init(self) -> list[Container]:
+        return self.containers[: self._init_count]
+
+    @property
+    def _main(self) -> list[Container]:
+        return self.containers[self._init_count :]
+
+    def _container(self, spec: Object) -> Container:
+        policy = self.pod["spec"].get("restartPolicy", "Always")
+        if spec in maps(self.pod, "spec", "initContainers"):
+            policy = spec.get("restartPolicy") or ("Never" if policy == "Never" else "OnFailure")
+        if (runtime := runtime_for(spec, self._services.runtimes)) is None:
+            return Container(spec, policy, None)
+        return Container(
+            spec, policy, lambda: runtime.start(self.pod | {"status": self._addresses()}, spec, self._node)
+        )
+
+    @property
+    def is_live(self) -> bool:
+        """Whether a process of it runs, or is about to."""
+        if self.phase in ("Succeeded", "Failed"):
+            return False
+        commands = [container for container in self.containers if container.has_program and container.exit_code is None]
+        return any(container.has_started or not self.is_blocked for container in commands)
+
+    @property
+    def is_ready(self) -> bool:
+        sidecars = [container for container in self._init if is_sidecar(container.spec)]
+        return self.phase == "Running" and all(container.is_ready for container in self._main + sidecars)
+
+    def advance(self) -> Object:
+        """Do what is due, and return the pod's status."""
+        if not self._tenant.is_decided:
+            self._admission.decide(self._tenant)
+        if self._tenant.refusal and self.phase != "Succeeded":
+            return self._refuse(self._tenant.refusal)
+        is_initialized = self.phase != "Pending"
+        if self.phase in ("Pending", "Running"):
+            self.is_blocked = False
+            for runtime in self._services.runtimes:
+                runtime.sync(self.pod)
+            self._follow_new_images()
+            is_initialized = self._is_set_up() and self._run_containers()
+            self.phase = self._next_phase(is_initialized)
+            if self.phase in ("Succeeded", "Failed"):
+                self._admission.leave(self._tenant)
+        return self._status(is_initialized)
+
+    def wind_down(self) -> bool:
+        """SIGTERM, then SIGKILL after the grace period. True once nothing runs."""
+        running = [c.process for c in self.containers if c.process and c.process.exit_code() is None]
+        if self._kill_at is None:
+            grace = dig(self.pod, "metadata", "deletionGracePeriodSeconds") or 0
+            self._kill_at = time.monotonic() + min(grace, LONGEST_GRACE)
+            for process in running:
+                process.terminate()
+        return not running or time.monotonic() > self._kill_at
+
+    def kill(self) -> None:
+        self._admission.leave(self._tenant)
+        for container in self.containers:
+            container.kill()
+        for runtime in self._services.runtimes:
+            runtime.remove(self.pod)
+
+    def _refuse(self, refusal: Refusal) -> Object:
+        self._report(refusal.reason, refusal.message)
+        self.phase, self.is_blocked = "Failed", False
+        for container in self.containers:
+            container.evict()
+        status = self._status(is_initialized=True) if refusal is PREEMPTED else {"startTime": self._start_time}
+        return status | {"phase": "Failed", "reason": refusal.reason, "message": refusal.prefix + refusal.message}
+
+    def _follow_new_images(self) -> None:
+        """A container that could not start gets another chance when its pod is given another image."""
+        self.containers = [
+            container if container.has_started or container.spec["image"] == spec["image"] else self._container(spec)
+            for container, spec in zip(self.containers, containers_of(self.pod), strict=True)
+        ]
+
+    def _look_up(self, resource: Resource, name: str) -> Object | None:
+        return self._services.lookup(resource, namespace_of(self.pod), name)
+
+    def _read_node(self) -> Object | None:
+        return self._services.api.get(NODES, None, self._node.name)
+
+    def _is_set_up(self) -> bool:
+        """Whether it has its room, its volumes and its sandbox, which all its containers wait for."""
+        if any(container.has_started for container in self.containers):
+            return True
+        if victims := [victim for victim in self._tenant.victims if not victim.has_left]:
+            for victim in victims:
+                self._announce_preemption(victim.pod)
+            self.is_blocked = True
+            return False
+        faults = list(reference_faults(self.pod, self._look_up))
+        faults += claim_faults(self.pod, self._look_up, self._read_node) if self._tenant.names_its_node else ()
+        for fault in faults:
+            self._report("FailedMount", fault)
+        if not faults and (too_long := hostname_fault(self.pod, CLUSTER_DOMAIN)):
+            faults.append(too_long)
+            self._report("FailedCreatePodSandBox", f"Failed to create pod sandbox: {too_long}")
+        self.is_blocked = bool(faults)
+        return not faults
+
+    def _announce_preemption(self, victim: Object) -> None:
+        """The change also makes the `Kubelet` look at the victim, which then ends itself."""
+        mark = {"type": "DisruptionTarget", "status": "True", "reason": "TerminationByKubelet"}
+        mark["message"] = "Pod was preempted by Kubelet to accommodate a critical pod."
+        body = {"metadata": {"uid": uid_of(victim)}, "status": {"conditions": [mark]}}
+        path = PODS.path(namespace_of(victim), name_of(victim), "status")
+        with suppress(NotFound, Conflict):
+            self._services.api.send("PATCH", path, body, headers={"Content-Type": STRATEGIC_PATCH})
+
+    def _run_containers(self) -> bool:
+        """False while the init containers are at work."""
+        for index, container in enumerate(self._init):
+            self._run(container)
+            stays = is_sidecar(container.spec)
+            is_past = any(later.has_started for later in self.containers[index + 1 :])
+            if not (container.is_up or is_past if stays else container.exit_code == 0):
+                for later in self.containers[index + 1 :]:
+                    later.hold("PodInitializing")
+                return False
+        for container in self._main:
+            self._run(container)
+        return True
+
+    def _run(self, container: Container) -> None:
+        if not container.has_started and (obstacle := self._obstacle(container.spec)):
+            container.hold(*obstacle)
+            self._report("Failed", "Error: {}: {}".format(*obstacle))
+            self.is_blocked = True
+            return
+        container.advance(time.monotonic())
+        if container.void_probes and "running" in container.state:
+            self._report_void_probes(container)
+        if probes := container.probes:
+            for complaint in probes.complaints:
+                self._report("Unhealthy", complaint)
+            if probes.killed_by:
+                message = f"Container {container.spec['name']} failed {probes.killed_by} probe, will be restarted"
+                self._report("Killing", message, kind="Normal")
+
+    def _report_void_probes(self, container: Container) -> None:
+        for probe, port in container.void_probes.items():
+            if probe == "startupProbe" or container.is_up:
+                what = f"{probe.removesuffix('Probe').title()} probe {self._probe_error_words}"
+                self._report("Unhealthy", f'{what}: strconv.Atoi: parsing "{port}": invalid syntax')
+
+    @cached_property
+    def _probe_error_words(self) -> str:
+        node = self._read_node()
+        return "errored" if node and kubelet_minor(node) < 33 else "errored and resulted in unknown state"
+
+    def _obstacle(self, container: Object) -> tuple[str, str] | None:
+        """The reason and message of what keeps the container from starting."""
+        runtime, name = runtime_for(container, self._services.runtimes), container["image"]
+        if fault := image_name_fault(name):
+            return "InvalidImageName", fault
+        image = runtime.describe_image(container) if runtime else self._services.images.spec_of(name)
+        if not image.supports(self._node.group.os, self._node.arch):
+            platform = f"{self._node.group.os}/{self._node.arch}"
+            return "ErrImagePull", f'failed to pull image "{name}": no match for platform in manifest ({platform})'
+        fault = next(filter(None, self._configuration_faults(container, image.user)), None)
+        return ("CreateContainerConfigError", fault) if fault else None
+
+    def _configuration_faults(self, container: Object, image_user: str | None) -> Iterator[str | None]:
+        for reference in required_references(self.pod):
+            if reference.container == container["name"]:
+                yield reference.fault(self._look_up)
+        yield from sub_path_faults(container, lambda: self._environment(container))
+        yield root_fault(self.pod, container, image_user, self._node.group.os)
+
+    def _environment(self, container: Object) -> dict[str, str]:
+        pod = self.pod | {"status": self._addresses()}
+        services = service_variables(linked_services(self._services.api, pod))
+        return declared_environment(pod, container, self._look_up, self._node.capacity, services)
+
+    def _next_phase(self, is_initialized: bool) -> str:
+        codes = [container.exit_code for container in self._main]
+        if any(container.exit_code for container in self._init):
+            return "Failed"
+        if None not in codes:
+            for container in self._init:
+                if container.process:
+                    container.process.kill()
+            return "Failed" if any(codes) else "Succeeded"
+        return "Running" if is_initialized and all(container.has_started for container in self._main) else "Pending"
+
+    def _status(self, is_initialized: bool) -> Object:
+        are_ready = self.is_ready
+        gates_pass = all(is_true(self.pod, gate["conditionType"]) for gate in maps(self.pod, "spec", "readinessGates"))
+        conditions = {"Initialized": is_initialized or not self._init, "ContainersReady": are_ready}
+        conditions |= {"Ready": are_ready and gates_pass, "PodScheduled": True}
+        return {
+            "phase": self.phase,
+            "conditions": [{"type": name, "status": str(value)} for name, value in conditions.items()],
+            "initContainerStatuses": [container.status() for container in self._init],
+            "containerStatuses": [container.status() for container in self._main],
+            "startTime": self._start_time,
+            **self._addresses(),
+        }
+
+    def _addresses(self) -> Object:
+        return {"hostIP": "127.0.0.1", "podIP": self._address, "podIPs": [{"ip": self._address}]}
+
+    def _report(self, reason: str, message: str, kind: str = "Warning") -> None:
+        if message in self._reported:
+            return
+        self._reported.add(message)
+        place = {"namespace": namespace_of(self.pod)}
+        event = {
+            "metadata": {"generateName": f"{name_of(self.pod)[:200]}-", **place},
+            "involvedObject": {
+                "apiVersion": "v1",
+                "kind": "Pod",
+                "name": name_of(self.pod),
+                "uid": uid_of(self.pod),
+                **place,
+            },
+            "source": {"component": "kubelet", "host": self._node.name},
+            "type": kind,
+            "reason": reason,
+            "message": message,
+            "count": 1,
+            "firstTimestamp": timestamp(),
+            "lastTimestamp": timestamp(),
+        }
+        try:
+            self._services.api.create(EVENTS, event)
+        except ApiError:
+            self._reported.discard(message)  # A rate limit may have refused it, so the next sync tries again.

@@ -1,0 +1,45 @@
+"""What runs the containers of simulated nodes."""
+
+from collections.abc import Iterable
+from typing import Protocol, runtime_checkable
+
+from pytest_opregress.kube.objects import Object
+from pytest_opregress.platforms.topology import PlannedNode
+from pytest_opregress.scenario.images import ImageSpec
+from pytest_opregress.tools.process import Process
+
+
+class Runtime(Protocol):
+    """One way to run the programs of a test's containers. The test's `Kubelet` holds those that it has."""
+
+    def has_program(self, container: Object) -> bool:
+        """Whether this is the runtime for that container. With none, a container only appears to run."""
+
+    def describe_image(self, container: Object) -> ImageSpec:
+        """Its `images` entry, completed by what the image itself says. This may pull it."""
+
+    def start(self, pod: Object, container: Object, node: PlannedNode) -> Process: ...
+
+    def sync(self, pod: Object) -> None:
+        """Called often while a program of the pod runs."""
+
+    def remove(self, pod: Object) -> None:
+        """Called once the pod's programs have been killed."""
+
+
+@runtime_checkable
+class Isolated(Protocol):
+    """A `Process` that runs as its container would, so that the container's probes and grace period apply."""
+
+    def start_error(self) -> str | None:
+        """After its exit: why its command could not be started, if it could not."""
+
+    def probe(self, probe: Object) -> str | None:
+        """Try one probe. Returns why it failed."""
+
+    def is_starved(self) -> bool:
+        """Whether it is still computing its way through its start."""
+
+
+def runtime_for(container: Object, runtimes: Iterable[Runtime]) -> Runtime | None:
+    return next((runtime for runtime in runtimes if runtime.has_program(container)), None)

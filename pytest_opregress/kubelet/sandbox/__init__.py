@@ -1,0 +1,1 @@
+"""Runs containers with no Docker and no root, on Linux namespaces and bubblewrap."""

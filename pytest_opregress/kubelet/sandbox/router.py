@@ -1,0 +1,138 @@
+"""Holds the network of one test's pods: a router with no way out, and a namespace linked to it for each pod.
+
+Usage: router.py GATEWAY
+
+Standard input is a packet socket to the parent. Each request on it is a verb and an argument:
+
+    socket TYPE      answers with a socket in the router's namespace, where every Service address is local
+    attach ADDRESS   makes a pod's namespace, and answers with a path to it
+    detach ADDRESS   lets go of that namespace
+
+This file runs as a script under `python -I -S` and is on the way to each first pod, so it imports little.
+"""
+
+import ctypes
+import os
+import select
+import socket
+import struct
+import sys
+
+CLONE_NEWUSER, CLONE_NEWNET = 0x10000000, 0x40000000
+RTM_NEWLINK, RTM_NEWADDR, RTM_DELADDR, RTM_NEWROUTE = 16, 20, 21, 24
+REQUEST_AND_ACK, CREATE = 0x5, 0x400
+IFLA_IFNAME, IFLA_LINKINFO, IFLA_NET_NS_FD, IFLA_INFO_KIND, IFLA_INFO_DATA, VETH_INFO_PEER = 3, 18, 28, 1, 2, 1
+IFA_ADDRESS, IFA_LOCAL, RTA_GATEWAY = 1, 2, 5
+LOOPBACK = 1
+LIBC = ctypes.CDLL(None, use_errno=True)
+
+
+def require(result: int) -> None:
+    if result:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+
+
+def write(path: str, text: str) -> None:
+    with open(path, "w") as file:
+        file.write(text)
+
+
+def attribute(kind: int, data: bytes) -> bytes:
+    return struct.pack("HH", 4 + len(data), kind) + data + bytes(-len(data) % 4)
+
+
+def ask_kernel(kind: int, body: bytes, flags: int = 0) -> None:
+    """One rtnetlink request, about the namespace that this process is in."""
+    with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_ROUTE) as netlink:
+        netlink.send(struct.pack("IHHII", 16 + len(body), kind, REQUEST_AND_ACK | flags, 1, 0) + body)
+        if code := -struct.unpack_from("i", netlink.recv(4096), 16)[0]:
+            raise OSError(code, os.strerror(code))
+
+
+def link(index: int = 0, is_up: bool = False) -> bytes:
+    return struct.pack("BxHiII", socket.AF_UNSPEC, 0, index, is_up, is_up)
+
+
+def address(index: int, local: str, peer: str, prefix: int) -> bytes:
+    header = struct.pack("BBBBI", socket.AF_INET, prefix, 0, 254 if index == LOOPBACK else 0, index)
+    return header + attribute(IFA_LOCAL, socket.inet_aton(local)) + attribute(IFA_ADDRESS, socket.inet_aton(peer))
+
+
+def bring_up(name: str, local: str, peer: str) -> None:
+    ask_kernel(RTM_NEWLINK, link(index := socket.if_nametoindex(name), is_up=True))
+    ask_kernel(RTM_NEWADDR, address(index, local, peer, 32), CREATE)
+
+
+def new_network() -> int:
+    """Move into a new namespace, and return a descriptor of it."""
+    require(LIBC.unshare(CLONE_NEWNET))
+    # Service addresses lie in 127/8, which a kernel otherwise keeps off every link.
+    write("/proc/sys/net/ipv4/conf/all/route_localnet", "1")
+    write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0")
+    ask_kernel(RTM_NEWLINK, link(LOOPBACK, is_up=True))
+    return os.open("/proc/self/ns/net", os.O_RDONLY)
+
+
+class Router:
+    def __init__(self, gateway: str) -> None:
+        user, group = os.geteuid(), os.getegid()
+        require(LIBC.unshare(CLONE_NEWUSER))
+        write("/proc/self/setgroups", "deny")
+        write("/proc/self/uid_map", f"0 {user} 1")
+        write("/proc/self/gid_map", f"0 {group} 1")
+        self.gateway, self.own = gateway, new_network()
+        self.pods: dict[str, int] = {}
+        write("/proc/sys/net/ipv4/ip_forward", "1")
+        ask_kernel(RTM_NEWADDR, address(LOOPBACK, gateway, gateway, 32), CREATE)
+
+    def attach(self, pod: str) -> str:
+        name = f"pod{socket.inet_aton(pod).hex()}"
+        self.pods[pod] = new_network()
+        try:
+            # The pod's own loopback range is narrowed, so that what it sends to a Service leaves it.
+            ask_kernel(RTM_DELADDR, address(LOOPBACK, "127.0.0.1", "127.0.0.1", 8))
+            ask_kernel(RTM_NEWADDR, address(LOOPBACK, "127.0.0.1", "127.0.0.1", 16), CREATE)
+            peer = (
+                link() + attribute(IFLA_IFNAME, name.encode()) + attribute(IFLA_NET_NS_FD, struct.pack("I", self.own))
+            )
+            kind = attribute(IFLA_INFO_KIND, b"veth") + attribute(IFLA_INFO_DATA, attribute(VETH_INFO_PEER, peer))
+            ask_kernel(RTM_NEWLINK, link() + attribute(IFLA_IFNAME, b"eth0") + attribute(IFLA_LINKINFO, kind), CREATE)
+            bring_up("eth0", pod, self.gateway)
+            default = struct.pack("8BI", socket.AF_INET, 0, 0, 0, 254, 4, 0, 1, 0)  # a static route in the main table
+            ask_kernel(RTM_NEWROUTE, default + attribute(RTA_GATEWAY, socket.inet_aton(self.gateway)), CREATE)
+        finally:
+            require(LIBC.setns(self.own, CLONE_NEWNET))
+        bring_up(name, self.gateway, pod)
+        return f"/proc/{os.getpid()}/fd/{self.pods[pod]}"
+
+    def answer(self, parent: socket.socket, verb: str, argument: str) -> None:
+        if verb == "socket":
+            with socket.socket(socket.AF_INET, int(argument)) as made:
+                socket.send_fds(parent, [b"ok"], [made.fileno()])
+        elif verb == "attach":
+            parent.send(f"ok {self.attach(argument)}".encode())
+        else:
+            os.close(self.pods.pop(argument))
+            parent.send(b"ok")
+
+
+def main(gateway: str) -> None:
+    parent, parent_id = socket.socket(fileno=0), os.getppid()
+    try:
+        router = Router(gateway)
+    except OSError as error:
+        parent.send(f"error {error}".encode())
+        return
+    parent.send(b"ok")
+    while os.getppid() == parent_id:  # A fork of the parent can keep the socket open after its death.
+        if select.select([parent], [], [], 0.5)[0]:
+            if not (request := parent.recv(256).decode()):
+                return
+            try:
+                router.answer(parent, *request.split())
+            except OSError as error:
+                parent.send(f"error {error}".encode())
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

@@ -1,0 +1,1 @@
+"""What kube-proxy and the cluster's DNS do, for sandboxed pods."""

@@ -1,0 +1,1 @@
+"""What sets one Kubernetes distribution apart from another."""

@@ -1,0 +1,1 @@
+"""An imitation of OpenShift, on upstream's programs."""

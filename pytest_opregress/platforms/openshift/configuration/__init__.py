@@ -1,0 +1,1 @@
+"""OpenShift's configuration, monitoring and Route APIs, as loose CRDs."""

@@ -1,0 +1,92 @@
+"""The `openshift` profile."""
+
+import json
+from collections.abc import Callable
+from functools import partial
+
+from pytest_opregress.kube.api import Api
+from pytest_opregress.kube.client import KubeClient
+from pytest_opregress.kube.labels import Taint
+from pytest_opregress.kube.objects import (
+    Object,
+    condition,
+    controller_of,
+    is_true,
+    labels_of,
+    maps,
+    namespace_of,
+    uid_of,
+)
+from pytest_opregress.kube.placement import target_node
+from pytest_opregress.kube.resources import NAMESPACES, NODES, PODS
+from pytest_opregress.platforms.admission import Admission
+from pytest_opregress.platforms.interface import PlatformHost
+from pytest_opregress.platforms.kubernetes import CONTROL_PLANE, Kubernetes
+from pytest_opregress.platforms.openshift import node_selector
+from pytest_opregress.platforms.openshift.node_selector import OPENSHIFT_SELECTOR
+from pytest_opregress.results.notes import Note, NoteKind
+from pytest_opregress.scenario.cluster import ClusterSpec, NodeGroup
+from pytest_opregress.tools.versions import Version
+from pytest_opregress.tools.waiting import wait_until
+
+MASTER = "node-role.kubernetes.io/master"
+WORKER = "node-role.kubernetes.io/worker"
+_ONLY_ON_THE_REAL_ONE = "project.openshift.io/v1"
+
+
+class OpenShift(Kubernetes):
+    """OpenShift's node labels, taints and default node selector. See `Platform` for its methods."""
+
+    name = "openshift"
+    selector_annotation = OPENSHIFT_SELECTOR
+    daemon_sets_obey_selector = True
+
+    def node_defaults(self, group: NodeGroup) -> tuple[dict[str, str], list[Taint]]:
+        if group.role == "control-plane":
+            return {MASTER: "", CONTROL_PLANE: ""}, [Taint(MASTER, "", "NoSchedule")]
+        return {WORKER: ""}, [Taint("os", "Windows", "NoSchedule")] if group.os == "windows" else []
+
+    def admission(self, cluster: ClusterSpec) -> Admission:
+        return Admission.of(cluster, always_selects_nodes=True)
+
+    def server_flags(self, version: Version, can_call_hooks: bool) -> dict[str, str]:
+        return {} if can_call_hooks else node_selector.policy_flags(version)
+
+    def install(self, host: PlatformHost, admission: Admission) -> None:
+        node_selector.install(host)
+        node_selector.exempt_system_namespaces(host.client)
+        self._keep_daemon_sets_to_selector(host, admission)
+
+    def notes(self, pods: Callable[[], list[Object]], namespaces: Callable[[], list[Object]]) -> list[Note]:
+        lacking = "OpenShift's SCCs, admission, service CA and APIs, which `openshift` lacks and `openshift-4` has"
+        return [Note(NoteKind.NOT_EXERCISED, lacking)]
+
+    def await_namespace(self, client: KubeClient, name: str) -> None:
+        wait_until(lambda: not node_selector.annotation_changes(client.api.get(NAMESPACES, None, name) or {}), 5)
+
+    def namespace_changes(self, client: KubeClient, namespace: Object) -> dict[str, str | None]:
+        return {} if client.discovery.served_by(_ONLY_ON_THE_REAL_ONE) else node_selector.annotation_changes(namespace)
+
+    def selector_command(self, client: KubeClient, selector: str) -> str | None:
+        change = json.dumps({"spec": {"defaultNodeSelector": selector}})
+        command = f"oc patch scheduler cluster --type=merge --patch='{change}'"
+        return command if client.discovery.served_by(_ONLY_ON_THE_REAL_ONE) else None
+
+    def _keep_daemon_sets_to_selector(self, host: PlatformHost, admission: Admission) -> None:
+        host.add_controller(PODS, partial(self._mark_unwanted_daemon_pod_ready, host.client.api, admission))
+
+    def _mark_unwanted_daemon_pod_ready(self, api: Api, admission: Admission, pod: Object, is_gone: bool) -> None:
+        """OpenShift makes no DaemonSet pod for a node outside the namespace's selector.
+
+        Upstream's controller makes one that stays Pending, and every rollout would wait for it. The controller
+        waits only for pods that are not Ready, so this gives such a pod the Ready condition.
+        """
+        is_unschedulable = condition(pod, "PodScheduled").get("reason") == "Unschedulable"
+        if is_gone or not is_unschedulable or controller_of(pod).get("kind") != "DaemonSet" or is_true(pod, "Ready"):
+            return
+        selector = self.injected_selector(api.get(NAMESPACES, None, namespace_of(pod)) or {}, admission).labels
+        node = api.get(NODES, None, target_node(pod) or "-")
+        if node and not selector.items() <= labels_of(node).items():
+            ready = {"type": "Ready", "status": "True", "reason": "NotMadeOnOpenShift"}
+            conditions = [*maps(pod, "status", "conditions"), ready]
+            api.patch(PODS, pod, {"metadata": {"uid": uid_of(pod)}, "status": {"conditions": conditions}}, "status")

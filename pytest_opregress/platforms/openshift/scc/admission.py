@@ -1,0 +1,155 @@
+"""Chooses the SCC that admits a pod, or says why none does.
+
+The SCCs are stored ones: they have been through `writing.with_defaults`, and have no `writing.faults`.
+"""
+
+import copy
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+from pytest_opregress.kube.objects import Object, annotations_of, dig, labels_of, name_of
+from pytest_opregress.platforms.openshift.scc import ranges
+from pytest_opregress.platforms.openshift.scc.defaulting import annotated, defaulted
+from pytest_opregress.platforms.openshift.scc.order import in_trial_order
+from pytest_opregress.platforms.openshift.scc.violations import violations
+from pytest_opregress.platforms.openshift.scc.wording import aggregate, forbidden
+
+CHOSEN_SCC = "openshift.io/scc"
+REQUIRED_SCC = "openshift.io/required-scc"
+SUBJECT_TYPE = "security.openshift.io/validated-scc-subject-type"
+
+Subject = Literal["serviceaccount", "user"]
+
+_EXEMPT_NAMESPACES = {"default", "kube-system", "kube-public", "openshift", "openshift-infra", "openshift-node"}
+_IGNORED_METADATA = {"annotations", "ownerReferences", "finalizers", "selfLink", "managedFields"}
+_IGNORED_ANNOTATION = "k8s.ovn.org/pod-networks"
+_RESTRICTED_WOULD_DO = forbidden(
+    "no access to scc/restricted",
+    "the pod fails to validate against the `restricted-v2` security context constraint, "
+    "but would validate successfully against the `restricted` security context constraint",
+)
+
+
+@dataclass(frozen=True)
+class Admitted:
+    pod: Object
+    # It is empty for a Windows pod, which no SCC judges.
+    scc: str
+
+
+@dataclass(frozen=True)
+class Refused:
+    # This is what follows `pods "NAME" is forbidden: `.
+    message: str
+
+
+def is_exempt(namespace: Object) -> bool:
+    return name_of(namespace) in _EXEMPT_NAMESPACES or labels_of(namespace).get("openshift.io/run-level") in ("0", "1")
+
+
+def is_update_ignored(old: Object, new: Object) -> bool:
+    """Whether the update changes only what the garbage collector and the network's controller look after."""
+    return _is_windows(new) or _judged_parts(old) == _judged_parts(new)
+
+
+def changes_required_scc(old: Object, new: Object) -> str | None:
+    if annotations_of(old).get(REQUIRED_SCC, "") == annotations_of(new).get(REQUIRED_SCC, ""):
+        return None
+    return f"invalid change of required security context constraint annotation: {REQUIRED_SCC}"
+
+
+def admit(
+    pod: Object,
+    namespace: Object,
+    sccs: list[Object],
+    grantee: Callable[[Object], Subject | None],
+    release: int,
+    may_mutate: bool = True,
+    is_update: bool = False,
+    subresource: str = "",
+) -> Admitted | Refused:
+    """One pass of admission: the mutating one, or without `may_mutate` the validating one, which changes nothing.
+
+    An update gets no defaults, except in its ephemeral containers when they are the `subresource`.
+    `grantee` is asked about an SCC at most once, and about one that the pod fails only in order to word a refusal.
+    """
+    if release >= 11 and _is_windows(pod):
+        return Admitted(copy.deepcopy(pod), "")
+    candidates = _candidates(pod, namespace, sccs, release, may_mutate)
+    if isinstance(candidates, Refused):
+        return candidates
+    stored = {name_of(scc): scc for scc in sccs}
+    subject_of = functools.cache(lambda name: grantee(stored[name]))
+    errors: dict[str, list[str]] = {}
+    for scc in candidates:
+        name, result = name_of(scc), defaulted(pod, scc, release)
+        errors[name] = list(violations(result, scc, release))
+        if may_mutate and is_update and subresource == "ephemeralcontainers":
+            is_change_allowed = _without_ephemeral_containers(result) == _without_ephemeral_containers(pod)
+        else:
+            is_change_allowed = (may_mutate and not is_update) or result == pod
+        if not errors[name] and is_change_allowed and (subject := subject_of(name)):
+            if may_mutate:
+                result = annotated(result, {CHOSEN_SCC: name} | ({SUBJECT_TYPE: subject} if release >= 20 else {}))
+            return Admitted(copy.deepcopy(result), name)
+    return _refusal(errors, {name for name in errors if not subject_of(name)}, may_mutate)
+
+
+def _candidates(
+    pod: Object, namespace: Object, sccs: list[Object], release: int, may_mutate: bool
+) -> list[Object] | Refused:
+    """The SCCs to try, in order and with the namespace's ranges."""
+    chosen = annotations_of(pod).get(CHOSEN_SCC, "")
+    if release >= 14 and (required := annotations_of(pod).get(REQUIRED_SCC)):
+        if not may_mutate and required != chosen:
+            return Refused(f"required scc/{required} does not match the suggested scc/{chosen}")
+        if not (sccs := [scc for scc in sccs if name_of(scc) == required]):
+            return Refused(
+                f'failed to retrieve the required SCC "{required}": '
+                f'securitycontextconstraints.security.openshift.io "{required}" not found'
+            )
+    if not sccs:
+        return Refused("no SecurityContextConstraints found in cluster")
+    if missing := ranges.missing_annotation(namespace):
+        return Refused(f'error fetching namespace "{name_of(namespace)}": unable to find annotation {missing}')
+    ordered = in_trial_order(sccs, release)
+    if not may_mutate:
+        ordered.sort(key=lambda scc: name_of(scc) != chosen)
+    candidates, problems = [], []
+    for scc in ordered:
+        try:
+            candidates.append(ranges.resolved(scc, namespace))
+        except ranges.UnusableError as error:
+            problems.append(str(error))
+    # One incomplete SCC refuses every pod, even those that have no right to it.
+    return Refused(aggregate(problems)) if problems else candidates
+
+
+def _refusal(errors: dict[str, list[str]], denied: set[str], may_mutate: bool) -> Refused:
+    entries = []
+    for name, found in errors.items():
+        if name in denied:
+            entries.append(forbidden(f'provider "{name}"', "not usable by user or serviceaccount"))
+        else:
+            entries += found
+    if "restricted-v2" in errors and "restricted" in denied and not errors["restricted"]:
+        entries.append(_RESTRICTED_WOULD_DO)
+    # The validating pass prints Go's raw list, and the mutating pass prints an empty aggregate as nil.
+    listed = (aggregate(entries) if entries else "<nil>") if may_mutate else f"[{' '.join(entries)}]"
+    return Refused(f"unable to validate against any security context constraint: {listed}")
+
+
+def _is_windows(pod: Object) -> bool:
+    return bool(dig(pod, "spec", "os", "name") == "windows")
+
+
+def _judged_parts(pod: Object) -> tuple[Object, ...]:
+    metadata = {key: value for key, value in (pod.get("metadata") or {}).items() if key not in _IGNORED_METADATA}
+    annotations = {key: value for key, value in annotations_of(pod).items() if key != _IGNORED_ANNOTATION}
+    return pod | {"metadata": metadata}, annotations
+
+
+def _without_ephemeral_containers(pod: Object) -> Object:
+    return pod | {"spec": pod["spec"] | {"ephemeralContainers": None}}

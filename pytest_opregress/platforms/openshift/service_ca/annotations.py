@@ -1,0 +1,51 @@
+"""The annotations that the service CA reads and writes. Nothing here does I/O."""
+
+from collections.abc import Iterator
+from difflib import get_close_matches
+from functools import cache
+
+from pytest_opregress.kube.objects import Object, annotations_of
+
+BETA, ALPHA = "service.beta.openshift.io/", "service.alpha.openshift.io/"
+SECRET_NAME = "serving-cert-secret-name"
+SIGNED_BY = "serving-cert-signed-by"
+ERROR = "serving-cert-generation-error"
+SERVICE_NAME = "originating-service-name"
+SERVICE_UID = "originating-service-uid"
+EXPIRY = "expiry"
+INJECT = "inject-cabundle"
+_INJECTED_UNDER_ALPHA = ("ConfigMap", "APIService")
+
+
+def in_both_forms(name: str, value: str | None) -> dict[str, str | None]:
+    return {BETA + name: value, ALPHA + name: value}
+
+
+def read(obj: Object, name: str) -> str:
+    """The beta form wins."""
+    annotations = annotations_of(obj)
+    return str(annotations.get(BETA + name) or annotations.get(ALPHA + name) or "")
+
+
+def asks_for_ca(obj: Object) -> bool:
+    return any(annotations_of(obj).get(key, "").lower() == "true" for key in _honoured_on(obj["kind"]))
+
+
+def mistaken(obj: Object) -> Iterator[tuple[str, str]]:
+    """Each key that looks like a request to the service CA and is none, with the key that would be one."""
+    honoured = _honoured_on(obj["kind"])
+    if not any(key in annotations_of(obj) for key in honoured):
+        yield from ((key, honoured[0]) for key in annotations_of(obj) if _resembles(key, honoured[0]))
+
+
+def _honoured_on(kind: str) -> tuple[str, ...]:
+    if kind == "Service":
+        return BETA + SECRET_NAME, ALPHA + SECRET_NAME
+    return (BETA + INJECT, ALPHA + INJECT) if kind in _INJECTED_UNDER_ALPHA else (BETA + INJECT,)
+
+
+@cache
+def _resembles(key: str, right: str) -> bool:
+    """The two halves are compared apart, since all of OpenShift's keys have most of their letters in common."""
+    halves = zip(key.rpartition("/")[::2], right.rpartition("/")[::2], strict=True)
+    return all(get_close_matches(half, [wanted], cutoff=0.8) for half, wanted in halves)

@@ -1,0 +1,121 @@
+"""Which scenario files and variants the command line asks for."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pytest
+
+from pytest_opregress.errors import InputError, Problem, suggest
+from pytest_opregress.plugin.settings import Settings
+from pytest_opregress.scenario import loader
+from pytest_opregress.scenario.catalog import BUILT_IN, Catalog
+from pytest_opregress.scenario.model import Variant
+from pytest_opregress.sources.images import names_image
+from pytest_opregress.sources.validation import load_checked
+from pytest_opregress.tools.programs import Programs
+
+if TYPE_CHECKING:
+    from pytest_opregress.audit.auditor import Auditor
+
+
+def project_folders(config: pytest.Config) -> list[Path]:
+    # Without an ini file, rootdir follows the arguments, so the working directory is searched too.
+    bases = [config.rootpath] if config.inipath else [config.invocation_params.dir, config.rootpath]
+    return [base / folder for base in bases for folder in config.getini("scenario_paths")]
+
+
+def argument_paths(config: pytest.Config) -> list[Path]:
+    if config.args_source is not pytest.Config.ArgsSource.ARGS:
+        return []
+    return [Path(os.path.normpath(config.invocation_params.dir / text.partition("::")[0])) for text in config.args]
+
+
+class ScenarioSelection:
+    """The chosen scenario files, each loaded once. The `PluginState` holds it."""
+
+    def __init__(self, config: pytest.Config, settings: Settings, programs: Programs) -> None:
+        self._config, self._settings = config, settings
+        self.loaded: dict[Path, list[Variant]] = {}
+        self.project_files: list[Path] = []  # collected as pytest collects any file, conftest and all
+        self.packaged_files: list[Path] = []
+        self.auditor: Auditor | None = None
+        if settings.audit:
+            from pytest_opregress.audit import auditor
+
+            self.auditor = auditor.Auditor(settings.audit, settings.images, programs, settings.first_version)
+            self.loaded = {file: [composed.variant] for file, composed in self.auditor.shapes.items()}
+            self.packaged_files = list(self.loaded)
+        elif wanted := config.getoption("scenario"):
+            catalog = Catalog([*argument_paths(config), *project_folders(config)])
+            files = catalog.select(wanted)
+            self.load_all(files)
+            self.check_options()
+            for file in files:
+                is_packaged = file.is_relative_to(BUILT_IN) and file not in catalog.project_files
+                (self.packaged_files if is_packaged else self.project_files).append(file)
+
+    @property
+    def is_exclusive(self) -> bool:
+        """Whether nothing but the chosen scenarios may run."""
+        return bool(self.project_files or self.packaged_files)
+
+    def load(self, file: Path) -> list[Variant]:
+        if file not in self.loaded:
+            self.loaded[file] = load_checked(file, self._settings.variables)
+        return self.loaded[file]
+
+    def load_all(self, files: Iterable[Path]) -> None:
+        problems = []
+        for file in files:
+            try:
+                self.load(file)
+            except InputError as error:
+                problems += error.problems
+        if problems:
+            raise InputError(problems)
+
+    def is_wanted(self, variant: Variant) -> bool:
+        settings = self._settings
+        if settings.variants:
+            return variant.name in settings.variants
+        return not (variant.spec.symptom and (settings.variables or settings.images))
+
+    def check_options(self) -> None:
+        """An option that nothing heeds would leave the user believing that another build was tested."""
+        settings = self._settings
+        every = [variant for variants in self.loaded.values() for variant in variants]
+        wanted = list(filter(self.is_wanted, every))
+        names = list(dict.fromkeys(variant.name for variant in every))
+        used = sorted(
+            {name for variant in wanted for name in variant.vars_used} - {"KUBECONFIG", *loader.BUILT_IN_VARS}
+        )
+        problems = [
+            Problem(
+                "--scenario-variant",
+                None,
+                f"no chosen scenario has a variant {name!r}: {suggest(name, names)}",
+            )
+            for name in settings.variants
+            if name not in names
+        ]
+        if every and not wanted and not problems:
+            message = "every variant has a symptom, and with another build only the others run: name one"
+            problems.append(Problem("--scenario-variant", None, message))
+        if not problems and not settings.audit:
+            problems += [
+                Problem("--scenario-var", None, f"no chosen variant uses a var {name!r}: {suggest(name, used)}")
+                for name in settings.variables
+                if name not in used
+            ]
+        if problems:
+            raise InputError(problems)
+
+    def images_meant_for_others(self, variant: Variant) -> frozenset[str]:
+        def declares(candidate: Variant, name: str) -> bool:
+            return any(names_image(name, key) or names_image(key, name) for key in candidate.content.images)
+
+        others = [other for variants in self.loaded.values() for other in variants]
+        names = self._settings.images
+        return frozenset(n for n in names if not declares(variant, n) and any(declares(other, n) for other in others))

@@ -1,0 +1,108 @@
+"""The options that do one job and exit, with no cluster."""
+
+from pathlib import Path
+
+import pytest
+
+from pytest_opregress.audit.auditor import Auditor
+from pytest_opregress.audit.export import export
+from pytest_opregress.audit.request import users_path
+from pytest_opregress.backends.embedded.parking import stop_parked
+from pytest_opregress.errors import HarnessError, InputError, display_path
+from pytest_opregress.platforms.validation import check_node_sets
+from pytest_opregress.plugin.pytest_internals import terminal_writer
+from pytest_opregress.plugin.selection import argument_paths, project_folders
+from pytest_opregress.plugin.settings import Settings, as_usage_error
+from pytest_opregress.scenario import loader
+from pytest_opregress.scenario.catalog import BUILT_IN, Catalog
+from pytest_opregress.sources.validation import load_checked
+from pytest_opregress.text import one_line, printable, table
+from pytest_opregress.tools.packages import CONTROL_PLANE_PROGRAMS, can_run_control_plane
+from pytest_opregress.tools.programs import Programs
+
+
+def run_command(config: pytest.Config) -> int:
+    if config.getoption("cluster_stop"):
+        stopped = stop_parked()
+        _say(f"stopped {stopped} kept control plane{'' if stopped == 1 else 's'}")
+        return pytest.ExitCode.OK
+    programs = Programs(_say)
+    settings = Settings(config, programs)
+    with as_usage_error():
+        if config.getoption("cluster_fetch"):
+            return _fetch(settings, programs)
+        if settings.audit and (folder := config.getoption("audit_export")):
+            auditor = Auditor(settings.audit, settings.images, programs, settings.first_version)
+            written = export(auditor.shapes.values(), users_path(folder))
+            _say(f"wrote {len(written)} scenario files in {one_line(folder)}")
+            return pytest.ExitCode.OK
+        files = _files(config)
+    return _check(files, settings) if config.getoption("scenario_check") else _list(files, settings)
+
+
+def _say(text: str) -> None:
+    terminal_writer().write(f"{text}\n", flush=True)
+
+
+def _files(config: pytest.Config) -> list[Path]:
+    named = argument_paths(config)
+    for path in named:
+        if not path.exists():
+            raise HarnessError(f"{display_path(path)} does not exist: correct the path")
+    if wanted := config.getoption("scenario"):
+        return Catalog([*named, *project_folders(config)]).select(wanted)
+    if named:
+        return Catalog(named).project_files
+    # Plain pytest would also collect those that lie elsewhere under its paths.
+    searched = (
+        [config.invocation_params.dir / path for path in config.args] if config.getoption("scenario_check") else []
+    )
+    return list(Catalog([*project_folders(config), *searched]).names)
+
+
+def _check(files: list[Path], settings: Settings) -> int:
+    problems = []
+    for file in files:
+        try:
+            load_checked(file, settings.variables)
+        except InputError as error:
+            problems += error.problems
+    if problems:
+        _say(printable(str(InputError(problems))))
+        return pytest.ExitCode.TESTS_FAILED
+    _say(
+        f"{len(files)} scenario file{' is' if len(files) == 1 else 's are'} valid"
+        if files
+        else "no scenario files found"
+    )
+    return pytest.ExitCode.OK if files else pytest.ExitCode.NO_TESTS_COLLECTED
+
+
+def _list(files: list[Path], settings: Settings) -> int:
+    rows = [("scenario", "variants", "title", "tags", "file")]
+    for file in files:
+        place = "built in" if file.is_relative_to(BUILT_IN) else display_path(file)
+        try:
+            variants = loader.load(file, settings.variables, also_check=check_node_sets)
+        except InputError:
+            rows.append((loader.peek_name(file), "-", "INVALID: run --scenario-check", "", place))
+        else:
+            content, names = variants[0].content, ", ".join(variant.name for variant in variants)
+            rows.append((variants[0].scenario, names, content.title, ", ".join(content.tags), place))
+    _say("\n".join(table([tuple(map(one_line, row)) for row in rows])))
+    return pytest.ExitCode.OK
+
+
+def _fetch(settings: Settings, programs: Programs) -> int:
+    backend = settings.backend_options
+    servers = CONTROL_PLANE_PROGRAMS if backend.needs_control_plane and can_run_control_plane() else ()
+    for version in settings.versions or [settings.default_version]:
+        for program in (*servers, "kubectl"):
+            programs.path(program, version)
+        for program in backend.extra_programs:
+            programs.path(program, backend.image_version or version)
+    optional = () if programs.supplied else backend.optional_programs
+    for program in ("kubectl", "helm", *optional):
+        programs.path(program)
+    _say(f"the programs are in {programs.supplied or programs.cache}")
+    return pytest.ExitCode.OK

@@ -1,0 +1,72 @@
+"""The plugin's state in one pytest process."""
+
+import os
+import threading
+from contextlib import nullcontext
+
+import pytest
+
+from pytest_opregress.backends.interface import PlaneSpec
+from pytest_opregress.backends.pool import Pool
+from pytest_opregress.plugin.selection import ScenarioSelection
+from pytest_opregress.plugin.settings import Settings, as_usage_error
+from pytest_opregress.plugin.summary import KEPT, SHARD_IS_EMPTY
+from pytest_opregress.plugin.warning_redaction import WarningRedaction
+from pytest_opregress.runner.execution import SharedResources
+from pytest_opregress.text import one_line
+from pytest_opregress.tools.programs import Programs
+
+TESTS_AHEAD = 8  # A boot takes about as long as this many small tests.
+
+
+class PluginState:
+    """All that outlives a test. pytest's config holds it, from the moment that something needs the plugin."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self.config = config
+        self.programs = Programs(self.show_progress)
+        self.settings = Settings(config, self.programs)
+        with as_usage_error():
+            self.selection = ScenarioSelection(config, self.settings, self.programs)
+        self.pool = Pool(self.settings.backend_options.create(), keep=bool(config.getoption("keep_cluster", False)))
+        wants_evidence = config.getoption("scenario_evidence") or config.getoption("allure_report_dir", None)
+        self.shared = SharedResources(self.pool, self.programs, bool(wants_evidence))
+        self.plane_specs: dict[pytest.Item, PlaneSpec] = {}  # of the tests that will need a cluster
+        self._places: dict[pytest.Item, int] = {}
+        self.is_shard_empty = False
+        self.warnings = WarningRedaction()
+        config.pluginmanager.register(self.warnings)
+
+    def look_ahead(self, item: pytest.Item) -> None:
+        """Tell the pool what follows this test. An xdist worker does not know, and the other workers need the CPU."""
+        if not hasattr(self.config, "workerinput"):
+            items = item.session.items
+            self._places = self._places or {other: place for place, other in enumerate(items)}
+            start = self._places.get(item, len(items)) + 1
+            self.pool.upcoming = list(filter(None, map(self.plane_specs.get, items[start : start + TESTS_AHEAD])))
+
+    def show_progress(self, text: str) -> None:
+        """Straight to standard error, which an xdist worker shares with its controller."""
+        if self.config.getoption("verbose", 0) < -1 or threading.current_thread() is not threading.main_thread():
+            return
+        plugins = self.config.pluginmanager
+        capture, terminal = plugins.get_plugin("capturemanager"), plugins.get_plugin("terminalreporter")
+        worker = getattr(self.config, "workerinput", {}).get("workerid")
+        with capture.global_and_fixture_disabled() if capture else nullcontext():
+            if terminal and not worker:
+                terminal.ensure_newline()
+                if self.config.get_terminal_writer().width_of_current_line:
+                    terminal.line("")
+                terminal.flush()
+            os.write(2, f"  opregress{f' [{worker}]' if worker else ''}: {one_line(text)}\n".encode())
+
+    def finish(self) -> None:
+        self.close()
+        handed_over = getattr(self.config, "workeroutput", None)
+        if handed_over is None:
+            handed_over = self.config.pluginmanager.getplugin("opregress-summary").handed_over
+        handed_over[KEPT] = [*handed_over.get(KEPT, []), *self.pool.kept]
+        handed_over[SHARD_IS_EMPTY] = handed_over.get(SHARD_IS_EMPTY) or self.is_shard_empty
+
+    def close(self) -> None:
+        self.pool.close()

@@ -1,0 +1,94 @@
+"""What a check reports."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+from typing import TYPE_CHECKING
+
+from pytest_opregress.kube.objects import Object
+from pytest_opregress.results.causes import Cause
+
+if TYPE_CHECKING:
+    from pytest_opregress.results.audit_details import AuditDetails
+
+MOST_EXPLAINED = 60
+
+
+class Outlook(Enum):
+    """Whether waiting could change a finding."""
+
+    PROGRESSING = auto()  # Kubernetes is sure to change it, however slowly
+    BACKING_OFF = auto()  # a controller will try again, after a pause that keeps growing
+    PENDING = auto()  # Kubernetes itself may yet change it
+    RETRIED = auto()  # steady once the scheduler's back-off has run out
+    STEADY = auto()  # stays until an operator or a step does something
+    FINAL = auto()  # nothing can undo it
+
+    @property
+    def is_pending(self) -> bool:
+        return self in (Outlook.PROGRESSING, Outlook.BACKING_OFF, Outlook.PENDING)
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One way in which the cluster differs from what was expected.
+
+    `cause`, `subject`, `workload`, `message`, `details` and `hint` are public.
+    """
+
+    cause: Cause
+    subject: str
+    message: str
+    details: tuple[str, ...] = ()
+    hint: str = ""
+    workload: str = ""
+    outlook: Outlook = field(default=Outlook.STEADY, repr=False)
+    # What is at fault, free of pod and node names, so that the same fault is known again elsewhere.
+    gist: frozenset[str] = field(default=frozenset(), repr=False)
+    brief: str = field(default="", repr=False)
+    objects: tuple[Object, ...] = field(default=(), repr=False, compare=False)
+    # The parts of the text that only repeat what the test asked for.
+    expected: tuple[str, ...] = field(default=(), repr=False)
+    audit: "AuditDetails | None" = field(default=None, repr=False, compare=False)
+
+    def shows(self, text: str) -> bool:
+        """Whether the text is in what was observed: not in the hint, and not wholly within what was expected."""
+        said = str(replace(self, hint=""))
+        asked = [span for part in self.expected for span in _spans(part, said)]
+        return any(not any(start <= a and b <= end for start, end in asked) for a, b in _spans(text, said))
+
+    def __str__(self) -> str:
+        lines = [f"{self.cause}: {self.subject}", *(f"  {line}" for line in self.message.splitlines())]
+        if self.details:
+            lines += ["", *(f"  {line}" for line in self.details)]
+        if self.hint:
+            lines += ["", f"  hint: {self.hint}"]
+        return "\n".join(lines)
+
+
+def _spans(part: str, text: str) -> list[tuple[int, int]]:
+    return [found.span(1) for found in re.finditer(f"(?=({re.escape(part)}))", text)]
+
+
+def in_order(findings: Iterable[Finding]) -> list[Finding]:
+    return sorted(findings, key=lambda f: (f.cause.rank, f.outlook.is_pending, f.workload, f.subject))
+
+
+def explain(findings: Sequence[Finding], place: str = "") -> str:
+    blocks = [str(finding) for finding in findings[:MOST_EXPLAINED]]
+    if len(findings) > MOST_EXPLAINED:
+        blocks.append(f"and {len(findings) - MOST_EXPLAINED} more findings")
+    if place:
+        headline, _, rest = blocks[0].partition("\n")
+        blocks[0] = f"{headline}\n  {place}\n\n{rest}"
+    return "\n\n".join(blocks)
+
+
+class ExpectationFailed(AssertionError):
+    """A step failed. `cause` says how, and `findings` lists everything that was wrong."""
+
+    def __init__(self, findings: Iterable[Finding]) -> None:
+        self.findings = in_order(findings)
+        self.cause = self.findings[0].cause
+        super().__init__(explain(self.findings))

@@ -1,0 +1,66 @@
+"""Mistyped names, by which a test would get its verdict from looking in the wrong place."""
+
+import copy
+from collections.abc import Sequence
+from contextlib import suppress
+
+from pytest_opregress.errors import HarnessError, suggest
+from pytest_opregress.kube.objects import SYSTEM_NAMESPACE, Object, name_of
+from pytest_opregress.kube.resources import NAMESPACES
+from pytest_opregress.runner.context import StepContext
+from pytest_opregress.scenario.steps import Step
+from pytest_opregress.sources.source import Sources
+
+
+class BlindSpots:
+    """Remembers where one test's steps looked. The test's `Execution` holds it."""
+
+    def __init__(self, context: StepContext) -> None:
+        self._context = context
+        self._steps: list[Step] = []
+
+    def note_step(self, step: Step) -> None:
+        self._steps.append(step)
+
+    def require_namespaces(self) -> None:
+        """At the end, since a step may expect something to be absent before its namespace is made."""
+        for step in {_namespace_of(step): step for step in self._steps}.values():
+            self.require_namespace_of(step, f"`{step}`: ")
+
+    def require_namespace_of(self, step: Step, place: str = "") -> None:
+        namespace = _namespace_of(step)
+        if not namespace or self._context.lease.has_had_namespace(namespace):
+            return
+        view, reference = self._context.view(), getattr(getattr(step, step.action), "object", None)
+        resource = view.resolve(reference.kind) if reference and reference.kind else None
+        if resource is None or resource.namespaced:
+            others = [name_of(item) for item in view.items(NAMESPACES) if name_of(item) != SYSTEM_NAMESPACE]
+            raise HarnessError(
+                f"{place}the namespace {namespace!r} never existed in this test: {suggest(namespace, others)} "
+                f"If an operator should make it, first add `expect: {{object: namespace/{namespace}}}`."
+            )
+
+    def require_image_keys_used(self, later_steps: Sequence[Step]) -> None:
+        images = self._context.images
+        if not any(images.mistyped_keys()):
+            return
+        for step in later_steps:  # An upgrade that was not reached may be what the key is for.
+            for obj in self._objects_of(step):
+                images.substitute(copy.deepcopy(obj))
+        for key, image in images.mistyped_keys():
+            raise HarnessError(
+                f"nothing used the `images` key {key!r}, while the image {image} was used with no key, so it was not "
+                "run as the key says: correct the key, or give that image a key of its own"
+            )
+
+    def _objects_of(self, step: Step) -> list[Object]:
+        context = self._context
+        if step.source:
+            with suppress(HarnessError):  # A step that was not reached may have been meant to make the file.
+                return Sources(context.programs, context.client.version).render(step.source, context.namespace).objects
+        return [step.patch.merge] if step.patch else []
+
+
+def _namespace_of(step: Step) -> str | None:
+    """The namespace that the step looks in, where it names one. `apply` and `install` make their own."""
+    return None if step.source else getattr(getattr(step, step.action), "namespace", None)

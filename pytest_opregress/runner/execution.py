@@ -1,0 +1,232 @@
+"""One test's use of a cluster, from leasing it to giving it back."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+from pytest_opregress.backends.interface import AdmissionRefused, Lease, LeaseRequest, LeaseSource
+from pytest_opregress.checks.cron_jobs import unrun_cron_jobs
+from pytest_opregress.checks.view import View
+from pytest_opregress.errors import HarnessError, suggest
+from pytest_opregress.kube.resources import NAMESPACES
+from pytest_opregress.platforms.addons.interface import AddonHost
+from pytest_opregress.platforms.addons.running import Addons
+from pytest_opregress.platforms.registry import platform_of
+from pytest_opregress.results.causes import Cause
+from pytest_opregress.results.findings import ExpectationFailed, Finding
+from pytest_opregress.results.notes import NoteKind
+from pytest_opregress.runner import evidence
+from pytest_opregress.runner.blind_spots import BlindSpots
+from pytest_opregress.runner.closing import Closing, PassedExpectation
+from pytest_opregress.runner.context import StepContext
+from pytest_opregress.runner.observation import timed_evictions
+from pytest_opregress.runner.record import Record
+from pytest_opregress.runner.releases import Releases
+from pytest_opregress.runner.steps.actions import ACTIONS
+from pytest_opregress.runner.symptoms import StepSymptom
+from pytest_opregress.runner.waiting import Waiter
+from pytest_opregress.runner.writer import Writer
+from pytest_opregress.scenario.model import ScenarioFile
+from pytest_opregress.scenario.steps import Step
+from pytest_opregress.sources.images import ImagePlan
+from pytest_opregress.text import last_lines
+from pytest_opregress.tools.programs import Programs
+from pytest_opregress.tools.versions import Version
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class SharedResources:
+    """What the tests of one pytest process share. The `PluginState` holds it."""
+
+    pool: LeaseSource
+    programs: Programs
+    wants_evidence: bool
+
+
+class Execution:
+    """Performs one test's steps on its lease, and keeps their `Record`.
+
+    The plugin holds one for each test. A `ScenarioRunner`, a `Survey` or an `OperatorCluster` drives it.
+    """
+
+    def __init__(self, shared: SharedResources, test: str) -> None:
+        self.shared, self._test = shared, test
+        self.record = Record()
+        self._lease: Lease | None = None
+        self._addons: Addons | None = None
+        self._context: StepContext | None = None
+
+    @property
+    def context(self) -> StepContext:
+        if self._context is None:
+            raise HarnessError("this test's cluster has been given back: use the fixture only within its test")
+        return self._context
+
+    @property
+    def is_active(self) -> bool:
+        return self._context is not None
+
+    def start(
+        self,
+        content: ScenarioFile,
+        version: Version,
+        images: ImagePlan,
+        has_outside_actor: Callable[[], bool] = lambda: False,
+        shared_crds: frozenset[str] = frozenset(),
+    ) -> None:
+        """Raises ExpectationFailed if the API server refuses the scenario's admission settings, and ClusterUnfit.
+
+        `has_outside_actor` tells whether something other than a pod, such as a test's thread, can change the cluster.
+        """
+        record, pool, programs = self.record, self.shared.pool, self.shared.programs
+        if not version.is_tested:
+            record.note(NoteKind.WARNING, f"pytest-opregress has not been tested with Kubernetes 1.{version.minor}")
+        platform = platform_of(content.cluster)
+        request = LeaseRequest(
+            content.cluster, platform, version, images, record.redactor, content.namespace, content.steps, shared_crds
+        )
+        try:
+            self._lease = lease = pool.acquire(request, self._test)
+        except AdmissionRefused as refusal:
+            record.evidence[evidence.SERVER_LOG] = last_lines(refusal.log, evidence.MOST_LOG_LINES)
+            subject = "kube-apiserver would not start with this `admission`"
+            raise ExpectationFailed([Finding(Cause.CONTROL_PLANE_FAILED, subject, str(refusal))]) from None
+        record.stand_ins += [f"{name}: {spec.stand_in}" for name, spec in images.specs.items() if spec.stand_in]
+        for name, image in images.overrides.items():
+            record.note(NoteKind.INFO, f"image {name} replaced by {image}")
+        request = lease.request
+        host = AddonHost(lease.plane.client, record.redactor, request.cluster)
+        self._addons = addons = Addons((*request.platform.addons, *request.cluster.addons), host)
+        record.stand_ins += [*request.platform.stand_ins(version), *addons.stand_ins]
+        addons.start()
+        waiter = Waiter(lease, addons, lambda text: programs.progress(record.redactor.text(text)), has_outside_actor)
+        writer, timeout = Writer(lease, programs, record), content.timeout or pool.backend.default_timeout
+        writer.ensure_namespace(content.namespace)
+        lease.access.require_fit()
+        self._context = StepContext(
+            lease, programs, record, waiter, writer, addons, Releases(), content.namespace, timeout
+        )
+        self._closing, self._blind_spots = Closing(self._context), BlindSpots(self._context)
+
+    def perform(self, step: Step, line: int | None = None, symptom: StepSymptom | None = None) -> str:
+        """Returns the output of a `run` step. Raises ExpectationFailed or HarnessError."""
+        context = replace(self.context, timeout=step.timeout or self.context.timeout, symptom=symptom)
+        with self.record.step(str(step), line), self.changing() if step.may_change_the_cluster else nullcontext():
+            self._blind_spots.note_step(step)
+            try:
+                output = ACTIONS[step.action](context, getattr(step, step.action))
+            except ExpectationFailed as failure:
+                self._blind_spots.require_namespace_of(step)
+                self._closing.note_failure(failure.findings)
+                raise
+        if step.expect:
+            self._closing.note_pass(PassedExpectation(step.expect, context, len(self.record.steps) - 1))
+        return output or ""
+
+    @contextmanager
+    def changing(self) -> Iterator[None]:
+        """Whatever the test does to change the cluster, it does within this."""
+        self._closing.note_change()
+        with self.context.waiter.changing():
+            yield
+
+    def close(self, symptom: StepSymptom | None = None) -> None:
+        """The closing check of a test whose steps have passed. If it fails, the record shows a failed step."""
+        closing, record = self._closing, self.record
+        if not closing.is_needed():
+            return
+        with record.step_if_failed("the closing check"):
+            closing.await_rest(symptom, self.shared.pool.backend.default_timeout)
+        for passed, goal in closing.lapsed():
+            try:
+                passed.context.wait(goal)
+            except ExpectationFailed as failure:
+                record.fail_step(passed.number)
+                first, *rest = failure.findings
+                remark = "it was true at first, and had stopped being so when the cluster came to rest"
+                raise ExpectationFailed([replace(first, details=(*first.details, remark)), *rest]) from None
+        closing.note_remarks()
+
+    def require_no_blind_spot(self, has_passed: bool, later_steps: Sequence[Step] = ()) -> None:
+        """Raise HarnessError if the test's verdict may come from a mistyped name. `later_steps` were not reached."""
+        if self._context:
+            self._blind_spots.require_image_keys_used(later_steps)
+            if has_passed:
+                self._blind_spots.require_namespaces()
+
+    def with_redacted_errors(self, action: Callable[[], T]) -> T:
+        """For what is raised into a Python test, which can print it."""
+        __tracebackhide__ = True
+        try:
+            return action()
+        except ExpectationFailed as failure:
+            self.learn_secrets()
+            cleaned: Exception = ExpectationFailed(map(self.record.clean_finding, failure.findings))
+        except HarnessError as error:
+            cleaned = HarnessError(self.record.clean(str(error)))
+        raise cleaned  # Raised outside the handler, it is not chained to the unredacted one.
+
+    def view(self) -> View | None:
+        """None if there never was a cluster."""
+        return self._context.view() if self._context else None
+
+    def check_health(self) -> None:
+        """A verdict counts only if the cluster worked to the end."""
+        if self._lease:
+            self._lease.check_health()
+            self._lease.access.revision()
+        if self._addons:
+            self._addons.check_health()
+
+    def require_overrides_used(self, excused: Collection[str] = ()) -> None:
+        images = self._lease.request.images if self._lease else None
+        if images and (unused := images.overrides.keys() - images.used_overrides - set(excused)):
+            name = min(unused)
+            raise HarnessError(
+                f"--scenario-image {name}: nothing that this test applied names that image, so the build "
+                f"was not tested: {suggest(name, images.seen)}"
+            )
+
+    def note_what_was_not_real(self) -> None:
+        if context := self._context:
+            self.record.simulated = context.lease.simulated()
+            self.record.add_notes(context.lease.not_exercised())
+            with suppress(HarnessError):
+                context.addons.catch_up()
+            self.record.add_notes(context.addons.notes())
+            with suppress(HarnessError):
+                view = context.view()
+                self.record.add_notes(view.platform.notes(view.own_pods, lambda: view.items(NAMESPACES)))
+                for title in unrun_cron_jobs(view):
+                    self.record.note(NoteKind.NOT_EXERCISED, f"a run of {title}")
+                for workload, seconds in timed_evictions(view).items():
+                    self.record.note(
+                        NoteKind.NOT_EXERCISED,
+                        f"the eviction of {workload}, which tolerates its node's taint for {seconds}s",
+                    )
+
+    def gather_evidence(self, findings: Iterable[Finding]) -> None:
+        if self._lease and self.shared.wants_evidence:
+            self.record.evidence |= evidence.gather(self._lease, findings)
+
+    def learn_secrets(self) -> None:
+        """Read the Secrets now, since the watch on them may lag behind."""
+        if self._lease:
+            with suppress(HarnessError):
+                for secret in self._lease.access.secrets():
+                    self.record.redactor.learn(secret)
+
+    def finish(self, has_failed: bool) -> None:
+        if addons := self._addons:
+            self._addons = None
+            addons.stop()
+        self.learn_secrets()
+        lease, self._lease, self._context = self._lease, None, None
+        if lease:
+            try:
+                self.shared.pool.release(lease, has_failed)
+            finally:
+                self.record.add_notes(lease.access.closing_notes())

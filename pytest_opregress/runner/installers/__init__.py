@@ -1,0 +1,1 @@
+"""The ways in which users install an operator: Helm, kubectl and OLM."""

@@ -1,0 +1,92 @@
+"""What happened in one test, as it is gathered."""
+
+import re
+import shlex
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+
+from pytest_opregress.kube.secrets import HIDDEN, Redactor
+from pytest_opregress.platforms.hooks import WARNING_PREFIX
+from pytest_opregress.results.findings import ExpectationFailed, Finding
+from pytest_opregress.results.notes import Note, NoteKind
+from pytest_opregress.results.result import EarlierTry, StepResult, StepStatus
+from pytest_opregress.text import printable
+
+
+@dataclass
+class Record:
+    """The raw material of a `Result`. The test's `Execution` holds it. Nothing in it is redacted yet."""
+
+    redactor: Redactor = field(default_factory=Redactor)
+    steps: list[StepResult] = field(default_factory=list)
+    simulated: list[str] = field(default_factory=list)
+    stand_ins: list[str] = field(default_factory=list)
+    notes: dict[Note, None] = field(default_factory=dict)  # an ordered set
+    evidence: dict[str, str] = field(default_factory=dict)  # each file's name and text
+    earlier_tries: list[EarlierTry] = field(default_factory=list)
+    paths: set[str] = field(default_factory=set)  # the values of --scenario-var that name a file or folder
+
+    def note(self, kind: NoteKind, text: str) -> None:
+        self.add_notes([Note(kind, text)])
+
+    def note_server_warning(self, quoted: str, subject: str = "") -> None:
+        text = re.sub(r"\\(.)", r"\1", quoted)
+        is_mistake = text.startswith(("unknown field", "duplicate field", WARNING_PREFIX))
+        self.note(NoteKind.WARNING if is_mistake else NoteKind.NOTICE, subject + text.removeprefix(WARNING_PREFIX))
+
+    def add_notes(self, notes: Iterable[Note]) -> None:
+        self.notes |= dict.fromkeys(notes)
+
+    @contextmanager
+    def step(self, title: str, line: int | None) -> Iterator[None]:
+        started, status = time.time(), StepStatus.ERROR
+        try:
+            yield
+            status = StepStatus.PASSED
+        except ExpectationFailed:
+            status = StepStatus.FAILED
+            raise
+        finally:
+            seconds = round(time.time() - started, 3)
+            self.steps.append(StepResult(title=title, line=line, status=status, started=started, seconds=seconds))
+
+    @contextmanager
+    def step_if_failed(self, title: str) -> Iterator[None]:
+        """For a check that is not one of the test's own steps."""
+        with self.step(title, None):
+            yield
+        self.steps.pop()
+
+    def fail_step(self, number: int) -> None:
+        self.steps[number] = self.steps[number].model_copy(update={"status": StepStatus.FAILED})
+
+    def clean(self, text: str) -> str:
+        """The text, fit to be shown."""
+        return printable(self.redactor.text(text))
+
+    def clean_rerun(self, command: str) -> str:
+        """Only a var can bring in a Secret's value. A name or path that matches one stays, or it could not run."""
+        return printable(shlex.join(map(self._clean_word, shlex.split(command))))
+
+    def _clean_word(self, word: str) -> str:
+        if not word.startswith("--scenario-var="):
+            return word
+        option, key, value = word.split("=", 2)
+        if self.redactor.is_within_a_value(value):
+            value = HIDDEN
+        elif value not in self.paths:
+            value = self.redactor.text(value)
+        return f"{option}={key}={value}"
+
+    def clean_finding(self, finding: Finding) -> Finding:
+        return replace(
+            finding,
+            subject=self.clean(finding.subject),
+            message=self.clean(finding.message),
+            details=tuple(self.clean("\n".join(finding.details)).splitlines()),
+            hint=self.clean(finding.hint),
+            workload=self.clean(finding.workload),
+            brief=self.clean(finding.brief),
+        )

@@ -1,0 +1,127 @@
+"""Runs one variant of a scenario to its verdict."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import PurePath
+
+from pytest_opregress.backends.interface import ClusterUnfit
+from pytest_opregress.errors import HarnessError, InputError, display_path, suggest
+from pytest_opregress.platforms.forecast import foresee
+from pytest_opregress.platforms.registry import platform_of
+from pytest_opregress.results.findings import ExpectationFailed
+from pytest_opregress.results.result import StepResult, StepStatus
+from pytest_opregress.runner import verdict
+from pytest_opregress.runner.execution import Execution
+from pytest_opregress.runner.steps import install
+from pytest_opregress.runner.symptoms import StepSymptom
+from pytest_opregress.runner.verdict import Judgement
+from pytest_opregress.scenario.model import Variant
+from pytest_opregress.sources.images import ImagePlan
+from pytest_opregress.sources.source import Sources
+from pytest_opregress.tools.versions import Version
+
+
+@dataclass(frozen=True)
+class ImageOverrides:
+    """What --scenario-image asks of one scenario."""
+
+    images: Mapping[str, str] = field(default_factory=dict)
+    meant_for_others: frozenset[str] = frozenset()  # those that another chosen scenario declares, and this one not
+
+
+class ScenarioRunner:
+    """Drives an `Execution` through a variant's steps. The scenario's test function holds it."""
+
+    def __init__(self, execution: Execution, variant: Variant, version: Version, overrides: ImageOverrides) -> None:
+        self._execution, self._variant, self._version, self._overrides = execution, variant, version, overrides
+        self._content = variant.content
+        self._index: int | None = None  # of the step in hand
+
+    def run(self) -> Judgement:
+        """Raises ClusterUnfit."""
+        try:
+            judgement = self._run_steps()
+            self._execution.check_health()
+            return judgement
+        except ClusterUnfit:
+            raise
+        except HarnessError as error:
+            is_placed = self._index is None or (isinstance(error, InputError) and all(p.line for p in error.problems))
+            if self._index is None and not isinstance(error, InputError) and self._execution.record.steps:
+                return verdict.of_error(f"{display_path(self._variant.file)}: {error}")
+            return verdict.of_error(str(error) if is_placed else f"{self._place()}: {error}")
+        finally:
+            performed = self._execution.record.steps
+            performed += [
+                StepResult(title=str(step), line=self._variant.line_of_step(index), status=StepStatus.NOT_RUN)
+                for index, step in list(enumerate(self._content.steps))[len(performed) :]
+            ]
+
+    def start(self) -> None:
+        self._check_sources()
+        images = ImagePlan(self._content.images, self._variant.file.parent, self._overrides.images)
+        content = self._content
+        cluster = foresee(content.cluster, platform_of(content.cluster), content.steps)
+        self._execution.start(content.model_copy(update={"cluster": cluster}), self._version, images)
+
+    def perform(self, index: int) -> None:
+        self._index = index
+        self._execution.perform(self._content.steps[index], self._variant.line_of_step(index), self._symptom())
+
+    def _run_steps(self) -> Judgement:
+        variant = self._variant
+        try:
+            self.start()
+            for index in range(len(self._content.steps)):
+                self.perform(index)
+            self._close()
+        except ExpectationFailed as failure:
+            execution, symptom, place = self._execution, self._symptom(), self._place()
+            differences = list(symptom.differences(failure.findings, execution.view())) if symptom else []
+            self._index, later_steps = None, self._content.steps[len(execution.record.steps) :]
+            execution.require_no_blind_spot(has_passed=False, later_steps=later_steps)
+            return verdict.of_failed_step(variant.spec, failure.findings, place, differences)
+        self._execution.require_no_blind_spot(has_passed=True)
+        self._execution.require_overrides_used(self._overrides.meant_for_others)
+        line = variant.document.line_of(("variants", variant.name))
+        return verdict.of_passed_steps(variant.spec, f"{display_path(variant.file)}:{line}")
+
+    def _close(self) -> None:
+        self._index = None
+        try:
+            self._execution.close(self._symptom())
+        except ExpectationFailed:
+            statuses = [step.status for step in self._execution.record.steps[: len(self._content.steps)]]
+            self._index = statuses.index(StepStatus.FAILED) if StepStatus.FAILED in statuses else None
+            raise
+
+    def _check_sources(self) -> None:
+        """A chart that cannot be rendered should say so before a cluster starts."""
+        programs, namespace = self._execution.shared.programs, self._content.namespace
+        releases: set[str] = set()
+        for index, step in enumerate(self._content.steps):
+            self._index = index
+            if step.apply and step.apply.path:
+                Sources(programs, self._version).check(step.apply, namespace)
+            if step.install:
+                releases |= install.check(programs, self._version, step.install, namespace)
+            if step.uninstall and not releases & {name := step.uninstall.release, PurePath(name).name}:
+                raise HarnessError(f"no earlier step installs a release {name!r}: {suggest(name, sorted(releases))}")
+            if step.run:  # It may generate the later steps' files.
+                break
+        self._index = None
+
+    def _symptom(self) -> StepSymptom | None:
+        symptom = self._variant.spec.symptom
+        name = None if self._index is None else self._content.steps[self._index].name
+        return StepSymptom(symptom, name) if symptom else None
+
+    def _place(self) -> str:
+        file = display_path(self._variant.file)
+        if self._index is None and self._execution.record.steps:
+            return f"{file}, the closing check after the last step"
+        if self._index is None:
+            return f"{file}:{self._variant.document.line_of(('cluster', 'admission'))}"
+        name = self._content.steps[self._index].name
+        step = f'"{name}"' if name else self._index + 1
+        return f"{file}:{self._variant.line_of_step(self._index)}, step {step}"

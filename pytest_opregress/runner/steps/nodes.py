@@ -1,0 +1,94 @@
+"""The `nodes` step."""
+
+from collections.abc import Collection
+from functools import partial
+
+from pytest_opregress.checks.deletion import stuck_deletions
+from pytest_opregress.checks.pods import require_nodes
+from pytest_opregress.kube.node_conditions import taints_of
+from pytest_opregress.kube.objects import Object, dig, is_terminating, is_true, maps, name_of, namespace_of, uid_of
+from pytest_opregress.kube.placement import seconds_until_eviction
+from pytest_opregress.kube.resources import ENDPOINTS, NODES, PODS, SERVICES
+from pytest_opregress.runner.barriers import await_kinds_seen
+from pytest_opregress.runner.context import StepContext
+from pytest_opregress.runner.refusals import refusal_as_finding
+from pytest_opregress.runner.wait_policy import Goal
+from pytest_opregress.scenario.steps import ChangeNodes
+from pytest_opregress.tools.waiting import wait_until
+
+# The test's own admission can keep a controller from acting for good, which is for an expectation to find.
+REACTION_SECONDS = 20
+
+
+def perform(context: StepContext, step: ChangeNodes) -> None:
+    fleet, view = context.lease.nodes, context.view()
+    is_alone = not (view.operators() or context.waiter.has_outside_actor())
+    nodes = require_nodes(view, step.select) if step.select else []
+    fleet.require_possible(step, nodes)
+    if step.add:
+        with refusal_as_finding({"kind": NODES.kind, "metadata": {"name": step.add.node_names[0]}}):
+            fleet.add(step.add)
+    elif step.remove:
+        _remove(context, nodes)
+    else:
+        for node in nodes:
+            with refusal_as_finding(node):
+                fleet.change(node, step)
+    fleet.settle(is_alone)
+    if step.remove or step.ready is not None or step.taints is not None:
+        _await_evictions(context)
+        _await_endpoints(context, set(map(name_of, nodes)))
+    await_kinds_seen(context, {NODES.kind})
+
+
+def _remove(context: StepContext, nodes: list[Object]) -> None:
+    held = []
+    for node in nodes:
+        with refusal_as_finding(node):
+            if is_terminating(context.lease.nodes.remove(node) or {}):
+                held.append((NODES, "", name_of(node)))
+    if held:
+        context.wait(Goal("the nodes to go", partial(stuck_deletions, places=held), context.timeout))
+    context.lease.nodes.collect_pods(set(map(name_of, nodes)))
+
+
+def _await_evictions(context: StepContext) -> None:
+    """For the pods that may not stay for a moment. A timed toleration is an expectation's to wait for."""
+    view = context.view()
+    evicting = {
+        name_of(node): node for node in view.items(NODES) if any(t.effect == "NoExecute" for t in taints_of(node))
+    }
+
+    def is_due(pod: Object) -> bool:
+        node = evicting.get(pod["spec"].get("nodeName", ""))
+        seconds = seconds_until_eviction(pod["spec"], node) if node else None
+        return seconds is not None and seconds <= 0 and not is_terminating(pod)
+
+    def are_evicted() -> bool:
+        return not any(uid_of(pod) in due for pod in context.view().items(PODS) if not is_terminating(pod))
+
+    if due := {uid_of(pod) for pod in (view.items(PODS) if evicting else ()) if is_due(pod)}:
+        wait_until(are_evicted, REACTION_SECONDS)
+
+
+def _await_endpoints(context: StepContext, names: Collection[str]) -> None:
+    """Until no Service sends traffic to a pod of these nodes that is gone or not Ready, or misses one that is."""
+
+    def are_current() -> bool:
+        view = context.view()
+        for service in view.items(SERVICES):
+            if dig(service, "spec", "selector") and not dig(service, "spec", "publishNotReadyAddresses"):
+                pods = view.items(PODS, namespace_of(service))
+                ready = {uid_of(pod) for pod in pods if is_true(pod, "Ready") and not is_terminating(pod)}
+                endpoints = view.get(ENDPOINTS, namespace_of(service), name_of(service))
+                if any(
+                    (dig(address, "targetRef", "uid") in ready) != (key == "addresses")
+                    for subset in maps(endpoints, "subsets")
+                    for key in ("addresses", "notReadyAddresses")
+                    for address in maps(subset, key)
+                    if address.get("nodeName") in names
+                ):
+                    return False
+        return True
+
+    wait_until(are_current, REACTION_SECONDS)

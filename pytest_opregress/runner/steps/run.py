@@ -1,0 +1,76 @@
+"""The `run` step."""
+
+import os
+import re
+import shlex
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from pytest_opregress.errors import HarnessError
+from pytest_opregress.kube.errors import require_allowed
+from pytest_opregress.results.causes import Cause
+from pytest_opregress.results.findings import ExpectationFailed, Finding
+from pytest_opregress.runner.context import StepContext
+from pytest_opregress.runner.environment import command_environment
+from pytest_opregress.scenario.variables import KUBECONFIG
+from pytest_opregress.text import clip, last_lines
+from pytest_opregress.tools.commands import find_executable
+from pytest_opregress.tools.process import Process
+from pytest_opregress.tools.programs import Programs
+from pytest_opregress.tools.versions import Version
+
+
+def perform(context: StepContext, command: Sequence[str]) -> str:
+    """The command's output. Raises ExpectationFailed unless it exits 0 in time."""
+    lease, programs, folder, timeout = context.lease, context.programs, context.images.folder, context.timeout
+    env = command_environment(lease)
+    env["PATH"] = os.pathsep.join(
+        [*_tool_folders(context.client.version, programs, command), env.get("PATH", os.defpath)]
+    )
+    words = [word.replace(KUBECONFIG, str(lease.kubeconfig)) for word in command]
+    words[0] = find_executable(words[0], folder, env["PATH"])
+    title = clip(shlex.join(command), 300)
+    process = Process(words, lease.folder, "run", env=env, cwd=folder)
+    started, pause = time.monotonic(), context.waiter.timing.first_progress
+    try:
+        while (code := process.wait(min(pause, started + timeout - time.monotonic()))) is None:
+            if (waited := time.monotonic() - started) >= timeout:
+                break
+            programs.progress(f"waiting {waited:.0f}s of {timeout:g}s for {Path(command[0]).name} to finish")
+            pause = context.waiter.timing.progress_every
+    finally:
+        process.kill()
+    output = process.output()
+    process.discard_output()
+    lease.check_health()
+    if code is None:
+        raise HarnessError(
+            f"`{title}` did not finish in {timeout:g}s: raise the step's timeout.\n{last_lines(output, 15)}"
+        )
+    if code:
+        require_allowed(output)
+        details = ("end of its output:", *(f"  {line}" for line in last_lines(output, 20).splitlines()))
+        raise ExpectationFailed(
+            [
+                Finding(
+                    Cause.MISMATCH,
+                    f"command {title}",
+                    f"expected exit code 0, actual exit code {code}",
+                    details,
+                    expected=(title, "expected exit code 0"),
+                )
+            ]
+        )
+    context.client.round_trips.await_admission()  # It may have changed a namespace.
+    return output
+
+
+def _tool_folders(version: Version, programs: Programs, command: Sequence[str]) -> list[str]:
+    """A command that names kubectl or helm gets ours; a script finds them if they are cached."""
+    folders = []
+    for tool in ("kubectl", "helm"):
+        is_named = any(re.search(rf"(?<![\w/.-]){tool}(?![\w/.-])", word) for word in command)
+        if found := (programs.path if is_named and not programs.supplied else programs.at_hand)(tool, version):
+            folders.append(str(found.parent))
+    return folders

@@ -1,0 +1,30 @@
+"""Writes the status of objects of a stubbed kind. No controller does, so a test's `apply` and `patch` play its part."""
+
+from pytest_opregress.kube.api import APPLY_PATCH, Api
+from pytest_opregress.kube.objects import Object, dig, maps, name_of, namespace_of
+from pytest_opregress.kube.resources import CRDS, Resource, is_built_in
+from pytest_opregress.runner.stubs import CRD_SCHEMA
+
+_MANAGER = "pytest-opregress-status"
+
+
+def apply_status(api: Api, resource: Resource, manifest: Object, previous: Object | None) -> None:
+    """`previous` is the manifest that was last applied. What has been dropped since then goes."""
+    has_status = any(dig(obj, "status") is not None for obj in (manifest, previous))
+    if has_status and dig(manifest, "metadata", "name") and _is_stubbed(api, resource):
+        body = {"apiVersion": resource.api_version, "kind": resource.kind, "metadata": {"name": name_of(manifest)}}
+        status = {} if manifest.get("status") is None else {"status": manifest["status"]}
+        path = resource.path(namespace_of(manifest), name_of(manifest), "status")
+        query = {"fieldManager": _MANAGER, "force": "true"}
+        api.send("PATCH", path, body | status, query=query, headers={"Content-Type": APPLY_PATCH})
+
+
+def patch_status(api: Api, resource: Resource, obj: Object, merge: Object) -> None:
+    if "status" in merge and _is_stubbed(api, resource):
+        api.patch(resource, obj, {"status": merge["status"]}, "status")
+
+
+def _is_stubbed(api: Api, resource: Resource) -> bool:
+    """The schema tells, since the real CRD may since have been applied over the stub."""
+    crd = None if is_built_in(resource.api_version) else api.get(CRDS, None, resource.crd_name)
+    return any(version.get("schema") == CRD_SCHEMA for version in maps(crd, "spec", "versions"))

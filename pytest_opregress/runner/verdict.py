@@ -1,0 +1,124 @@
+"""Decides every verdict, and builds the `Result`. Nothing here does I/O."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from pytest_opregress.results.audit_details import NOT_JUDGED, Standing
+from pytest_opregress.results.findings import MOST_EXPLAINED, Finding, explain
+from pytest_opregress.results.notes import Note
+from pytest_opregress.results.result import FindingResult, Result, ResultHeader, StepResult, StepStatus, Verdict
+from pytest_opregress.runner.record import Record
+from pytest_opregress.scenario.model import VariantSpec
+from pytest_opregress.text import clip, one_line
+
+
+@dataclass(frozen=True)
+class Judgement:
+    """A verdict with its reasons, not yet redacted. The plugin holds one for each test."""
+
+    verdict: Verdict
+    explanation: str = ""
+    findings: Sequence[Finding] = ()
+    is_blocked: bool = False
+    unjudged: Sequence[str] = ()
+
+
+UNFINISHED = Judgement(Verdict.ERROR, "the test did not finish")
+
+
+def of_error(explanation: str) -> Judgement:
+    return Judgement(Verdict.ERROR, explanation)
+
+
+def of_passed_steps(variant: VariantSpec, place: str) -> Judgement:
+    if variant.known_issue:
+        explanation = (
+            f"every step passed despite the known issue {variant.known_issue}\n  {place}\n\n"
+            "  hint: if it has been fixed, remove `knownIssue`"
+        )
+    elif variant.symptom:
+        explanation = f"every step passed, but one should fail as {variant.symptom.cause}\n  {place}"
+    else:
+        return Judgement(Verdict.VERIFIED)
+    return Judgement(Verdict.NOT_REPRODUCED, f"not reproduced: {explanation}")
+
+
+def of_failed_step(
+    variant: VariantSpec, findings: Sequence[Finding], place: str, differences: Sequence[str]
+) -> Judgement:
+    """`differences` says how the failure differs from the variant's symptom."""
+    explanation = explain(findings, place)
+    if differences:
+        explanation = f"not reproduced, a different failure: {'; '.join(differences)}\n\n{explanation}"
+        return Judgement(Verdict.NOT_REPRODUCED, explanation, findings)
+    if variant.known_issue:
+        return Judgement(Verdict.SKIPPED, explanation, findings)
+    return Judgement(Verdict.REPRODUCED if variant.symptom else Verdict.REGRESSED, explanation, findings)
+
+
+def of_audit_shape(findings: Iterable[Finding], shape: str) -> Judgement:
+    """Each finding has its `audit`."""
+
+    def standing(finding: Finding) -> Standing:
+        return finding.audit.standing if finding.audit else Standing.FAILING
+
+    ordered = sorted(findings, key=lambda f: (standing(f).rank, f.cause.rank, f.subject, f.brief))
+    if not ordered:
+        return Judgement(Verdict.VERIFIED)
+    failing = [finding for finding in ordered if standing(finding) is Standing.FAILING]
+    explanation = explain(failing or ordered, f"shape {shape}")
+    return Judgement(Verdict.REGRESSED if failing else Verdict.SKIPPED, explanation, ordered)
+
+
+def of_unjudged_shape(why: str, is_blocked: bool) -> Judgement:
+    return Judgement(Verdict.SKIPPED, f"{NOT_JUDGED}: {clip(one_line(why), 300)}", is_blocked=is_blocked)
+
+
+def of_outcome(outcome: str, explanation: str, findings: Sequence[Finding], own: Judgement | None) -> Judgement:
+    """For pytest's outcome of a test. The scenario's `own` judgement stands unless a fixture or marker overruled it."""
+    if own and own.verdict.outcome == outcome:
+        return own
+    verdicts = (Verdict.VERIFIED, Verdict.REGRESSED, Verdict.SKIPPED, Verdict.ERROR)
+    return Judgement(next(verdict for verdict in verdicts if verdict.outcome == outcome), explanation, findings)
+
+
+def build_result(header: ResultHeader, record: Record, judgement: Judgement, seconds: float) -> Result:
+    def clean_line(text: str) -> str:
+        return one_line(record.clean(text))
+
+    def clean_step(step: StepResult) -> StepResult:
+        is_symptom = step.status is StepStatus.FAILED and judgement.verdict is Verdict.REPRODUCED
+        status = StepStatus.REPRODUCED if is_symptom else step.status
+        return step.model_copy(update={"title": clip(clean_line(step.title), 300), "status": status})
+
+    cleaned = {"title": clean_line(header.title), "description": record.clean(header.description)}
+    cleaned["rerun"] = record.clean_rerun(header.rerun)
+    most = None if header.kind == "audit" else MOST_EXPLAINED  # A gate must see every finding.
+    retried = [earlier.note(number) for number, earlier in enumerate(record.earlier_tries, 1)]
+    return Result(
+        **dict(header.model_copy(update=cleaned)),
+        verdict=judgement.verdict,
+        cause=judgement.findings[0].cause.value if judgement.findings else None,
+        explanation=record.clean(judgement.explanation),
+        findings=[_summarize(record.clean_finding(finding)) for finding in judgement.findings[:most]],
+        steps=list(map(clean_step, record.steps)),
+        simulated=record.simulated,
+        stand_ins=list(map(clean_line, record.stand_ins)),
+        notes=[Note(note.kind, clean_line(note.text)) for note in (*retried, *record.notes)],
+        earlier_tries=record.earlier_tries,
+        seconds=round(seconds, 3),
+        is_blocked=judgement.is_blocked,
+        unjudged=list(map(clean_line, judgement.unjudged)),
+    )
+
+
+def _summarize(finding: Finding) -> FindingResult:
+    return FindingResult(
+        cause=finding.cause.value,
+        subject=finding.subject,
+        workload=finding.workload,
+        summary=one_line(finding.brief or finding.message),
+        hint=finding.hint,
+        text=str(finding),
+        audit=finding.audit,
+    )

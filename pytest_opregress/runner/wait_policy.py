@@ -1,0 +1,256 @@
+"""Decides when a wait is over. It reads no clock and no cluster, so that every rule can be tested at once."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Protocol
+
+from pytest_opregress.checks.view import View
+from pytest_opregress.results.causes import Cause
+from pytest_opregress.results.findings import Finding, Outlook
+from pytest_opregress.runner.timing import Timing
+
+# Time alone could mend these, since their cause is not known.
+_UNEXPLAINED = (Cause.MISSING, Cause.MISMATCH)
+
+
+@dataclass(frozen=True)
+class Goal:
+    """What a step waits for. The check finds nothing once it is true."""
+
+    description: str
+    check: Callable[[View], list[Finding]]
+    timeout: float
+    holds: float = 0  # Once reached, it must stay true this long. So must a symptom.
+    # Set where a container's exit would make it false. It says whether one of those containers runs a program.
+    has_program: Callable[[View], bool] | None = None
+    needs_rest: bool = False  # It counts as reached only once the cluster is at rest.
+    can_be_stale: bool = False  # It needs rest too if it was true before a change that an operator may act on.
+    ignores_stuck_pods: bool = False  # Pods that get nowhere do not keep the cluster from rest until the timeout.
+    can_lag: bool = False  # It is about something that Kubernetes writes a while after its cause.
+    must_not_lapse: bool = False  # Once true, it fails if it turns false.
+
+
+@dataclass(frozen=True)
+class Workloads:
+    """The state of all the test's workloads at one look."""
+
+    fingerprint: Hashable = None  # It changes when a pod comes, goes or moves on.
+    progress: Hashable = None  # It takes a value that it never had when they get further.
+    outlooks: frozenset[Outlook] = frozenset()  # of all that keeps them from running
+    eviction_in: float | None = None  # the shortest timed toleration that is running out
+
+
+class Observation(Protocol):
+    """One look at a cluster. Most of it costs requests, so the policy reads only what it needs."""
+
+    @property
+    def findings(self) -> Sequence[Finding]:
+        """What the goal's check found, in order."""
+
+    @property
+    def workloads(self) -> Workloads: ...
+
+    @property
+    def has_operator(self) -> bool:
+        """Whether the program of a pod could still change the findings."""
+
+    @property
+    def has_outside_actor(self) -> bool:
+        """Whether something that cannot be observed could, such as a thread of the test."""
+
+    @property
+    def is_operator_at_rest(self) -> bool: ...
+
+    @property
+    def is_about_a_program(self) -> bool: ...
+
+    @property
+    def was_true_before_change(self) -> bool:
+        """Whether the goal held when the test made a change that an operator may still act on."""
+
+    @property
+    def has_timer(self) -> bool:
+        """Whether a CronJob or an autoscaler may do something later."""
+
+    @property
+    def is_getting_image(self) -> bool: ...
+
+    @property
+    def shows_symptom(self) -> bool: ...
+
+    @property
+    def is_symptom_explained(self) -> bool:
+        """Whether the symptom also shows why waiting for an operator cannot help."""
+
+    @property
+    def lacks_symptom_event(self) -> bool: ...
+
+
+class Decision(Enum):
+    PASS = auto()
+    FAIL = auto()
+    WAIT = auto()  # Pause, and look again.
+    FLUSH = auto()  # Send a marker through the controllers, and look again at once.
+    # Time ran out, which is an error and not a verdict. Each of these says how.
+    CAME_TOO_LATE = auto()
+    STILL_MOVING = auto()
+    SYMPTOM_TOO_BRIEF = auto()
+
+
+class WaitPolicy:
+    """The rules of one wait. The `Waiter` makes one for each goal, and shows it every look.
+
+    The timeout does not end a wait. It starts an overtime, which tells a cluster that is stuck from one that is slow.
+    """
+
+    def __init__(
+        self, goal: Goal, timing: Timing, started: float, expects_symptom: bool = False, fails_at_rest: bool = False
+    ) -> None:
+        self._fails_at_rest = fails_at_rest
+        self._goal, self._timing = goal, timing
+        self._symptom_must_last = goal.holds if expects_symptom else 0
+        self._deadline = started + goal.timeout + self._symptom_must_last
+        self._rest = _Rest(timing, goal.timeout)
+        self._true_since: float | None = None
+        self._symptom_since: float | None = None
+        self._is_stale: bool | None = None
+        self._is_reached = self._was_false_in_overtime = False
+        self._overtime_ends: float | None = None
+        self.has_seen_rest = False
+
+    @property
+    def is_overtime(self) -> bool:
+        return self._overtime_ends is not None
+
+    def decide(self, look: Observation, now: float) -> Decision:
+        if not self._is_reached and (self._goal.ignores_stuck_pods or now > self._deadline - self._timing.stuck):
+            self._rest.track_progress(look, now)
+        decision = self._while_false(look, now) if look.findings else self._while_true(look, now)
+        if decision not in (Decision.WAIT, Decision.FLUSH) or self._is_reached or now <= self._deadline:
+            return decision
+        if self._overtime_ends is None:
+            self._overtime_ends = now + self._timing.overtime
+            return Decision.FLUSH  # A stalled control plane is then an error of its own.
+        return Decision.STILL_MOVING if now > self._overtime_ends and decision is Decision.WAIT else decision
+
+    def _while_true(self, look: Observation, now: float) -> Decision:
+        goal, timing = self._goal, self._timing
+        if self._was_false_in_overtime:
+            return Decision.CAME_TOO_LATE
+        self._symptom_since = None
+        if self._true_since is None:
+            self._true_since = now
+        if not self._is_reached:
+            if self._is_stale is None:
+                self._is_stale = goal.can_be_stale and not goal.needs_rest and look.was_true_before_change
+            if goal.needs_rest or self._is_stale:
+                quiet = timing.quiet_for_latecomers if goal.can_lag else timing.quiet_alone
+                if wait := self._rest.await_rest(look, quiet, now, self.is_overtime or goal.ignores_stuck_pods):
+                    return wait
+                self.has_seen_rest = True
+            # A program that dies while it starts must never be seen Running.
+            elif goal.has_program and not look.is_operator_at_rest and look.is_about_a_program:
+                return Decision.WAIT
+            if goal.has_program and now - self._true_since < timing.exit_notice:
+                return Decision.WAIT
+            self._is_reached = True
+        return Decision.PASS if now - self._true_since >= goal.holds else Decision.WAIT
+
+    def _while_false(self, look: Observation, now: float) -> Decision:
+        has_lapsed = self._is_reached or (self._goal.must_not_lapse and self._true_since is not None)
+        if has_lapsed or any(finding.outlook is Outlook.FINAL for finding in look.findings):
+            return Decision.FAIL
+        self._true_since = None
+        self._was_false_in_overtime = self.is_overtime
+        is_symptom_too_brief = self._is_symptom_too_brief(look, now)
+        quiet = self._quiet_before_failing(look)
+        if quiet is None and not self.is_overtime:
+            self._rest.start_over()
+            return Decision.WAIT
+        if wait := self._rest.await_rest(look, quiet or self._timing.quiet_alone, now, self.is_overtime):
+            return wait
+        if is_symptom_too_brief:
+            return Decision.SYMPTOM_TOO_BRIEF if self.is_overtime else Decision.WAIT
+        return Decision.FAIL
+
+    def _is_symptom_too_brief(self, look: Observation, now: float) -> bool:
+        if not self._symptom_must_last or not look.shows_symptom:
+            self._symptom_since = None
+            return False
+        if self._symptom_since is None:
+            self._symptom_since = now
+        return now - self._symptom_since < self._symptom_must_last
+
+    def _quiet_before_failing(self, look: Observation) -> float | None:
+        """None where only the timeout can tell."""
+        timing = self._timing
+        if any(finding.outlook.is_pending for finding in look.findings):
+            return None
+        may_be_mended = (look.has_operator and not self._fails_at_rest) or look.has_outside_actor
+        if may_be_mended and not (look.shows_symptom and look.is_symptom_explained):
+            return None
+        if look.workloads.eviction_in is not None:
+            return None
+        if look.lacks_symptom_event:
+            return timing.quiet_with_operator  # An Event is written some time after what it tells of.
+        if look.findings[0].cause in _UNEXPLAINED:
+            return None if look.has_timer and not look.has_operator else timing.quiet_for_latecomers
+        return timing.quiet_alone
+
+
+class _Rest:
+    """Tells when a cluster is at rest. Silence is not enough, since a controller may be backing off or starved.
+
+    So no workload may be on its way anywhere, nothing may have changed for a while, the operators must have stopped
+    working, and a look after a marker has passed through the controllers must show the same.
+    """
+
+    def __init__(self, timing: Timing, timeout: float) -> None:
+        self._timing, self._timeout = timing, timeout
+        self._stages: set[Hashable] = set()
+        self._progressed_at = 0.0
+        self._timers: dict[float, float] = {}  # each timed toleration, and when it was first seen
+        self.start_over()
+
+    def start_over(self) -> None:
+        self._state: Hashable = None
+        self._since = 0.0
+        self._has_flushed = False
+
+    def track_progress(self, look: Observation, now: float) -> None:
+        if (stage := (look.workloads.progress, len(look.findings))) not in self._stages:
+            self._stages.add(stage)
+            self._progressed_at = now
+
+    def _is_eviction_due(self, seconds: float | None, now: float) -> bool:
+        """It is waited for once, since a replacement that lands under the same taint starts the timer anew."""
+        if seconds is None or seconds > self._timeout:
+            return False
+        return now < self._timers.setdefault(seconds, now) + seconds + self._timing.stuck
+
+    def await_rest(self, look: Observation, quiet: float, now: float, may_be_stuck: bool) -> Decision | None:
+        """What to do next; None once it is at rest. With `may_be_stuck`, pods that get nowhere are at rest too."""
+        timing, workloads = self._timing, look.workloads
+        outlooks = workloads.outlooks | {finding.outlook for finding in look.findings}
+        is_eviction_due = self._is_eviction_due(workloads.eviction_in, now)
+        is_stuck = may_be_stuck and now - self._progressed_at >= timing.stuck
+        is_on_its_way = Outlook.PROGRESSING in outlooks or (any(o.is_pending for o in outlooks) and not is_stuck)
+        if is_on_its_way or is_eviction_due or look.is_getting_image:
+            self.start_over()
+            return Decision.WAIT
+        causes = frozenset((finding.cause, finding.workload) for finding in look.findings)
+        # Pods that only go round in a circle never have the same fingerprint twice.
+        if not (is_stuck and self._state) and (state := (causes, workloads.fingerprint)) != self._state:
+            self._state, self._since, self._has_flushed = state, now, False
+        if look.has_outside_actor:
+            quiet = max(quiet, timing.quiet_with_operator)
+        if Outlook.RETRIED in outlooks:
+            quiet = max(quiet, timing.scheduler_backoff)
+        if now - self._since < quiet or (look.has_operator and not look.is_operator_at_rest):
+            self._has_flushed = False
+            return Decision.WAIT
+        if self._has_flushed:
+            return None
+        self._has_flushed = True
+        return Decision.FLUSH

@@ -1,0 +1,1 @@
+"""What OLM v0 makes of a bundle, and what it refuses. Nothing here talks to a cluster."""

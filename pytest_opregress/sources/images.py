@@ -1,0 +1,167 @@
+"""Which image stands in for which, and what each is known to be."""
+
+import itertools
+import re
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from difflib import SequenceMatcher
+from pathlib import Path
+from typing import Any
+
+from pytest_opregress.kube.objects import Object, containers_of, maps, pod_template, walk
+from pytest_opregress.scenario.images import ImageSpec
+
+_UNDESCRIBED = ImageSpec()
+_IMAGE = r"\w[\w./:@-]{0,400}"
+_LABEL_MAPS = ("labels", "matchLabels", "selector", "nodeSelector")
+_NAMES_AN_IMAGE = re.compile(r"(image|img)([_-]?(name|ref|repo|repository|url))?$|^related_image_", re.IGNORECASE)
+_NAMES_A_LOGIN = re.compile(r"user|pass|login|auth|cred|secret|dsn|host|addr|endpoint", re.IGNORECASE)
+
+
+def split_image(image: str) -> tuple[str, str]:
+    """The repository, without the default registry, and the tag or digest with its sign."""
+    match = re.fullmatch(r"(.*?)((?::[^:/@]+)?(?:@.+)?)", image, re.DOTALL)
+    assert match
+    return re.sub(r"^((index\.)?docker\.io/)?(library/)?", "", match[1]), match[2]
+
+
+def names_image(key: str, image: str) -> bool:
+    (repository, tag), (other_repository, other_tag) = split_image(key), split_image(image)
+    return repository == other_repository and tag in ("", other_tag or ":latest", other_tag.partition("@")[0])
+
+
+def image_references(obj: Object, known: Collection[str] = ()) -> Iterator["ImageReference"]:
+    """Each place that names an image: containers' own, and those handed to operators.
+
+    `known` are images that the test uses, by which a bare `name:16` is told from a host and its port.
+    """
+    if obj.get("kind") in ("Secret", "CustomResourceDefinition"):
+        return
+    mappings = list(walk({key: value for key, value in obj.items() if key != "metadata"}, _LABEL_MAPS))
+    fields = [
+        ImageReference(mapping, key, "", mapping[key], is_field=True)
+        for mapping in mappings
+        for key in mapping
+        if key.lower().endswith("image") and isinstance(mapping[key], str) and re.fullmatch(_IMAGE, mapping[key])
+    ]
+    known = {*known, *(reference.image for reference in fields)}
+    yield from fields
+    for mapping in mappings:
+        for variable in maps(mapping, "env"):
+            if _is_image(str(variable.get("name")), variable.get("value"), known):
+                yield ImageReference(variable, "value", "", variable["value"])
+        for words in (mapping.get("command"), mapping.get("args")) if "image" in mapping else ():
+            yield from _in_arguments(words, known) if isinstance(words, list) else ()
+
+
+def _in_arguments(words: list[Any], known: Collection[str]) -> Iterator["ImageReference"]:
+    for index, (before, word) in enumerate(itertools.pairwise(["", *words])):
+        if isinstance(word, str) and (match := re.fullmatch(r"((--?[\w-]+)=)?(.*)", word)):
+            flag = match[2] or (before if str(before).startswith("-") and "=" not in str(before) else "")
+            if _is_image(str(flag), match[3], known):
+                yield ImageReference(words, index, match[1] or "", match[3])
+
+
+def _is_image(name: str, value: object, known: Collection[str]) -> bool:
+    """Whether the value of a variable or flag of this name is an image, and not a word that looks like one."""
+    if not isinstance(value, str) or not re.fullmatch(_IMAGE, value):
+        return False
+    tag = split_image(value)[1]
+    if "/" in value or "@sha256:" in tag or _NAMES_AN_IMAGE.search(name):
+        return True
+    could_be_a_port_or_password = tag[1:].isdigit() or _NAMES_A_LOGIN.search(name)
+    return bool(tag) and (value in known or "image" in name.lower() or not could_be_a_port_or_password)
+
+
+@dataclass(frozen=True)
+class ImageReference:
+    """One place in an object that names an image."""
+
+    holder: Any  # a mapping or a list
+    key: str | int
+    prefix: str  # such as "--image="
+    image: str
+    is_field: bool = False  # as opposed to a variable or an argument
+
+    def replace_with(self, image: str) -> None:
+        self.holder[self.key] = self.prefix + image
+
+
+def resolve_as_ko(obj: Object) -> list[str]:
+    """`ko apply` installs such manifests, so no kubelet sees these references. Returns those that it replaced."""
+    references = []
+    for container in containers_of(pod_template(obj) or {}):
+        if isinstance(image := container.get("image"), str) and image.startswith("ko://"):
+            container["image"] = f"ko.local/{image.removeprefix('ko://').lower()}"
+            references.append(image)
+    return references
+
+
+def _is_near(key: str, image: str) -> bool:
+    """Whether they differ only by their tag, by where they are kept, or by a slip of the keyboard."""
+    (place, _, name), (other_place, _, other_name) = (split_image(text)[0].rpartition("/") for text in (key, image))
+    if name == other_name:
+        return True
+    changes = SequenceMatcher(None, name, other_name).get_opcodes()
+    edits = sum(max(end - start, to - other) for kind, start, end, other, to in changes if kind != "equal")
+    is_slip = edits <= (2 if min(len(name), len(other_name)) > 5 else 1) or sorted(name) == sorted(other_name)
+    return place == other_place and is_slip
+
+
+class ImagePlan:
+    """One test's `images` block, with the command line's overrides. The test's `Lease` holds it."""
+
+    def __init__(self, specs: Mapping[str, ImageSpec], folder: Path, overrides: Mapping[str, str]) -> None:
+        self.folder = folder
+        self.specs = dict(specs)
+        self.matched_keys: set[str | None] = set()
+        self.substitutes: dict[str, str] = {}
+        self.aliases: dict[str, str] = {}  # the name that an image was loaded under, to its own
+        for name, image in overrides.items():
+            described = [key for key in specs if names_image(name, key)]
+            for key in described or [name]:
+                before = specs.get(key) or self.spec_of(name)
+                # The other keys describe the build that this one replaces.
+                kept = {"platforms": before.platforms} if "platforms" in before.model_fields_set else {}
+                self.specs[key] = ImageSpec.model_validate({"use": image, "pull": True, **kept})
+        self.overrides = dict(overrides)
+        self.seen: set[str] = set()
+        self.used_overrides: set[str] = set()
+        self.substitutes |= {key: spec.use for key, spec in self.specs.items() if spec.use}
+
+    @property
+    def needs_sandbox(self) -> bool:
+        return any(spec.is_sandboxed for spec in self.specs.values())
+
+    def _key_of(self, image: str) -> str | None:
+        """The most exact key for an image as the manifests name it."""
+        key = max((key for key in self.specs if names_image(key, image)), key=len, default=None)
+        self.matched_keys.add(key)
+        return key
+
+    def spec_of(self, image: str) -> ImageSpec:
+        """For an image as a pod names it, substituted or not."""
+        image = self.aliases.get(image, image)
+        original = next((key for key, substitute in self.substitutes.items() if substitute == image), None)
+        key = original or self._key_of(image)
+        return self.specs[key] if key else _UNDESCRIBED
+
+    def note_use(self, image: str) -> None:
+        """A pod or a manifest names this image."""
+        self.spec_of(image)
+        self.seen.add(image)
+
+    def substitute(self, obj: Object) -> None:
+        for reference in list(image_references(obj, {*self.specs, *self.seen})) if self.specs else ():
+            if reference.is_field:
+                self.seen.add(reference.image)
+            if (key := self._key_of(reference.image)) in self.substitutes:
+                self.used_overrides |= {name for name in self.overrides if names_image(name, reference.image)}
+                reference.replace_with(self.substitutes[key])
+
+    def mistyped_keys(self) -> Iterator[tuple[str, str]]:
+        """Each key that nothing used, with an image near it that was used with no key."""
+        without_key = sorted(image for image in tuple(self.seen) if self.spec_of(image) is _UNDESCRIBED)
+        for key in self.specs:
+            if key not in self.matched_keys:
+                yield from ((key, image) for image in without_key if _is_near(key, image))

@@ -1,0 +1,1 @@
+"""Real container images: fetching, caching and unpacking them without a container engine."""

@@ -1,0 +1,125 @@
+"""`install` and `uninstall` of OLM bundles."""
+
+import base64
+import json
+
+import pytest
+from builders import failure, thing, widget, widget_crd
+from bundles import OWNS_WIDGETS, conversion, csv, may, operator, webhook, widgets_with, write_bundle
+from project import FIXTURES, api_of, notes_of
+
+IMAGE = "example.test/python"
+RBAC = "rbac.authorization.k8s.io/v1"
+
+
+def can(cluster, verb, resource, namespace="", home="default"):
+    attributes = {"verb": verb, "resource": resource, "namespace": namespace}
+    spec = {"user": f"system:serviceaccount:{home}:op", "resourceAttributes": attributes}
+    path = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
+    return api_of(cluster).json("POST", path, {"spec": spec})["status"]["allowed"]
+
+
+def names(cluster, kinds):
+    return set(cluster.kubectl("get", kinds, "-o=name").split()) - {"configmap/kube-root-ca.crt"}
+
+
+def test_an_upgrade_and_an_uninstall_take_away_what_the_csv_owned(operator_cluster, tmp_path):
+    cluster, owns = operator_cluster, {"customresourcedefinitions": OWNS_WIDGETS}
+    first = csv(install={"deployments": [operator(), operator("extra")]}, **owns)
+    shipped = [widget_crd(), thing("ConfigMap", "old"), thing("Role", "shipped", RBAC)]
+    cluster.install(write_bundle(tmp_path, first, *shipped), install_mode="SingleNamespace")
+    assert [can(cluster, "get", "configmaps", place) for place in ("default", "watched", "")] == [True, True, False]
+    cluster.apply(widget("w"))
+    uid = cluster.kubectl("get", "deploy/op", "-o=jsonpath={.metadata.uid}")
+    second = csv("2.0.0", install={"permissions": may("get", "secrets")}, **owns)
+    second = write_bundle(tmp_path, second, widget_crd(), thing("ConfigMap", "new"))
+
+    hold = {"type": "Upgradeable", "status": "False", "message": "migrating"}
+    patch = f"--patch={json.dumps({'spec': {'conditions': [hold]}})}"
+    cluster.kubectl(
+        "patch", "operatorcondition/op.v1.0.0", "--type=merge", patch, "--as=system:serviceaccount:default:op"
+    )
+    cluster.install(second, refused="not upgradeable: migrating")
+    cluster.patch("operatorcondition/op.v1.0.0", {"spec": {"overrides": [hold | {"status": "True"}]}})
+    cluster.install(second)
+
+    assert cluster.kubectl("get", "deploy/op", "-o=jsonpath={.metadata.uid}") == uid
+    assert [can(cluster, "get", resource, "watched") for resource in ("configmaps", "secrets")] == [False, True]
+    assert names(cluster, "deploy,cm,operatorcondition") == {
+        "deployment.apps/op",
+        "configmap/new",
+        "operatorcondition.operators.coreos.com/op.v2.0.0",
+    }
+    cluster.uninstall("op")
+    assert names(cluster, "deploy,pods,cm,sa,roles,operatorcondition,widgets") == {
+        "serviceaccount/default",
+        "role.rbac.authorization.k8s.io/shipped",
+        "widget.example.test/w",
+    }
+    assert [text[:4] for text in cluster._execution.record.stand_ins] == ["OLM:"]
+
+
+def test_a_refused_upgrade_leaves_the_old_release_its_rights(operator_cluster, tmp_path):
+    def release(version, crd, **install):
+        return write_bundle(tmp_path, csv(version, install=install, customresourcedefinitions=OWNS_WIDGETS), crd)
+
+    cluster, sized = operator_cluster, {"type": "object", "properties": {"size": {"type": "integer"}}}
+    cluster.install(release("1.0.0", widgets_with(sized)))
+    cluster.apply(widget("w", spec={"size": 9}))
+    stricter = widgets_with({"type": "object", "properties": {"size": {"type": "integer", "maximum": 5}}})
+    cluster.install(release("2.0.0", stricter), refused='"default/w": updated validation is too restrictive: spec.size')
+    renamed = widgets_with(sized)
+    renamed["spec"]["versions"][0]["name"] = "v2"
+    cluster.install(release("2.0.0", renamed), refused="removes version v1")
+    moved = release("2.0.0", widgets_with(sized), deployments=[operator("b") | {"name": "op"}], permissions=[])
+    cluster.install(moved, refused="field is immutable")
+    cluster.install(moved, release="rival", refused="OwnerConflict")
+    assert can(cluster, "get", "configmaps")
+    assert "trial" not in cluster.kubectl("get", "crds")
+
+
+def test_requirements_and_accounts_are_not_made_up(operator_cluster, tmp_path):
+    required = {"required": [{"name": "geese.example.test", "version": "v1", "kind": "Goose"}]}
+    needy = csv(install={"permissions": []}, customresourcedefinitions=required)
+    bundle = write_bundle(tmp_path, needy, thing("Pod", "p"))
+    operator_cluster.install(bundle, refused="a bundle cannot hold a Pod")
+    operator_cluster.install(bundle, skip=["Pod"], refused="geese.example.test v1: CRD is not present")
+    operator_cluster.install(bundle, skip=["Pod"], missing_crds="stub")
+    error = failure(operator_cluster.expect_pods, "deploy/op")
+    assert (error.cause, 'serviceaccount "op" not found' in str(error)) == ("Rejected", True)
+
+
+@pytest.mark.usefixtures("sandbox")
+@pytest.mark.operator_cluster(images={IMAGE: {"files": {"/server.py": FIXTURES / "server.py"}}})
+def test_webhooks_answer_with_olms_certificate(operator_cluster, tmp_path):
+    cluster, folder = operator_cluster, "/tmp/k8s-webhook-server/serving-certs"
+    container = {
+        "command": ["python", "/server.py", "9443", folder],
+        "readinessProbe": {"tcpSocket": {"port": 9443}, "periodSeconds": 1},
+        "volumeMounts": [{"name": "cert", "mountPath": folder}],
+    }
+    server = operator(image=IMAGE, container=container, volumes=[{"name": "cert", "secret": {"secretName": "absent"}}])
+    crd = widget_crd()
+    crd["spec"]["versions"].append(crd["spec"]["versions"][0] | {"name": "v1beta1", "storage": False})
+    api = {"name": "extras", "group": "extra.test", "version": "v1", "deploymentName": "op", "containerPort": 9443}
+    serving = csv(
+        modes=["AllNamespaces"],
+        install={"deployments": [server]},
+        customresourcedefinitions=OWNS_WIDGETS,
+        apiservicedefinitions={"owned": [api]},
+        webhookdefinitions=[webhook(), conversion()],
+    )
+    cluster.install(write_bundle(tmp_path, serving, crd))
+    cluster.expect_pods("deploy/op")
+    cluster.apply(thing("ConfigMap", "bad"), refused="no bad names")
+    cluster.apply(widget("w") | {"apiVersion": "example.test/v1beta1"})
+    cluster.expect_object("widget/w", {"convertedTo": "example.test/v1"})
+    available = {"status": {"conditions": [{"type": "Available", "status": "True"}]}}
+    cluster.expect_object("apiservice/v1.extra.test", available)
+    key = api_of(cluster).json("GET", "/api/v1/namespaces/default/secrets/op-service-cert")["data"]["tls.key"]
+    assert cluster._execution.record.clean(base64.b64decode(key).decode().splitlines()[1]) == "[hidden]"
+    assert "sandbox" not in notes_of(cluster)
+
+    cluster.uninstall("op")
+    cluster.apply(thing("ConfigMap", "bad"))
+    assert names(cluster, "widgets.v1beta1.example.test") == {"widget.example.test/w"}

@@ -1,0 +1,23 @@
+"""The storage add-on's volumes under a real kubelet, and a default node selector."""
+
+import pytest
+from builders import job
+from claims import claim, with_claim
+from parity import BUILD, ON_ONE_SHAPE
+
+pytestmark = ON_ONE_SHAPE
+
+
+@pytest.mark.operator_cluster(addons=["storage"], images={"example.test/app": {"build": BUILD}})
+@pytest.mark.parametrize("turn", ["first", "second"])
+def test_any_user_can_write_and_the_data_lasts_for_one_test(operator_cluster, turn):
+    operator_cluster.apply(claim("data"))
+    programs = {
+        "write": (1234, "assert os.listdir('/data') == []; open('/data/kept', 'w').write('1')"),
+        "read": (4321, "assert open('/data/kept').read() == '1'; os.rename('/data/kept', '/data/left')"),
+    }
+    for name, (user, code) in programs.items():
+        identity = {"runAsUser": user, "runAsGroup": user}
+        keys = with_claim("data", command=["python", "-c", f"import os; {code}"], securityContext=identity)
+        operator_cluster.apply(job(name, **keys))
+        operator_cluster.expect_pods(f"job/{name}", state="Succeeded")
