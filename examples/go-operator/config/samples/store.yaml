@@ -1,0 +1,6 @@
+apiVersion: example.com/v1
+kind: Store
+metadata:
+  name: orders
+spec:
+  replicas: 3

@@ -1,0 +1,5 @@
+# For --audit-images. Run `make go-example` first.
+controller:
+  files: {/manager: bin/fixed/manager}
+  entrypoint: [/manager]
+  user: "65532:65532"
