@@ -8,7 +8,7 @@ from contextlib import ExitStack, suppress
 
 import trustme
 
-from pytest_opregress.clusters.embedded.plane import free_port
+from pytest_opregress.backends.local.servers import free_port
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.kube.api import Api
 from pytest_opregress.kube.endpoint import Endpoint

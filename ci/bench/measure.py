@@ -2,6 +2,7 @@
 
 Usage: measure.py [PYTEST_OPTION...]
 
+The audit is measured if AUDITED names the install file of CloudNativePG 1.30.0, which is not a part of this project.
 The options, such as --cluster-backend=kind, are for a second run of the built-in scenarios to compare with.
 """
 
@@ -17,10 +18,11 @@ from pathlib import Path
 from statistics import median
 
 from bare import first_bound_pod
+from workloads import SMALL_TESTS, workload
 
 from pytest_opregress.text import table
 
-REPEATS = 3
+REPEATS = 5
 Row = tuple[str, str, str, bool]  # work, measured, target, whether it is met
 
 
@@ -43,25 +45,51 @@ class Bench:
     def main_job(self) -> Iterator[Row]:
         """F is measured in turn with the main job, so that both meet the same machine."""
         pairs = [(first_bound_pod(), self.pytest("--scenario=compliance-default-selector")) for _ in range(REPEATS)]
-        self.unit, seconds = map(median, zip(*pairs, strict=True))
+        self.unit = median(unit for unit, _ in pairs)
         yield "F", f"{self.unit:.2f} s", "", True
-        yield self.in_units("compliance-default-selector, all variants", seconds, 3.5)
+        yield self.in_units("compliance-default-selector, the slowest run", max(seconds for _, seconds in pairs), 3.5)
+
+    def reuse(self) -> Iterator[Row]:
+        steps = [{"apply": {"objects": [workload("Deployment")]}}, {"expect": {"pods": "deployment/a"}}]
+        (self.folder / "small.yaml").write_text(json.dumps({"namespace": "small", "steps": steps}))
+        own = {"TMPDIR": str(self.folder)}  # The user's own kept planes are neither used nor stopped.
+        _, *again = (self.pytest("--scenario=small.yaml", "--cluster-reuse", **own) for _ in range(1 + REPEATS))
+        self.pytest("--cluster-stop", **own)
+        yield self.in_units("a small scenario again, with --cluster-reuse", median(again), 0.6)
+
+    def audit(self) -> Iterator[Row]:
+        if audited := os.environ.get("AUDITED"):
+            seconds = self.pytest(f"--audit-operator={Path(audited).absolute()}")
+            yield self.in_units("a full audit of CloudNativePG", seconds, 12)
 
     def in_units(self, work: str, seconds: float, most: float) -> Row:
         return work, f"{seconds:.2f} s = {seconds / self.unit:.2f} F", f"{most} F", seconds <= most * self.unit
 
     def many_tests(self) -> Iterator[Row]:
         one = self.pytest("test_workloads.py::test_small[0]")
-        yield self.in_units("one more small test", (self.pytest("-k", "test_small") - one) / 199, 0.2)
-        for name, unit, slack in (("seconds", "s", 1.2), ("megabytes", "MB", 1.1), ("plane_megabytes", "MB", 1.2)):
-            early, late = median(self.figures(name)[20:60]), median(self.figures(name)[-40:])
+        yield self.in_units("one more small test", (self.pytest("-k", "test_small") - one) / (SMALL_TESTS - 1), 0.1)
+        for name, unit, slack in (("seconds", "s", 1.2), ("megabytes", "MB", 1.1), ("plane_megabytes", "MB", 1.1)):
+            summary = median if name == "seconds" else max
+            early, late = summary(self.figures(name)[200:400]), summary(self.figures(name)[-200:])
             measured = f"{early:.3g} {unit}, then {late:.3g} {unit}"
-            yield f"200 tests: {name.replace('_', ' ')}", measured, "no growth", late <= early * slack
+            yield f"{SMALL_TESTS:,} tests: {name.replace('_', ' ')}", measured, "no growth", late <= early * slack
+
+    def many_pods(self) -> Iterator[Row]:
+        self.pytest("-k", "test_many_pods")
+        few, many = self.figures("cpu_seconds")
+        measured = f"{few:.2f} s, then {many:.2f} s = {many / few:.1f} times"
+        yield "pytest's CPU for 200 and 2,000 pods", measured, "12 times", many <= 12 * few
 
     def hopeless(self) -> Iterator[Row]:
         self.pytest("-k", "test_hopeless")
         slowest = max(self.figures("seconds"))
         yield "slowest of five hopeless failures", f"{slowest:.2f} s", "2 s", slowest <= 2
+
+    def sandbox(self) -> Iterator[Row]:
+        self.pytest("-k", "test_program")
+        seconds = self.figures("seconds")[2:]  # The first pair includes the boot.
+        added = median(seconds[1::2]) - median(seconds[::2])
+        yield "a sandboxed pod, more than with `run`", f"{added:.2f} s", "0.3 s", added <= 0.3
 
     def many_nodes(self) -> Iterator[Row]:
         hundred, thousand = (self.pytest("-k", "test_many_nodes", NODES=count) for count in ("100", "1000"))
@@ -77,7 +105,7 @@ class Bench:
 
     def backends(self, other: list[str]) -> Iterator[Row]:
         embedded = self.pytest("--scenario=*")
-        yield "the five built-in scenarios", f"{embedded:.1f} s", "", True
+        yield self.in_units("the five built-in scenarios", embedded, 10)
         if other:
             kind = self.pytest("--scenario=*", *other)
             yield "  on kind", f"{kind:.0f} s = {kind / embedded:.1f} times", "6 times or more", kind >= 6 * embedded
@@ -87,7 +115,8 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
         bench = Bench(Path(folder))
         rows: list[Row] = []
-        for part in (bench.main_job, bench.many_tests, bench.hopeless, bench.many_nodes, bench.idle):
+        parts = (bench.main_job, bench.reuse, bench.audit, bench.many_tests, bench.many_pods, bench.many_nodes)
+        for part in (*parts, bench.hopeless, bench.sandbox, bench.idle):
             print(f"measuring {part.__name__.replace('_', ' ')}", file=sys.stderr)
             rows += part()
         rows += bench.backends(sys.argv[1:])

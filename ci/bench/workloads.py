@@ -13,6 +13,9 @@ import pytest
 from pytest_opregress import ExpectationFailed, OperatorCluster
 
 NODES = int(os.environ.get("NODES", "2"))
+SMALL_TESTS = 1000
+PROGRAM = ["sh", "-c", "echo up; exec sleep 600"]
+WAYS = [{"run": PROGRAM}, {"files": {"/a": __file__}, "entrypoint": PROGRAM}]
 
 
 def workload(kind: str, **spec: Any) -> dict[str, Any]:
@@ -36,7 +39,7 @@ def measured() -> Iterator[None]:
     record(seconds=time.monotonic() - started, megabytes=own, plane_megabytes=sum(plane))
 
 
-@pytest.mark.parametrize("number", range(200))
+@pytest.mark.parametrize("number", range(SMALL_TESTS))
 @pytest.mark.operator_cluster(namespace="small")
 def test_small(measured: None, operator_cluster: OperatorCluster, number: int) -> None:
     operator_cluster.apply(workload("Deployment"))
@@ -61,9 +64,28 @@ def test_hopeless(operator_cluster: OperatorCluster, name: str, spec: dict[str, 
     record(seconds=time.monotonic() - started)
 
 
+@pytest.mark.parametrize(
+    "number", [pytest.param(n, marks=pytest.mark.operator_cluster(images={"a": WAYS[n % 2]})) for n in range(22)]
+)
+def test_program(measured: None, operator_cluster: OperatorCluster, number: int) -> None:
+    operator_cluster.apply(workload("Deployment"))
+    operator_cluster.expect_log("up", of="deployment/a")
+
+
 @pytest.mark.operator_cluster(nodes=[{"name": "worker", "count": NODES}], timeout=300)
 def test_many_nodes(operator_cluster: OperatorCluster) -> None:
     operator_cluster.apply(workload("DaemonSet"))
     operator_cluster.expect_pods("daemonset/a", every_node="worker", count=NODES)
     peak = next(line for line in Path("/proc/self/status").read_text().splitlines() if line.startswith("VmHWM"))
     record(megabytes=int(peak.split()[1]) / 1024)
+
+
+@pytest.mark.parametrize("count", [200, 2000])
+@pytest.mark.operator_cluster(nodes=[{"name": "worker", "count": 20}], timeout=300)
+def test_many_pods(operator_cluster: OperatorCluster, count: int) -> None:
+    deployment = workload("Deployment")
+    deployment["spec"]["replicas"] = count
+    started = time.process_time()
+    operator_cluster.apply(deployment)
+    operator_cluster.expect_pods("deployment/a", count=count)
+    record(cpu_seconds=time.process_time() - started)
