@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from pytest_opregress.checks.view import View
 from pytest_opregress.kube.objects import Object, controller_of, dig, maps, name_of, namespace_of, pod_template
-from pytest_opregress.kube.resources import group_of, is_built_in
+from pytest_opregress.kube.resources import is_built_in, kind_with_group
 from pytest_opregress.results.findings import Finding
 from pytest_opregress.text import one_line
 
@@ -68,7 +68,7 @@ def _owner_of(view: View, obj: Object) -> Object | None:
     owner = controller_of(obj) or [*maps(obj, "metadata", "ownerReferences"), {}][0]
     if not owner or not dig(obj, "metadata", "uid"):  # A manifest's owners have not been checked by the server.
         return None
-    resource = view.resolve(".".join(filter(None, (owner["kind"], group_of(owner["apiVersion"])))))
+    resource = view.resolve(kind_with_group(owner))
     found = view.get(resource, namespace_of(obj), owner["name"]) if resource else None
     # An operator may make its own pod or Deployment the owner of an operand.
     return found if found and (controller_of(obj) or not is_built_in(found["apiVersion"])) else None

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from pytest_opregress.audit.subject import Subject
 from pytest_opregress.kube.objects import Object, name_of, namespace_of
-from pytest_opregress.kube.resources import group_of
+from pytest_opregress.kube.resources import kind_with_group
 from pytest_opregress.scenario.documents import Document
 from pytest_opregress.scenario.fields import Model
 from pytest_opregress.scenario.model import DEFAULT_VARIANT, ScenarioFile, Variant
@@ -122,7 +122,6 @@ def _removal(shape: Shape, subject: Subject) -> list[Object]:
         return []
     steps: list[Object] = [{"name": "all has started", "expect": _SETTLED}]
     for sample in reversed([obj for _, objects in subject.samples for obj in objects if obj["metadata"].get("name")]):
-        kind = ".".join(filter(None, (sample["kind"], group_of(sample["apiVersion"]))))
         place = {"namespace": namespace_of(sample) or subject.sample_namespace}
-        steps.append({"delete": {"object": f"{kind}/{name_of(sample)}", **place}})
+        steps.append({"delete": {"object": f"{kind_with_group(sample)}/{name_of(sample)}", **place}})
     return steps + [{"uninstall": release.name} for release in reversed(subject.releases)]

@@ -35,6 +35,7 @@ class Subject:
         _check_request(request)
         read = [AuditedRelease.read(keys, programs, version) for keys in _sources(request)]
         self.releases = _placed(read, request.namespace)
+        self.objects = [obj for release in self.releases for obj in release.objects]
         self.earlier = self._earlier_release()
         self.images = self._images()
         self.samples: list[tuple[Object, list[Object]]] = []  # the keys of an `apply` step, and its objects
@@ -49,8 +50,7 @@ class Subject:
     def sample_namespace(self) -> str:
         """Users keep their resources apart if they can, where the rules of the operator's own namespace do not hold."""
         groups = {group_of(obj["apiVersion"]) for _, objects in self.samples for obj in objects}
-        objects = [obj for release in self.releases for obj in release.objects]
-        return FOR_SAMPLES if groups and watches_everywhere(objects, groups) else self.operator.namespace
+        return FOR_SAMPLES if groups and watches_everywhere(self.objects, groups) else self.operator.namespace
 
     @property
     def folder(self) -> Path:
@@ -61,13 +61,12 @@ class Subject:
     @property
     def addons(self) -> list[str]:
         """A program that runs needs real certificates and volumes, where stubs do for one that does not."""
-        objects = [obj for release in self.releases for obj in release.objects]
         brought = {
             addon_defining(f"{dig(obj, 'spec', 'group')}/v1")
-            for obj in objects
+            for obj in self.objects
             if obj["kind"] == "CustomResourceDefinition"
         }
-        used = {addon_defining(obj["apiVersion"]) for obj in objects}
+        used = {addon_defining(obj["apiVersion"]) for obj in self.objects}
         return [*sorted(filter(None, used - brought)), "storage"] if self.images else []
 
     @cached_property

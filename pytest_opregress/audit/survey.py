@@ -34,7 +34,6 @@ class Survey:
     def __init__(self, execution: Execution, composed: Composed, subject: Subject, store: ImageStore) -> None:
         self._execution, self._composed, self._subject, self._store = execution, composed, subject, store
         self._shape = composed.shape
-        self._manifests = [obj for release in subject.releases for obj in release.objects]
         self.findings: list[Attributed] = []
         self.selected: set[Culprit] = set()  # the workloads that its steps are about
         self.placed: set[Culprit] = set()  # those of them that got far enough to be judged
@@ -118,7 +117,7 @@ class Survey:
 
     def _add(self, findings: Iterable[Finding]) -> None:
         view = self._execution.context.view()
-        self._keep(attribute(view, finding, self._manifests) for finding in findings)
+        self._keep(attribute(view, finding, self._subject.objects) for finding in findings)
 
     def _keep(self, found: Iterable[Attributed]) -> None:
         for new in found:
@@ -160,7 +159,7 @@ class Survey:
         """An installer would stop at the first, so the install has left them all out."""
         skipped = [note.text for note in self._execution.record.notes if note.kind is NoteKind.SKIPPED]
         for title, message in (match.groups() for match in map(_UNSERVED.fullmatch, skipped) if match):
-            objects = tuple(obj for obj in self._manifests if title_of(obj) == title)[:1]
+            objects = tuple(obj for obj in self._subject.objects if title_of(obj) == title)[:1]
             gist = frozenset([message.partition(" does not serve ")[2]])
             hint = "use a version that it serves"
             yield Finding(Cause.API_NOT_SERVED, title, message, (), hint, title, gist=gist, objects=objects)

@@ -14,13 +14,12 @@ from pytest_opregress.kube.objects import (
     containers_of,
     dig,
     maps,
-    name_of,
     namespace_of,
 )
 from pytest_opregress.kube.pod_rules import kubelet_minor, root_fault, sysctl_fault
 from pytest_opregress.kube.references import required_references
 from pytest_opregress.kube.resources import CLAIMS, VOLUMES
-from pytest_opregress.kube.volumes import SELECTED_NODE, STORAGE_CLASSES
+from pytest_opregress.kube.volumes import SELECTED_NODE, STORAGE_CLASSES, claim_name
 from pytest_opregress.results.causes import Cause
 from pytest_opregress.results.findings import Finding, Outlook
 
@@ -172,7 +171,7 @@ def _setup_failure(view: View, pod: Object) -> Finding | None:
 def _may_yet_bind(view: View, pod: Object, name: str) -> bool:
     """Whether Kubernetes might bind this claim of a pod that the scheduler never saw."""
     if (claim := view.get(CLAIMS, namespace_of(pod), name)) is None:
-        return any(name == f"{name_of(pod)}-{v['name']}" for v in maps(pod, "spec", "volumes") if "ephemeral" in v)
+        return any(name == claim_name(pod, v) for v in maps(pod, "spec", "volumes") if "ephemeral" in v)
     if dig(claim, "spec", "volumeName") or SELECTED_NODE in annotations_of(claim):
         return True
     class_name = dig(claim, "spec", "storageClassName")

@@ -187,6 +187,13 @@ class Api:
         path = resource.path(namespace_of(obj), name_of(obj), subresource)
         return self.json_if_there("PATCH", path, changes, headers={"Content-Type": MERGE_PATCH})
 
+    def apply(
+        self, resource: Resource, obj: Object, manager: str, subresource: str = "", **query: str
+    ) -> urllib3.BaseHTTPResponse:
+        """A server-side apply."""
+        path, headers = resource.path(namespace_of(obj), name_of(obj), subresource), {"Content-Type": APPLY_PATCH}
+        return self.send("PATCH", path, obj, query={"fieldManager": manager, **query}, headers=headers)
+
     def delete(self, resource: Resource, obj: Object, **options: Any) -> Object | None:
         """The object if it lingers, a Status if it is gone, None if it was not there."""
         path = resource.path(namespace_of(obj), name_of(obj))

@@ -1,7 +1,7 @@
 """Reading Kubernetes objects as the plain JSON that they are."""
 
 from collections.abc import Collection, Iterator, Mapping
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any
 
 Object = dict[str, Any]
@@ -152,3 +152,7 @@ def walk(value: Any, skipped: Collection[str] = ()) -> Iterator[Object]:
 def api_time(moment: datetime) -> str:
     """A moment in UTC, as the API writes it."""
     return f"{moment:%Y-%m-%dT%H:%M:%SZ}"
+
+
+def timestamp() -> str:
+    return api_time(datetime.now(UTC))

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from urllib.parse import quote
 
+from pytest_opregress.kube.objects import Object
+
 _UNDER_K8S_IO = (
     *("admissionregistration", "apiextensions", "apiregistration", "auditregistration", "authentication"),
     *("authorization", "certificates", "coordination", "discovery", "events", "flowcontrol.apiserver"),
@@ -19,6 +21,11 @@ def group_of(api_version: str) -> str:
 
 def version_of(api_version: str) -> str:
     return api_version.rpartition("/")[2]
+
+
+def kind_with_group(obj: Object) -> str:
+    """For an object or an owner reference, as kubectl takes it."""
+    return ".".join(filter(None, (obj["kind"], group_of(obj["apiVersion"]))))
 
 
 def is_built_in(api_version: str) -> bool:

@@ -19,12 +19,14 @@ def class_of(claim: Object) -> str | None:
     return annotations_of(claim).get(_OLD_CLASS, dig(claim, "spec", "storageClassName"))
 
 
+def claim_name(pod: Object, volume: Object) -> str | None:
+    """None for a volume that has no claim."""
+    named: str | None = dig(volume, "persistentVolumeClaim", "claimName")
+    return f"{name_of(pod)}-{volume['name']}" if "ephemeral" in volume else named
+
+
 def claim_names(pod: Object) -> list[str]:
-    return [
-        f"{name_of(pod)}-{volume['name']}" if "ephemeral" in volume else volume["persistentVolumeClaim"]["claimName"]
-        for volume in maps(pod, "spec", "volumes")
-        if "ephemeral" in volume or "persistentVolumeClaim" in volume
-    ]
+    return [name for volume in maps(pod, "spec", "volumes") if (name := claim_name(pod, volume))]
 
 
 def is_reserved_for(volume: Object, claim: Object) -> bool:

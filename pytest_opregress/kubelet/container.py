@@ -2,9 +2,8 @@
 
 from collections.abc import Callable
 
-from pytest_opregress.kube.objects import Object
+from pytest_opregress.kube.objects import Object, timestamp
 from pytest_opregress.kube.pod_rules import unknown_probe_ports
-from pytest_opregress.kubelet.nodes import timestamp
 from pytest_opregress.kubelet.probes import Probes, keep_probing
 from pytest_opregress.kubelet.runtime import Isolated
 from pytest_opregress.tools.process import Process

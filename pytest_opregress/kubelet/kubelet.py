@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from pytest_opregress.errors import HarnessError
-from pytest_opregress.kube.api import STRATEGIC_PATCH, Api
+from pytest_opregress.kube.api import Api
 from pytest_opregress.kube.errors import ApiError, Conflict, NotFound, Unreachable, WebhookUnavailable
 from pytest_opregress.kube.objects import (
     ROOT_CERTIFICATE,
@@ -21,11 +21,11 @@ from pytest_opregress.kube.objects import (
     maps,
     name_of,
     namespace_of,
+    timestamp,
     uid_of,
 )
 from pytest_opregress.kube.resources import PODS, Resource
-from pytest_opregress.kubelet.nodes import timestamp
-from pytest_opregress.kubelet.pod import PodServices, SimulatedPod
+from pytest_opregress.kubelet.pod import PodServices, SimulatedPod, send_status
 from pytest_opregress.kubelet.runtime import Runtime
 from pytest_opregress.platforms.topology import PlannedNode
 from pytest_opregress.sources.images import ImagePlan
@@ -262,13 +262,7 @@ class Kubelet:
         changed = [
             item | {"lastTransitionTime": timestamp()} for item in maps(status, "conditions") if item not in before
         ]
-        body = {"metadata": {"uid": uid_of(pod)}, "status": status | {"conditions": changed}}
-        self._api.send(
-            "PATCH",
-            PODS.path(namespace_of(pod), name_of(pod), "status"),
-            body,
-            headers={"Content-Type": STRATEGIC_PATCH},
-        )
+        send_status(self._api, pod, status | {"conditions": changed})
         entry.sent = status
 
     def _look_up(self, resource: Resource, namespace: str, name: str) -> Object | None:

@@ -5,9 +5,8 @@ from contextlib import suppress
 
 from pytest_opregress.kube.api import STRATEGIC_PATCH, Api
 from pytest_opregress.kube.errors import Conflict
-from pytest_opregress.kube.objects import Object, dig, is_true, name_of, namespace_of, uid_of
+from pytest_opregress.kube.objects import Object, dig, is_true, name_of, namespace_of, timestamp, uid_of
 from pytest_opregress.kube.resources import PODS
-from pytest_opregress.kubelet.nodes import timestamp
 from pytest_opregress.tools.versions import Version
 
 DISRUPTION_TARGET_SINCE = 26

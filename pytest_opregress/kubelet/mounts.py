@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Iterator, Mapping
 
-from pytest_opregress.kube.objects import Object, containers_of, dig, maps, name_of, namespace_of
+from pytest_opregress.kube.objects import Object, containers_of, dig, maps, namespace_of
 from pytest_opregress.kube.references import Lookup, required_references
 from pytest_opregress.kube.resources import CLAIMS, VOLUMES
-from pytest_opregress.kube.volumes import is_within_reach
+from pytest_opregress.kube.volumes import claim_name, is_within_reach
 from pytest_opregress.kubelet.environment import VARIABLE, expand
 
 
@@ -21,8 +21,7 @@ def claim_faults(pod: Object, lookup: Lookup, read_node: Callable[[], Object | N
         use["name"] for item in containers_of(pod) for use in maps(item, "volumeMounts") + maps(item, "volumeDevices")
     }
     for volume in maps(pod, "spec", "volumes"):
-        name = dig(volume, "persistentVolumeClaim", "claimName")
-        name = f"{name_of(pod)}-{volume['name']}" if "ephemeral" in volume else name
+        name = claim_name(pod, volume)
         if not name or volume["name"] not in used:
             continue
         claim = lookup(CLAIMS, name)

@@ -1,18 +1,13 @@
 """Node objects with no machine behind them."""
 
 from collections.abc import Collection, Sequence
-from datetime import UTC, datetime
 
 from pytest_opregress.kube.node_conditions import CONDITIONS, NO_NETWORK, PRESSURES, UNREACHABLE
-from pytest_opregress.kube.objects import Object, api_time
+from pytest_opregress.kube.objects import Object, timestamp
 from pytest_opregress.platforms.topology import GROUP_ANNOTATION, PlannedNode
 from pytest_opregress.tools.versions import Version
 
 LEASE_NAMESPACE = "kube-node-lease"
-
-
-def timestamp() -> str:
-    return api_time(datetime.now(UTC))
 
 
 def status_conditions(taint_keys: Collection[str], present: Sequence[Object] = ()) -> list[Object]:

@@ -18,6 +18,7 @@ from pytest_opregress.kube.objects import (
     maps,
     name_of,
     namespace_of,
+    timestamp,
     uid_of,
 )
 from pytest_opregress.kube.pod_rules import hostname_fault, kubelet_minor, root_fault
@@ -27,7 +28,6 @@ from pytest_opregress.kubelet.admission import PREEMPTED, Admission
 from pytest_opregress.kubelet.container import LONGEST_GRACE, Container
 from pytest_opregress.kubelet.environment import declared_environment, linked_services, service_variables
 from pytest_opregress.kubelet.mounts import claim_faults, reference_faults, sub_path_faults
-from pytest_opregress.kubelet.nodes import timestamp
 from pytest_opregress.kubelet.runtime import Runtime, runtime_for
 from pytest_opregress.kubelet.services.names import CLUSTER_DOMAIN
 from pytest_opregress.kubelet.tenant import Refusal, Tenant
@@ -179,10 +179,8 @@ class SimulatedPod:
         """The change also makes the `Kubelet` look at the victim, which then ends itself."""
         mark = {"type": "DisruptionTarget", "status": "True", "reason": "TerminationByKubelet"}
         mark["message"] = "Pod was preempted by Kubelet to accommodate a critical pod."
-        body = {"metadata": {"uid": uid_of(victim)}, "status": {"conditions": [mark]}}
-        path = PODS.path(namespace_of(victim), name_of(victim), "status")
         with suppress(NotFound, Conflict):
-            self._services.api.send("PATCH", path, body, headers={"Content-Type": STRATEGIC_PATCH})
+            send_status(self._services.api, victim, {"conditions": [mark]})
 
     def _run_containers(self) -> bool:
         """False while the init containers are at work."""
@@ -303,3 +301,10 @@ class SimulatedPod:
             self._services.api.create(EVENTS, event)
         except ApiError:
             self._reported.discard(message)  # A rate limit may have refused it, so the next sync tries again.
+
+
+def send_status(api: Api, pod: Object, status: Object) -> None:
+    """The uid keeps it from reaching a later pod of the same name."""
+    path = PODS.path(namespace_of(pod), name_of(pod), "status")
+    body = {"metadata": {"uid": uid_of(pod)}, "status": status}
+    api.send("PATCH", path, body, headers={"Content-Type": STRATEGIC_PATCH})

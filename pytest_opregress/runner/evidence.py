@@ -10,6 +10,7 @@ from pytest_opregress.checks.events import describe_event
 from pytest_opregress.checks.nodes import node_title, visible_nodes
 from pytest_opregress.checks.view import View, logs_of
 from pytest_opregress.errors import HarnessError
+from pytest_opregress.kube.labels import format_pairs
 from pytest_opregress.kube.node_conditions import taints_of
 from pytest_opregress.kube.objects import (
     Object,
@@ -65,7 +66,7 @@ def _nodes_and_pods(view: View) -> str:
     listed = set(map(name_of, nodes))
     unlisted = [name for name in pods_on if name not in listed]
     rows += [(name or "(no node)", "", pod) for name in unlisted for pod in pods_on[name]]
-    labels = [(name_of(node), ",".join(f"{key}={value}" for key, value in labels_of(node).items())) for node in nodes]
+    labels = [(name_of(node), format_pairs(labels_of(node))) for node in nodes]
     return "\n".join([*table(rows), "", *table([("node", "labels"), *labels])])
 
 

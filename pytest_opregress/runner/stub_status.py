@@ -1,6 +1,6 @@
 """Writes the status of objects of a stubbed kind. No controller does, so a test's `apply` and `patch` play its part."""
 
-from pytest_opregress.kube.api import APPLY_PATCH, Api
+from pytest_opregress.kube.api import Api
 from pytest_opregress.kube.objects import Object, dig, maps, name_of, namespace_of
 from pytest_opregress.kube.resources import CRDS, Resource, is_built_in
 from pytest_opregress.runner.stubs import CRD_SCHEMA
@@ -12,11 +12,10 @@ def apply_status(api: Api, resource: Resource, manifest: Object, previous: Objec
     """`previous` is the manifest that was last applied. What has been dropped since then goes."""
     has_status = any(dig(obj, "status") is not None for obj in (manifest, previous))
     if has_status and dig(manifest, "metadata", "name") and _is_stubbed(api, resource):
-        body = {"apiVersion": resource.api_version, "kind": resource.kind, "metadata": {"name": name_of(manifest)}}
+        metadata = {"name": name_of(manifest), "namespace": namespace_of(manifest)}
+        body = {"apiVersion": resource.api_version, "kind": resource.kind, "metadata": metadata}
         status = {} if manifest.get("status") is None else {"status": manifest["status"]}
-        path = resource.path(namespace_of(manifest), name_of(manifest), "status")
-        query = {"fieldManager": _MANAGER, "force": "true"}
-        api.send("PATCH", path, body | status, query=query, headers={"Content-Type": APPLY_PATCH})
+        api.apply(resource, body | status, _MANAGER, "status", force="true")
 
 
 def patch_status(api: Api, resource: Resource, obj: Object, merge: Object) -> None:

@@ -9,7 +9,7 @@ from tenacity import retry, retry_if_exception_type, stop_after_attempt
 
 from pytest_opregress.backends.interface import Lease
 from pytest_opregress.errors import HarnessError
-from pytest_opregress.kube.api import APPLY_PATCH, MERGE_PATCH, STRATEGIC_PATCH
+from pytest_opregress.kube.api import MERGE_PATCH, STRATEGIC_PATCH
 from pytest_opregress.kube.errors import Conflict, Refused, UnfitForServerSideApply
 from pytest_opregress.kube.objects import (
     LAST_APPLIED,
@@ -74,11 +74,7 @@ class Updater:
 
     def _apply_on_server(self, resource: Resource, manifest: Object) -> urllib3.BaseHTTPResponse:
         self._claim_created_fields(resource, manifest)
-        path, query = (
-            resource.path(namespace_of(manifest), name_of(manifest)),
-            {"fieldManager": MANIFEST_MANAGER, "force": "true"},
-        )
-        return self._api.send("PATCH", path, manifest, query=query, headers={"Content-Type": APPLY_PATCH})
+        return self._api.apply(resource, manifest, MANIFEST_MANAGER, force="true")
 
     @retry(retry=retry_if_exception_type(Conflict), stop=stop_after_attempt(50), reraise=True)
     def _claim_created_fields(self, resource: Resource, manifest: Object) -> None:

@@ -5,14 +5,12 @@ from pathlib import Path
 
 from pytest_opregress.kube.objects import Addition, Object, dig, maps, name_of, pod_template
 from pytest_opregress.results.notes import Note, NoteKind
-from pytest_opregress.sources.bundles.bundle import Bundle, is_service_version
+from pytest_opregress.sources.bundles.bundle import Bundle
 from pytest_opregress.sources.bundles.deployments import CERTIFICATE_VOLUMES, annotated_deployment
 from pytest_opregress.sources.bundles.groups import Group
 from pytest_opregress.sources.bundles.rights import RBAC
 from pytest_opregress.sources.differences import unlike_installer
 from pytest_opregress.sources.manifests import Rendered
-
-__all__ = ["expand", "is_service_version"]
 
 _WHY_NOT = "which needs a certificate from OLM"
 

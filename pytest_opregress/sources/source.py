@@ -15,6 +15,7 @@ from pytest_opregress.results.notes import Note, NoteKind
 from pytest_opregress.scenario.documents import MANIFEST, read_text, refuse
 from pytest_opregress.scenario.source_steps import Apply, Install, SourceStep
 from pytest_opregress.sources import manifests, olm, renderers
+from pytest_opregress.sources.bundles.bundle import is_service_version
 from pytest_opregress.sources.differences import unlike_helm, unlike_kubectl
 from pytest_opregress.sources.exported import strip_server_fields
 from pytest_opregress.sources.git_refs import at_ref
@@ -129,7 +130,7 @@ class Source:
 
     @property
     def is_bundle(self) -> bool:
-        return any(map(olm.is_service_version, self.content.objects))
+        return any(map(is_service_version, self.content.objects))
 
 
 class Sources:
@@ -182,7 +183,7 @@ class Sources:
         if source.kind is Format.CHART:
             chart = renderers.chart_objects(lambda: self.template(path, step, default_namespace, served()), path)
             content = Rendered(chart.objects, [*content.notes, *chart.notes])
-        if any(map(olm.is_service_version, content.objects)):
+        if any(map(is_service_version, content.objects)):
             return olm.expand(content, path, step.namespace, default_namespace)
         is_chart = source.kind is Format.CHART
         differences = unlike_helm(path, content.objects) if is_chart else unlike_kubectl(content.objects)

@@ -6,8 +6,9 @@ from contextlib import suppress
 
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.kube.api import Api
+from pytest_opregress.kube.objects import timestamp
 from pytest_opregress.kube.resources import LEASES
-from pytest_opregress.kubelet.nodes import LEASE_NAMESPACE, timestamp
+from pytest_opregress.kubelet.nodes import LEASE_NAMESPACE
 from pytest_opregress.tools.threads import in_background
 
 

@@ -1,7 +1,7 @@
 """CRDs with loose schemas, for the kinds that a stand-in serves."""
 
-from pytest_opregress.kube.api import APPLY_PATCH, FIELD_MANAGER, Api
-from pytest_opregress.kube.objects import Object, name_of
+from pytest_opregress.kube.api import FIELD_MANAGER, Api
+from pytest_opregress.kube.objects import Object
 from pytest_opregress.kube.resources import Resource, version_of
 
 OPEN_SCHEMA: Object = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
@@ -33,5 +33,4 @@ def crd_of(resource: Resource, schema: Object) -> Object:
 
 def create_at_once(api: Api, resource: Resource, obj: Object) -> None:
     """For a cluster-scoped object. While its CRD is new, the server holds a POST back for 2 s, but not an apply."""
-    path = resource.path(None, name_of(obj))
-    api.send("PATCH", path, obj, query={"fieldManager": FIELD_MANAGER}, headers={"Content-Type": APPLY_PATCH})
+    api.apply(resource, obj, FIELD_MANAGER)

@@ -2,6 +2,7 @@
 
 from pytest_opregress.kube.objects import Addition, Object, maps
 from pytest_opregress.kube.resources import CRDS, Resource
+from pytest_opregress.platforms.addons.loose_crds import OPEN_SCHEMA
 from pytest_opregress.sources.bundles.bundle import Bundle
 from pytest_opregress.sources.bundles.rights import account_names, grant, rule
 
@@ -10,7 +11,7 @@ RELEASE_KEY = "opregress.test/release"
 
 
 def definition() -> Object:
-    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    schema = {"openAPIV3Schema": OPEN_SCHEMA}
     versions: list[Object] = [
         {"name": name, "served": True, "storage": name == "v2", "schema": schema, "subresources": {"status": {}}}
         for name in ("v1", "v2")

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
-from pytest_opregress.kube.api import APPLY_PATCH, Api
+from pytest_opregress.kube.api import Api
 from pytest_opregress.kube.objects import (
     Identity,
     Object,
@@ -155,14 +155,8 @@ class Issuance:
         """Server-side apply leaves the keys of others, and drops what has gone from the secretTemplate."""
         version = {"resourceVersion": live["metadata"]["resourceVersion"]} if live else {}
         with self._round.writing(secret):
-            written = self._api.json(
-                "PATCH",
-                SECRETS.path(namespace_of(secret), name_of(secret)),
-                secret | {"metadata": secret["metadata"] | version},
-                query={"fieldManager": FIELD_MANAGER, "force": "true"},
-                headers={"Content-Type": APPLY_PATCH},
-            )
-            self._round.note_write(live, written)
+            body = secret | {"metadata": secret["metadata"] | version}
+            self._round.note_write(live, self._api.apply(SECRETS, body, FIELD_MANAGER, force="true").json())
             return True
         return False
 

@@ -1,9 +1,7 @@
 """The Ready condition of Certificates and issuers."""
 
-from datetime import UTC, datetime
-
 from pytest_opregress.kube.api import Api
-from pytest_opregress.kube.objects import Object, api_time, condition, dig, maps
+from pytest_opregress.kube.objects import Object, condition, dig, maps, timestamp
 from pytest_opregress.kube.resources import Resource
 from pytest_opregress.platforms.addons.interface import Round
 
@@ -32,7 +30,7 @@ def set_ready(
         "reason": reason,
         "message": message,
         "observedGeneration": obj["metadata"]["generation"],
-        "lastTransitionTime": since or api_time(datetime.now(UTC)),
+        "lastTransitionTime": since or timestamp(),
     }
     if wanted == present and all(dig(obj, "status", name) == value for name, value in fields.items()):
         return

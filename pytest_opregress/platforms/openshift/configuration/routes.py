@@ -1,9 +1,7 @@
 """Gives each Route a host, and the status that a router would."""
 
-from datetime import UTC, datetime
-
 from pytest_opregress.kube.api import Api
-from pytest_opregress.kube.objects import Object, api_time, dig, is_terminating, maps, name_of, namespace_of, uid_of
+from pytest_opregress.kube.objects import Object, dig, is_terminating, maps, name_of, namespace_of, timestamp, uid_of
 from pytest_opregress.platforms.addons.interface import Round
 from pytest_opregress.platforms.openshift.configuration.definitions import ROUTES
 from pytest_opregress.platforms.openshift.configuration.singletons import APPS_DOMAIN
@@ -43,7 +41,7 @@ def host_of(route: Object) -> str:
 
 
 def _admission(route: Object, host: str) -> Object:
-    admitted = {"type": "Admitted", "status": "True", "lastTransitionTime": api_time(datetime.now(UTC))}
+    admitted = {"type": "Admitted", "status": "True", "lastTransitionTime": timestamp()}
     return {
         "host": host,
         "routerName": "default",
