@@ -9,10 +9,10 @@ from pytest_opregress.checks.nodes import node_table, visible_nodes
 from pytest_opregress.checks.view import View
 from pytest_opregress.checks.volumes import PROVIDE_A_VOLUME, PodClaims
 from pytest_opregress.checks.workloads import Workload
+from pytest_opregress.kube.demand import amounts, requests_of
 from pytest_opregress.kube.labels import HOSTNAME_LABEL
-from pytest_opregress.kube.objects import Object, condition, dig, labels_of, maps, name_of, namespace_of
+from pytest_opregress.kube.objects import Object, condition, dig, labels_of, name_of, namespace_of
 from pytest_opregress.kube.placement import Obstacle, obstacles, target_node, would_take, would_take_now
-from pytest_opregress.kube.quantities import quantity
 from pytest_opregress.kube.resources import NODES
 from pytest_opregress.results.causes import Cause
 from pytest_opregress.results.findings import Finding, Outlook
@@ -163,14 +163,11 @@ def no_node_would_take(view: View, workload: Workload) -> Iterator[Finding]:
 
 
 def _lacking_resources(pod: Object, node: Object) -> list[str]:
-    """Those of which the pod's containers ask for more than the whole node has."""
-    requests = [dig(container, "resources", "requests") or {} for container in maps(pod, "spec", "containers")]
-    allocatable = dig(node, "status", "allocatable") or {}
-    return [
-        name
-        for name in sorted({name for request in requests for name in request})
-        if sum(quantity(request.get(name, 0)) for request in requests) > quantity(allocatable.get(name, 0))
-    ]
+    """Those of which the pod asks for more than the whole node has."""
+    needed = requests_of(pod)
+    del needed["pods"]  # Reading any quantity takes a slow import, which a pod with no requests is spared.
+    allocatable = amounts({name: dig(node, "status", "allocatable", name) or "0" for name in needed})
+    return sorted(needed - allocatable)
 
 
 def wrong_nodes(view: View, workload: Workload, wanted: NodeSet, allowed: set[str], pinned: bool) -> Iterator[Finding]:

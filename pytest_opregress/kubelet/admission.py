@@ -4,12 +4,12 @@ import threading
 from collections import Counter, deque
 from collections.abc import Callable
 
+from pytest_opregress.kube.demand import amounts
 from pytest_opregress.kube.labels import Taint
 from pytest_opregress.kube.node_conditions import PRESSURES, taints_of
 from pytest_opregress.kube.objects import Object, dig, is_true, labels_of
 from pytest_opregress.kube.placement import selection_obstacles, tolerates
 from pytest_opregress.kube.pod_rules import kubelet_minor, sysctl_fault
-from pytest_opregress.kubelet.demand import amounts
 from pytest_opregress.kubelet.preemption import choose_victims, still_lacking
 from pytest_opregress.kubelet.tenant import Refusal, Tenant
 

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from pytest_opregress.kube.demand import HostPort, host_ports_of, requests_of
 from pytest_opregress.kube.objects import Object, condition, dig, is_terminating
-from pytest_opregress.kubelet.demand import HostPort, host_ports_of, requests_of
 
 CRITICAL_PRIORITY = 2_000_000_000
 

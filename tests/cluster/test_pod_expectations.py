@@ -117,6 +117,29 @@ def test_capacity(operator_cluster):
     assert "Insufficient cpu" in str(failure(operator_cluster.expect_pods, "pod/big"))
 
 
+@pytest.mark.operator_cluster(nodes=[{"name": "small", "capacity": {"cpu": 1}}])
+@pytest.mark.parametrize(
+    ("init", "fits"),
+    [
+        ({"resources": {"requests": {"cpu": "2"}}}, False),
+        ({"resources": {"requests": {"cpu": "600m"}}, "restartPolicy": "Always"}, False),
+        ({"resources": {"requests": {"cpu": "600m"}}}, True),
+    ],
+    ids=["big-init", "sidecar", "small-init"],
+)
+def test_a_cron_job_needs_the_room_that_the_scheduler_asks_for_its_pod(operator_cluster, init, fits):
+    spec = {
+        "container": {"resources": {"requests": {"cpu": "600m"}}},
+        "initContainers": [{"name": "first", "image": "example.test/first:1", **init}],
+    }
+    operator_cluster.apply([pod("a", **spec), cron_job("nightly", **spec)])
+    for selection in ("pod/a", "cronjob/nightly"):
+        if fits:
+            operator_cluster.expect_pods(selection)
+        else:
+            assert "Insufficient cpu" in str(failure(operator_cluster.expect_pods, selection))
+
+
 def test_counts(operator_cluster):
     operator_cluster.apply(deployment("web", replicas=30))
     for wrong in (0, 1, ">30"):
