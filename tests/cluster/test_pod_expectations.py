@@ -147,6 +147,11 @@ def test_counts(operator_cluster):
     operator_cluster.expect_pods("app=web", count=">=2")
 
 
+def test_none_is_not_true_just_because_it_is_early(operator_cluster):
+    operator_cluster.apply(deployment("web"))
+    assert failure(operator_cluster.expect_pods, "app=web", count=0).cause == "Mismatch"
+
+
 def test_a_job_succeeds(operator_cluster):
     operator_cluster.apply([job("once"), deployment("web")])
     operator_cluster.expect_pods("job/once", state="Succeeded")

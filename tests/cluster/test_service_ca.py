@@ -160,6 +160,7 @@ def test_each_namespace_has_the_ca_and_can_still_be_deleted(cluster):
     api.delete(NAMESPACES, thing("Namespace", "other"))
     api.delete(CONFIG_MAPS, thing("ConfigMap", PUBLISHED, namespace="other"))
     assert "warning" not in final_notes(cluster)
+    cluster.expect_object("namespace/other", absent=True)
 
 
 def test_what_an_operator_makes_is_served_with_no_step(operator_cluster):

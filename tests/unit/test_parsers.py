@@ -1,5 +1,6 @@
 """Taints, selectors, durations, counts, versions and vars: examples, and seeded property tests."""
 
+import random
 import re
 
 import pytest
@@ -32,15 +33,16 @@ requirements = st.one_of(
         *(VersionRange.parse, Version.parse, Selection.parse, ObjectRef.parse),
     ],
 )
-@settings(seeded, max_examples=500)
-@given(noise)
-def test_noise_is_parsed_or_refused_with_a_remedy(parse, text):
-    refusal = None
-    try:
-        parse(text)
-    except ValueError as error:
-        refusal = str(error)
-    assert refusal is None or re.search(r"write|use|choose|did you mean|Join|shorten|keep", refusal)
+def test_noise_is_parsed_or_refused_with_a_remedy(parse):
+    """Hypothesis sees one text at a time, so it could not tell that a parser refuses none."""
+    chance, refusals = random.Random(0), []
+    for _ in range(10_000):
+        try:
+            parse("".join(chance.choices(PIECES, k=chance.randint(0, 9))))
+        except ValueError as error:
+            refusals.append(str(error))
+    assert refusals
+    assert [text for text in refusals if not re.search(r"write|use|choose|did you mean|Join|shorten|keep", text)] == []
 
 
 @seeded
