@@ -4,6 +4,7 @@ import tempfile
 
 import pytest
 from project import Project
+from registry import running_registry
 
 from pytest_opregress.kubelet.sandbox.network import PodNetwork, SandboxUnavailable
 from pytest_opregress.platforms.addons.running import Addons
@@ -42,6 +43,12 @@ def sandbox():
         if os.environ.get("REQUIRE_SANDBOX"):
             raise
         pytest.skip(str(error))
+
+
+@pytest.fixture(scope="module")
+def registry():
+    with running_registry() as address:
+        yield address
 
 
 @pytest.fixture

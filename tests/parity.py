@@ -12,14 +12,13 @@ BUILD = REPOSITORY / "scenarios" / "stand-in" / "operand"
 MOUNT = {"volumeMounts": [{"name": "v", "mountPath": "/v"}]}
 NAMED = {"nodeName": "worker-0"}
 NODES = [{"name": "master", "role": "control-plane"}, {"name": "worker", "count": 2}]
+SHAPE = {"profile": "openshift", "default_node_selector": "node-role.kubernetes.io/worker=", "nodes": NODES}
 DEAF_TO_SIGTERM = ["python", "-c", "import signal; signal.pause()"]  # as PID 1
 
 ON_ONE_SHAPE = [
     pytest.mark.slow,
     pytest.mark.operator_cluster(
-        profile="openshift",
-        default_node_selector="node-role.kubernetes.io/worker=",
-        nodes=NODES,
+        **SHAPE,
         images={IMAGE: {"build": BUILD}, CRASHER: {"build": BUILD, "run": python(CRASH)}},
         namespace="parity",
     ),

@@ -5,6 +5,7 @@ import signal
 import pytest
 from builders import apply, deployment, expect, thing
 from neighbours import SomeonesCluster
+from parity import BUILD, SHAPE
 from project import REPOSITORY, eventually, lease_of
 
 SCENARIOS = REPOSITORY / "scenarios"
@@ -16,12 +17,7 @@ OPERATOR_BUILD = {
 }
 WORKER = "node-role.kubernetes.io/worker"
 
-pytestmark = pytest.mark.operator_cluster(
-    profile="openshift",
-    default_node_selector=f"{WORKER}=",
-    nodes=[{"name": "master", "role": "control-plane"}, {"name": "worker", "count": 2}],
-    images={OPERAND: {"build": SCENARIOS / "stand-in/operand"}},
-)
+pytestmark = pytest.mark.operator_cluster(**SHAPE, images={OPERAND: {"build": BUILD}})
 
 
 def loaded(operator_cluster, image):
@@ -66,9 +62,7 @@ def test_no_run_leaves_a_trace_however_it_ends(operator_cluster, project, login)
     assert cluster.inventory() == before
 
 
-@pytest.mark.operator_cluster(
-    images={OPERAND: {"build": SCENARIOS / "stand-in/operand"}, OPERATOR: {"build": OPERATOR_BUILD}}
-)
+@pytest.mark.operator_cluster(images={OPERAND: {"build": BUILD}, OPERATOR: {"build": OPERATOR_BUILD}})
 @pytest.mark.exhaustive
 def test_the_founding_scenario_needs_a_cluster_of_its_shape(operator_cluster, project):
     name, variants = (

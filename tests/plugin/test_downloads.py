@@ -1,20 +1,20 @@
 """The program cache, against a conda channel of the test's own on loopback."""
 
+import bz2
 import hashlib
-import io
 import json
 import os
 import random
 import subprocess
 import sys
-import tarfile
 import tempfile
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 
 import pytest
 import rattler
+from archives import member, tar
 from builders import expect
+from loopback import serving
 
 from pytest_opregress import HarnessError
 from pytest_opregress.tools.programs import Programs
@@ -27,17 +27,8 @@ FETCH = [sys.executable, "-c", "from pytest_opregress.tools.programs import Prog
 
 def package():
     index = {"name": "etcd", "version": "3.4.16", "build": "0", "build_number": 0, "depends": []}
-    archive = io.BytesIO()
-    with tarfile.open(fileobj=archive, mode="w:bz2") as tar:
-        for name, data in {
-            "info/index.json": json.dumps(index).encode(),
-            "info/files": b"bin/etcd\n",
-            "bin/etcd": PROGRAM,
-        }.items():
-            entry = tarfile.TarInfo(name)
-            entry.size, entry.mode = len(data), 0o755
-            tar.addfile(entry, io.BytesIO(data))
-    data = archive.getvalue()
+    files = {"info/index.json": json.dumps(index).encode(), "info/files": b"bin/etcd\n", "bin/etcd": PROGRAM}
+    data = bz2.compress(tar(*(member(name, content, mode=0o755) for name, content in files.items())))
     return data, index | {"sha256": hashlib.sha256(data).hexdigest(), "size": len(data), "timestamp": 1_700_000_000_000}
 
 
@@ -65,15 +56,12 @@ class Channel(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def channel(tmp_path, monkeypatch):
-    server = ThreadingHTTPServer(("127.0.0.1", 0), Channel)
-    server.downloads, server.tamper, server.cache = 0, bytes, tmp_path / "cache"
-    threading.Thread(target=server.serve_forever, daemon=True).start()
-    monkeypatch.setenv("OPREGRESS_CHANNEL", f"http://127.0.0.1:{server.server_port}")
-    monkeypatch.setenv("OPREGRESS_CACHE_DIR", str(server.cache))
-    monkeypatch.delenv("OPREGRESS_BIN_DIR", raising=False)
-    yield server
-    server.shutdown()
-    server.server_close()
+    with serving(Channel) as server:
+        server.downloads, server.tamper, server.cache = 0, bytes, tmp_path / "cache"
+        monkeypatch.setenv("OPREGRESS_CHANNEL", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setenv("OPREGRESS_CACHE_DIR", str(server.cache))
+        monkeypatch.delenv("OPREGRESS_BIN_DIR", raising=False)
+        yield server
 
 
 def test_runs_at_once_share_one_download(channel):

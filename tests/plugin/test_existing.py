@@ -4,12 +4,11 @@ import json
 import select
 import signal
 import socket
-import threading
 from contextlib import closing
-from http.server import ThreadingHTTPServer
 
 import pytest
 from builders import apply, daemon_set, deployment, expect, pod, thing, widget, widget_crd
+from loopback import serving
 from neighbours import THEIR_SECRET, SomeonesCluster
 from project import FIXTURES, eventually
 
@@ -83,14 +82,12 @@ def test_the_kubeconfigs_proxy_is_used_and_the_environments_is_not_for_loopback(
         with closing(Connection(project.write("config", document), None)) as connection:
             assert connection.api.get(NAMESPACES, None, "default")
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Tunnel) as proxy:
-        threading.Thread(target=proxy.serve_forever, daemon=True).start()
+    with serving(Tunnel) as proxy:
         monkeypatch.setenv("HTTPS_PROXY", address := f"http://127.0.0.1:{proxy.server_port}")
         ask()
         assert tunnels == []
         cluster["proxy-url"] = address
         ask()
-        proxy.shutdown()
     assert tunnels == [f"127.0.0.1:{port}"]
 
 

@@ -2,12 +2,12 @@
 
 import functools
 import subprocess
-import threading
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from http.server import SimpleHTTPRequestHandler
 
 import pytest
 from builders import TOLERATE_ALL, deployment, expect
 from charts import chart, told, write_objects
+from loopback import serving
 from project import git
 from registry import PROGRAMS, running_registry
 
@@ -117,10 +117,8 @@ class Repository(SimpleHTTPRequestHandler):
 @pytest.fixture
 def chart_repository(project):
     (folder := project.path / "served").mkdir()
-    with ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(Repository, directory=folder)) as server:
-        threading.Thread(target=server.serve_forever).start()
+    with serving(functools.partial(Repository, directory=folder)) as server:
         yield folder, f"http://127.0.0.1:{server.server_port}"
-        server.shutdown()
 
 
 def test_remote_charts_and_dependencies(project, chart_repository, monkeypatch):

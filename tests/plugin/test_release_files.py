@@ -1,16 +1,16 @@
 """The projects' own release files, against a mirror on loopback that has their layout."""
 
+import gzip
 import hashlib
-import io
 import platform
 import subprocess
 import sys
-import tarfile
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 
 import pytest
+from archives import member, tar
 from builders import expect
+from loopback import serving
 
 from pytest_opregress import HarnessError
 from pytest_opregress.tools.programs import Programs
@@ -33,14 +33,8 @@ def sha256(data):
     return hashlib.sha256(data).hexdigest()
 
 
-def archive(member):
-    packed = io.BytesIO()
-    with tarfile.open(fileobj=packed, mode="w:gz") as tar:
-        for name in ("README.md", member):
-            entry = tarfile.TarInfo(name)
-            entry.size = len(name)
-            tar.addfile(entry, io.BytesIO(name.encode()))
-    return packed.getvalue()
+def archive(path):
+    return gzip.compress(tar(*(member(name, name.encode()) for name in ("README.md", path))))
 
 
 def published():
@@ -85,16 +79,13 @@ class Mirror(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def mirror(project, tmp_path, monkeypatch):
-    server = ThreadingHTTPServer(("127.0.0.1", 0), Mirror)
-    server.files, server.requests, server.tamper, server.cache = published(), [], bytes, tmp_path / "cache"
-    threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-    for variable in ("OPREGRESS_RELEASE_MIRROR", "OPREGRESS_CHANNEL"):
-        monkeypatch.setenv(variable, f"http://127.0.0.1:{server.server_port}/")
-    monkeypatch.setenv("OPREGRESS_CACHE_DIR", str(server.cache))
-    monkeypatch.delenv("OPREGRESS_BIN_DIR", raising=False)
-    yield server
-    server.shutdown()
-    server.server_close()
+    with serving(Mirror) as server:
+        server.files, server.requests, server.tamper, server.cache = published(), [], bytes, tmp_path / "cache"
+        for variable in ("OPREGRESS_RELEASE_MIRROR", "OPREGRESS_CHANNEL"):
+            monkeypatch.setenv(variable, f"http://127.0.0.1:{server.server_port}/")
+        monkeypatch.setenv("OPREGRESS_CACHE_DIR", str(server.cache))
+        monkeypatch.delenv("OPREGRESS_BIN_DIR", raising=False)
+        yield server
 
 
 def pretend(monkeypatch, system, machine):

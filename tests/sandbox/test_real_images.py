@@ -6,17 +6,11 @@ import subprocess
 
 import pytest
 from builders import apply, deployment, expect, pod, thing
-from registry import OWN_PLATFORM, crane, push_image, running_registry
+from registry import OWN_PLATFORM, crane, push_image
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("sandbox")]
 REPORT = 'read who </etc/who; echo "$who $PWD $GREETING $0"; while read key id _; do echo $key$id; done </proc/1/status'
 WRITE = "echo changed >/etc/who && test ! -e /usr/bin/env"
-
-
-@pytest.fixture(scope="module")
-def registry():
-    with running_registry() as address:
-        yield address
 
 
 @pytest.fixture(scope="module")

@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from archives import member, new_run, tar
-from registry import PROGRAMS, crane, push_layers, running_registry
+from registry import PROGRAMS, crane, push_layers
 
 
 class Front(BaseHTTPRequestHandler):
@@ -49,12 +49,6 @@ class Front(BaseHTTPRequestHandler):
 
     def log_message(self, *arguments):
         pass
-
-
-@pytest.fixture(scope="module")
-def registry():
-    with running_registry() as address:
-        yield address
 
 
 @pytest.fixture(autouse=True)
