@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from pytest_opregress.backends.interface import CannotReset
-from pytest_opregress.kube.api import METADATA_ONLY, Api
+from pytest_opregress.kube.api import METADATA_LIST, Api
 from pytest_opregress.kube.errors import Conflict, Refused
 from pytest_opregress.kube.objects import (
     SYSTEM_NAMESPACE,
@@ -162,7 +162,7 @@ class Snapshot:
 
         def remove_all(namespace: str, members: list[Object]) -> None:
             options = {"gracePeriodSeconds": "0", "propagationPolicy": "Background"}  # 1.25 refuses them as a body
-            self._api.send("DELETE", resource.path(namespace), query=options, headers={"Accept": METADATA_ONLY})
+            self._api.send("DELETE", resource.path(namespace), query=options, headers={"Accept": METADATA_LIST})
             for obj in members:
                 self._strip_finalizers(resource, obj)
 

@@ -7,16 +7,17 @@ it: its models are several times slower than raw JSON, and it sends loopback req
 import itertools
 import json
 import ssl
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, Protocol
 from urllib.parse import urlencode, urlsplit
 
 import urllib3
-from tenacity import Retrying, retry_if_exception, stop_after_delay, wait_exponential
+from tenacity import RetryCallState, Retrying, retry_if_exception, stop_after_delay, wait_exponential
 
 from pytest_opregress.kube.endpoint import Endpoint
 from pytest_opregress.kube.errors import (
     AlreadyExists,
+    ApiError,
     NotFound,
     ServerError,
     UnknownServerError,
@@ -30,9 +31,11 @@ JSON = "application/json"
 MERGE_PATCH = "application/merge-patch+json"
 STRATEGIC_PATCH = "application/strategic-merge-patch+json"
 APPLY_PATCH = "application/apply-patch+yaml"
-METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
+METADATA = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json"
+METADATA_LIST = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
 FIELD_MANAGER = "pytest-opregress"
 RETRY_SECONDS = 20
+LONGEST_PAUSE = 60  # A Retry-After header could ask for hours.
 UNKNOWN_ERROR_TRIES = 7  # They take little more than a second.
 
 
@@ -56,6 +59,12 @@ def _connect(endpoint: Endpoint) -> Transport:
     )
 
 
+def _pause(state: RetryCallState) -> float:
+    error = state.outcome.exception() if state.outcome else None
+    asked = error.retry_after if isinstance(error, ApiError) else 0
+    return max(min(asked, LONGEST_PAUSE), wait_exponential(multiplier=0.02, max=1)(state))
+
+
 class Api:
     """Sends requests to one API server as one user. It is safe to share between threads."""
 
@@ -64,6 +73,7 @@ class Api:
     ) -> None:
         self.endpoint = endpoint
         self.page_size: int | None = None  # Without one, a list comes whole.
+        self.retry_seconds: float = RETRY_SECONDS
         self._check_health = check_health
         self._headers = {"User-Agent": FIELD_MANAGER}
         if endpoint.token:
@@ -97,18 +107,23 @@ class Api:
                 redirect=False,
             )
             if response.status >= 300:
-                raise from_response(f"{method} {path}", response.status, response.data)
+                failure = from_response(f"{method} {path}", response.status, response.data)
+                if (seconds := response.headers.get("Retry-After", "")).isdecimal():
+                    failure.retry_after = int(seconds)
+                raise failure
         except urllib3.exceptions.HTTPError as error:
             was_sent = not isinstance(error, urllib3.exceptions.ConnectTimeoutError)
             raise Unreachable(f"the API server at {self.endpoint.url} does not answer: {error}", was_sent) from None
         return response
 
-    def send(self, method: str, path: str, body: Any = None, **options: Any) -> urllib3.BaseHTTPResponse:
-        """Send a request, retrying while the server is briefly unable to answer."""
+    def send(
+        self, method: str, path: str, body: Any = None, *, final: Collection[int] = (), **options: Any
+    ) -> urllib3.BaseHTTPResponse:
+        """Send a request, retrying while the server is briefly unable to answer. A `final` status is not retried."""
         unknown_errors = itertools.count(1)
 
         def is_worth_retrying(error: BaseException) -> bool:
-            if isinstance(error, Unreachable | ServerError):
+            if isinstance(error, Unreachable) or (isinstance(error, ServerError) and error.status not in final):
                 self._check_health()  # says why, if the server is gone for good
                 if isinstance(error, UnknownServerError) and next(unknown_errors) >= UNKNOWN_ERROR_TRIES:
                     return False
@@ -118,8 +133,8 @@ class Api:
 
         retrying = Retrying(
             retry=retry_if_exception(is_worth_retrying),
-            wait=wait_exponential(multiplier=0.02, max=1),
-            stop=stop_after_delay(RETRY_SECONDS),
+            wait=_pause,
+            stop=stop_after_delay(self.retry_seconds),
             reraise=True,
         )
         return retrying(self.send_once, method, path, body, **options)
@@ -137,10 +152,15 @@ class Api:
     def get(self, resource: Resource, namespace: str | None, name: str) -> Object | None:
         return self.json_if_there("GET", resource.path(namespace, name))
 
+    def metadata(self, resource: Resource, namespace: str | None, name: str) -> Object | None:
+        """The object with only its metadata, so that a Secret's data is not read."""
+        found = self.json_if_there("GET", resource.path(namespace, name), headers={"Accept": METADATA})
+        return found and found | {"apiVersion": resource.api_version, "kind": resource.kind}
+
     def items(
         self, resource: Resource, namespace: str | None = None, *, metadata_only: bool = False, **query: str
     ) -> list[Object]:
-        headers = {"Accept": METADATA_ONLY if metadata_only else JSON}
+        headers = {"Accept": METADATA_LIST if metadata_only else JSON}
         try:
             return self._pages(self.send, resource, namespace, query, headers)
         except NotFound:

@@ -18,11 +18,12 @@ class Discovery:
     def served_by(self, api_version: str) -> list[Resource]:
         if api_version in self._remembered:
             return self._remembered[api_version]
+        # An APIService with nothing behind it answers 503 for as long as it exists.
+        unserved = (404,) if is_built_in(api_version) else (404, 503)
         try:
-            send = self._api.send if is_built_in(api_version) else self._api.send_once
-            entries = send("GET", api_root(api_version)).json().get("resources") or []
+            entries = self._api.send("GET", api_root(api_version), final=unserved).json().get("resources") or []
         except ApiError as error:
-            if error.status not in (404, 503):  # 503 is an APIService with nothing behind it
+            if error.status not in unserved:
                 raise
             return []
         names = {entry["name"] for entry in entries}

@@ -59,6 +59,8 @@ class Unreachable(HarnessError):
 class ApiError(HarnessError):
     """The server answered with an error. Unless a caller takes it as a finding, it is harness trouble."""
 
+    retry_after = 0  # the seconds that the server asked to be left alone for
+
     def __init__(self, request: str, status: int, message: str, details: list[str]) -> None:
         super().__init__(f"the API server answered {status} to {request}: {message}")
         self.status, self.message, self.details = status, message, details

@@ -73,6 +73,19 @@ def title_of(obj: Object) -> str:
     return f"{str(obj.get('kind')).lower()}/{name_of(obj)}"
 
 
+def placed_title_of(obj: Object) -> str:
+    return title_of(obj) + (f" in namespace {namespace_of(obj)}" if namespace_of(obj) else "")
+
+
+def created_at(obj: Object) -> datetime:
+    """An object that the server makes up on request has no such time, and counts as older than any other."""
+    return datetime.fromisoformat(dig(obj, "metadata", "creationTimestamp") or "1970-01-01T00:00:00Z")
+
+
+def owners_of(obj: Object) -> list[Object]:
+    return maps(obj, "metadata", "ownerReferences")
+
+
 def is_terminating(obj: Object) -> bool:
     return bool(dig(obj, "metadata", "deletionTimestamp"))
 

@@ -54,6 +54,10 @@ class Resource:
     def crd_name(self) -> str:
         return f"{self.plural}.{self.group}"
 
+    def is_kind_of(self, obj: Object) -> bool:
+        """At any version. A custom kind can bear the name of a built-in one."""
+        return (obj["kind"], group_of(obj["apiVersion"])) == (self.kind, self.group)
+
     def path(self, namespace: str | None = None, name: str | None = None, subresource: str = "") -> str:
         parts = ["namespaces", namespace] if namespace and self.namespaced else []
         parts += [self.plural, name or "", subresource]

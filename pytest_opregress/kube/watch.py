@@ -27,15 +27,20 @@ class Watch:
     One that the server keeps turning down ends, and leaves the reason in `failure` for the health check.
     """
 
-    def __init__(self, api: Api, resource: Resource, *listeners: Listener) -> None:
+    def __init__(self, api: Api, resource: Resource, *listeners: Listener, since: str | None = None) -> None:
+        """With a revision as `since`, the listeners hear only of what has changed after it."""
         self._api, self._resource, self._listeners = api, resource, list(listeners)
         self._known: dict[str, Object] = {}
-        self._version: str | None = None
+        self._version = since
         self._response: urllib3.BaseHTTPResponse | None = None
         self._failing_since: float | None = None
         self._stopping = threading.Event()
         self.failure: Exception | None = None
         self._thread = in_background(resource.plural, self._run)
+
+    @property
+    def is_following(self) -> bool:
+        return self._response is not None
 
     @contextmanager
     def subscription(self, listener: Listener) -> Iterator[None]:
@@ -112,7 +117,7 @@ class Watch:
             response.close()
 
     def _tell(self, obj: Object, is_gone: bool) -> None:
-        obj["kind"] = self._resource.kind
+        obj["apiVersion"], obj["kind"] = self._resource.api_version, self._resource.kind
         if is_gone:
             self._known.pop(uid_of(obj), None)
         else:
