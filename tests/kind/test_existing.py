@@ -25,7 +25,6 @@ def loaded(operator_cluster, image):
 
 
 @pytest.mark.parametrize("login", ["with_exec_plugin", "with_namespace_rights"])
-@pytest.mark.exhaustive
 def test_no_run_leaves_a_trace_however_it_ends(operator_cluster, project, login):
     image = loaded(operator_cluster, OPERAND)
     cluster = SomeonesCluster(operator_cluster, project, image)
@@ -63,7 +62,6 @@ def test_no_run_leaves_a_trace_however_it_ends(operator_cluster, project, login)
 
 
 @pytest.mark.operator_cluster(images={OPERAND: {"build": BUILD}, OPERATOR: {"build": OPERATOR_BUILD}})
-@pytest.mark.exhaustive
 def test_the_founding_scenario_needs_a_cluster_of_its_shape(operator_cluster, project):
     name, variants = (
         "compliance-default-selector",

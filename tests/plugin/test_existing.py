@@ -1,19 +1,13 @@
 """The existing backend, with an embedded plane as someone's own cluster. tests/kind has it on real nodes."""
 
 import json
-import select
 import signal
-import socket
-from contextlib import closing
 
 import pytest
 from builders import apply, daemon_set, deployment, expect, pod, thing, widget, widget_crd
-from loopback import serving
 from neighbours import THEIR_SECRET, SomeonesCluster
 from project import FIXTURES, eventually
 
-from pytest_opregress.backends.calls.serving import QuietHandler
-from pytest_opregress.backends.existing.connection import Connection
 from pytest_opregress.kube.resources import CONFIG_MAPS, NAMESPACES, SECRETS
 
 pytestmark = [pytest.mark.slow, pytest.mark.own_planes]
@@ -35,66 +29,10 @@ def kubectl(*words):
     return {"run": ["kubectl", "--namespace=team", *words]}
 
 
-def test_bad_options_are_usage_errors(project, monkeypatch):
-    contexts = [{"name": name, "context": {"cluster": "a", "user": name}} for name in ("broken", "masked")]
-    login = {
-        "apiVersion": "client.authentication.k8s.io/v1",
-        "command": "sh",
-        "args": ["-c", "echo log in >&2; exit 1"],
-    }
-    users = [{"name": "broken", "user": {"exec": login}}, {"name": "masked", "user": {"token": "a", "as": "b"}}]
-    clusters = [{"name": "a", "cluster": {"server": "https://127.0.0.1:1"}}]
-    file = project.write(
-        "config", {"current-context": "broken", "contexts": contexts, "users": users, "clusters": clusters}
-    )
-    monkeypatch.setenv("KUBECONFIG", str(file))
-    existing = ["--cluster-backend=existing", "--cluster-kubeconfig=config"]
-    for options, messages in [
-        (
-            [existing[0], "--audit-operator=config", "--keep-cluster", "--numprocesses=2"],
-            ["needs --cluster-kubeconfig=FILE", "cannot reshape", "nothing is left", "one at a time"],
-        ),
-        ([existing[0]], ["needs --cluster-kubeconfig=FILE"]),
-        ([existing[1]], ["goes only with --cluster-backend existing"]),
-        (existing, ["has several contexts: add --cluster-context"]),
-        ([*existing, "--cluster-context=broken"], ["cannot load the credentials", "log in"]),
-        ([*existing, "--cluster-context=masked"], ["more rights than it should"]),
-    ]:
-        outcome = project.run(*options)
-        assert outcome.ret == pytest.ExitCode.USAGE_ERROR
-        assert [text for text in messages if text not in str(outcome.stderr)] == []
-
-
-def test_the_kubeconfigs_proxy_is_used_and_the_environments_is_not_for_loopback(operator_cluster, project, monkeypatch):
-    document, tunnels = json.loads(operator_cluster.kubeconfig.read_text()), []
-    cluster = document["clusters"][0]["cluster"]
-    port = int(cluster["server"].rpartition(":")[2])
-
-    class Tunnel(QuietHandler):
-        def do_CONNECT(self):
-            tunnels.append(self.path)
-            self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
-            with socket.create_connection(("127.0.0.1", port)) as server:
-                while data := (source := select.select([self.request, server], [], [])[0][0]).recv(65536):
-                    (self.request if source is server else server).sendall(data)
-
-    def ask():
-        with closing(Connection(project.write("config", document), None)) as connection:
-            assert connection.api.get(NAMESPACES, None, "default")
-
-    with serving(Tunnel) as proxy:
-        monkeypatch.setenv("HTTPS_PROXY", address := f"http://127.0.0.1:{proxy.server_port}")
-        ask()
-        assert tunnels == []
-        cluster["proxy-url"] = address
-        ask()
-    assert tunnels == [f"127.0.0.1:{port}"]
-
-
 def test_what_is_someone_elses_is_never_overwritten_deleted_or_read(cluster, project):
     project.write("theirs.yaml", thing("ConfigMap", "theirs", data={"a": "ours"}))
     refused = {
-        "apply": (apply(widget("theirs", spec={"a": 1})), "widgets/theirs in namespace team was not created by"),
+        "apply": (apply(widget("theirs", spec={"a": 1})), "widget/theirs in namespace team was not created by"),
         "install": ({"install": "../../theirs.yaml"}, "so it is not overwritten"),
         "delete": ({"delete": "deployment/theirs"}, "so it is not deleted"),
         "ignored": ({"run": ["sh", "-c", "kubectl delete namespace theirs; true"]}, "so it is not deleted"),
@@ -168,7 +106,6 @@ def test_all_that_a_test_does_is_undone(cluster, project):
     assert any(note.startswith("not exercised: the audit log") for note in result["notes"])
 
 
-@pytest.mark.exhaustive
 def test_a_live_run_is_left_alone_and_a_killed_one_is_cleared_away(cluster, project):
     steps = [apply(deployment("ours"), namespace="ours"), PATCH_THEIRS]
     project.scenario("endless", *steps, {"run": ["sh", "-c", "touch reached; exec sleep 600"]}, namespace="team")
@@ -191,7 +128,6 @@ def test_a_live_run_is_left_alone_and_a_killed_one_is_cleared_away(cluster, proj
     assert cluster.inventory() == before
 
 
-@pytest.mark.exhaustive
 def test_a_run_on_another_machine_is_dead_only_after_a_long_silence(cluster, project):
     for name, renewed in [("silent", {"renewed": "2001-01-01T00:00:00+00:00"}), ("alive", {})]:
         data = {"collections": json.dumps([SECRETS.path("theirs")]), **renewed}
@@ -210,25 +146,25 @@ def test_cleaning_up_frees_its_own_and_spares_what_others_made_meanwhile(cluster
     project.write(
         "conftest.py", "from pytest_opregress.backends.existing import cleanup\ncleanup.FINALIZER_SECONDS = 0"
     )
-    crd = json.loads(json.dumps(widget_crd()).replace("idget", "adget").replace('"wd"', '"wa"'))
-    held = thing("Wadget", "ours", "example.test/v1", metadata={"finalizers": ["example.test/ours"]})
+    crd = json.loads(json.dumps(widget_crd()).replace("example.test", "ours.test"))
+    held = thing("Widget", "ours", "ours.test/v1", metadata={"finalizers": ["ours.test/held"]})
     project.scenario(
         "a", apply(crd, held), {"run": ["sh", "-c", "touch a; until [ -e b ]; do sleep 0.1; done"]}, namespace="team"
     )
     run = project.start(*cluster.administrator)
     eventually((project.path / "scenarios/a/a").exists)
     cluster.outer.apply(
-        [thing("Wadget", "late", "example.test/v1", namespace="theirs"), thing("ConfigMap", "late", namespace="team")]
+        [thing("Widget", "late", "ours.test/v1", namespace="theirs"), thing("ConfigMap", "late", namespace="team")]
     )
     project.write("scenarios/a/b", "")
-    assert run.wait(120) == 1
+    assert run.wait(120) == 0
     text = (project.path / "output-0.txt").read_text()
-    assert "stays, since wadget/late in namespace theirs would go with it" in text
-    assert "took example.test/ours off wadget/ours" in text
-    assert "neither removed nor part of `pods: all`: configmap/late in namespace team" in text
+    assert "stays, since widget/late in namespace theirs would go with it" in text
+    assert "took ours.test/held off widget/ours" in text
+    assert "not provably the test's, so not removed: configmap/late in namespace team" in text
     assert [key[1:] for key in cluster.inventory() if key[3] in ("late", "ours")] == [
         ("ConfigMap", "team", "late"),
-        ("Wadget", "theirs", "late"),
+        ("Widget", "theirs", "late"),
     ]
 
 

@@ -1,9 +1,12 @@
 import json
+from types import SimpleNamespace
 
 import pytest
 import trustme
+import urllib3
 
 from pytest_opregress.kube import api, errors
+from pytest_opregress.kube.discovery import Discovery
 from pytest_opregress.kube.endpoint import Endpoint
 
 DENIAL = 'admission webhook "a.test" denied the request: timeout is too long, try again later'
@@ -119,3 +122,16 @@ def test_only_passing_trouble_is_retried_for_long(tmp_path, monkeypatch, message
     with pytest.raises(errors.ApiError):
         client.send("GET", "/")
     assert len(sent) == tries
+
+
+@pytest.mark.parametrize(("status", "pauses", "kinds"), [(429, [7], ["Widget"]), (503, [], [])])
+def test_a_busy_group_is_asked_again_when_it_says_and_a_dead_one_is_not(tmp_path, monkeypatch, status, pauses, kinds):
+    served = {"resources": [{"name": "widgets", "kind": "Widget", "namespaced": True}]}
+    answers = [
+        urllib3.HTTPResponse(b"not now", {"Retry-After": "7"}, status),
+        urllib3.HTTPResponse(json.dumps(served).encode(), status=200),
+    ]
+    transport, slept = SimpleNamespace(urlopen=lambda *_, **__: answers.pop(0)), []
+    monkeypatch.setattr("time.sleep", slept.append)
+    discovery = Discovery(api.Api(Endpoint("https://a.test", tmp_path), transport=transport))
+    assert ([resource.kind for resource in discovery.served_by("example.test/v1")], slept) == (kinds, pauses)

@@ -4,14 +4,16 @@ import itertools
 import json
 
 import pytest
-from builders import CONTROL_PLANE
+from builders import CONTROL_PLANE, widget
 from fakes import NODES, node
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pytest_opregress.backends.existing import node_groups
-from pytest_opregress.backends.existing.labelling import with_label
-from pytest_opregress.backends.existing.requests import Target, is_dry_run
+from pytest_opregress.backends.existing.bodies import with_label
+from pytest_opregress.backends.existing.journal import RUN_LABEL
+from pytest_opregress.backends.existing.one_way import is_one_way
+from pytest_opregress.backends.existing.requests import Request, Target
 from pytest_opregress.backends.existing.undo import difference, revert
 from pytest_opregress.kube.errors import NotAllowed
 from pytest_opregress.platforms.registry import PLATFORMS
@@ -72,12 +74,57 @@ def test_an_unclear_path_is_refused(path):
 
 
 def test_a_deletion_is_never_taken_for_a_dry_run():
-    assert [is_dry_run(method, "/a?dryRun=All") for method in ("POST", "DELETE")] == [True, False]
+    assert [Request(method, "/a?dryRun=All", {}).is_dry_run for method in ("POST", "DELETE")] == [True, False]
+
+
+def labelled(body, method="POST", live=None):
+    return json.loads(with_label(Request(method, "/", {}, body), "run", live).body)
 
 
 @pytest.mark.parametrize("body", [b'{"metadata": {"labels": {"a": "b"}}}', b"metadata:\n  labels: {a: b}"])
 def test_a_label_joins_the_objects_own(body):
-    assert json.loads(with_label(body, "c", "d")) == {"metadata": {"labels": {"a": "b", "c": "d"}}}
+    assert labelled(body) == {"metadata": {"labels": {"a": "b", RUN_LABEL: "run"}}}
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        b'{\n  "spec": {"rate": 1e-05, "at": "2024-01-02T03:04:05Z", "day": "2024-01-02", "mode": 288}\n}',
+        b"spec: {rate: 1e-05, at: 2024-01-02T03:04:05Z, day: 2024-01-02, mode: 0440}",
+    ],
+)
+def test_labelling_changes_no_value(body):
+    assert labelled(body)["spec"] == {"rate": 0.00001, "at": "2024-01-02T03:04:05Z", "day": "2024-01-02", "mode": 288}
+
+
+def test_a_patch_cannot_take_the_label_off():
+    live = {"metadata": {"labels": {"a": "b", RUN_LABEL: "run"}}}
+    assert labelled(b'{"metadata": {"labels": null}}', "PATCH", live) == {
+        "metadata": {"labels": {"a": None, RUN_LABEL: "run"}}
+    }
+    replacing = b'[{"op": "replace", "path": "/metadata/labels", "value": {"c": "d"}}]'
+    assert labelled(replacing, "PATCH", live)[0]["value"] == {"c": "d", RUN_LABEL: "run"}
+
+
+@pytest.mark.parametrize(
+    ("place", "rule", "refused"),
+    [
+        ((), "self.spec.size >= oldSelf.spec.size", {"size"}),
+        (("spec",), "!has(oldSelf.name) || has(self.name)", {"name"}),
+        (("spec",), "oldSelf.?name.orValue('') in ['', self.name]", {"name"}),
+        (("spec",), "self.size() >= oldSelf.size()", {"name", "size"}),
+        (("spec", "size"), "self >= oldSelf", {"size"}),
+        (("spec", "size"), "self >= 1", set()),
+    ],
+)
+def test_a_custom_field_is_one_way_if_a_rule_compares_it_with_its_old_value(place, rule, refused):
+    schema = ruled = {"properties": {"spec": {"properties": {"size": {}, "name": {}}}}}
+    schema["x-kubernetes-group-version-kind"] = [{"group": "example.test", "version": "v1", "kind": "Widget"}]
+    for key in place:
+        ruled = ruled["properties"][key]
+    ruled["x-kubernetes-validations"] = [{"rule": rule}]
+    openapi = {"components": {"schemas": {"test.example.v1.Widget": schema}}}
+    assert {name for name in ("size", "name") if is_one_way(widget("a"), ("spec", name), openapi)} == refused
 
 
 def matched(groups, nodes):

@@ -5,14 +5,16 @@ from contextlib import suppress
 
 from pytest_opregress.backends.existing import changes, requirements
 from pytest_opregress.backends.existing.connection import Connection
+from pytest_opregress.backends.existing.guard import Guard
 from pytest_opregress.backends.existing.journal import Journal
-from pytest_opregress.backends.existing.ownership import Ownership
 from pytest_opregress.backends.existing.requests import Target
+from pytest_opregress.backends.existing.scope import Scope
 from pytest_opregress.backends.interface import LeaseRequest
 from pytest_opregress.kube.client import KubeClient
 from pytest_opregress.kube.errors import NotAllowed
 from pytest_opregress.kube.objects import (
     Object,
+    dig,
     is_terminating,
     name_of,
     namespace_of,
@@ -21,8 +23,12 @@ from pytest_opregress.kube.objects import (
     with_annotations,
 )
 from pytest_opregress.kube.resources import CONFIG_MAPS, EVENTS, NODES, PODS, SECRETS, Resource
+from pytest_opregress.kube.watch import Watch
 from pytest_opregress.platforms.topology import GROUP_ANNOTATION
 from pytest_opregress.results.notes import Note
+from pytest_opregress.tools.waiting import wait_until
+
+WATCH_SECONDS = 1  # If a watch takes longer to start, looks list every namespace meanwhile.
 
 
 class SharedAccess:
@@ -36,20 +42,23 @@ class SharedAccess:
         client: KubeClient,
         request: LeaseRequest,
         journal: Journal,
+        scope: Scope,
+        guard: Guard,
         groups: dict[str, str],
         allows_disruption: bool,
     ) -> None:
         self._connection, self._api, self._client, self._request = connection, connection.api, client, request
         self._journal, self._groups, self._allows_disruption = journal, groups, allows_disruption
-        self.ownership = Ownership(connection.api, journal)
+        self._scope, self._guard = scope, guard
+        self._watches: dict[Resource, Watch] = {}
         self.is_listed_everywhere: dict[Resource, bool] = {}
         self.has_changed_nodes = False
         self.notes: list[Note] = []
 
     def enter(self, namespace: str) -> None:
-        found = self.ownership.namespace(namespace, is_fresh=True)
-        self.ownership.require_free(found)
-        if found and is_terminating(found) and not self.ownership.is_own(found):
+        found = self._scope.namespace(namespace, is_fresh=True)
+        self._journal.require_no_other_run(found)
+        if found and is_terminating(found) and not self._scope.includes(found):
             raise NotAllowed(f"the namespace {namespace} is being deleted: wait until it has gone")
         self._journal.add_namespace(namespace)
 
@@ -57,24 +66,25 @@ class SharedAccess:
         requirements.require(list(requirements.of_admission(self._client, self._request, self._request.namespace)))
 
     def scopes(self, resource: Resource) -> Sequence[str | None]:
-        """An operand may be anywhere, so all namespaces are listed where the user may do that."""
+        """An operand may be anywhere. A watch tells of the namespaces that get one, so only those are listed."""
         if not resource.namespaced:
             return [None]
         if Target(resource).is_of(SECRETS):
-            return list(filter(self.ownership.is_tests_namespace, self._namespaces()))
+            return list(filter(self._scope.is_tests_namespace, self._namespaces()))
         if resource.kind != EVENTS.kind and resource not in self.is_listed_everywhere:
-            try:
-                self._api.json_if_there("GET", resource.path(), query={"limit": "1"})
-                self.is_listed_everywhere[resource] = True
-            except NotAllowed:
-                self.is_listed_everywhere[resource] = False
-        return [None] if self.is_listed_everywhere.get(resource) else self._namespaces()
+            self._start_watching(resource)
+        watch = self._watches.get(resource)
+        return [None] if watch and not watch.is_following else self._namespaces()
+
+    def stop_watching(self) -> None:
+        for watch in self._watches.values():
+            watch.stop()
 
     def sift(self, items: list[Object], namespace: str | None) -> list[Object]:
         if items and (items[0]["apiVersion"], items[0]["kind"]) == (NODES.api_version, NODES.kind):
             return [with_annotations(node, {GROUP_ANNOTATION: self._groups.get(name_of(node))}) for node in items]
         named = ("", namespace, *self._journal.namespaces)
-        return [item for item in items if self.ownership.is_own(item) or namespace_of(item) in named]
+        return [item for item in items if self._scope.includes(item) or namespace_of(item) in named]
 
     def revision(self) -> str:
         answer = self._api.json("GET", CONFIG_MAPS.path(self._connection.home), query={"limit": "1"})
@@ -82,23 +92,23 @@ class SharedAccess:
 
     def secrets(self) -> list[Object]:
         """Where the test only borrows a namespace, just those that its pods name."""
-        ownership, found = self.ownership, []
-        for namespace in filter(ownership.is_tests_namespace, self._namespaces()):
+        scope, found = self._scope, []
+        for namespace in filter(scope.is_tests_namespace, self._namespaces()):
             with suppress(NotAllowed):
-                if ownership.is_own(ownership.namespace(namespace)):
+                if scope.includes(scope.namespace(namespace)):
                     found += self._api.items(SECRETS, namespace)
                     continue
                 listed = self._api.items(SECRETS, namespace, metadata_only=True)
-                pods = list(filter(ownership.is_own, self._api.items(PODS, namespace)))
+                pods = list(filter(scope.includes, self._api.items(PODS, namespace)))
                 named = {
                     str(item.get(key)) for pod in pods for item in walk(pod["spec"]) for key in ("name", "secretName")
                 }
-                names = [name_of(item) for item in listed if name_of(item) in named or ownership.is_own(item)]
+                names = [name_of(item) for item in listed if name_of(item) in named or scope.includes(item)]
                 found += filter(None, (self._api.get(SECRETS, namespace, name) for name in names))
         return found
 
     def patch(self, resource: Resource, obj: Object, merge: Object, /) -> Object | None:
-        if self.ownership.is_own(obj):
+        if self._guard.may_change(obj):
             return self._client.api.patch(resource, obj, merge)
         if Target(resource).is_of(SECRETS):
             raise NotAllowed(
@@ -108,10 +118,27 @@ class SharedAccess:
             if not self._allows_disruption:
                 raise NotAllowed(f"this step {requirements.NEEDS_CONSENT}")
             self.has_changed_nodes = True
-        return changes.patch(self._api, self._journal, self.ownership, resource, obj, merge)
+        return changes.patch(self._api, self._journal, resource, obj, merge)
 
     def closing_notes(self) -> list[Note]:
         return self.notes
 
+    def _start_watching(self, resource: Resource) -> None:
+        """The scope remembers the namespace of whatever it is shown and includes."""
+        try:
+            first = self._api.json_if_there("GET", resource.path(), query={"limit": "1"})
+        except NotAllowed:
+            self.is_listed_everywhere[resource] = False
+            return
+        for obj in self._api.items(resource, metadata_only=True):
+            self._scope.includes(obj)
+        since = dig(first, "metadata", "resourceVersion")
+        self._watches[resource] = watch = Watch(self._api, resource, self._note_change, since=since)
+        self.is_listed_everywhere[resource] = True
+        wait_until(lambda: watch.is_following, WATCH_SECONDS)
+
+    def _note_change(self, obj: Object, is_gone: bool) -> None:
+        self._scope.includes(obj)
+
     def _namespaces(self) -> list[str]:
-        return sorted({*self._journal.namespaces, *self.ownership.places})
+        return sorted({*self._journal.namespaces, *self._scope.places})

@@ -1,27 +1,42 @@
 """Patches an object that is not the test's, and restores it afterwards."""
 
+from collections.abc import Iterator
+
 from tenacity import retry, retry_if_exception_type, stop_after_attempt
 
-from pytest_opregress.backends.existing.journal import CHANGED_LABEL, Journal
-from pytest_opregress.backends.existing.ownership import Ownership
+from pytest_opregress.backends.existing.hazards import adopters_of
+from pytest_opregress.backends.existing.journal import CHANGED_LABEL, RUN_LABEL, Journal
+from pytest_opregress.backends.existing.one_way import changed_fields, is_one_way
+from pytest_opregress.backends.existing.requests import is_stored
 from pytest_opregress.backends.existing.undo import difference, revert
 from pytest_opregress.kube.api import MERGE_PATCH, Api
 from pytest_opregress.kube.errors import Conflict, NotAllowed
-from pytest_opregress.kube.objects import Object, dig, finalizers_of, labels_of, name_of, namespace_of, title_of, uid_of
-from pytest_opregress.kube.resources import Resource
+from pytest_opregress.kube.objects import (
+    Object,
+    dig,
+    finalizers_of,
+    labels_of,
+    name_of,
+    namespace_of,
+    owners_of,
+    placed_title_of,
+    title_of,
+    uid_of,
+)
+from pytest_opregress.kube.resources import Resource, api_root, is_built_in
 
 _KEPT_BY_THE_SERVER = ("resourceVersion", "generation", "managedFields")
 _again_on_conflict = retry(retry=retry_if_exception_type(Conflict), stop=stop_after_attempt(20), reraise=True)
 
 
 @_again_on_conflict
-def patch(
-    api: Api, journal: Journal, ownership: Ownership, resource: Resource, obj: Object, changes: Object
-) -> Object | None:
-    """A dry run shows what will change, so that the journal can have it first."""
+def patch(api: Api, journal: Journal, resource: Resource, obj: Object, changes: Object) -> Object | None:
+    """A dry run shows what will change, so that it can be judged, and the journal can have it first."""
     if not (live := api.get(resource, namespace_of(obj), name_of(obj))):
         return None
-    ownership.require_free(live)
+    journal.require_no_other_run(live)
+    if resource.verbs and not is_stored(resource):
+        raise NotAllowed(f"a patch of {placed_title_of(live)} would change another object: patch that one itself")
     metadata = changes.get("metadata") or {}
     mark = {
         "labels": (metadata.get("labels") or {}) | {CHANGED_LABEL: journal.run},
@@ -30,20 +45,37 @@ def patch(
     changes, path = changes | {"metadata": metadata | mark}, resource.path(namespace_of(obj), name_of(obj))
     trial = api.json("PATCH", path, changes, query={"dryRun": "All"}, headers={"Content-Type": MERGE_PATCH})
     before, after = difference(_content(live), _content(trial))
-    if set(finalizers_of(live)) - set(finalizers_of(trial)) or "ownerReferences" in after.get("metadata", {}):
-        raise NotAllowed(f"{title_of(live)} was not created by this test, so its finalizers and owners stay")
+    for reason in _why_irreversible(api, live, trial):
+        raise NotAllowed(
+            f"{placed_title_of(live)} was not created by this test, and {reason}: patch an object of the test's own"
+        )
     journal.add_change({"path": path, "uid": uid_of(live), "before": before, "after": after})
     return api.patch(resource, live, changes)
 
 
+def _why_irreversible(api: Api, live: Object, patched: Object) -> Iterator[str]:
+    if set(finalizers_of(live)) - set(finalizers_of(patched)) or owners_of(live) != owners_of(patched):
+        yield "its finalizers and owners must stay"
+    if labels_of(live).get(RUN_LABEL) != labels_of(patched).get(RUN_LABEL):
+        yield f"the label {RUN_LABEL} is the plugin's to set"
+    is_custom = not is_built_in(live["apiVersion"])
+    openapi = api.json_if_there("GET", f"/openapi/v3{api_root(live['apiVersion'])}") if is_custom else None
+    for field in changed_fields(_content(live), _content(patched)):
+        if is_one_way(live, field, openapi or {}):
+            yield f"a change to {'.'.join(field)} could not be undone"
+    before, after = ({title_of(item) for item in adopters_of(api, obj)} for obj in (live, patched))
+    for controller in sorted(before ^ after):
+        yield f"with those labels {controller} would adopt or replace it"
+
+
 @_again_on_conflict
-def restore(api: Api, journal: Journal, path: str, needs_label: bool) -> list[str]:
+def restore(api: Api, journal: Journal, path: str) -> list[str]:
     """Undo all the changes to one object in one write. Returns a line for each field that had to stay as it is.
 
-    With `needs_label` the object must bear the run's label, since others may have been able to write the journal.
+    After a kill the object must bear the run's label, since others may have been able to write the journal.
     """
     live = api.json_if_there("GET", path)
-    if not live or (needs_label and labels_of(live).get(CHANGED_LABEL) != journal.run):
+    if not live or (not journal.is_alive and labels_of(live).get(CHANGED_LABEL) != journal.run):
         return []
     wanted, conflicts = _content(live), list[str]()
     for change in reversed(journal.changes):

@@ -1,79 +1,79 @@
 """Removes what one test made and restores what it changed, whether it has just ended or was killed long ago."""
 
-import re
-from collections.abc import Callable, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from datetime import datetime
+from enum import Enum, auto
 
-from pytest_opregress.backends.existing import changes
+from pytest_opregress.backends.existing import changes, finalizers
+from pytest_opregress.backends.existing.inventory import Inventory
 from pytest_opregress.backends.existing.journal import RUN_LABEL, Journal
-from pytest_opregress.backends.existing.ownership import Ownership
-from pytest_opregress.backends.existing.requests import Target
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.kube.api import Api
-from pytest_opregress.kube.errors import ApiError, Conflict, NotAllowed
+from pytest_opregress.kube.errors import Conflict
 from pytest_opregress.kube.objects import (
     Object,
+    dig,
     finalizers_of,
     is_terminating,
     labels_of,
-    maps,
     name_of,
     namespace_of,
-    title_of,
+    owners_of,
+    placed_title_of,
     uid_of,
 )
-from pytest_opregress.kube.resources import CRDS, EVENTS, NAMESPACES, NODES, SECRETS, Resource, is_built_in
+from pytest_opregress.kube.resources import CLAIMS, CRDS, EVENTS, NAMESPACES, PODS, VOLUMES, group_of, is_built_in
 from pytest_opregress.tools.waiting import wait_until
 
-FINALIZER_SECONDS = 20  # An operator has this long to do its own cleaning up.
+OPERATOR_SECONDS = 60  # The test's operator has this long to do its own cleaning up, before it is removed.
+FINALIZER_SECONDS = 20  # No finalizer is taken off sooner than this after the deletion.
 PATIENCE = 180
+PASSES = 3  # Until it has gone, an operator can make more.
+MOST_CONFLICTS = 20
 MOST_NAMED = 8
-# Kubernetes' own finalizers free volumes and load balancers, and always have a controller.
-_OF_KUBERNETES = re.compile(r"orphan|foregroundDeletion|([\w.-]+\.)?(kubernetes|k8s)\.io(/.*)?")
-_CALLERS, _CUSTOM, _WORKLOADS, _OTHERS, _HOLDERS = range(5)
+_WORKLOAD_PATHS = ("/apis/apps/", "/apis/batch/")
 
 
-@dataclass(frozen=True)
-class _Found:
-    resource: Resource
-    obj: Object
+class _Stage(Enum):
+    CALLERS = auto()  # webhooks and aggregated APIs, which could block the rest
+    OPERATED = auto()  # custom objects, and whatever else has a controller's finalizer
+    WORKLOADS = auto()
+    OTHERS = auto()
+    HOLDERS = auto()  # what holds other objects or their data
 
-    @property
-    def stage(self) -> int:
-        """Webhooks could block the rest. Custom objects go while their operator runs, and it goes before its rights."""
-        resource = self.resource
-        if not is_built_in(resource.api_version):
-            return _CUSTOM
-        if resource.group in ("admissionregistration.k8s.io", "apiregistration.k8s.io"):
-            return _CALLERS
-        if resource.group in ("apps", "batch") or resource.kind in ("Pod", "ReplicationController"):
-            return _WORKLOADS
-        return _HOLDERS if resource.kind in (NAMESPACES.kind, CRDS.kind) else _OTHERS
 
-    def __str__(self) -> str:
-        return title_of(self.obj) + (f" in namespace {namespace_of(self.obj)}" if namespace_of(self.obj) else "")
+# What an operator looks after goes while it runs, and what it leaves goes before the Secrets and rights that it used.
+_ORDER = (_Stage.CALLERS, *(_Stage.OPERATED, _Stage.WORKLOADS) * 2, _Stage.OTHERS, _Stage.HOLDERS)
 
 
 class Cleanup:
     """One attempt. What it cannot do stays in the journal, for the next run."""
 
-    def __init__(self, api: Api, journal: Journal, ownership: Ownership) -> None:
-        self._api, self._journal, self._ownership = api, journal, ownership
+    def __init__(self, api: Api, journal: Journal, inventory: Inventory) -> None:
+        self._api, self._journal, self._inventory, self._ownership = api, journal, inventory, inventory.ownership
         self.warnings: list[str] = []
-        self.strays: list[str] = []  # what appeared during the test, and has no tie to it
-        self._problems: dict[str, None] = {}
+        self._deleted: dict[str, Object] = {}
+        self._failures: dict[str, str] = {}  # the latest for each object, by uid
+        self._has_searched = False  # whether every namespace has been looked at once
+        self._problems: dict[str, None] = {}  # an ordered set
 
-    def perform(self, is_own_journal: bool) -> None:
-        """Raises HarnessError."""
+    @property
+    def removed(self) -> list[str]:
+        return sorted(placed_title_of(obj) for uid, obj in self._deleted.items() if uid not in self._ownership.objects)
+
+    def perform(self, known_uids: Collection[str] = ()) -> None:
+        """Raises HarnessError. The Events about `known_uids` go too, where those objects have gone."""
         try:
-            with self._noting_problems():
+            if self._journal.collections:
                 self._remove_objects()
+                self._account_for_the_rest()
+                self._remove_events({*known_uids, *self._ownership.deleted} - self._ownership.objects.keys())
             for path in dict.fromkeys(change["path"] for change in self._journal.changes):
                 with self._noting_problems():
-                    self.warnings += changes.restore(self._api, self._journal, path, needs_label=not is_own_journal)
+                    self.warnings += changes.restore(self._api, self._journal, path)
             if self._problems:
-                lines = "".join(f"\n  {line}" for line in list(self._problems)[:MOST_NAMED])
+                lines = "".join(f"\n  {line}" for line in self._problems)
                 raise HarnessError(
                     f"could not clean up all that {self._journal.name} lists; the next run tries again:{lines}"
                 )
@@ -83,132 +83,174 @@ class Cleanup:
         self._journal.remove()
 
     def _remove_objects(self) -> None:
-        if not self._journal.collections:
-            return
-        kinds = {(item.group, item.kind): item for item in reversed(list(self._ownership.discovery.resources()))}
-        self._kinds = [
-            item
-            for item in kinds.values()
-            if {"list", "delete"} <= set(item.verbs) and item.kind not in (EVENTS.kind, NODES.kind)
-        ]
-        for _ in range(3):  # Until it has gone, an operator can make more.
-            if self._problems or not (found := self._find()):
+        self._refresh()
+        for _ in range(PASSES):
+            before = set(self._ownership.objects)
+            for stage in _ORDER:
+                if due := [obj for obj in self._ownership.objects.values() if self._is_due(obj, stage)]:
+                    # An owner goes first, or its controller would replace what it loses.
+                    due.sort(key=lambda obj: -len(self._ownership.going_with(obj)))
+                    self._await_removal([obj for obj in due if self._delete(obj, stage)])
+                    self._refresh()
+            if self._inventory.gaps:
+                self._refresh()
+            elif before == self._ownership.objects.keys() and not self._failures:
                 break
-            for stage in sorted({item.stage for item in found}):
-                self._remove([item for item in found if item.stage == stage], stage)
-        self._remove_events()
 
-    def _find(self) -> list[_Found]:
-        ownership, found = self._ownership, list(self._labelled())
-        everything = list(self._list([item for item in self._kinds if not item.namespaced], None))
-        for namespace in self._shared_namespaces():
-            everything += self._content_of(namespace)
-        found += [item for item in everything if ownership.is_own(item.obj) and not self._has_other_owner(item.obj)]
-        others = [item for item in everything if not ownership.is_own(item.obj)]
-        for item in others:
-            self._disown(item)
-        self.strays = [str(item) for item in others if self._is_stray(item.obj)]
-        return list({uid_of(item.obj): item for item in found}.values())
+    def _refresh(self) -> None:
+        self._inventory.refresh(searches_everywhere=not self._has_searched)
+        self._has_searched |= not self._inventory.gaps
 
-    def _labelled(self) -> Iterator[_Found]:
-        selector = f"{RUN_LABEL}={self._journal.run}"
-        for target in filter(None, map(Target.parse, self._journal.collections)):
-            with self._noting_problems():
-                for resource in filter(target.is_of, self._ownership.discovery.served_by(target.resource.api_version)):
-                    can_list = "list" in resource.verbs
-                    for obj in (
-                        self._api.items(resource, target.namespace, metadata_only=True, labelSelector=selector)
-                        if can_list
-                        else ()
-                    ):
-                        if self._ownership.is_own(obj):
-                            yield _Found(resource, obj)
-
-    def _shared_namespaces(self) -> list[str]:
+    def _is_due(self, obj: Object, stage: _Stage) -> bool:
         ownership = self._ownership
-        written = [target.namespace for target in map(Target.parse, self._journal.collections) if target]
-        names = {*self._journal.namespaces, *written, *ownership.places} - {""}
-        return [name for name in sorted(names) if not ownership.is_own(ownership.namespace(name))]
+        if _stage_of(obj) is not stage or not ownership.may_go(obj):
+            return False
+        if self._inventory.gaps:  # Only what can be deleted with no effect on any other object may go then.
+            return ownership.is_own(obj) and stage is not _Stage.HOLDERS and not CLAIMS.is_kind_of(obj)
+        if stage is _Stage.HOLDERS:
+            return not any(is_terminating(item) or ownership.at_risk(item) for item in ownership.contents(obj))
+        if ownership.is_own(obj):
+            return True
+        # Its holder will take it along, but it must go at its own stage for the same reasons as the test's own.
+        is_in_the_way = stage is _Stage.WORKLOADS or finalizers.of_controllers(obj) or ownership.own_definition(obj)
+        holder = ownership.holder_of(obj)
+        is_holder_going = holder and all(map(ownership.may_go, ownership.contents(holder)))
+        return bool(is_holder_going and (is_in_the_way or ownership.at_risk(obj)))
 
-    def _content_of(self, namespace: str) -> Iterator[_Found]:
-        may_list_secrets = self._ownership.is_tests_namespace(namespace)
-        kinds = [item for item in self._kinds if item.namespaced and (may_list_secrets or item.kind != SECRETS.kind)]
-        return self._list(kinds, namespace)
+    def _delete(self, obj: Object, stage: _Stage) -> bool:
+        """The server deletes only the very state that was judged. False if the object is not on its way out."""
+        ownership = self._ownership
+        with self._noting_failure(obj):
+            for _ in range(MOST_CONFLICTS):
+                if not self._is_due(obj, stage):
+                    return False
+                state = {"uid": uid_of(obj), "resourceVersion": obj["metadata"]["resourceVersion"]}
+                options = {"propagationPolicy": self._policy_for(obj), "preconditions": state}
+                with suppress(Conflict):
+                    self._api.delete(ownership.resource_of(obj), obj, **options)
+                    self._deleted |= {
+                        uid_of(item): item for item in filter(ownership.may_go, ownership.going_with(obj))
+                    }
+                    ownership.note_deletion(obj)
+                    return True
+                if not (live := self._again(obj)):
+                    return False
+                obj = ownership.update(live)
+        # Where the user may not delete a dependent, the garbage collector still does.
+        return is_terminating(obj) or uid_of(obj) in self._deleted
 
-    def _list(self, kinds: list[Resource], namespace: str | None) -> Iterator[_Found]:
-        for resource in kinds:
-            # The test can list each kind that it made itself. Any other is left to the garbage collector.
-            with suppress(ApiError):
-                for obj in self._api.items(resource, namespace, metadata_only=True):
-                    yield _Found(resource, obj)
+    def _policy_for(self, obj: Object) -> str:
+        if self._inventory.gaps or self._ownership.at_risk(obj):
+            return "Orphan"  # Kubernetes then frees the dependents, and the test's own are deleted in their turn.
+        return "Foreground" if _stage_of(obj) is _Stage.WORKLOADS and not PODS.is_kind_of(obj) else "Background"
 
-    def _has_other_owner(self, obj: Object) -> bool:
-        owners = maps(obj, "metadata", "ownerReferences")
-        is_shared = not all(self._ownership.owns(owner, namespace_of(obj)) for owner in owners)
-        return is_shared and RUN_LABEL not in labels_of(obj)
+    def _await_removal(self, objects: list[Object]) -> None:
+        has_operator = self._has_operator()
+        seconds = OPERATOR_SECONDS if has_operator else PATIENCE
+
+        def is_awaited(obj: Object) -> bool:
+            with self._noting_failure(obj):
+                if not (live := self._again(obj)):
+                    return False
+                waited = self._seconds_since_deletion(live)
+                is_freed = not has_operator and waited >= FINALIZER_SECONDS and self._free(live)
+                return is_freed or waited < seconds
+            return False
+
+        def have_gone() -> bool:
+            objects[:] = filter(is_awaited, objects)
+            return not objects
+
+        wait_until(have_gone, seconds, longest_pause=1)
+
+    def _has_operator(self) -> bool:
+        """A workload that is new and has no owner counts too, since it may be the test's, taken over."""
+        ownership = self._ownership
+        workloads = [obj for obj in ownership.objects.values() if _stage_of(obj) is _Stage.WORKLOADS]
+        return bool(self._inventory.gaps) or any(
+            ownership.is_tied(obj) or ownership.may_go(obj) or self._is_stray(obj)
+            for obj in filter(_can_run, workloads)
+        )
+
+    def _free(self, obj: Object) -> bool:
+        """Take off the finalizers of the test's operator, which has gone. True if there were any."""
+        paths = self._journal.collections
+        has_had_workloads = any(path.startswith(_WORKLOAD_PATHS) or path.endswith("/pods") for path in paths)
+        stripped = finalizers.of_own_operator(obj, self._ownership, has_had_workloads)
+        if not stripped or not is_terminating(obj) or not self._ownership.may_go(obj):
+            return False
+        kept = [name for name in finalizers_of(obj) if name not in stripped]
+        with suppress(Conflict):
+            self._patch(obj, {"finalizers": kept, "resourceVersion": obj["metadata"]["resourceVersion"]})
+            self.warnings.append(
+                f"cleaning up took {', '.join(stripped)} off {placed_title_of(obj)}, since the test's operator had "
+                "gone: what that guards may remain"
+            )
+        return True
+
+    def _account_for_the_rest(self) -> None:
+        """Whatever is still there is named: as a problem for the next run, or as now being someone else's."""
+        ownership, strays = self._ownership, []
+        self._problems |= dict.fromkeys(self._inventory.gaps)
+        for obj in list(ownership.objects.values()):
+            title = placed_title_of(obj)
+            if not ownership.is_tied(obj) and not (is_terminating(obj) and ownership.may_go(obj)):
+                strays += [title] if self._is_stray(obj) else []
+            elif not self._inventory.gaps and (reason := self._why_kept(obj)):
+                self.warnings.append(f"{title} stays, since {reason}. Delete it if nobody needs it")
+                if RUN_LABEL in labels_of(obj):
+                    with self._noting_problems():
+                        self._patch(obj, {"labels": {RUN_LABEL: None}})
+            elif is_terminating(obj) and finalizers_of(obj):
+                held = ", ".join(finalizers_of(obj))
+                self._problems[f"{title} is still being deleted, and waits for the controller of {held}"] = None
+            else:
+                self._problems[f"{title} is still there{self._failures.get(uid_of(obj), '')}"] = None
+        if strays:
+            names = ", ".join(strays[:MOST_NAMED]) + (" and more" if strays[MOST_NAMED:] else "")
+            self.warnings.append(f"new but not provably the test's, so not removed: {names}")
+
+    def _why_kept(self, obj: Object) -> str | None:
+        for item in [] if is_terminating(obj) else self._ownership.contents(obj):
+            if not self._ownership.may_go(item):
+                return f"{placed_title_of(item)} would go with it, and is not provably the test's"
+        return self._ownership.why_taken(obj)
 
     def _is_stray(self, obj: Object) -> bool:
-        is_accounted_for = maps(obj, "metadata", "ownerReferences") or any(
+        is_accounted_for = owners_of(obj) or any(
             key.startswith(("opregress.test/", "endpoints.kubernetes.io/", "ipaddress.")) for key in labels_of(obj)
         )
-        return self._ownership.is_new(obj) and not is_accounted_for and not is_terminating(obj)
+        is_near = namespace_of(obj) in ("", *self._inventory.namespaces)
+        is_new = self._journal.is_new(obj) and not is_terminating(obj)
+        return is_new and is_near and not is_accounted_for and not self._ownership.is_incidental(obj)
 
-    def _disown(self, item: _Found) -> None:
-        """The garbage collector would delete what was there before, and has been adopted by an object of the test."""
-        owners = maps(item.obj, "metadata", "ownerReferences")
-        if (kept := [owner for owner in owners if owner.get("uid") not in self._ownership.uids]) != owners:
-            self._api.patch(item.resource, item.obj, {"metadata": {"uid": uid_of(item.obj), "ownerReferences": kept}})
-
-    def _remove(self, found: list[_Found], stage: int) -> None:
-        left = []
-        for item in found:
-            with self._noting_problems(), suppress(Conflict):  # Another object has taken its name.
-                self._ownership.require_unused(item.obj)
-                policy = "Foreground" if stage == _WORKLOADS and item.resource.kind != "Pod" else "Background"
-                options = {"propagationPolicy": policy, "preconditions": {"uid": uid_of(item.obj)}}
-                try:
-                    self._api.delete(item.resource, item.obj, **options)
-                    left.append(item)
-                except NotAllowed:  # The garbage collector needs no right of the user's.
-                    if not maps(item.obj, "metadata", "ownerReferences"):
-                        raise
-
-        def are_gone(act: Callable[[_Found], None] = lambda _: None) -> bool:
-            left[:] = filter(None, map(self._again, left))
-            for item in left:
-                act(item)
-            return not left
-
-        if not wait_until(are_gone, FINALIZER_SECONDS, longest_pause=0.5):
-            wait_until(lambda: are_gone(self._free), PATIENCE, longest_pause=3)
-        for item in left:
-            self._problems[f"{item} is still there, with the finalizers {finalizers_of(item.obj)}"] = None
-
-    def _again(self, item: _Found) -> _Found | None:
-        live = self._ownership.metadata(Target(item.resource, namespace_of(item.obj), name_of(item.obj)))
-        return _Found(item.resource, live) if live and uid_of(live) == uid_of(item.obj) else None
-
-    def _free(self, item: _Found) -> None:
-        """Strip the finalizers that nothing is going to remove, from the test's own objects alone."""
-        instances = [_Found(*pair) for pair in self._ownership.instances(item.obj)]
-        is_namespace = item.resource.kind == NAMESPACES.kind
-        for held in (item, *instances, *(self._content_of(name_of(item.obj)) if is_namespace else ())):
-            finalizers = finalizers_of(held.obj)
-            kept = list(filter(_OF_KUBERNETES.fullmatch, finalizers))
-            if kept != finalizers and is_terminating(held.obj) and self._ownership.is_own(held.obj):
-                change = {"finalizers": kept, "resourceVersion": held.obj["metadata"]["resourceVersion"]}
-                with self._noting_problems(), suppress(Conflict):
-                    self._api.patch(held.resource, held.obj, {"metadata": change})
-                    stripped = ", ".join(name for name in finalizers if name not in kept)
-                    self.warnings.append(f"cleaning up took {stripped} off {held}: what that guards may remain")
-
-    def _remove_events(self) -> None:
+    def _remove_events(self, uids: set[str]) -> None:
         """Those about cluster-scoped objects are kept in `default`."""
-        for namespace in {"default", *self._shared_namespaces()}:
-            with suppress(NotAllowed):  # They expire within hours.
+        for namespace in sorted({"default", *self._inventory.namespaces}):
+            with suppress(HarnessError):  # They expire within hours.
                 for event in self._api.items(EVENTS, namespace):
-                    if event["involvedObject"].get("uid") in self._ownership.uids:
-                        self._api.delete(EVENTS, event)
+                    if dig(event, "involvedObject", "uid") in uids or self._journal.has_labelled(event):
+                        self._api.delete(EVENTS, event, preconditions={"uid": uid_of(event)})
+
+    def _again(self, obj: Object) -> Object | None:
+        live = self._api.metadata(self._ownership.resource_of(obj), namespace_of(obj), name_of(obj))
+        return live if live and uid_of(live) == uid_of(obj) else None
+
+    def _patch(self, obj: Object, metadata: Object) -> None:
+        self._api.patch(self._ownership.resource_of(obj), obj, {"metadata": metadata | {"uid": uid_of(obj)}})
+
+    def _seconds_since_deletion(self, obj: Object) -> float:
+        """By the server's clock, so that a later run does not wait all over again."""
+        deleted = dig(obj, "metadata", "deletionTimestamp")
+        return (self._journal.now - datetime.fromisoformat(deleted)).total_seconds() if deleted else 0
+
+    @contextmanager
+    def _noting_failure(self, obj: Object) -> Iterator[None]:
+        """It is a problem only if the object is still there at the end."""
+        try:
+            yield
+        except HarnessError as error:
+            self._failures[uid_of(obj)] = f": {error}"
 
     @contextmanager
     def _noting_problems(self) -> Iterator[None]:
@@ -216,3 +258,22 @@ class Cleanup:
             yield
         except HarnessError as error:
             self._problems[str(error)] = None
+
+
+def _stage_of(obj: Object) -> _Stage:
+    group = group_of(obj["apiVersion"])
+    if any(kind.is_kind_of(obj) for kind in (NAMESPACES, CRDS, VOLUMES)):
+        return _Stage.HOLDERS
+    if group in ("admissionregistration.k8s.io", "apiregistration.k8s.io"):
+        return _Stage.CALLERS
+    if group in ("apps", "batch") or (not group and obj["kind"] in ("Pod", "ReplicationController")):
+        return _Stage.WORKLOADS
+    return _Stage.OPERATED if finalizers.of_controllers(obj) or not is_built_in(obj["apiVersion"]) else _Stage.OTHERS
+
+
+def _can_run(workload: Object) -> bool:
+    """A kubelet takes a pod's grace period away once its containers have stopped."""
+    if not PODS.is_kind_of(workload):
+        return not is_terminating(workload)
+    has_ended = dig(workload, "status", "phase") in ("Succeeded", "Failed")
+    return not has_ended and dig(workload, "metadata", "deletionGracePeriodSeconds") != 0

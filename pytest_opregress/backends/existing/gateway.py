@@ -15,6 +15,7 @@ import urllib3
 from pytest_opregress.backends.calls.serving import QuietHandler, TlsServer, new_loopback_certificate
 from pytest_opregress.backends.existing.connection import Connection
 from pytest_opregress.backends.existing.guard import Guard
+from pytest_opregress.backends.existing.requests import Request
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.kube.endpoint import Endpoint
 from pytest_opregress.kube.errors import NotAllowed
@@ -65,15 +66,16 @@ class _Handler(QuietHandler):
         if not secrets.compare_digest(self.headers.get("Authorization", ""), f"Bearer {gateway.endpoint.token}"):
             self._fail(401, "Unauthorized", "on an existing cluster, only the test's own kubeconfig is accepted")
             return
-        body = self.rfile.read(int(self.headers.get("Content-Length") or 0))
+        headers = {name.lower(): value for name, value in self.headers.items() if name.lower() not in _OF_ONE_HOP}
+        request = Request(self.command, self.path, headers, self.rfile.read(int(self.headers["Content-Length"] or 0)))
         with gateway.changed:
             guard = gateway.guard
             gateway.writes += is_write
         try:
-            response = self._forward(guard, body)
+            response = self._forward(guard, request)
         except NotAllowed as error:
             if guard:
-                guard.note_denial(self.command, self.path, error)
+                guard.note_denial(request, error)
             self._fail(403, "Forbidden", error.message)
             return
         except (HarnessError, urllib3.exceptions.HTTPError) as error:
@@ -91,24 +93,12 @@ class _Handler(QuietHandler):
 
     do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = _serve
 
-    def _forward(self, guard: Guard | None, body: bytes) -> urllib3.BaseHTTPResponse:
+    def _forward(self, guard: Guard | None, request: Request) -> urllib3.BaseHTTPResponse:
         if not guard:
             raise NotAllowed("the test has ended")
         if "Upgrade" in self.headers or "Transfer-Encoding" in self.headers:
             raise NotAllowed("exec, attach, port-forward and streamed bodies cannot be tracked: use a Job")
-        body = guard.admit(self.command, self.path, self.headers.get("Content-Type", ""), body)
-        response = self._gateway.connection.urlopen(
-            self.command,
-            self.path,
-            {name: value for name, value in self.headers.items() if name.lower() not in _OF_ONE_HOP},
-            body=body or None,
-            timeout=urllib3.Timeout(connect=15, read=None if self.command == "GET" else 65),
-            preload_content=self.command != "GET",
-            redirect=False,
-        )
-        if self.command != "GET" and response.status < 300:
-            guard.note_answer(self.command, self.path, response.status, response.data)
-        return response
+        return guard.send(request)
 
     def _relay(self, response: urllib3.BaseHTTPResponse, is_whole: bool) -> None:
         self.send_response(response.status)

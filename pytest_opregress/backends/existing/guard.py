@@ -1,89 +1,214 @@
 """The rules for each request that a test sends to someone's own cluster."""
 
-import json
-from contextlib import suppress
+import threading
+import time
+from dataclasses import replace
+from math import inf
 
+import urllib3
+
+from pytest_opregress.backends.existing import bodies
+from pytest_opregress.backends.existing.connection import Connection
+from pytest_opregress.backends.existing.hazards import Hazards, can_be_hazardous
+from pytest_opregress.backends.existing.inventory import Inventory
 from pytest_opregress.backends.existing.journal import RUN_LABEL, Journal
-from pytest_opregress.backends.existing.labelling import with_label
-from pytest_opregress.backends.existing.ownership import Ownership
-from pytest_opregress.backends.existing.requests import Target, is_dry_run
-from pytest_opregress.kube.api import Api
+from pytest_opregress.backends.existing.requests import Request, Target, is_stored
+from pytest_opregress.backends.existing.scope import Scope
+from pytest_opregress.errors import HarnessError
+from pytest_opregress.kube.api import JSON
 from pytest_opregress.kube.errors import NotAllowed
-from pytest_opregress.kube.objects import Object, labels_of
-from pytest_opregress.kube.resources import NODES, SECRETS, Resource
+from pytest_opregress.kube.objects import Object, dig, labels_of, name_of, namespace_of, placed_title_of, uid_of
+from pytest_opregress.kube.resources import NAMESPACES, NODES, SECRETS, Resource, is_built_in
 from pytest_opregress.kube.secrets import Redactor
 
-_ONLY_QUESTIONS = ("authentication.k8s.io", "authorization.k8s.io")
+INVENTORY_SECONDS = 2  # An uninstall deletes dozens of objects at once, and one inventory serves for this long.
 _REVIEWS = Resource("authorization.k8s.io/v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews", namespaced=False)
 _NEEDED_VERBS = ("create", "get", "list", "delete")
 
 
 class Guard:
-    """A test may create anything, and may change or delete only what is its own. The test's lease holds it."""
+    """A test may create what harms nobody, and may change or delete only what is its own. Its lease holds this."""
 
-    def __init__(self, api: Api, journal: Journal, ownership: Ownership, redactor: Redactor) -> None:
-        self._api, self._journal, self._ownership, self._redactor = api, journal, ownership, redactor
+    def __init__(
+        self, connection: Connection, journal: Journal, scope: Scope, inventory: Inventory, redactor: Redactor
+    ) -> None:
+        self._connection, self._api, self._journal, self._redactor = connection, connection.api, journal, redactor
+        self._scope, self._inventory, self._ownership = scope, inventory, inventory.ownership
+        self._hazards = Hazards(self._api, self.may_change, scope.includes)
         self.failure: str | None = None  # After a write was stopped, no verdict counts, even if a script went on.
         self.denied_reads: dict[str, None] = {}  # an ordered set
+        self._lock = threading.RLock()  # for the inventory
+        self._listed_at, self._has_searched = -inf, False
 
-    def admit(self, method: str, url: str, content_type: str, body: bytes) -> bytes:
-        """The body to send in its place. Raises NotAllowed."""
-        target = Target.parse(url)
+    def send(self, request: Request) -> urllib3.BaseHTTPResponse:
+        """Raises NotAllowed, and what the connection raises."""
+        target = Target.parse(request.url)
         if target is None:
-            if method != "GET":
-                raise NotAllowed(f"{method} {url} is about no object")
-            return body
-        if target.is_of(SECRETS) and method != "POST":
+            if request.method != "GET":
+                raise NotAllowed(f"{request.method} {request.url} is about no object")
+            return self._forward(request)
+        if target.is_of(SECRETS) and request.method != "POST":
             self._require_readable(target)
-        is_harmless = method == "GET" or is_dry_run(method, url) or target.resource.group in _ONLY_QUESTIONS
-        if is_harmless and target.subresource != "proxy":
-            return body
-        if not target.name and method != "POST":
-            if not self._ownership.is_own(self._ownership.namespace(target.namespace, is_fresh=True)):
-                raise NotAllowed(f"not all {target} need be the test's: delete them by name")
-            return body
-        live = self._ownership.metadata(target) if target.name else None
-        if live and not self._ownership.is_own(live):
-            raise NotAllowed(self._why_not(method, target, live))
-        if live and method == "DELETE":
-            self._ownership.require_unused(live)
-        if not live and target.subresource == "proxy":
-            raise NotAllowed(f"a request through {target} cannot be tracked")
-        is_whole_object = not target.subresource and (method in ("POST", "PUT") or "apply-patch" in content_type)
-        if not is_whole_object or (live and RUN_LABEL not in labels_of(live)):
-            return body
-        if not live:
-            self._prepare_creation(target)
-        return with_label(body, RUN_LABEL, self._journal.run)
+        if request.method == "GET" and target.subresource != "proxy":
+            return self._forward(request)
+        served = self._scope.discovery.served_by(target.resource.api_version)
+        target = replace(target, resource=next(filter(target.is_of, served), target.resource))
+        if name := _name_behind(request, target):
+            return self._write_through(request, target, name, served)
+        if (request.is_dry_run and target.subresource != "proxy") or _is_question(target.resource):
+            return self._forward(request)
+        if request.method == "DELETE" and not target.name:
+            return self._delete(request, self._collection(request, target))
+        live = self._api.metadata(target.resource, target.namespace, target.name) if target.name else None
+        if request.method == "DELETE" and not target.subresource:
+            return self._delete(bodies.only_for(request, uid_of(live or {}) or "none"), [live] if live else [])
+        if target.subresource == "eviction":
+            return self._delete(request, [live] if live else [])
+        return self._write(request, target, live)
 
-    def note_answer(self, method: str, url: str, status: int, body: bytes) -> None:
-        target = Target.parse(url)
-        if target and not target.subresource and not is_dry_run(method, url):
-            with suppress(ValueError):  # What comes as protobuf is known by its label alone.
-                self._redactor.learn(obj := json.loads(body))
-                if status == 201:
-                    self._ownership.add(obj)
+    def may_change(self, obj: Object) -> bool:
+        with self._lock:
+            if RUN_LABEL in labels_of(obj):
+                return self._ownership.is_own(obj)
+            if not self._journal.is_new(obj):
+                return False
+            self._take_inventory(searches_everywhere=False)
+            return self._ownership.may_go(self._ownership.update(obj))
 
-    def note_denial(self, method: str, url: str, error: NotAllowed) -> None:
+    def note_denial(self, request: Request, error: NotAllowed) -> None:
         """Clients probe for what they may read, so that alone is no error."""
-        if method == "GET" or is_dry_run(method, url):
-            self.denied_reads[url.partition("?")[0]] = None
+        if request.method == "GET" or request.is_dry_run:
+            self.denied_reads[request.url.partition("?")[0]] = None
         else:
             self.failure = self.failure or error.message
 
+    def _write(self, request: Request, target: Target, live: Object | None) -> urllib3.BaseHTTPResponse:
+        if live and not self.may_change(live):
+            remedy = "rename yours, `skip` it, or use a `patch` step, which is undone afterwards"
+            raise NotAllowed(f"{self._why_not_own(live)}, so it is not overwritten: {remedy}")
+        if target.subresource == "proxy":
+            if not live:
+                raise NotAllowed(f"a request through {target} cannot be tracked")
+            return self._forward(request)
+        is_creation = not live and not target.subresource and request.is_whole_object
+        if is_creation:
+            self._prepare_creation(target)
+        if is_creation or (live and RUN_LABEL in labels_of(live) and not target.subresource):
+            request = bodies.with_label(request, self._journal.run, live)
+        if can_be_hazardous(target) and target.subresource in ("", "scale"):
+            trial = self._forward(replace(request, headers=request.headers | {"accept": JSON}).with_query(dryRun="All"))
+            if trial.status >= 300:  # The write itself would fail alike, and must not be sent unchecked.
+                return trial
+            self._require_harmless(target, trial.json())
+        response = self._forward_write(request, [live] if live else [])
+        if response.status < 300 and not target.subresource and isinstance(obj := bodies.decoded(response.data), dict):
+            self._redactor.learn(obj)
+            if dig(obj, "metadata", "creationTimestamp") and not self._scope.includes(obj) and is_creation:
+                self.failure = self.failure or f"the server took the new {target} for a change to an older object"
+        return response
+
+    def _write_through(
+        self, request: Request, target: Target, name: str, served: list[Resource]
+    ) -> urllib3.BaseHTTPResponse:
+        """For a kind that stands for a part of another object. Such kinds may not even honour a dry run."""
+        kinds = [kind for kind in served if is_stored(kind) and not _is_same(kind, target.resource, SECRETS)]
+        parents = [found for kind in kinds if (found := self._api.metadata(kind, target.namespace, name))]
+        for parent in parents:
+            if not self.may_change(parent):
+                raise NotAllowed(
+                    f"{self._why_not_own(parent)}, and a write to {target.resource.plural} would change it: "
+                    "name another, or use a namespace of the test's own"
+                )
+        namespace = self._scope.namespace(target.namespace, is_fresh=True)
+        if not parents and not (namespace and self.may_change(namespace)):
+            raise NotAllowed(
+                f"a write to {target} makes or changes another object, which could not be tracked: "
+                "create that object itself, or use a namespace of the test's own"
+            )
+        return self._forward_write(request, parents)
+
+    def _delete(self, request: Request, doomed: list[Object]) -> urllib3.BaseHTTPResponse:
+        with self._lock:
+            doomed = [self._require_deletable(obj) for obj in doomed]
+        response = self._forward(request)
+        with self._lock:
+            for obj in doomed if response.status < 300 else []:
+                self._ownership.note_deletion(obj)
+        return response
+
+    def _require_deletable(self, obj: Object) -> Object:
+        if self.may_change(obj):
+            self._take_inventory(searches_everywhere=not namespace_of(obj) and not NAMESPACES.is_kind_of(obj))
+            obj = self._ownership.update(obj)
+        if not self.may_change(obj):
+            raise NotAllowed(f"{self._why_not_own(obj)}, so it is not deleted")
+        for other in self._ownership.at_risk(obj):
+            raise NotAllowed(
+                f"{placed_title_of(obj)} is not deleted, since {placed_title_of(other)} would go with it, and is not "
+                "provably the test's: drop the step, and the cleanup will remove all that it safely can"
+            )
+        return obj
+
+    def _take_inventory(self, searches_everywhere: bool) -> None:
+        is_recent = time.monotonic() - self._listed_at < INVENTORY_SECONDS
+        if not is_recent or (searches_everywhere and not self._has_searched):
+            self._inventory.refresh(searches_everywhere)
+            self._listed_at, self._has_searched = time.monotonic(), searches_everywhere
+        if self._inventory.gaps:
+            self._listed_at = -inf
+            raise HarnessError(f"cannot tell what is the test's own: {self._inventory.gaps[0]}")
+
+    def _collection(self, request: Request, target: Target) -> list[Object]:
+        """Such a deletion takes no precondition, so it is left to where nobody else is expected."""
+        namespace = self._scope.namespace(target.namespace, is_fresh=True)
+        if not (namespace and self.may_change(namespace)):
+            raise NotAllowed(f"not all {target} need be the test's: delete them by name")
+        selectors = {key: values[0] for key, values in request.query.items() if key.endswith("Selector")}
+        return self._api.items(target.resource, target.namespace, metadata_only=True, **selectors)
+
+    def _require_harmless(self, target: Target, result: Object) -> None:
+        live = self._api.get(target.resource, target.namespace, target.name) if target.name else None
+        if live and target.subresource == "scale":
+            result = live | {"spec": live["spec"] | {"replicas": result["spec"].get("replicas", 0)}}
+        if not live or _effective_part(live) != _effective_part(result):
+            self._hazards.require_none(result)
+
+    def _forward_write(self, request: Request, changed: list[Object]) -> urllib3.BaseHTTPResponse:
+        """The journal tells the test's own writes from a takeover. It is told again, since a write can be slow."""
+        for obj in changed:
+            self._journal.add_write(obj, request.manager)
+        try:
+            return self._forward(request)
+        finally:
+            self._listed_at = -inf
+            for obj in changed:
+                self._journal.add_write(obj, request.manager)
+
+    def _forward(self, request: Request) -> urllib3.BaseHTTPResponse:
+        is_read = request.method == "GET"
+        return self._connection.urlopen(
+            request.method,
+            request.url,
+            request.headers,
+            body=request.body or None,
+            timeout=urllib3.Timeout(connect=15, read=None if is_read else 65),
+            preload_content=not is_read,
+            redirect=False,
+        )
+
     def _require_readable(self, target: Target) -> None:
-        ownership = self._ownership
-        if target.namespace and ownership.is_tests_namespace(target.namespace):
+        if target.namespace and self._scope.is_tests_namespace(target.namespace):
             return
-        if not target.name or ((live := ownership.metadata(target)) and not ownership.is_own(live)):
+        live = self._api.metadata(SECRETS, target.namespace, target.name) if target.name else None
+        if not target.name or (live and not self._scope.includes(live)):
             raise NotAllowed(f"{target}: no Secret is read outside the test's namespaces")
 
     def _prepare_creation(self, target: Target) -> None:
         if target.is_of(NODES):
             raise NotAllowed("a test cannot add nodes")
         # What holds the object would take it along when its own run cleans up.
-        self._ownership.require_no_other_run(self._ownership.namespace(target.namespace, is_fresh=True))
-        self._ownership.require_no_other_run(self._ownership.definition(target.resource))
+        for holder in (self._scope.namespace(target.namespace, is_fresh=True), self._scope.definition(target.resource)):
+            self._journal.require_no_other_run(holder, (RUN_LABEL,))
         if target.collection not in self._journal.collections:
             self._require_rights(target)
             self._journal.add_collection(target.collection)
@@ -91,9 +216,8 @@ class Guard:
     def _require_rights(self, target: Target) -> None:
         """A test makes nothing that it could not find and remove again."""
         group, plural = target.resource.group, target.resource.plural
-        served = filter(target.is_of, self._ownership.discovery.served_by(target.resource.api_version))
         lacking = []
-        for verb in [verb for resource in served for verb in _NEEDED_VERBS if verb in resource.verbs]:
+        for verb in [verb for verb in _NEEDED_VERBS if verb in target.resource.verbs]:
             spec = {
                 "resourceAttributes": {"verb": verb, "group": group, "resource": plural, "namespace": target.namespace}
             }
@@ -106,9 +230,34 @@ class Guard:
                 f"lacks: {', '.join(lacking)}"
             )
 
-    def _why_not(self, method: str, target: Target, live: Object) -> str:
-        self._ownership.require_no_other_run(live)
-        start = f"{target} was not created by this test, so it is not"
-        if method == "DELETE" or target.subresource == "eviction":
-            return f"{start} deleted"
-        return f"{start} overwritten: rename yours, `skip` it, or use a `patch` step, which is undone afterwards"
+    def _why_not_own(self, obj: Object) -> str:
+        self._journal.require_no_other_run(obj, (RUN_LABEL,))
+        with self._lock:
+            if self._ownership.is_tied(obj):
+                return f"{placed_title_of(obj)} is no longer the test's alone ({self._ownership.why_taken(obj)})"
+        return f"{placed_title_of(obj)} was not created by this test"
+
+
+def _is_question(resource: Resource) -> bool:
+    return resource.kind.endswith("Review") and not is_stored(resource)
+
+
+def _name_behind(request: Request, target: Target) -> str | None:
+    """The name of the object that this write really changes, if its own kind stores none.
+
+    No CRD allows a colon in a name. Where another API does, it joins an object's name to that of a part, such as a tag.
+    """
+    name = target.name or name_of(bodies.decoded(request.body) or {})
+    is_part = ":" in name and not is_built_in(target.resource.api_version)
+    if _is_question(target.resource) or not (is_part or (target.resource.verbs and not is_stored(target.resource))):
+        return None
+    return name.partition(":")[0] or target.resource.plural
+
+
+def _is_same(kind: Resource, *others: Resource) -> bool:
+    return any(map(Target(kind).is_of, others))
+
+
+def _effective_part(obj: Object) -> Object:
+    """What decides whether an object is a hazard."""
+    return obj | {"status": None, "metadata": [dig(obj, "metadata", key) for key in ("labels", "annotations")]}

@@ -1,4 +1,4 @@
-"""A ConfigMap that says where a test has made objects and what it has changed. Each entry precedes its write."""
+"""A ConfigMap that says where a test has made objects and what it has written to. Each entry precedes its write."""
 
 import fcntl
 import json
@@ -13,15 +13,17 @@ from pathlib import Path
 from pytest_opregress.backends.existing.connection import Connection
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.kube.errors import Conflict, NotAllowed, WebhookUnavailable
-from pytest_opregress.kube.objects import Object, dig, name_of, uid_of
+from pytest_opregress.kube.objects import Object, created_at, dig, labels_of, name_of, title_of, uid_of
 from pytest_opregress.kube.resources import CONFIG_MAPS
 from pytest_opregress.tools.threads import in_background
 
 RUN_LABEL = "opregress.test/run"  # on what a test made; its value is the uid of the test's journal
 CHANGED_LABEL = "opregress.test/changed-by"  # likewise, on what it has patched
 JOURNAL_LABEL = "opregress.test/journal"
-RENEWAL_SECONDS = 15
+RENEWAL_SECONDS = 5
 EXPIRY = timedelta(minutes=10)
+_CLOCK_SKEW = timedelta(seconds=5)  # between the API servers of one cluster
+_ROUNDING = timedelta(seconds=1)  # The server gives its times in whole seconds.
 
 
 class Journal:
@@ -30,11 +32,14 @@ class Journal:
     def __init__(self, connection: Connection, stored: Object) -> None:
         self._connection, self._stored = connection, stored
         self.run, self.name = uid_of(stored), f"configmap/{name_of(stored)} in namespace {connection.home}"
-        self.started = datetime.fromisoformat(stored["metadata"]["creationTimestamp"])
+        self.home, self.started = connection.home, created_at(stored)
         data = stored.get("data") or {}
         self.collections: list[str] = json.loads(data.get("collections", "[]"))  # the paths where it made objects
         self.namespaces: list[str] = json.loads(data.get("namespaces", "[]"))  # those that the test named
         self.changes: list[Object] = json.loads(data.get("changes", "[]"))
+        self._writes: dict[str, str] = json.loads(data.get("writes", "{}"))  # the latest time, by uid and manager
+        self._last_seen = datetime.fromisoformat(data["renewed"]) if "renewed" in data else self.started
+        self.is_alive = False  # whether its run is this one
         self.failure: str | None = None
         self._lock, self._ended = threading.RLock(), threading.Event()
         self._lock_file = Path(tempfile.gettempdir(), f"opregress-run-{self.run}.lock")
@@ -43,6 +48,7 @@ class Journal:
     def begin(cls, connection: Connection) -> "Journal":
         metadata = {"generateName": "opregress-run-", "namespace": connection.home, "labels": {JOURNAL_LABEL: ""}}
         journal = cls(connection, connection.api.create(CONFIG_MAPS, {"metadata": metadata}))
+        journal.is_alive = True
         # It is locked before it gets its name, so that no other run can find it free.
         descriptor, path = tempfile.mkstemp()
         fcntl.flock(descriptor, fcntl.LOCK_EX)
@@ -63,6 +69,41 @@ class Journal:
                             CONFIG_MAPS, stored, {"metadata": unchanged, "data": {"abandoned": "true"}}
                         )
                     yield journal
+
+    @property
+    def now(self) -> datetime:
+        return self._connection.now
+
+    def is_new(self, obj: Object) -> bool:
+        return created_at(obj) >= self.started
+
+    def has_labelled(self, obj: Object) -> bool:
+        """The label alone is no proof, since an operator can copy it to what was there before."""
+        return labels_of(obj).get(RUN_LABEL) == self.run and created_at(obj) >= self.started - _CLOCK_SKEW
+
+    def has_written(self, obj: Object, manager: str, time: datetime) -> bool:
+        """Whether the test itself changed the object as this field manager, then or later."""
+        latest = self._writes.get(f"{uid_of(obj)} {manager}")
+        return latest is not None and time <= datetime.fromisoformat(latest) + _ROUNDING
+
+    def had_ended_by(self, time: datetime) -> bool:
+        """In doubt it had, since a run dies some time after its last sign of life."""
+        return not self.is_alive and time >= self._last_seen
+
+    def require_no_other_run(self, obj: Object | None, labels: tuple[str, ...] = (RUN_LABEL, CHANGED_LABEL)) -> None:
+        if obj and any(labels_of(obj).get(key, self.run) != self.run for key in labels):
+            raise NotAllowed(
+                f"{title_of(obj)} is in use by another run: wait until that has ended. If it was killed, the next run "
+                f"on its machine clears it away, and after {EXPIRY.seconds // 60} minutes any run whose context has "
+                "the same namespace"
+            )
+
+    def add_write(self, obj: Object, manager: str) -> None:
+        with self._lock:
+            writes = self._writes | {f"{uid_of(obj)} {manager}": self.now.isoformat()}
+            if writes != self._writes:
+                self._write({"writes": json.dumps(writes)})
+                self._writes = writes
 
     def add_collection(self, path: str) -> None:
         self._add("collections", self.collections, path)
@@ -94,7 +135,7 @@ class Journal:
                 entries.append(entry)
 
     def _write(self, data: dict[str, str]) -> None:
-        data = data | {"renewed": self._connection.now.isoformat()}
+        data = data | {"renewed": self.now.isoformat()}
         stored = self._connection.api.patch(CONFIG_MAPS, self._stored, {"data": data})
         if not stored or dig(stored, "data", "abandoned"):
             self.failure = f"{self.name}, this test's journal, was removed, or another run took this one for dead"
@@ -119,5 +160,4 @@ class Journal:
             return False
         except OSError:
             pass
-        renewed = dig(self._stored, "data", "renewed")
-        return self._connection.now - (datetime.fromisoformat(renewed) if renewed else self.started) > EXPIRY
+        return self.now - self._last_seen > EXPIRY

@@ -9,10 +9,12 @@ from typing import TYPE_CHECKING, cast
 from pytest_opregress.backends.existing.access import SharedAccess
 from pytest_opregress.backends.existing.cleanup import MOST_NAMED, Cleanup
 from pytest_opregress.backends.existing.guard import Guard
+from pytest_opregress.backends.existing.inventory import Inventory
 from pytest_opregress.backends.existing.journal import RUN_LABEL, Journal
 from pytest_opregress.backends.existing.nodes import ExistingNodes
 from pytest_opregress.backends.existing.platform import GivenPlatform
 from pytest_opregress.backends.existing.pods import ExistingPods
+from pytest_opregress.backends.existing.scope import Scope
 from pytest_opregress.backends.interface import LeaseRequest
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.kube.objects import Object, dig, labels_of, namespace_of
@@ -41,15 +43,24 @@ class ExistingLease:
         self.kubeconfig = plane.folder.write("kubeconfig", plane.gateway.endpoint.kubeconfig())
         request.redactor.learn_value(plane.gateway.endpoint.token or "")
         self._journal = journal = Journal.begin(plane.connection)
+        self._scope, self._inventory = Scope(plane.connection.api, journal), Inventory(plane.connection.api, journal)
+        self._guard = Guard(plane.connection, journal, self._scope, self._inventory, request.redactor)
         self.access = SharedAccess(
-            plane.connection, plane.client, request, journal, groups or {}, plane.allows_disruption
+            plane.connection,
+            plane.client,
+            request,
+            journal,
+            self._scope,
+            self._guard,
+            groups or {},
+            plane.allows_disruption,
         )
         platform = cast(Platform, GivenPlatform(request.platform, plane.client, self.access))
         self.request = replace(request, platform=platform, cluster=request.cluster.model_copy(update={"addons": []}))
         self.pods = ExistingPods(plane.client.api, journal, request.images)
         self.nodes = ExistingNodes(plane.client, self.access)
-        self._ownership, self._is_released = self.access.ownership, False
-        plane.gateway.guard = self._guard = Guard(plane.connection.api, journal, self._ownership, request.redactor)
+        self._is_released = False
+        plane.gateway.guard = self._guard
 
     def adapt(self, objects: list[Object]) -> Rendered:
         return Rendered(objects)
@@ -58,24 +69,26 @@ class ExistingLease:
         """The nodes pull for themselves."""
 
     def is_preinstalled(self, obj: Object) -> bool:
-        return not self._ownership.is_own(obj)
+        return not self._scope.includes(obj)
 
     def is_left_over(self, obj: Object) -> bool:
         """An Event counts if it is about the test's own, or is new and about a node or what the test has patched."""
-        if obj["kind"] != EVENTS.kind or self._ownership.is_own(obj):
+        if obj["kind"] != EVENTS.kind or self._scope.includes(obj):
             return False
         about, last = (
             obj.get("involvedObject") or {},
             obj.get("lastTimestamp") or dig(obj, "series", "lastObservedTime"),
         )
-        if not self._ownership.is_new(obj) and not (last and datetime.fromisoformat(last) > self._journal.started):
+        if not self._journal.is_new(obj) and not (last and datetime.fromisoformat(last) > self._journal.started):
             return True
         is_patched = any(change["uid"] == about.get("uid") for change in self._journal.changes)
-        is_of_interest = is_patched or about.get("kind") == NODES.kind or self._ownership.owns(about, namespace_of(obj))
+        is_of_interest = (
+            is_patched or about.get("kind") == NODES.kind or self._scope.includes_referent(about, namespace_of(obj))
+        )
         return RUN_LABEL in labels_of(obj) or not is_of_interest
 
     def has_had_namespace(self, name: str) -> bool:
-        return name in self._ownership.places or bool(self._ownership.namespace(name))
+        return name in self._scope.places or bool(self._scope.namespace(name))
 
     def simulated(self) -> list[str]:
         return []
@@ -92,15 +105,11 @@ class ExistingLease:
             return
         self._is_released = True
         self.plane.gateway.shut()
-        cleanup = Cleanup(self.plane.connection.api, self._journal, self._ownership)
+        self.access.stop_watching()
+        cleanup = Cleanup(self.plane.connection.api, self._journal, self._inventory)
         try:
-            cleanup.perform(is_own_journal=True)
+            cleanup.perform(self._scope.uids)
         finally:
-            if cleanup.strays:
-                names = ", ".join(cleanup.strays[:MOST_NAMED]) + (" and more" if cleanup.strays[MOST_NAMED:] else "")
-                cleanup.warnings.append(
-                    f"new but not tied to the test, so neither removed nor part of `pods: all`: {names}"
-                )
             self.access.notes += [Note(NoteKind.WARNING, text) for text in cleanup.warnings]
 
     def clean_up(self) -> None:

@@ -1,125 +1,260 @@
-"""Tells what is a test's own on a cluster that it shares. In doubt, an object is someone else's."""
+"""Proves what is a test's own, and so may be changed or deleted. In doubt, an object is someone else's.
 
+These rules read no cluster. They judge the objects that an `Inventory` has listed.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from datetime import datetime, timedelta
+from functools import wraps
 
-from pytest_opregress.backends.existing.journal import CHANGED_LABEL, EXPIRY, RUN_LABEL, Journal
-from pytest_opregress.backends.existing.requests import Target
-from pytest_opregress.kube.api import Api
-from pytest_opregress.kube.discovery import Discovery
-from pytest_opregress.kube.errors import NotAllowed
-from pytest_opregress.kube.objects import Object, dig, labels_of, maps, name_of, namespace_of, title_of, uid_of
-from pytest_opregress.kube.resources import CRDS, NAMESPACES, SECRETS, Resource, group_of, is_built_in
+from pytest_opregress.backends.existing.journal import RUN_LABEL, Journal
+from pytest_opregress.backends.existing.writers import Write, authors_among, writes_to
+from pytest_opregress.kube.objects import (
+    Object,
+    annotations_of,
+    created_at,
+    dig,
+    labels_of,
+    name_of,
+    namespace_of,
+    owners_of,
+    placed_title_of,
+    uid_of,
+)
+from pytest_opregress.kube.resources import (
+    CLAIMS,
+    CRDS,
+    LEASES,
+    NAMESPACES,
+    PODS,
+    STATEFUL_SETS,
+    VOLUMES,
+    Resource,
+    group_of,
+)
+from pytest_opregress.kube.volumes import PROVISIONED_BY, can_bind, claim_names, is_claim_of, is_reserved_for
 
-_METADATA_ONLY = {"Accept": "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json"}
-_CLOCK_SKEW = timedelta(seconds=5)  # between the API servers of one cluster
+_CONTROL_PLANE = re.compile(r"kube-(controller-manager|scheduler|apiserver)")
+_FURNISHING = timedelta(seconds=30)  # how long a cluster's controllers may take to fill a new namespace
+_Question = Callable[["Ownership", Object], bool]
+
+
+def _no_in_a_circle(question: _Question) -> _Question:
+    """Owners can form a circle, and then no object of it proves anything about the others."""
+
+    @wraps(question)
+    def ask(ownership: "Ownership", obj: Object) -> bool:
+        if (key := (question, uid_of(obj))) in ownership._being_asked:
+            return False
+        ownership._being_asked.add(key)
+        try:
+            return question(ownership, obj)
+        finally:
+            ownership._being_asked.remove(key)
+
+    return ask
 
 
 class Ownership:
-    """An object is the test's if it is newer than the test, and has its label, or an owner or a namespace that is.
+    """An object is the test's if it bears the run's label, or is younger than an owner that is the test's.
 
-    So is one of a kind that the test defined, unless it is in someone else's namespace. The test's lease holds this.
+    It stops being so once someone else has taken it over. What controllers have merely put into the test's namespace,
+    or made of a kind that the test defined, is *incidental*: it may go with that namespace or CRD.
     """
 
-    def __init__(self, api: Api, journal: Journal) -> None:
-        self._api, self._journal = api, journal
-        self.discovery = Discovery(api)
-        self.uids: set[str] = set()  # of all that was ever found to be the test's
-        self.places: set[str] = set()  # the namespaces that those are, or are in
-        self._strangers: set[str] = set()
-        self._namespaces: dict[str, Object | None] = {}
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self.objects: dict[str, Object] = {}  # by uid
+        self.deleted: dict[str, Object] = {}  # those of its objects that the test has deleted, with their dependents
+        self._orphans: set[str] = set()  # Their owners were deleted, so the references that proved them may have gone.
+        self._controllers: set[str] = set()  # the field managers that were seen to be controllers
+        self._being_asked: set[tuple[_Question, str]] = set()
+        self.observe([], [])
 
-    def add(self, obj: Object) -> None:
-        if uid := uid_of(obj):
-            self.uids.add(uid)
-            if place := name_of(obj) if obj.get("kind") == NAMESPACES.kind else namespace_of(obj):
-                self.places.add(place)
+    def observe(self, objects: Iterable[Object], resources: Iterable[Resource]) -> None:
+        """These are all the objects that count from now on. Of two with one uid, the first is the stored one."""
+        self._resources = {(resource.group, resource.kind): resource for resource in resources}
+        self._by_kind: dict[tuple[str, str], list[Object]] = defaultdict(list)
+        self._dependents: dict[str, list[Object]] = defaultdict(list)
+        self.objects = {}
+        for obj in objects:
+            if self.objects.setdefault(uid_of(obj), obj) is obj:
+                self._by_kind[_kind_of(obj)].append(obj)
+        for obj in self.objects.values():
+            for owner in self._owner_uids(obj):
+                self._dependents[owner].append(obj)
+        self._learn_controllers()
 
-    def is_own(self, obj: Object | None) -> bool:
-        if obj and uid_of(obj) not in self.uids and self._is_tied(obj):
-            self.add(obj)
-        return bool(obj and uid_of(obj) in self.uids)
+    def update(self, obj: Object) -> Object:
+        """Take note of an object's newer metadata. Returns it as it is stored, since a kind can mirror another."""
+        newer = self.objects.get(uid_of(obj), obj) | {"metadata": obj["metadata"]}
+        self.observe([newer, *self.objects.values()], self._resources.values())
+        return newer
 
-    def is_new(self, obj: Object, margin: timedelta = timedelta()) -> bool:
-        created = dig(obj, "metadata", "creationTimestamp")
-        return bool(created) and datetime.fromisoformat(created) >= self._journal.started - margin
+    def note_deletion(self, obj: Object) -> None:
+        for item in list(filter(self.is_own, self.going_with(obj))):
+            self.deleted[uid_of(item)] = item
+            if RUN_LABEL not in labels_of(item):
+                self._orphans.add(uid_of(item))
 
-    def owns(self, reference: Object, namespace: str) -> bool:
-        """For an owner reference, or the object that an Event is about."""
-        uid = reference.get("uid")
-        if uid and uid not in self.uids and uid not in self._strangers:
-            self._strangers.add(uid)  # It is noted before it is looked up, since owners can form a circle.
-            resource = self.discovery.find(reference.get("apiVersion") or "v1", reference.get("kind", ""))
-            is_secret = resource and Target(resource).is_of(SECRETS) and not self.is_tests_namespace(namespace)
-            if resource and not is_secret:
-                self.is_own(self._if_allowed(Target(resource, namespace, reference.get("name", ""))))
-        return uid in self.uids
+    def of_kind(self, resource: Resource) -> list[Object]:
+        return self._by_kind.get((resource.group, resource.kind), [])
 
-    def is_tests_namespace(self, name: str) -> bool:
-        return name in self._journal.namespaces or self.is_own(self.namespace(name))
+    def resource_of(self, obj: Object) -> Resource:
+        return self._resources[_kind_of(obj)]
 
-    def require_no_other_run(self, obj: Object | None, labels: tuple[str, ...] = (RUN_LABEL,)) -> None:
-        if obj and any(labels_of(obj).get(key, self._journal.run) != self._journal.run for key in labels):
-            raise NotAllowed(
-                f"{title_of(obj)} is in use by another run: wait until that has ended. If it was killed, the next run "
-                f"on its machine clears it away, and after {EXPIRY.seconds // 60} minutes any run whose context has "
-                "the same namespace"
-            )
+    @_no_in_a_circle
+    def is_own(self, obj: Object) -> bool:
+        return self.is_tied(obj) and not self.why_taken(obj)
 
-    def require_free(self, obj: Object | None) -> None:
-        self.require_no_other_run(obj, (RUN_LABEL, CHANGED_LABEL))
+    def is_tied(self, obj: Object) -> bool:
+        """Whether it would be the test's if nobody had taken it over."""
+        if RUN_LABEL in labels_of(obj):
+            return self._journal.has_labelled(obj)
+        if not self._journal.is_new(obj):
+            return False
+        births = [self._birth_if_own(uid) for uid in self._owner_uids(obj)]
+        is_younger = any(birth and birth <= created_at(obj) for birth in births)
+        return all(births) and (is_younger or uid_of(obj) in self._orphans)
 
-    def require_unused(self, holder: Object) -> None:
-        """Deleting a CRD deletes every object of its kind."""
-        for _, obj in self.instances(holder):
-            if not self.is_own(obj):
-                place = f" in namespace {namespace_of(obj)}" if namespace_of(obj) else ""
-                raise NotAllowed(
-                    f"{title_of(holder)} stays, since {title_of(obj)}{place} would go with it, and is not the test's"
-                )
+    def why_taken(self, obj: Object) -> str | None:
+        """What shows that someone else has come to rely on an object that is tied to the test."""
+        writes = writes_to(obj)
+        for write in writes:
+            if self._is_takeover(obj, write, writes):
+                return f"{write.manager} has written to it"
+        users = self._foreign_users(obj)
+        return f"it is used with {placed_title_of(users[0])}, which is not the test's" if users else None
 
-    def instances(self, crd: Object) -> list[tuple[Resource, Object]]:
-        """Empty for anything but a CRD. Only metadata is read, at the stored version, which needs no conversion."""
-        live = self._api.get(CRDS, None, name_of(crd)) if crd["kind"] == CRDS.kind else None
-        if not live:
+    @_no_in_a_circle
+    def is_incidental(self, obj: Object) -> bool:
+        if RUN_LABEL in labels_of(obj) or not self._journal.is_new(obj) or not self.holder_of(obj):
+            return False
+        owners = [self.objects[uid] for uid in self._owner_uids(obj) if uid in self.objects]
+        writes = [write for write in writes_to(obj) if not write.is_status]
+        is_by_a_person = any(write.is_by_a_person and not self.is_by_the_test(obj, write) for write in writes)
+        if is_by_a_person or not all(map(self.may_go, owners)):
+            return False
+        is_by_controllers = bool(writes) and all(
+            self._is_controller(write) or write.holds_owners or self.is_by_the_test(obj, write)
+            for write in authors_among(writes)
+        )
+        return (is_by_controllers or self._came_with_its_namespace(obj)) and not self._foreign_users(obj)
+
+    def may_go(self, obj: Object) -> bool:
+        return self.is_own(obj) or self.is_incidental(obj)
+
+    def holder_of(self, obj: Object) -> Object | None:
+        """The test's namespace or CRD that an object would go with."""
+        if namespace := self._own(NAMESPACES, namespace_of(obj)):
+            return namespace
+        return self.own_definition(obj) if namespace_of(obj) in ("", *self._journal.namespaces) else None
+
+    def own_definition(self, obj: Object) -> Object | None:
+        resource = self._resources.get(_kind_of(obj))
+        return self._own(CRDS, resource.crd_name) if resource else None
+
+    def going_with(self, obj: Object) -> list[Object]:
+        """The object, and all that Kubernetes would delete along with it."""
+        found, waiting = {}, [obj]
+        while waiting:
+            if uid_of(item := waiting.pop()) not in found:
+                found[uid_of(item)] = item
+                waiting += [*self._dependents.get(uid_of(item), []), *self.contents(item)]
+        return list(found.values())
+
+    def at_risk(self, obj: Object) -> list[Object]:
+        """What others would lose if this were deleted."""
+        return [item for item in self.going_with(obj) if not self.may_go(item)]
+
+    def _own(self, resource: Resource, name: str) -> Object | None:
+        return next((obj for obj in self.of_kind(resource) if name_of(obj) == name and self.is_own(obj)), None)
+
+    def contents(self, holder: Object) -> list[Object]:
+        if NAMESPACES.is_kind_of(holder):
+            return [obj for obj in self.objects.values() if namespace_of(obj) == name_of(holder)]
+        if CRDS.is_kind_of(holder):
+            defined = [resource for resource in self._resources.values() if resource.crd_name == name_of(holder)]
+            return [obj for resource in defined for obj in self.of_kind(resource)]
+        return []
+
+    def _owner_uids(self, obj: Object) -> list[str]:
+        """A StatefulSet's claims have no reference to it, unless they are to be deleted with it."""
+        if CLAIMS.is_kind_of(obj) and not owners_of(obj):
+            return [uid_of(item) for item in self.of_kind(STATEFUL_SETS) if is_claim_of(obj, item)]
+        return [owner.get("uid", "") for owner in owners_of(obj)]
+
+    def _birth_if_own(self, uid: str) -> datetime | None:
+        if owner := self.objects.get(uid):
+            return created_at(owner) if self.is_own(owner) else None
+        return created_at(self.deleted[uid]) if uid in self.deleted else None
+
+    def _is_takeover(self, obj: Object, write: Write, writes: list[Write]) -> bool:
+        """While a run lives, a program that writes to its objects is taken for a controller."""
+        is_labelled = RUN_LABEL in labels_of(obj)
+        ties = [item for item in writes if (item.holds_run_label if is_labelled else item.holds_owners)]
+        is_maker = write in ties and (write.is_creation or not is_labelled)
+        if write.is_status or is_maker or self.is_by_the_test(obj, write):
+            return False
+        is_after_the_end = self._journal.had_ended_by(write.time)
+        if write.is_by_a_person:
+            return is_after_the_end or not write.is_upkeep
+        if write.is_upkeep or self._is_controller(write):
+            return False
+        # An operator can copy its labels, or add an owner, to what someone else has made.
+        was_made_tied = any(
+            (item.is_creation and not item.is_adoption) or self.is_by_the_test(obj, item) for item in ties
+        )
+        has_made_it = not was_made_tied and write.is_creation and write in authors_among(writes)
+        return has_made_it or (is_labelled and is_after_the_end)
+
+    def _foreign_users(self, obj: Object) -> list[Object]:
+        """Deleting a claim or a volume can destroy the data that others reach through it."""
+        if VOLUMES.is_kind_of(obj):
+            claims = [claim for claim in self.of_kind(CLAIMS) if is_reserved_for(obj, claim)]
+            return [claim for claim in claims if can_bind(obj, claim) and not self.may_go(claim)]
+        if not CLAIMS.is_kind_of(obj):
             return []
-        spec = live["spec"]
-        version = max(spec["versions"], key=lambda item: (item["served"], item["storage"]))["name"]
-        resource = self.discovery.find(f"{spec['group']}/{version}", spec["names"]["kind"])
-        return [(resource, obj) for obj in self._api.items(resource, metadata_only=True)] if resource else []
+        neighbours = [pod for pod in self.of_kind(PODS) if namespace_of(pod) == namespace_of(obj)]
+        pods = [pod for pod in neighbours if name_of(obj) in claim_names(pod) and pod not in self.going_with(obj)]
+        volumes = [item for item in self.of_kind(VOLUMES) if dig(item, "spec", "claimRef", "uid") == uid_of(obj)]
+        return [
+            *(pod for pod in pods if not self.may_go(pod)),
+            *(item for item in volumes if not self._journal.has_labelled(item) and not _is_made_for(item, obj)),
+        ]
 
-    def namespace(self, name: str, is_fresh: bool = False) -> Object | None:
-        if name and (is_fresh or not self._namespaces.get(name)):
-            self._namespaces[name] = self._if_allowed(Target(NAMESPACES, name=name))
-        return self._namespaces.get(name)
+    def is_by_the_test(self, obj: Object, write: Write) -> bool:
+        return self._journal.has_written(obj, write.manager, write.time)
 
-    def definition(self, resource: Resource) -> Object | None:
-        return None if is_built_in(resource.api_version) else self._if_allowed(Target(CRDS, name=resource.crd_name))
+    def _is_controller(self, write: Write) -> bool:
+        return write.manager in self._controllers or bool(_CONTROL_PLANE.fullmatch(write.manager))
 
-    def metadata(self, target: Target) -> Object | None:
-        resource = target.resource
-        found = self._api.json_if_there("GET", resource.path(target.namespace, target.name), headers=_METADATA_ONLY)
-        if found and not resource.kind:
-            served = self.discovery.served_by(resource.api_version)
-            resource = next((item for item in served if item.plural == resource.plural), resource)
-        return found and found | {"apiVersion": resource.api_version, "kind": resource.kind}
+    def _learn_controllers(self) -> None:
+        """A controller reports on the test's objects, makes their dependents, or fills or leads in its namespace."""
+        labelled = filter(self._journal.has_labelled, self.objects.values())
+        for obj in {uid_of(item): item for top in labelled for item in self.going_with(top)}.values():
+            is_tied = self.is_tied(obj)
+            is_fixture = (LEASES.is_kind_of(obj) and self._journal.is_new(obj)) or self._came_with_its_namespace(obj)
+            for write in writes_to(obj):
+                is_report = is_tied and write.is_status and not PODS.is_kind_of(obj)  # A kubelet makes nothing.
+                is_making = is_tied and write.holds_owners and RUN_LABEL not in labels_of(obj)
+                if (is_fixture or is_report or is_making) and not write.is_by_a_person:
+                    self._controllers.add(write.manager)
 
-    def _if_allowed(self, target: Target) -> Object | None:
-        try:
-            return self.metadata(target) if target.name else None
-        except NotAllowed:
-            return None
-
-    def _is_tied(self, obj: Object) -> bool:
-        if run := labels_of(obj).get(RUN_LABEL):  # An operator can copy labels to what was there before.
-            return run == self._journal.run and self.is_new(obj, _CLOCK_SKEW)
-        if not self.is_new(obj):
+    def _came_with_its_namespace(self, obj: Object) -> bool:
+        """What a cluster gives to every namespace is also in the one that has the journal."""
+        namespace = self._own(NAMESPACES, namespace_of(obj))
+        if not namespace or RUN_LABEL in labels_of(obj) or created_at(obj) - created_at(namespace) > _FURNISHING:
             return False
-        namespace = namespace_of(obj)
-        if self.is_own(self.namespace(namespace)):
-            return True
-        if any(self.owns(owner, namespace) for owner in maps(obj, "metadata", "ownerReferences")):
-            return True
-        if is_built_in(obj["apiVersion"]) or namespace not in ("", *self._journal.namespaces):
-            return False
-        kinds = (item for item in self.discovery.served_by(obj["apiVersion"]) if item.kind == obj["kind"])
-        return bool(group_of(obj["apiVersion"])) and any(self.is_own(self.definition(item)) for item in kinds)
+        twins = [item for item in self._by_kind.get(_kind_of(obj), []) if name_of(item) == name_of(obj)]
+        return any(namespace_of(item) == self._journal.home for item in twins)
+
+
+def _kind_of(obj: Object) -> tuple[str, str]:
+    return group_of(obj["apiVersion"]), obj["kind"]
+
+
+def _is_made_for(volume: Object, claim: Object) -> bool:
+    return PROVISIONED_BY in annotations_of(volume) and created_at(volume) >= created_at(claim)

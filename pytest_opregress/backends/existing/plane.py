@@ -8,10 +8,10 @@ from pytest_opregress.backends.existing import node_groups, requirements
 from pytest_opregress.backends.existing.cleanup import Cleanup
 from pytest_opregress.backends.existing.connection import PAGE_SIZE, Connection
 from pytest_opregress.backends.existing.gateway import Gateway
+from pytest_opregress.backends.existing.inventory import Inventory
 from pytest_opregress.backends.existing.journal import Journal
 from pytest_opregress.backends.existing.lease import ExistingLease
 from pytest_opregress.backends.existing.node_groups import Match
-from pytest_opregress.backends.existing.ownership import Ownership
 from pytest_opregress.backends.interface import Lease, LeaseRequest, PlaneSpec
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.kube.client import KubeClient
@@ -82,13 +82,17 @@ class ExistingPlane:
         api, notes = self.connection.api, []
         for journal in Journal.abandoned(self.connection):
             self._progress(f"cleaning up after an earlier run, as {journal.name} says")
-            cleanup = Cleanup(api, journal, Ownership(api, journal))
+            cleanup = Cleanup(api, journal, Inventory(api, journal))
             try:
-                cleanup.perform(is_own_journal=False)
-                notes.append(Note(NoteKind.INFO, f"cleaned up after a run that began at {journal.started}"))
+                cleanup.perform()
             except HarnessError as error:
                 cleanup.warnings.append(str(error))
-            notes += [Note(NoteKind.WARNING, text) for text in cleanup.warnings]
+            if cleanup.removed:
+                names = ", ".join(cleanup.removed)
+                cleanup.warnings.insert(0, f"removed what a run that began at {journal.started} had left: {names}")
+            for text in cleanup.warnings:
+                self._progress(text)  # A test that is then skipped has no notes.
+                notes.append(Note(NoteKind.WARNING, text))
         return notes
 
     def _match_nodes(self, request: LeaseRequest) -> Match | None:

@@ -1,8 +1,8 @@
 """Reads what a request to the API server is about."""
 
 import re
-from dataclasses import dataclass
-from urllib.parse import parse_qs, unquote
+from dataclasses import dataclass, replace
+from urllib.parse import parse_qs, unquote, urlencode
 
 from pytest_opregress.kube.errors import NotAllowed
 from pytest_opregress.kube.resources import Resource
@@ -47,6 +47,38 @@ class Target:
         return "/".join(filter(None, [self.resource.plural, self.name])) + place
 
 
-def is_dry_run(method: str, url: str) -> bool:
-    """The server ignores the query of a DELETE that has a body."""
-    return method != "DELETE" and parse_qs(url.partition("?")[2]).get("dryRun") == ["All"]
+@dataclass(frozen=True)
+class Request:
+    """What a client of the gateway has sent. The names of its headers are in lower case."""
+
+    method: str
+    url: str
+    headers: dict[str, str]
+    body: bytes = b""
+
+    @property
+    def query(self) -> dict[str, list[str]]:
+        return parse_qs(self.url.partition("?")[2])
+
+    @property
+    def is_dry_run(self) -> bool:
+        """The server ignores the query of a DELETE that has a body."""
+        return self.method != "DELETE" and self.query.get("dryRun") == ["All"]
+
+    @property
+    def is_whole_object(self) -> bool:
+        """Only such a request can create one."""
+        return self.method in ("POST", "PUT") or "apply-patch" in self.headers.get("content-type", "")
+
+    @property
+    def manager(self) -> str:
+        """The name under which `managedFields` will show the write."""
+        return self.query.get("fieldManager", [self.headers.get("user-agent", "").partition("/")[0]])[0]
+
+    def with_query(self, **more: str) -> "Request":
+        return replace(self, url=f"{self.url}{'&' if '?' in self.url else '?'}{urlencode(more)}")
+
+
+def is_stored(resource: Resource) -> bool:
+    """A kind that lacks one of these verbs has no objects of its own: it shows or changes those of another."""
+    return {"list", "watch", "delete"} <= set(resource.verbs)

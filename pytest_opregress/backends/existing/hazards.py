@@ -1,0 +1,253 @@
+"""Finds what a test's object would take from the cluster's owner, or spoil, once the controllers act on it."""
+
+import json
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+
+from pytest_opregress.backends.existing.requests import Target
+from pytest_opregress.kube.api import Api
+from pytest_opregress.kube.discovery import Discovery
+from pytest_opregress.kube.errors import NotAllowed, Refused
+from pytest_opregress.kube.labels import Selector
+from pytest_opregress.kube.objects import (
+    Object,
+    controller_of,
+    dig,
+    labels_of,
+    maps,
+    name_of,
+    namespace_of,
+    placed_title_of,
+    pod_template,
+    uid_of,
+)
+from pytest_opregress.kube.resources import (
+    CLAIMS,
+    DAEMON_SETS,
+    DEPLOYMENTS,
+    ENDPOINTS,
+    JOBS,
+    PODS,
+    REPLICA_SETS,
+    REPLICATION_CONTROLLERS,
+    REVISIONS,
+    SECRETS,
+    SERVICES,
+    STATEFUL_SETS,
+    VOLUMES,
+    Resource,
+)
+from pytest_opregress.kube.volumes import (
+    STORAGE_CLASSES,
+    can_bind,
+    claim_templates,
+    class_of,
+    is_claim_of,
+    is_default_class,
+    is_reserved_for,
+)
+
+_CRON_JOBS = Resource("batch/v1", "CronJob", "cronjobs")
+_SLICES = Resource("discovery.k8s.io/v1", "EndpointSlice", "endpointslices")
+_AUTOSCALERS = Resource("autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers")
+_CERTIFICATES = Resource("cert-manager.io/v1", "Certificate", "certificates")
+# Each controller adopts what its selector matches of these kinds, if that has no controller.
+_ADOPTS = {
+    DEPLOYMENTS: (REPLICA_SETS,),
+    REPLICA_SETS: (PODS,),
+    REPLICATION_CONTROLLERS: (PODS,),
+    JOBS: (PODS,),
+    DAEMON_SETS: (PODS, REVISIONS),
+    STATEFUL_SETS: (PODS, REVISIONS),
+}
+_POD_MAKERS = (*_ADOPTS, _CRON_JOBS, PODS)
+_HAZARDOUS = (*_POD_MAKERS, CLAIMS, VOLUMES, STORAGE_CLASSES, SERVICES, ENDPOINTS, _SLICES, _AUTOSCALERS, _CERTIFICATES)
+_MOST_REPLICAS = 1000
+_ELSEWHERE = "or use a namespace of the test's own"
+_OWN_VOLUME = "give the claim a volume of the test's own (`missingVolumes: stub`), or a class that provisions one"
+
+
+def can_be_hazardous(target: Target) -> bool:
+    return any(map(target.is_of, _HAZARDOUS))
+
+
+def adopters_of(api: Api, obj: Object) -> list[Object]:
+    """The controllers whose selectors match this pod, ReplicaSet or revision."""
+    kinds = [kind for kind, adopted in _ADOPTS.items() if any(item.is_kind_of(obj) for item in adopted)]
+    return [item for kind in kinds for item in api.items(kind, namespace_of(obj)) if _selects(item, labels_of(obj))]
+
+
+class Hazards:
+    """Judges an object as a dry run has returned it, with the server's defaults. The `Guard` holds it.
+
+    Only what `is_own` may be adopted or overwritten. To be mounted or to send traffic, it is enough to be `in_scope`.
+    """
+
+    def __init__(self, api: Api, is_own: Callable[[Object], bool], in_scope: Callable[[Object], bool]) -> None:
+        self._api, self._is_own, self._in_scope = api, is_own, in_scope
+
+    def require_none(self, obj: Object) -> None:
+        for hazard in self._find(obj):
+            raise NotAllowed(f"{placed_title_of(obj)} {hazard}")
+
+    def _find(self, obj: Object) -> Iterator[str]:
+        if any(kind.is_kind_of(obj) for kind in _POD_MAKERS):
+            yield from self._adoptions(obj)
+            yield from self._of_pods(pod_template(obj) or {}, namespace_of(obj))
+        if STATEFUL_SETS.is_kind_of(obj):
+            yield from self._of_claim_templates(obj)
+        elif CLAIMS.is_kind_of(obj):
+            yield from self._bindings([obj])
+        elif VOLUMES.is_kind_of(obj):
+            yield from self._of_volume(obj)
+        elif STORAGE_CLASSES.is_kind_of(obj) and is_default_class(obj):
+            for claim in self._theirs(CLAIMS, "", lambda claim: _is_unbound(claim) and class_of(claim) is None):
+                yield f"would become the class of {_named(claim)}: do not mark it as the default"
+        else:
+            yield from self._of_named_object(obj)
+
+    def _adoptions(self, obj: Object) -> Iterator[str]:
+        adopted = [kind for owner, kinds in _ADOPTS.items() if owner.is_kind_of(obj) for kind in kinds]
+        for kind in [*adopted, PODS] if DEPLOYMENTS.is_kind_of(obj) else adopted:
+            for item in self._theirs(kind, namespace_of(obj), lambda item: _would_adopt(obj, item)):
+                yield f"would adopt {_named(item)}, and delete it: change the selector, {_ELSEWHERE}"
+        owner = controller_of(obj).get("uid")
+        for controller in adopters_of(self._api, obj):
+            if owner in (None, uid_of(controller)) and not self._is_own(controller):
+                yield (
+                    f"would count as a replica of {_named(controller)}, which may then delete one of its own: "
+                    f"change the labels, {_ELSEWHERE}"
+                )
+
+    def _of_pods(self, template: Object, namespace: str) -> Iterator[str]:
+        for service in self._api.items(SERVICES, namespace):
+            if _selects(service, labels_of(template)) and not self._in_scope(service):
+                yield f"would get the traffic of {_named(service)}: change the pod's labels, {_ELSEWHERE}"
+        for volume in maps(template, "spec", "volumes"):
+            if (mounted := volume.get("persistentVolumeClaim")) and not mounted.get("readOnly"):
+                claim = self._api.metadata(CLAIMS, namespace, mounted["claimName"])
+                if claim and not self._in_scope(claim):
+                    yield f"could write to {_named(claim)}: set `readOnly: true` on the volume, {_ELSEWHERE}"
+            if ephemeral := dig(volume, "ephemeral", "volumeClaimTemplate"):
+                yield from self._bindings(self._claims_from(ephemeral, namespace, [""]))
+
+    def _of_claim_templates(self, stateful_set: Object) -> Iterator[str]:
+        namespace, spec = namespace_of(stateful_set), stateful_set["spec"]
+        present = [claim for claim in self._api.items(CLAIMS, namespace) if is_claim_of(claim, stateful_set)]
+        for claim in present:
+            if not self._is_own(claim):
+                yield (
+                    f"would adopt {_named(claim)}: rename the StatefulSet, {_ELSEWHERE}. "
+                    "If an earlier test left the claim behind, delete it"
+                )
+        first = dig(spec, "ordinals", "start") or 0
+        numbers = range(first, first + min(spec.get("replicas") or 0, _MOST_REPLICAS))
+        for template in claim_templates(stateful_set):
+            names = {f"{name_of(template)}-{name_of(stateful_set)}-{number}" for number in numbers}
+            yield from self._bindings(
+                self._claims_from(template, namespace, sorted(names - set(map(name_of, present))))
+            )
+
+    def _claims_from(self, template: Object, namespace: str, names: list[str]) -> list[Object]:
+        spec = template.get("spec") or {}
+        if names and class_of(template) is None:
+            spec = spec | {"storageClassName": self._default_class(namespace)}
+        metadata = (template.get("metadata") or {}) | {"namespace": namespace}
+        return [{"metadata": metadata | {"name": name}, "spec": spec} for name in names]
+
+    def _bindings(self, claims: list[Object]) -> Iterator[str]:
+        """Deleting the claim would release the volume, and by its reclaim policy perhaps destroy it."""
+        claims = [claim for claim in claims if dig(claim, "status", "phase") != "Bound"]
+        try:
+            volumes = self._api.items(VOLUMES) if claims else []
+        except NotAllowed:
+            if not all(map(self._is_provisioned, claims)):
+                yield (
+                    "could bind a volume that is not the test's, and the context may not list volumes: "
+                    "leave the claim to the default StorageClass, or get that right"
+                )
+            return
+        for claim in claims:
+            reserved = [volume for volume in volumes if is_reserved_for(volume, claim)]
+            for volume in reserved if reserved and _is_unbound(claim) else volumes:
+                is_its_own = uid_of(claim) and dig(volume, "spec", "claimRef", "uid") == uid_of(claim)
+                if can_bind(volume, claim) and not is_its_own and not self._is_own(volume):
+                    yield f"would bind {_named(volume)}: {_OWN_VOLUME}"
+
+    def _is_provisioned(self, claim: Object) -> bool:
+        default = self._default_class(namespace_of(claim))
+        return bool(default) and class_of(claim) == default and _is_unbound(claim) and "selector" not in claim["spec"]
+
+    def _default_class(self, namespace: str) -> str | None:
+        """A dry run shows it even to a user who may not list classes."""
+        with suppress(NotAllowed):
+            defaults = list(filter(is_default_class, self._api.items(STORAGE_CLASSES)))
+            return name_of(max(defaults, key=lambda item: item["metadata"]["creationTimestamp"])) if defaults else None
+        spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+        claim = {"metadata": {"generateName": "opregress-", "namespace": namespace}, "spec": spec}
+        with suppress(Refused):
+            return class_of(self._api.create(CLAIMS, claim, dryRun="All"))
+        return None
+
+    def _of_volume(self, volume: Object) -> Iterator[str]:
+        reserved_in = dig(volume, "spec", "claimRef", "namespace") or ""
+        for claim in self._theirs(CLAIMS, reserved_in, lambda claim: _is_unbound(claim) and can_bind(volume, claim)):
+            yield f"would be bound by {_named(claim)}: reserve it for a claim of the test's own with `claimRef`"
+        place = _storage_of(volume)
+        for other in self._theirs(VOLUMES, "", lambda other: bool(place) and _storage_of(other) == place):
+            yield f"has the same storage as {_named(other)}: give it a place of its own"
+
+    def _of_named_object(self, obj: Object) -> Iterator[str]:
+        """Each of these kinds names one object, which a controller then writes to or serves differently."""
+        name = name_of(obj)
+        if SERVICES.is_kind_of(obj):
+            kind, effect = ENDPOINTS, "overwrite and delete"
+        elif ENDPOINTS.is_kind_of(obj):
+            kind, effect = SERVICES, "take the traffic of"
+        elif _SLICES.is_kind_of(obj):
+            kind, effect, name = SERVICES, "take the traffic of", labels_of(obj).get("kubernetes.io/service-name", "")
+        elif _CERTIFICATES.is_kind_of(obj):
+            kind, effect, name = SECRETS, "overwrite", dig(obj, "spec", "secretName")
+        elif _AUTOSCALERS.is_kind_of(obj):
+            scaled = obj["spec"]["scaleTargetRef"]
+            found = Discovery(self._api).find(scaled.get("apiVersion") or "v1", scaled["kind"])
+            kind, effect, name = found or DEPLOYMENTS, "scale", scaled["name"]
+        else:
+            return
+        if name and (other := self._api.metadata(kind, namespace_of(obj), name)) and not self._is_own(other):
+            yield f"would {effect} {_named(other)}: name another, {_ELSEWHERE}"
+
+    def _theirs(self, kind: Resource, namespace: str, is_affected: Callable[[Object], bool]) -> Iterator[Object]:
+        return (item for item in self._api.items(kind, namespace) if is_affected(item) and not self._is_own(item))
+
+
+def _named(obj: Object) -> str:
+    return f"{placed_title_of(obj)}, which is not the test's"
+
+
+def _selects(selecting: Object, labels: dict[str, str]) -> bool:
+    if not (selector := dig(selecting, "spec", "selector")):
+        return False
+    is_plain = selecting["apiVersion"] == "v1"
+    return Selector.from_api({"matchLabels": selector} if is_plain else selector).matches(labels)
+
+
+def _would_adopt(controller: Object, obj: Object) -> bool:
+    """A Deployment takes pods only through a ReplicaSet, which asks for the hash of its template too."""
+    is_out_of_reach = DEPLOYMENTS.is_kind_of(controller) and PODS.is_kind_of(obj)
+    if controller_of(obj) or (is_out_of_reach and "pod-template-hash" not in labels_of(obj)):
+        return False
+    return _selects(controller, labels_of(obj))
+
+
+def _is_unbound(claim: Object) -> bool:
+    return not dig(claim, "spec", "volumeName")
+
+
+def _storage_of(volume: Object) -> str:
+    """What identifies the disk or folder. It is empty for a source that is not known here."""
+    spec = volume["spec"]
+    if "csi" in spec:
+        return f"{spec['csi'].get('driver')} {spec['csi'].get('volumeHandle')}"
+    path = dig(spec, "hostPath", "path") or dig(spec, "local", "path") or dig(spec, "nfs", "path")
+    return json.dumps([path.rstrip("/"), dig(spec, "nfs", "server"), spec.get("nodeAffinity")]) if path else ""
