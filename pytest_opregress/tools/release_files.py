@@ -4,12 +4,15 @@ import hashlib
 import os
 import re
 import shutil
+import ssl
 import tarfile
 from collections.abc import Callable, Iterator
 from http.client import HTTPException
 from pathlib import Path
 from urllib.error import HTTPError
 from urllib.request import urlopen
+
+import truststore
 
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.tools.folders import MEGABYTE
@@ -94,9 +97,16 @@ def _text(url: str) -> str:
     return b"".join(_chunks(url)).decode(errors="replace")
 
 
+def _tls_context() -> ssl.SSLContext:
+    """The operating system's authorities are trusted, since python.org's Python for macOS comes with none."""
+    context = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.set_default_verify_paths()  # On macOS, SSL_CERT_FILE would otherwise be ignored.
+    return context
+
+
 def _chunks(url: str) -> Iterator[bytes]:
     try:
-        with urlopen(url, timeout=SILENT_SECONDS) as response:
+        with urlopen(url, timeout=SILENT_SECONDS, context=_tls_context()) as response:
             size = 0
             while chunk := response.read(MEGABYTE):
                 size += len(chunk)
@@ -113,6 +123,10 @@ def _chunks(url: str) -> Iterator[bytes]:
             "Check the version."
         ) from None
     except (OSError, HTTPException, ValueError) as error:
-        raise HarnessError(
-            f"cannot read {url}: {getattr(error, 'reason', error)}. Check the network, or set {MIRROR} to a mirror."
-        ) from None
+        reason = getattr(error, "reason", error)
+        if isinstance(reason, ssl.SSLCertVerificationError):
+            raise HarnessError(
+                f"the certificate of {url} is not trusted: {reason.verify_message}. If a proxy or a mirror has "
+                "its own authority, add that to the system's certificates, or name its file in SSL_CERT_FILE."
+            ) from None
+        raise HarnessError(f"cannot read {url}: {reason}. Check the network, or set {MIRROR} to a mirror.") from None

@@ -3,11 +3,13 @@
 import gzip
 import hashlib
 import platform
+import ssl
 import subprocess
 import sys
 from http.server import BaseHTTPRequestHandler
 
 import pytest
+import trustme
 from archives import member, tar
 from builders import expect
 from loopback import serving
@@ -88,6 +90,19 @@ def mirror(project, tmp_path, monkeypatch):
         yield server
 
 
+@pytest.fixture
+def authority(mirror, tmp_path, monkeypatch):
+    """The mirror now speaks TLS, and Python has no CA store, like python.org's for macOS. This is its CA's file."""
+    made, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    made.issue_cert("127.0.0.1").configure_cert(context)
+    made.cert_pem.write_to_path(file := tmp_path / "ca.pem")
+    mirror.socket = context.wrap_socket(mirror.socket, server_side=True)
+    monkeypatch.setenv("OPREGRESS_RELEASE_MIRROR", f"https://127.0.0.1:{mirror.server_port}")
+    for variable in ("SSL_CERT_FILE", "SSL_CERT_DIR"):
+        monkeypatch.setenv(variable, str(tmp_path / "absent"))
+    return str(file)
+
+
 def pretend(monkeypatch, system, machine):
     monkeypatch.setattr(platform, "system", lambda: system)
     monkeypatch.setattr(platform, "machine", lambda: machine)
@@ -148,6 +163,19 @@ def test_a_mirror_that_cannot_be_used(mirror, monkeypatch, url, cause):
         monkeypatch.setenv("OPREGRESS_RELEASE_MIRROR", url)
     with pytest.raises(HarnessError, match=cause):
         Programs().path("kubectl", Version(36))
+
+
+def test_the_systems_authorities_are_trusted_where_python_has_none(authority, monkeypatch):
+    monkeypatch.setattr("truststore._openssl._CA_FILE_CANDIDATES", [authority])
+    assert Programs().path("kubectl", Version(36)).read_text() == KUBECTL
+
+
+def test_an_untrusted_certificate_is_named_and_its_remedy_works(authority, monkeypatch):
+    with pytest.raises(HarnessError, match=r"certificate .* is not trusted.*local issuer.*SSL_CERT_FILE") as caught:
+        Programs().path("kubectl", Version(36))
+    assert "network" not in str(caught.value)
+    monkeypatch.setenv("SSL_CERT_FILE", authority)
+    assert Programs().path("kubectl", Version(36)).read_text() == KUBECTL
 
 
 def test_a_killed_download_is_never_used_and_runs_at_once_share_the_next(mirror):
