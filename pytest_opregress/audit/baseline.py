@@ -1,9 +1,10 @@
 """The file of accepted findings."""
 
+import shutil
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, PlainValidator
 
@@ -23,6 +24,10 @@ _NEW_FILE = f"""\
 version: {FORMAT_VERSION}
 accepted: []
 """
+_NOT_EDITABLE = (
+    "was not updated: start each entry under `accepted:` on a line of its own, with `- `, "
+    "and write out any alias of a whole entry or list"
+)
 
 
 def _format_version(value: Any) -> int:
@@ -43,6 +48,9 @@ class Entry(Model):
     @property
     def key(self) -> Key:
         return self.shape, self.namespace, self.workload, self.cause.value
+
+    def without(self, faults: Collection[str]) -> Self:
+        return self.model_copy(update={"faults": self.faults and [own for own in self.faults if own not in faults]})
 
     def __str__(self) -> str:
         return f"{self.shape}: {self.workload}{self.namespace and f' in {self.namespace}'}, {self.cause}"
@@ -106,21 +114,29 @@ class Baseline:
                 names = {name: value for name, value in zip(_KEY_NAMES, key, strict=True) if value}
                 added.append(names | {"faults": new, "reason": ""})
         if added or dropped or any(ended.values()) or not self.file.exists():
-            kept = [(entry.key, entry.reason) for entry in self.entries if entry not in gone]
-            self._write(edited(self._text, dropped, ended, added), kept, len(added))
+            kept = [
+                entry.without(ended.get(number, ())) for number, entry in enumerate(self.entries) if entry not in gone
+            ]
+            self._write(edited(self._text, dropped, ended, added), [*kept, *map(Entry.model_validate, added)])
 
-    def _write(self, text: str, kept: list[tuple[Key, str]], added: int) -> None:
+    def _write(self, text: str, expected: list[Entry]) -> None:
+        """The edited text is read back first, so that a layout which the editor mistakes costs the user nothing."""
         entries = None
         with suppress(InputError):
-            entries = [(entry.key, entry.reason) for entry in _read(text, self.file)[1]]
-        if entries is None or entries[: len(kept)] != kept or len(entries) != len(kept) + added:
-            refuse(
-                self.file, None, "was not updated: start each entry under `accepted:` on a line of its own, with `- `"
-            )
+            entries = _read(text, self.file)[1]
+        if entries is None or list(map(_meaning, entries)) != list(map(_meaning, expected)):
+            refuse(self.file, None, _NOT_EDITABLE)
         self.file.parent.mkdir(parents=True, exist_ok=True)
         draft = self.file.with_name(f".{self.file.name}.new")  # A full disk must not cost the reasons.
-        draft.write_text(text, encoding="utf-8")
+        draft.write_bytes(text.encode())
+        if self.file.exists():
+            shutil.copymode(self.file, draft)
         draft.replace(self.file)
+
+
+def _meaning(entry: Entry) -> tuple[Key, list[str], str]:
+    """A reason that ended the file gains a line break when an entry follows it."""
+    return entry.key, list(entry.faults or ()), entry.reason.strip()
 
 
 def _read(text: str, file: Path) -> tuple[Document, list[Entry]]:
