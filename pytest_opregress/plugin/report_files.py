@@ -1,6 +1,7 @@
 """The end of a run: the report files and the exit status."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -25,25 +26,36 @@ def conclude(session: pytest.Session, records: Iterable[dict[str, Any]]) -> list
     if was_chosen and is_whole_run and results and all(map(_was_kept_from_running, results)):
         trouble.append("every chosen scenario was skipped, so nothing was tested")
         session.exitstatus = session.exitstatus or pytest.ExitCode.NO_TESTS_COLLECTED
-    try:
-        if path := option_path(config, "audit_baseline"):
-            trouble += _tend_baseline(path, results, config.getoption("audit_baseline_update"))
-        if (path := option_path(config, "audit_sarif")) and not config.getoption("collectonly"):
-            _write(path, "w", sarif_report(results))
-        if path := option_path(config, "scenario_report"):
-            _write(path, "w", files.json_report(results, int(session.exitstatus)))
-        if path := option_path(config, "scenario_markdown"):
-            _write(path, "a", files.markdown_report(results))
-        if results and (path := option_path(config, "allure_report_dir")):
-            from pytest_opregress.plugin import allure_results
 
+    @contextmanager
+    def writing(path: Path) -> Iterator[None]:
+        """Trouble with one file must not cost the others."""
+        try:
+            yield
+        except HarnessError as error:
+            trouble.append(printable(str(error)))
+            session.exitstatus = session.exitstatus or pytest.ExitCode.USAGE_ERROR
+        except OSError as error:
+            trouble.append(f"cannot write {path}: {error.strerror}. Name a writable place")
+            session.exitstatus = session.exitstatus or pytest.ExitCode.USAGE_ERROR
+
+    if path := option_path(config, "audit_baseline"):
+        with writing(path):
+            trouble += _tend_baseline(path, results, config.getoption("audit_baseline_update"))
+    if (path := option_path(config, "audit_sarif")) and not config.getoption("collectonly"):
+        with writing(path):
+            _write(path, "w", sarif_report(results))
+    if path := option_path(config, "scenario_report"):
+        with writing(path):
+            _write(path, "w", files.json_report(results, int(session.exitstatus)))
+    if path := option_path(config, "scenario_markdown"):
+        with writing(path):
+            _write(path, "a", files.markdown_report(results))
+    if results and (path := option_path(config, "allure_report_dir")):
+        from pytest_opregress.plugin import allure_results
+
+        with writing(path):
             allure_results.write_run_files(path, results)
-    except HarnessError as error:
-        trouble.append(printable(str(error)))
-        session.exitstatus = session.exitstatus or pytest.ExitCode.USAGE_ERROR
-    except OSError as error:
-        trouble.append(f"cannot write {path}: {error.strerror}. Name a writable place")
-        session.exitstatus = session.exitstatus or pytest.ExitCode.USAGE_ERROR
     return trouble
 
 

@@ -42,6 +42,15 @@ def test_a_baseline_accepts_what_it_lists_and_nothing_else(project):
     assert "reason: on purpose # See the design." in file.read_text()
 
 
+def test_a_baseline_that_is_not_updated_costs_no_report(project):
+    audit = write_operator(project, deployment("a"))
+    project.write("baseline.yaml", '{"accepted": [{"shape": "drain", "workload": "a", "cause": "Rejected"}]}')
+    outcome = project.run(audit, *GATE[:2], "windows", "--audit-baseline-update", "--audit-sarif=out.sarif")
+    assert (outcome.ret, "was not updated" in outcome.text) == (4, True)
+    assert list(outcome.results) == [("windows-node", "default")]
+    assert json.loads((project.path / "out.sarif").read_text())["runs"][0]["results"]
+
+
 @pytest.fixture
 def sarif(project):
     role = {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": "[click](1) {0} <b>"}
