@@ -143,16 +143,20 @@ class Programs:
                 if (line := last_lines(installer.output(), 1)) != shown and line.endswith(" MB"):
                     self.progress(f"fetching {package}: {(shown := line)}")
             if code:
-                remedy = (
-                    f"The channel has no usable build of it for {'/'.join(host_platform())}: set OPREGRESS_CHANNEL "
-                    "to one that has"
-                    if code == NOT_IN_CHANNEL
-                    else "Check the network, set OPREGRESS_CHANNEL to a mirror"
-                )
+                remedy = _conda_remedy(code, installer.output())
                 raise HarnessError(
                     f"could not download {package}:\n{last_lines(installer.output(), 8)}\n"
                     f"{remedy}, or put the programs in a folder and set OPREGRESS_BIN_DIR."
                 )
+
+
+def _conda_remedy(exit_code: int, output: str) -> str:
+    if exit_code == NOT_IN_CHANNEL:
+        platform = "/".join(host_platform())
+        return f"The channel has no usable build of it for {platform}: set OPREGRESS_CHANNEL to one that has"
+    if "invalid peer certificate" in output:
+        return "The server's certificate is not trusted: add its authority to the system's or name it in SSL_CERT_FILE"
+    return "Check the network, set OPREGRESS_CHANNEL to a mirror"
 
 
 def _take_inventory(package: Package, prefix: Path) -> None:

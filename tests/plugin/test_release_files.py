@@ -8,6 +8,7 @@ import subprocess
 import sys
 from http.server import BaseHTTPRequestHandler
 
+import certifi
 import pytest
 import trustme
 from archives import member, tar
@@ -176,6 +177,18 @@ def test_an_untrusted_certificate_is_named_and_its_remedy_works(authority, monke
     assert "network" not in str(caught.value)
     monkeypatch.setenv("SSL_CERT_FILE", authority)
     assert Programs().path("kubectl", Version(36)).read_text() == KUBECTL
+
+
+def test_an_untrusted_conda_channel_is_named_too(mirror, authority, monkeypatch):
+    monkeypatch.setenv("OPREGRESS_CHANNEL", f"https://127.0.0.1:{mirror.server_port}/channel")
+    monkeypatch.setenv("SSL_CERT_FILE", certifi.where())
+    pretend(monkeypatch, "Linux", "x86_64")
+    with pytest.raises(HarnessError, match=r"certificate is not trusted.*SSL_CERT_FILE"):
+        Programs().path("kubectl", DEFAULT)
+    monkeypatch.setenv("SSL_CERT_FILE", authority)
+    with pytest.raises(HarnessError):
+        Programs().path("kubectl", DEFAULT)
+    assert mirror.requests
 
 
 def test_a_killed_download_is_never_used_and_runs_at_once_share_the_next(mirror):
