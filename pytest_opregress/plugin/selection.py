@@ -10,7 +10,8 @@ import pytest
 from pytest_opregress.errors import InputError, Problem, suggest
 from pytest_opregress.plugin.settings import Settings
 from pytest_opregress.scenario import loader
-from pytest_opregress.scenario.catalog import BUILT_IN, Catalog
+from pytest_opregress.scenario.catalog import BUILT_IN, Catalog, is_unasked_built_in
+from pytest_opregress.scenario.file_names import is_misnamed_scenario, misnaming
 from pytest_opregress.scenario.model import Variant
 from pytest_opregress.sources.images import names_image
 from pytest_opregress.sources.validation import load_checked
@@ -37,6 +38,7 @@ class ScenarioSelection:
 
     def __init__(self, config: pytest.Config, settings: Settings, programs: Programs) -> None:
         self._config, self._settings = config, settings
+        self._is_someones_cluster = bool(settings.backend_options.cluster)
         self.loaded: dict[Path, list[Variant]] = {}
         self.project_files: list[Path] = []  # collected as pytest collects any file, conftest and all
         self.packaged_files: list[Path] = []
@@ -48,13 +50,13 @@ class ScenarioSelection:
             self.loaded = {file: [composed.variant] for file, composed in self.auditor.shapes.items()}
             self.packaged_files = list(self.loaded)
         elif wanted := config.getoption("scenario"):
-            catalog = Catalog([*argument_paths(config), *project_folders(config)])
-            files = catalog.select(wanted)
-            self.load_all(files)
-            self.check_options()
+            catalog = Catalog(argument_paths(config), project_folders(config))
+            files = catalog.select(wanted, is_someones_cluster=self._is_someones_cluster)
             for file in files:
                 is_packaged = file.is_relative_to(BUILT_IN) and file not in catalog.project_files
                 (self.packaged_files if is_packaged else self.project_files).append(file)
+            self.load_all(files)
+            self.check_options()
 
     @property
     def is_exclusive(self) -> bool:
@@ -63,6 +65,8 @@ class ScenarioSelection:
 
     def load(self, file: Path) -> list[Variant]:
         if file not in self.loaded:
+            if file not in self.project_files and is_misnamed_scenario(file):
+                raise InputError([misnaming(file)])
             self.loaded[file] = load_checked(file, self._settings.variables)
         return self.loaded[file]
 
@@ -78,6 +82,10 @@ class ScenarioSelection:
 
     def is_wanted(self, variant: Variant) -> bool:
         settings = self._settings
+        # In the plugin's own checkout, plain pytest comes across the built-in scenarios.
+        is_guarded = self._is_someones_cluster and not self.is_exclusive
+        if is_guarded and is_unasked_built_in(variant.file, argument_paths(self._config)):
+            return False
         if settings.variants:
             return variant.name in settings.variants
         return not (variant.spec.symptom and (settings.variables or settings.images))

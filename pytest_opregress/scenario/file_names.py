@@ -1,0 +1,45 @@
+"""Which files are scenarios. pytest asks this of every file in a project, so the first look imports nothing heavy."""
+
+import re
+from contextlib import suppress
+from difflib import get_close_matches
+from pathlib import Path
+
+from pytest_opregress.errors import InputError, Problem
+
+_SCENARIO_FILE = re.compile(r"(.+\.)?scenario\.ya?ml", re.IGNORECASE)
+# An editor adds `.txt` unseen. A suffix such as `.bak` or `.disabled` puts a file aside on purpose.
+_COULD_HOLD_YAML = re.compile(r"[^.].*\.(ya?ml|yam|ymal|json|txt)\s*", re.IGNORECASE)
+
+
+def is_scenario_file(file: Path) -> bool:
+    return bool(_SCENARIO_FILE.fullmatch(file.name))
+
+
+def is_misnamed_scenario(file: Path) -> bool:
+    """Whether it has a scenario's steps, and its name or folder says that it is one, but no search would find it."""
+    if is_scenario_file(file) or not _COULD_HOLD_YAML.fullmatch(file.name):
+        return False
+    words = re.findall("[a-z]+", " ".join(file.parts[-3:]).lower())
+    return bool(get_close_matches("scenario", words, n=1, cutoff=0.8)) and _has_steps(file)
+
+
+def misnaming(file: Path) -> Problem:
+    return Problem(
+        file, 1, "holds a scenario, but is not named as one: rename it to scenario.yaml or NAME.scenario.yaml"
+    )
+
+
+def _has_steps(file: Path) -> bool:
+    """Other tools have `steps` too, and theirs often `run` something, so that alone does not count."""
+    from pytest_opregress.scenario import documents
+
+    with suppress(InputError):
+        text = documents.read_text(file, documents.SCENARIO)
+        match documents.parse(text, file, documents.SCENARIO) if "steps" in text else []:
+            case [documents.Document(value={"steps": list(steps)})]:
+                from pytest_opregress.scenario.steps import ACTIONS
+
+                actions = [step.keys() & ACTIONS if isinstance(step, dict) else set() for step in steps]
+                return all(actions) and any(own != {"run"} for own in actions)
+    return False
