@@ -1,6 +1,5 @@
 """pytest's hooks. Each decides cheaply whether the plugin is concerned, and only then imports the rest."""
 
-import re
 from collections.abc import Generator
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,13 +9,13 @@ import pytest
 from pytest_opregress.plugin import arguments, defaults, stale_report
 from pytest_opregress.plugin.options import COMMANDS, FIXTURE, add_options, is_asked
 from pytest_opregress.plugin.summary import Summary
+from pytest_opregress.scenario.file_names import is_misnamed_scenario, is_scenario_file
 
 if TYPE_CHECKING:
     from pytest_opregress.plugin.state import PluginState
     from pytest_opregress.runner.operator_cluster import OperatorCluster
 
 STATE = pytest.StashKey["PluginState"]()
-_SCENARIO_FILE = re.compile(r"(.+\.)?scenario\.ya?ml")
 
 
 def _state(config: pytest.Config) -> "PluginState":
@@ -77,7 +76,7 @@ def pytest_ignore_collect(collection_path: Path, config: pytest.Config) -> bool 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
     config = parent.config
     is_chosen = STATE in config.stash and file_path in config.stash[STATE].selection.project_files
-    if not is_chosen and not _SCENARIO_FILE.fullmatch(file_path.name):
+    if not (is_chosen or is_scenario_file(file_path) or is_misnamed_scenario(file_path)):
         return None
     from pytest_opregress.plugin.collection import ScenarioModule
 

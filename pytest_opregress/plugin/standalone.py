@@ -14,7 +14,7 @@ from pytest_opregress.plugin.pytest_internals import terminal_writer
 from pytest_opregress.plugin.selection import argument_paths, project_folders
 from pytest_opregress.plugin.settings import Settings, as_usage_error
 from pytest_opregress.scenario import loader
-from pytest_opregress.scenario.catalog import BUILT_IN, Catalog
+from pytest_opregress.scenario.catalog import BUILT_IN, Catalog, misnamed_under
 from pytest_opregress.sources.validation import load_checked
 from pytest_opregress.text import one_line, printable, table
 from pytest_opregress.tools.packages import CONTROL_PLANE_PROGRAMS, can_run_control_plane
@@ -50,14 +50,16 @@ def _files(config: pytest.Config) -> list[Path]:
         if not path.exists():
             raise HarnessError(f"{display_path(path)} does not exist: correct the path")
     if wanted := config.getoption("scenario"):
-        return Catalog([*named, *project_folders(config)]).select(wanted)
-    if named:
-        return Catalog(named).project_files
+        return Catalog(named, project_folders(config)).select(wanted)
     # Plain pytest would also collect those that lie elsewhere under its paths.
     searched = (
         [config.invocation_params.dir / path for path in config.args] if config.getoption("scenario_check") else []
     )
-    return list(Catalog([*project_folders(config), *searched]).names)
+    paths = named or [*project_folders(config), *searched]
+    if problems := misnamed_under(paths):
+        raise InputError(problems)
+    catalog = Catalog(paths)
+    return catalog.project_files if named else list(catalog.names)
 
 
 def _check(files: list[Path], settings: Settings) -> int:

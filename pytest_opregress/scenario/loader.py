@@ -23,7 +23,7 @@ BUILT_IN_VARS = ("variant", "python")
 
 
 def default_name(file: Path) -> str:
-    stem = re.sub(r"\.?(scenario)?\.ya?ml$", "", file.name)
+    stem = re.sub(r"\.?(scenario)?\.ya?ml$", "", file.name, flags=re.IGNORECASE)
     return stem or file.absolute().parent.name
 
 
