@@ -1,6 +1,7 @@
 """CEL expressions about one object, which they know as `self`.
 
 The library wraps CEL's own C++ implementation. It is imported with the first expression, since most runs have none.
+Some platforms lack it, and there every expression is refused as it is read.
 """
 
 import json
@@ -18,6 +19,10 @@ if TYPE_CHECKING:
 
 LONGEST = 4096
 _EXAMPLE = "self.status.readyReplicas == 2"
+_NO_LIBRARY = (
+    "`cel` needs cel-expr-python, which is not installed, and is built only for Python 3.11 to 3.14 with glibc "
+    "or on macOS: install the plugin on such a Python, or write the check with `matches`"
+)
 _MACROS = ("all", "exists", "exists_one", "filter", "map", "sortBy", "optMap", "optFlatMap")
 # The library ends a string at its first NUL, and cannot take half of a surrogate pair.
 _UNREADABLE = re.compile(r"[\x00\ud800-\udfff]")
@@ -64,6 +69,8 @@ class CelExpression:
             raise ValueError(f"the expression holds the character {found[0]!a}: remove it")
         try:
             _compile(text)
+        except ImportError:
+            raise ValueError(_NO_LIBRARY) from None
         except RuntimeError as error:
             raise ValueError(_mistake(text, str(error))) from None
         if any(token["hidden"] for token in _TOKEN.finditer(text)):

@@ -162,6 +162,15 @@ def test_too_much_work_is_no_verdict():
         evaluate("self.l.all(a, self.l.all(b, a + b >= 0))", {"l": list(range(200))})
 
 
+def test_without_the_library_a_scenario_is_refused_at_the_expressions_line(pytester):
+    pytester.makeconftest("import sys\nsys.modules['cel_expr_python'] = None")
+    steps = "steps:\n- expect: {object: cm/a}\n- expect:\n    object: cm/a\n    cel: has(self.data)\n"
+    pytester.makefile(".scenario.yaml", a=steps, b=steps.partition("- expect:\n")[0])
+    refused = pytester.runpytest_subprocess("--scenario-check", "a.scenario.yaml")
+    refused.stdout.fnmatch_lines(["a.scenario.yaml:5: *needs cel-expr-python*Python 3.11 to 3.14*`matches`*"])
+    assert (refused.ret, pytester.runpytest_subprocess("--scenario-check", "b.scenario.yaml").ret) == (1, 0)
+
+
 def test_the_library_is_imported_only_for_an_expression():
     code = "import sys, pytest_opregress.kube.cel; sys.exit('cel_expr_python' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
