@@ -22,6 +22,11 @@ def host_platform() -> tuple[str, str]:
     return platform.system().lower(), ARCHITECTURES.get(platform.machine(), platform.machine())
 
 
+def _can_use_conda() -> bool:
+    """conda-forge's programs need glibc, whereas the projects' own releases are static."""
+    return host_platform() == _CONDA_PLATFORM and platform.libc_ver()[0] == "glibc"
+
+
 def can_run_control_plane() -> bool:
     return host_platform()[0] == "linux"
 
@@ -62,7 +67,7 @@ class Package:
     @classmethod
     def holding(cls, program: str, version: Version) -> "Package":
         def unless_in_conda(is_there: bool, official: ReleaseFile) -> ReleaseFile | None:
-            return None if is_there and host_platform() == _CONDA_PLATFORM else official
+            return None if is_there and _can_use_conda() else official
 
         kubernetes = unless_in_conda(version.release in _CONDA_KUBERNETES, _KUBERNETES)
         etcd = unless_in_conda(version.minor <= NEWEST_TESTED, _ETCD)

@@ -129,6 +129,12 @@ def test_what_conda_forge_lacks_is_fetched_once(mirror, monkeypatch, host, progr
     assert (Programs().path(program, Version.parse(version)), mirror.requests) == (path, [])
 
 
+def test_musl_gets_the_release_files_since_conda_forges_programs_need_glibc(mirror, monkeypatch):
+    pretend(monkeypatch, "Linux", "x86_64")
+    monkeypatch.setattr(platform, "libc_ver", lambda: ("musl", "1.2.5"))
+    assert Programs().path("kube-apiserver", DEFAULT).read_text().endswith("/linux/amd64/kube-apiserver")
+
+
 def test_only_linux_has_a_control_plane(mirror, monkeypatch):
     pretend(monkeypatch, "Darwin", "arm64")
     with pytest.raises(HarnessError, match=r"needs Linux.*--cluster-backend kind or existing"):
