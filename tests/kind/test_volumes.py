@@ -1,9 +1,9 @@
-"""The storage add-on's volumes under a real kubelet, and a default node selector."""
+"""Volumes under a real kubelet and a default node selector, with and without the storage add-on."""
 
 import pytest
-from builders import job
+from builders import failure, job, pod
 from claims import claim, with_claim
-from parity import BUILD, ON_ONE_SHAPE
+from parity import BUILD, IMAGE, ON_ONE_SHAPE
 
 pytestmark = ON_ONE_SHAPE
 
@@ -21,3 +21,12 @@ def test_any_user_can_write_and_the_data_lasts_for_one_test(operator_cluster, tu
         keys = with_claim("data", command=["python", "-c", f"import os; {code}"], securityContext=identity)
         operator_cluster.apply(job(name, **keys))
         operator_cluster.expect_pods(f"job/{name}", state="Succeeded")
+
+
+@pytest.mark.parametrize(
+    ("spec", "words"), [({}, "got no default"), ({"storageClassName": "standard"}, "standard, which does not exist")]
+)
+def test_as_on_embedded_there_is_no_storage_class_without_the_add_on(operator_cluster, spec, words):
+    operator_cluster.apply([claim("data", **spec), pod("a", image=IMAGE, **with_claim("data"))])
+    (finding,) = failure(operator_cluster.expect_pods, "pod/a", timeout=20).findings
+    assert (finding.cause, words in finding.message) == ("Unschedulable", True), finding.message

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from pytest_opregress import HarnessError
+from pytest_opregress.backends.kind import layout
 from pytest_opregress.backends.kind.engine import PROVIDER, Engine, choose_program
 from pytest_opregress.backends.kind.node_images import NodeImages
 from pytest_opregress.backends.kind.provisioner import GuardedKindCluster
@@ -121,13 +122,18 @@ def test_an_image_that_podman_keeps_under_localhost_gets_a_name_that_a_node_know
     assert [images.load("app:1")] == loaded == ["opregress.test/app:abc"]
 
 
+def test_a_cluster_without_hooks_mounts_nothing_of_this_machine():
+    nodes = json.loads(layout.kind_config(["master", "worker"], {}, socket_folder=None))["nodes"]
+    assert [node.get("extraMounts", []) for node in nodes] == [[], []]
+
+
 @pytest.mark.parametrize("status", [0, 1])
 def test_a_failed_deletion_is_told_with_its_remedy(install, status):
     install("docker", {"info*": says(DOCKER)})
     kind = install("kind", {"delete*": f"echo device is busy >&2; exit {status}"})
     said, folder = [], RunFolder()
     cluster = GuardedKindCluster("one", folder, "image", kind, kind, None, Engine(said.append, None))
-    cluster.create(folder.path / "config")
+    cluster.create(folder.path / "config", {})
     cluster.delete()
     folder.remove()
     assert said == [f"could not delete the kind cluster one (device is busy). Run: {cluster.removal}"] * status

@@ -66,6 +66,12 @@ class Engine:
     def run(self, *arguments: str) -> str:
         return capture([self.program, *arguments])
 
+    def is_running(self, container: str) -> bool:
+        try:
+            return self.run("container", "inspect", "--format", "{{.State.Running}}", container).strip() == "true"
+        except HarnessError:
+            return False
+
     def image_id(self, image: str) -> str | None:
         try:
             return self.run("image", "inspect", "--format", "{{.Id}}", image).strip()

@@ -11,6 +11,7 @@ from pytest_opregress.scenario.cluster import NodeGroup
 MOST_REAL_IN_GROUP = 10
 ADMISSION_FOLDER = "/etc/opregress"
 AUDIT_FOLDER = "/var/log/opregress"
+SOCKET_FOLDER = "/etc/opregress-socket"
 SPARE_CONTROL_PLANE = "opregress-control-plane"
 # The node lifecycle controller is as quick as on embedded, and evicts however many nodes are down.
 CONTROLLER_FLAGS = {
@@ -46,21 +47,24 @@ def real_names(machines: Sequence[NodeGroup], native_arch: str) -> list[str]:
     return [first, *(name for name in real if name != first)]
 
 
-def kind_config(names: Sequence[str], admission_folder: Path, audit_folder: Path, server_flags: dict[str, str]) -> str:
-    """Labels and taints are set through the API afterwards, so that shapes that differ in them share a cluster."""
+def kind_config(names: Sequence[str], server_flags: dict[str, str], socket_folder: Path | None) -> str:
+    """Labels and taints are set through the API afterwards, so that shapes that differ in them share a cluster.
+
+    Only `socket_folder` is mounted from this machine, since an engine in a VM or a container would show it as empty.
+    """
 
     def named(kind: str, name: str) -> str:
         return json.dumps({"kind": kind, "nodeRegistration": {"name": name}})
 
-    folders = [(admission_folder, ADMISSION_FOLDER, True), (audit_folder, AUDIT_FOLDER, False)]
-    volumes = [
-        {"name": f"opregress-{source.name}", "hostPath": path, "mountPath": path, "readOnly": is_read_only}
-        for source, path, is_read_only in folders
-    ]
-    mounts = [
-        {"hostPath": str(source), "containerPath": path, "readOnly": is_read_only}
-        for source, path, is_read_only in folders
-    ]
+    def volume(name: str, path: str) -> dict[str, str]:
+        # With this type, the kubelet holds the API server back until the folder has been copied into the node.
+        return {"name": f"opregress-{name}", "hostPath": path, "mountPath": path, "pathType": "Directory"}
+
+    volumes = [volume("admission", ADMISSION_FOLDER), volume("audit", AUDIT_FOLDER)]
+    mounts = []
+    if socket_folder:
+        volumes.append(volume("socket", SOCKET_FOLDER))
+        mounts.append({"hostPath": str(socket_folder), "containerPath": SOCKET_FOLDER, "readOnly": True})
     server = {
         "kind": "ClusterConfiguration",
         "apiServer": {"extraArgs": server_flags, "extraVolumes": volumes},

@@ -1,6 +1,7 @@
 """A kind cluster."""
 
 from collections.abc import Callable, Collection, Iterable
+from pathlib import Path
 
 from pytest_opregress.backends import audit_log
 from pytest_opregress.backends.calls import egress
@@ -15,8 +16,10 @@ from pytest_opregress.backends.managed import ManagedPlane
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.kube.objects import COMPONENT_NAMESPACES, SYSTEM_NAMESPACE, maps, name_of
 from pytest_opregress.kube.resources import NODES, PODS, Resource
+from pytest_opregress.kube.volumes import STORAGE_CLASSES
 from pytest_opregress.text import last_lines
 from pytest_opregress.tools.folders import RunFolder
+from pytest_opregress.tools.process import Process
 
 
 class KindPlane(ManagedPlane):
@@ -34,6 +37,8 @@ class KindPlane(ManagedPlane):
         # The way to the hooks needs an engine on this machine, so other platforms do without it.
         self.can_call_hooks = spec.platform.needs_hooks
         self._egress: egress.EgressProxy | None = None
+        self._audit_follower: Process | None = None
+        self._socket_folder = self.folder.path / "socket" if self.can_call_hooks else None
         self._real_names = layout.real_names(spec.machines, engine.arch)
 
     @property
@@ -46,13 +51,18 @@ class KindPlane(ManagedPlane):
             self.folder.write(f"admission/{name}", text)
         flags = admission.flags(layout.ADMISSION_FOLDER, also_enabled=("NodeRestriction",))
         flags |= platform.server_flags(version, self.can_call_hooks) | audit_log.server_flags(layout.AUDIT_FOLDER)
-        if self.can_call_hooks:
-            flags |= self._open_way_to_hooks()
+        if self._socket_folder:
+            flags |= self._open_way_to_hooks(self._socket_folder)
         has_spare_node = self._real_names[0] == layout.SPARE_CONTROL_PLANE
         if has_spare_node:  # It will have no kube-proxy, so the server must call a Service's pods directly.
             flags["enable-aggregator-routing"] = "true"
-        config = layout.kind_config(self._real_names, self.folder.path / "admission", self.audit_folder, flags)
-        self._kind.create(self.folder.write("kind.json", config))
+        config = layout.kind_config(self._real_names, flags, self._socket_folder)
+        # The audit's folder comes last, so that the server cannot start on half of its admission settings.
+        folders = {self.folder.path / "admission": layout.ADMISSION_FOLDER, self.audit_folder: layout.AUDIT_FOLDER}
+        self._kind.create(self.folder.write("kind.json", config), folders)
+        self._follow_audit_log()
+        if self._socket_folder:
+            self._require_socket(self._socket_folder)
         self._connect(self._kind.endpoint())
         api, round_trips = self.client.api, self.client.round_trips
         actual = api.json("GET", "/version")["gitVersion"]
@@ -61,6 +71,9 @@ class KindPlane(ManagedPlane):
                 f"this test needs Kubernetes {version}, but {self._kind.image} holds {actual}: "
                 "name that version with --cluster-version, or change --kind-image"
             )
+        # kind's default class would bind claims that stay Pending on embedded. The `storage` add-on works on both.
+        for storage_class in api.items(STORAGE_CLASSES):
+            api.delete(STORAGE_CLASSES, storage_class)
         round_trips.install()
         round_trips.await_namespace(SYSTEM_NAMESPACE)
         start_system_pods(api, round_trips, set(admission.plugins))
@@ -82,7 +95,7 @@ class KindPlane(ManagedPlane):
     def server_log(self) -> str:
         command = "cat /var/log/pods/kube-system_kube-apiserver-*/*/*.log"
         try:
-            return last_lines(self._engine.run("exec", f"{self._kind.name}-control-plane", "sh", "-c", command), 500)
+            return last_lines(self._engine.run("exec", self._kind.control_plane, "sh", "-c", command), 500)
         except HarnessError as error:
             return str(error)
 
@@ -91,16 +104,30 @@ class KindPlane(ManagedPlane):
         # A test's drain or taints can have evicted the cluster's DNS.
         self.client.round_trips.require(lambda: is_up(self.client.api), "kind's system pods", seconds=20)
 
-    def _open_way_to_hooks(self) -> dict[str, str]:
+    def _follow_audit_log(self) -> None:
+        in_node = f"{layout.AUDIT_FOLDER}/{audit_log.LOG_FILE}"
+        self._audit_follower = self._kind.follow(in_node, self.audit_folder / audit_log.LOG_FILE)
+        self._cleanup.callback(self._audit_follower.kill)
+
+    def _open_way_to_hooks(self, socket_folder: Path) -> dict[str, str]:
         """The node cannot reach this machine's loopback, but it mounts the folder of the proxy's socket."""
-        config = egress.config(layout.ADMISSION_FOLDER, [egress.CONTROL_PLANE])
+        self.folder.write(f"admission/{egress.CONFIG}", egress.config(layout.SOCKET_FOLDER, [egress.CONTROL_PLANE]))
+        socket_folder.mkdir()
         self._egress = egress.EgressProxy(
-            self.folder.write(f"admission/{egress.CONFIG}", config).parent,
+            socket_folder,
             lambda port: self._hooks is not None and port == self._hooks.port,
             f"with the profile {self.spec.platform.name} on kind, a webhook must name a Service, not a url",
         )
         self._cleanup.callback(self._egress.stop)
         return egress.server_flags(layout.ADMISSION_FOLDER)
+
+    def _require_socket(self, socket_folder: Path) -> None:
+        if egress.SOCKET not in self._engine.run("exec", self._kind.control_plane, "ls", layout.SOCKET_FOLDER):
+            raise HarnessError(
+                f"the profile {self.spec.platform.name} on kind needs an engine on this machine, and "
+                f"{self._engine.program} cannot see {socket_folder}. Use --cluster-backend embedded, "
+                "or set TMPDIR to a folder that is shared with the engine's container."
+            )
 
     def _route_to_pods(self) -> None:
         """The spare node's network plugin is about to go, and may not yet have made these routes."""
@@ -108,7 +135,7 @@ class KindPlane(ManagedPlane):
             if name_of(node) != layout.SPARE_CONTROL_PLANE:
                 address = next(item for item in maps(node, "status", "addresses") if item["type"] == "InternalIP")
                 route = ["ip", "route", "replace", node["spec"]["podCIDR"], "via", address["address"]]
-                self._engine.run("exec", f"{self._kind.name}-control-plane", *route)
+                self._engine.run("exec", self._kind.control_plane, *route)
 
     def _hide_spare_node(self) -> None:
         """Its kubelet registers only once, and keeps the control plane running without a Node."""
@@ -121,9 +148,17 @@ class KindPlane(ManagedPlane):
 
     def _check_servers(self) -> None:
         """kubeadm restarts a server that dies, and until then a failed request reports it."""
+        # Without the audit log, an operator that is still writing would seem to be at rest.
+        if self._audit_follower and self._audit_follower.exit_code() is not None:
+            why = last_lines(self._audit_follower.output(), 5)
+            raise HarnessError(
+                f"lost the audit log of the node {self._kind.control_plane}. Is it still running?\n{why}"
+            )
 
     def _detach(self) -> str:
         if self._egress:
             self._egress.stop()
+        if self._audit_follower:
+            self._audit_follower.kill()
         self._kind.keep()
         return self._kind.removal

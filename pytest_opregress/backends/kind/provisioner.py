@@ -2,6 +2,7 @@
 
 import base64
 import shlex
+from collections.abc import Mapping
 from pathlib import Path
 
 import yaml
@@ -14,6 +15,7 @@ from pytest_opregress.text import last_lines
 from pytest_opregress.tools.commands import Command, capture
 from pytest_opregress.tools.folders import RunFolder
 from pytest_opregress.tools.process import Process
+from pytest_opregress.tools.waiting import wait_until
 
 CREATE_SECONDS = 900
 
@@ -26,7 +28,7 @@ class GuardedKindCluster(KindCluster):  # type: ignore[misc]
     ) -> None:
         # Given an absolute path for a name, the base class makes its folder there instead of in ./.pytest-kind.
         super().__init__(str(folder.path / "kind"), image=image, kind_path=kind, kubectl_path=kubectl)
-        self.name = name
+        self.name, self.control_plane = name, f"{name}-control-plane"
         self._folder, self._shared_kubeconfig, self._engine = folder, shared, engine
         self._guard: Process | None = None
 
@@ -42,7 +44,8 @@ class GuardedKindCluster(KindCluster):  # type: ignore[misc]
         engine = [f"{name}={value}" for name, value in self._engine.kind_environment.items() if name in chosen]
         return shlex.join(["env", *engine, *self.delete_command])
 
-    def create(self, config_file: Path) -> None:
+    def create(self, config_file: Path, folders: Mapping[Path, str]) -> None:
+        """Each of the folders is copied, in order, to its path in the control plane's node while that starts."""
         command = [
             self.kind_path,
             "create",
@@ -53,15 +56,27 @@ class GuardedKindCluster(KindCluster):  # type: ignore[misc]
         ]
         command += [f"--kubeconfig={self.kubeconfig_path}", f"--config={config_file}"]
         env = self._engine.kind_environment
-        self._guard = Process(command, self._folder, "kind", env=env, cleanup=self.delete_command)
-        if self._guard.wait(CREATE_SECONDS) != 0:
+        self._guard = guard = Process(command, self._folder, "kind", env=env, cleanup=self.delete_command)
+        has_started = wait_until(
+            lambda: guard.exit_code() is not None or self._engine.is_running(self.control_plane), CREATE_SECONDS, 0.5
+        )
+        if has_started and guard.exit_code() is None:
+            for folder, target in folders.items():
+                self._engine.run("cp", str(folder), f"{self.control_plane}:{target}")
+        if not has_started or guard.wait(CREATE_SECONDS) != 0:
             raise HarnessError(
-                f"kind could not create a cluster from {self.image}:\n{last_lines(self._guard.output(), 25)}\n"
+                f"kind could not create a cluster from {self.image}:\n{last_lines(guard.output(), 25)}\n"
                 "If the image does not exist or cannot be pulled here, name another with --kind-image. "
                 "If it needs a later release of kind, name that with --kind-bin."
             )
         if self._shared_kubeconfig:
             capture([self.kind_path, "export", "kubeconfig", *self.delete_command[3:]], env=env)
+
+    def follow(self, file_in_node: str, copy: Path) -> Process:
+        """Starts to append all that is written to a file of the control plane's node to a file on this machine."""
+        tail = [self._engine.program, "exec", self.control_plane, "tail", "-n", "+1", "-s", "0.1", "-F", file_in_node]
+        command: Command = ["sh", "-c", 'exec "$@" >>"$0"', copy, *tail]
+        return Process(command, self._folder, "follow", env=self._engine.kind_environment)
 
     def endpoint(self) -> Endpoint:
         config = yaml.safe_load(self.kubeconfig_path.read_text())
