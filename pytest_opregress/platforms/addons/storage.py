@@ -29,7 +29,7 @@ from pytest_opregress.platforms.addons.interface import AddonHost, Round
 from pytest_opregress.platforms.addons.node_folders import make_folder
 from pytest_opregress.results.notes import NoteKind
 
-CLASS_NAME = "opregress"  # It cannot be `standard`, since kind has that, and a class's provisioner cannot be changed.
+CLASS_NAME = "opregress"
 PROVISIONER = "opregress.test/storage"
 REFUSAL = "opregress.test/not-provisioned"  # on a claim, with the reason
 _ASKED_OF = "volume.beta.kubernetes.io/storage-provisioner"  # Only this spelling is set by every version.
