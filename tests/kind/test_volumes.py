@@ -23,10 +23,8 @@ def test_any_user_can_write_and_the_data_lasts_for_one_test(operator_cluster, tu
         operator_cluster.expect_pods(f"job/{name}", state="Succeeded")
 
 
-@pytest.mark.parametrize(
-    ("spec", "words"), [({}, "got no default"), ({"storageClassName": "standard"}, "standard, which does not exist")]
-)
-def test_as_on_embedded_there_is_no_storage_class_without_the_add_on(operator_cluster, spec, words):
-    operator_cluster.apply([claim("data", **spec), pod("a", image=IMAGE, **with_claim("data"))])
+def test_as_on_embedded_there_is_no_default_class_without_the_add_on(operator_cluster):
+    operator_cluster.expect_object("storageclass/standard")
+    operator_cluster.apply([claim("data"), pod("a", image=IMAGE, **with_claim("data"))])
     (finding,) = failure(operator_cluster.expect_pods, "pod/a", timeout=20).findings
-    assert (finding.cause, words in finding.message) == ("Unschedulable", True), finding.message
+    assert (finding.cause, "got no default" in finding.message) == ("Unschedulable", True), finding.message

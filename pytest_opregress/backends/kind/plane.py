@@ -16,7 +16,7 @@ from pytest_opregress.backends.managed import ManagedPlane
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.kube.objects import COMPONENT_NAMESPACES, SYSTEM_NAMESPACE, maps, name_of
 from pytest_opregress.kube.resources import NODES, PODS, Resource
-from pytest_opregress.kube.volumes import STORAGE_CLASSES
+from pytest_opregress.kube.volumes import DEFAULT_MARKS, STORAGE_CLASSES
 from pytest_opregress.text import last_lines
 from pytest_opregress.tools.folders import RunFolder
 from pytest_opregress.tools.process import Process
@@ -71,9 +71,9 @@ class KindPlane(ManagedPlane):
                 f"this test needs Kubernetes {version}, but {self._kind.image} holds {actual}: "
                 "name that version with --cluster-version, or change --kind-image"
             )
-        # kind's default class would bind claims that stay Pending on embedded. The `storage` add-on works on both.
+        # As the default, kind's class would bind claims that stay Pending on embedded.
         for storage_class in api.items(STORAGE_CLASSES):
-            api.delete(STORAGE_CLASSES, storage_class)
+            api.patch(STORAGE_CLASSES, storage_class, {"metadata": {"annotations": dict.fromkeys(DEFAULT_MARKS)}})
         round_trips.install()
         round_trips.await_namespace(SYSTEM_NAMESPACE)
         start_system_pods(api, round_trips, set(admission.plugins))

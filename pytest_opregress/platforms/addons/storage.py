@@ -19,6 +19,7 @@ from pytest_opregress.kube.objects import (
 from pytest_opregress.kube.resources import CLAIMS, NODES, PODS, VOLUMES, Resource
 from pytest_opregress.kube.volumes import (
     DEFAULT_MARKS,
+    PROVISIONED_BY,
     SELECTED_NODE,
     STORAGE_CLASSES,
     claim_names,
@@ -29,11 +30,10 @@ from pytest_opregress.platforms.addons.interface import AddonHost, Round
 from pytest_opregress.platforms.addons.node_folders import make_folder
 from pytest_opregress.results.notes import NoteKind
 
-CLASS_NAME = "opregress"
+CLASS_NAME = "opregress"  # It cannot be `standard`, since kind has that, and a class's provisioner cannot be changed.
 PROVISIONER = "opregress.test/storage"
 REFUSAL = "opregress.test/not-provisioned"  # on a claim, with the reason
 _ASKED_OF = "volume.beta.kubernetes.io/storage-provisioner"  # Only this spelling is set by every version.
-_PROVISIONED_BY = "pv.kubernetes.io/provisioned-by"
 _IGNORED_IN_CLASS = ("parameters", "mountOptions", "allowVolumeExpansion")
 
 
@@ -47,8 +47,6 @@ class Storage:
         self._client, self._api = host.client, host.client.api
 
     def install(self) -> None:
-        for other in filter(is_default_class, self._api.items(STORAGE_CLASSES)):  # The reset undoes this.
-            self._api.patch(STORAGE_CLASSES, other, {"metadata": {"annotations": dict.fromkeys(DEFAULT_MARKS)}})
         metadata = {"name": CLASS_NAME, "annotations": {DEFAULT_MARKS[0]: "true"}}
         own = {"metadata": metadata, "provisioner": PROVISIONER, "volumeBindingMode": "WaitForFirstConsumer"}
         self._api.create(STORAGE_CLASSES, own)
@@ -157,7 +155,7 @@ def _note_classes(this_round: Round, classes: list[Object]) -> None:
 
 def _is_due_for_deletion(volume: Object) -> bool:
     return (
-        annotations_of(volume).get(_PROVISIONED_BY) == PROVISIONER
+        annotations_of(volume).get(PROVISIONED_BY) == PROVISIONER
         and dig(volume, "status", "phase") == "Released"
         and bool(dig(volume, "spec", "claimRef", "uid"))  # Without it, someone has just freed it for another claim.
         and volume["spec"]["persistentVolumeReclaimPolicy"] == "Delete"
@@ -175,7 +173,7 @@ def _volume(claim: Object, storage_class: Object, node: Object) -> Object:
     on_node = {"key": HOSTNAME_LABEL, "operator": "In", "values": [labels_of(node)[HOSTNAME_LABEL]]}
     identity = {"namespace": namespace_of(claim), "name": name_of(claim), "uid": uid_of(claim)}
     return {
-        "metadata": {"name": name, "annotations": {_PROVISIONED_BY: PROVISIONER}},
+        "metadata": {"name": name, "annotations": {PROVISIONED_BY: PROVISIONER}},
         "spec": {
             "accessModes": claim["spec"]["accessModes"],
             "capacity": {"storage": claim["spec"]["resources"]["requests"]["storage"]},
