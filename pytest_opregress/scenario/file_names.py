@@ -17,10 +17,10 @@ def is_scenario_file(file: Path) -> bool:
 
 
 def is_misnamed_scenario(file: Path) -> bool:
-    """Whether it has a scenario's steps, and its name or folder says that it is one, but no search would find it."""
+    """Whether it has a scenario's steps, and its name says that it is one, but no search would find it."""
     if is_scenario_file(file) or not _COULD_HOLD_YAML.fullmatch(file.name):
         return False
-    words = re.findall("[a-z]+", " ".join(file.parts[-3:]).lower())
+    words = re.findall("[a-z]+", file.name.lower())
     return bool(get_close_matches("scenario", words, n=1, cutoff=0.8)) and _has_steps(file)
 
 
