@@ -220,9 +220,10 @@ class Cleanup:
         is_accounted_for = owners_of(obj) or any(
             key.startswith(("opregress.test/", "endpoints.kubernetes.io/", "ipaddress.")) for key in labels_of(obj)
         )
+        is_being_reclaimed = dig(obj, "spec", "persistentVolumeReclaimPolicy") == "Delete"
         is_near = namespace_of(obj) in ("", *self._inventory.namespaces)
         is_new = self._journal.is_new(obj) and not is_terminating(obj)
-        return is_new and is_near and not is_accounted_for and not self._ownership.is_incidental(obj)
+        return is_new and is_near and not (is_accounted_for or is_being_reclaimed or self._ownership.is_incidental(obj))
 
     def _remove_events(self, uids: set[str]) -> None:
         """Those about cluster-scoped objects are kept in `default`."""

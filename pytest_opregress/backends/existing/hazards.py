@@ -46,11 +46,11 @@ from pytest_opregress.kube.volumes import (
     is_default_class,
     is_reserved_for,
 )
+from pytest_opregress.platforms.addons.cert_manager.definitions import CERTIFICATES
 
 _CRON_JOBS = Resource("batch/v1", "CronJob", "cronjobs")
 _SLICES = Resource("discovery.k8s.io/v1", "EndpointSlice", "endpointslices")
 _AUTOSCALERS = Resource("autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers")
-_CERTIFICATES = Resource("cert-manager.io/v1", "Certificate", "certificates")
 # Each controller adopts what its selector matches of these kinds, if that has no controller.
 _ADOPTS = {
     DEPLOYMENTS: (REPLICA_SETS,),
@@ -61,7 +61,7 @@ _ADOPTS = {
     STATEFUL_SETS: (PODS, REVISIONS),
 }
 _POD_MAKERS = (*_ADOPTS, _CRON_JOBS, PODS)
-_HAZARDOUS = (*_POD_MAKERS, CLAIMS, VOLUMES, STORAGE_CLASSES, SERVICES, ENDPOINTS, _SLICES, _AUTOSCALERS, _CERTIFICATES)
+_HAZARDOUS = (*_POD_MAKERS, CLAIMS, VOLUMES, STORAGE_CLASSES, SERVICES, ENDPOINTS, _SLICES, _AUTOSCALERS, CERTIFICATES)
 _MOST_REPLICAS = 1000
 _ELSEWHERE = "or use a namespace of the test's own"
 _OWN_VOLUME = "give the claim a volume of the test's own (`missingVolumes: stub`), or a class that provisions one"
@@ -206,7 +206,7 @@ class Hazards:
             kind, effect = SERVICES, "take the traffic of"
         elif _SLICES.is_kind_of(obj):
             kind, effect, name = SERVICES, "take the traffic of", labels_of(obj).get("kubernetes.io/service-name", "")
-        elif _CERTIFICATES.is_kind_of(obj):
+        elif CERTIFICATES.is_kind_of(obj):
             kind, effect, name = SECRETS, "overwrite", dig(obj, "spec", "secretName")
         elif _AUTOSCALERS.is_kind_of(obj):
             scaled = obj["spec"]["scaleTargetRef"]

@@ -29,12 +29,14 @@ from pytest_opregress.kube.resources import (
     LEASES,
     NAMESPACES,
     PODS,
+    SECRETS,
     STATEFUL_SETS,
     VOLUMES,
     Resource,
     group_of,
 )
 from pytest_opregress.kube.volumes import PROVISIONED_BY, can_bind, claim_names, is_claim_of, is_reserved_for
+from pytest_opregress.platforms.addons.cert_manager.definitions import CERTIFICATE_NAME, CERTIFICATES
 
 _CONTROL_PLANE = re.compile(r"kube-(controller-manager|scheduler|apiserver)")
 _FURNISHING = timedelta(seconds=30)  # how long a cluster's controllers may take to fill a new namespace
@@ -181,10 +183,14 @@ class Ownership:
         return []
 
     def _owner_uids(self, obj: Object) -> list[str]:
-        """A StatefulSet's claims have no reference to it, unless they are to be deleted with it."""
-        if CLAIMS.is_kind_of(obj) and not owners_of(obj):
+        """By default, neither a StatefulSet's claims nor a Certificate's Secret has a reference to it."""
+        if owners_of(obj):
+            return [owner.get("uid", "") for owner in owners_of(obj)]
+        if CLAIMS.is_kind_of(obj):
             return [uid_of(item) for item in self.of_kind(STATEFUL_SETS) if is_claim_of(obj, item)]
-        return [owner.get("uid", "") for owner in owners_of(obj)]
+        issued_for = (namespace_of(obj), annotations_of(obj).get(CERTIFICATE_NAME))
+        certificates = self.of_kind(CERTIFICATES) if SECRETS.is_kind_of(obj) else []
+        return [uid_of(item) for item in certificates if (namespace_of(item), name_of(item)) == issued_for]
 
     def _birth_if_own(self, uid: str) -> datetime | None:
         if owner := self.objects.get(uid):
@@ -238,7 +244,9 @@ class Ownership:
             is_tied = self.is_tied(obj)
             is_fixture = (LEASES.is_kind_of(obj) and self._journal.is_new(obj)) or self._came_with_its_namespace(obj)
             for write in writes_to(obj):
-                is_report = is_tied and write.is_status and not PODS.is_kind_of(obj)  # A kubelet makes nothing.
+                is_report = (
+                    is_tied and "f:status" in write.fields and not PODS.is_kind_of(obj)
+                )  # A kubelet makes nothing.
                 is_making = is_tied and write.holds_owners and RUN_LABEL not in labels_of(obj)
                 if (is_fixture or is_report or is_making) and not write.is_by_a_person:
                     self._controllers.add(write.manager)

@@ -7,6 +7,7 @@ from datetime import datetime
 
 from pytest_opregress.backends.existing.journal import RUN_LABEL
 from pytest_opregress.kube.objects import Object, created_at, dig, maps
+from pytest_opregress.platforms.addons.cert_manager.definitions import CERTIFICATE_NAME
 
 # A web console writes as its browser, and the last name is that of another run's `apply` step.
 _TOOLS_OF_PEOPLE = re.compile(r"kubectl.*|oc|helm|k9s|Mozilla|pytest-opregress-apply")
@@ -38,7 +39,9 @@ class Write:
 
     @property
     def holds_owners(self) -> bool:
-        return dig(self.fields, "f:metadata", "f:ownerReferences") is not None
+        """cert-manager names a Secret's Certificate in an annotation."""
+        metadata = self.fields.get("f:metadata") or {}
+        return "f:ownerReferences" in metadata or f"f:{CERTIFICATE_NAME}" in metadata.get("f:annotations", {})
 
     @property
     def is_adoption(self) -> bool:
