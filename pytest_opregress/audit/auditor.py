@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from pytest_opregress.audit.attribution import Attributed, Culprit
-from pytest_opregress.audit.baseline import Baseline
+from pytest_opregress.audit.baseline import Baseline, Entry, Key
 from pytest_opregress.audit.composition import Shape, compose, read_shapes
 from pytest_opregress.audit.places import Places
 from pytest_opregress.audit.refused_requests import may_be_harmless
@@ -14,6 +14,7 @@ from pytest_opregress.audit.subject import Subject
 from pytest_opregress.audit.survey import Survey
 from pytest_opregress.checks.replicas import MATCHES_NO_NODE
 from pytest_opregress.errors import HarnessError, display_path
+from pytest_opregress.kube.secrets import Redactor
 from pytest_opregress.results.audit_details import AuditDetails, Standing
 from pytest_opregress.results.causes import Cause
 from pytest_opregress.results.findings import Finding
@@ -41,7 +42,11 @@ class Auditor:
         self._baseline = Baseline(users_path(request.baseline), request.updates_baseline) if request.baseline else None
         if self._baseline:
             self._baseline.require_shapes([shape.name for shape in shapes.values()])
-        self.subject = subject = Subject(request, programs, version)
+        secrets = Redactor()
+        try:
+            self.subject = subject = Subject(request, programs, version, secrets)
+        except HarnessError as error:
+            raise HarnessError(secrets.text(str(error))) from None
         wanted = {file: shape for file, shape in shapes.items() if shape.then != "upgrade" or subject.earlier}
         self.shapes = {file: compose(file, shape, subject) for file, shape in wanted.items()}
         self._places, self._store = Places(subject), ImageStore(programs)
@@ -49,6 +54,7 @@ class Auditor:
 
     def run(self, execution: Execution, file: Path, version: Version) -> Judgement:
         shape = self.shapes[file].shape
+        execution.record.redactor.learn_from(self.subject.secrets)  # The plain install can fail first, and quote one.
         try:
             known = [] if shape.is_plain else self._plain_findings(execution.shared, version)
             survey = self._survey(execution, file, version)
@@ -59,6 +65,7 @@ class Auditor:
             return unjudged
         execution.learn_secrets()
         new = [replace(found, finding=_with_remedy(shape, found.finding)) for found in new]
+        execution.record.learn_names(found.finding for found in new)
         universal = _universal(new, survey.selected)
         findings = [self._detailed(shape, found, execution.record, found in universal) for found in new]
         troubled = {found.culprit for found in survey.findings} | (survey.selected - survey.placed)
@@ -89,8 +96,8 @@ class Auditor:
     def _detailed(self, shape: Shape, found: Attributed, record: Record, is_universal: bool) -> Finding:
         finding, culprit = found.finding, found.culprit
         faults = sorted({one_line(record.clean(fault)) for fault in finding.gist})
-        key = (shape.name, culprit.namespace, record.clean(culprit.title), finding.cause.value)
-        entry = self._baseline.accepting(key, faults) if self._baseline else None
+        key = (shape.name, culprit.namespace, record.clean_workload(culprit.title), finding.cause.value)
+        entry = _accepting(self._baseline, key, faults, record.redactor) if self._baseline else None
         is_advice = shape.is_advisory or _is_idle_daemon_set(finding) or may_be_harmless(finding)
         if entry or self._request.updates_baseline:
             standing = Standing.ACCEPTED
@@ -109,6 +116,22 @@ class Auditor:
             line=place.line,
         )
         return replace(finding, audit=details)
+
+
+def _accepting(baseline: Baseline, key: Key, faults: list[str], redactor: Redactor) -> Entry | None:
+    """An entry also counts if it differs only in what is hidden, as one that release 0.1.0 wrote can."""
+
+    def masked(text: str) -> str:
+        return redactor.text(text, spares_names=False)
+
+    shape, namespace, workload, cause = key
+    for own in dict.fromkeys([key, (shape, namespace, masked(workload), cause)]):
+        stored = {
+            masked(fault): fault for entry in baseline.entries if entry.key == own for fault in entry.faults or ()
+        }
+        if entry := baseline.accepting(own, [stored.get(masked(fault), fault) for fault in faults]):
+            return entry
+    return None
 
 
 def _unjudged(shape: Shape, survey: Survey) -> Judgement | None:

@@ -12,6 +12,7 @@ import yaml
 from pytest_opregress.audit.composition import Composed
 from pytest_opregress.errors import HarnessError, display_path
 from pytest_opregress.kube.objects import Object
+from pytest_opregress.kube.secrets import HIDDEN
 
 
 def export(shapes: Iterable[Composed], folder: Path) -> list[Path]:
@@ -37,6 +38,7 @@ def _text(composed: Composed, folder: Path) -> str:
     for source in filter(None, (step.get("install") or step.get("apply") for step in steps)):
         source |= {"path": Path(source["path"])} if "path" in source else {}
         source |= {"values": list(map(Path, source["values"]))} if "values" in source else {}
+        source |= {"objects": list(map(_without_content, source["objects"]))} if "objects" in source else {}
         if composed.shape.judges == "APIs":
             source.pop("unservedAPIs", None)
     if images := composed.variant.content.images:
@@ -47,6 +49,14 @@ def _text(composed: Composed, folder: Path) -> str:
             start / word if word != sys.executable and os.path.lexists(start / word) else word for word in image["run"]
         ]
     return yaml.safe_dump(_as_written(keys | {"steps": steps}, folder), sort_keys=False, allow_unicode=True, width=120)
+
+
+def _without_content(obj: Object) -> Object:
+    """A Secret among a bundle's examples keeps its keys. The server wants JSON under a docker config's."""
+    if obj["kind"] != "Secret":
+        return obj
+    keys = [key for field in ("data", "stringData") for key in obj.pop(field, None) or ()]
+    return obj | {"stringData": {key: "{}" if key.startswith(".docker") else HIDDEN for key in keys}}
 
 
 def _as_written(value: Any, folder: Path) -> Any:

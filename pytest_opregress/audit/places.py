@@ -19,7 +19,7 @@ from pytest_opregress.scenario.documents import MANIFEST
 from pytest_opregress.scenario.source_steps import Install
 from pytest_opregress.sources import manifests, renderers
 from pytest_opregress.sources.bundles.bundle import is_service_version
-from pytest_opregress.sources.source import Format, Sources, identify
+from pytest_opregress.sources.source import Format, identify
 from pytest_opregress.sources.workspace import workspace
 
 
@@ -91,9 +91,8 @@ class Places:
     def _in_chart(self, release: AuditedRelease) -> Iterator[Entry]:
         chart, subject = release.source.path, self._subject
         step = Install.model_validate(release.keys | {"release": release.name})
-        text = Sources(subject.programs, subject.version).template(chart, step, release.namespace)
-        _, *parts = re.split(r"(?m)^# Source: [^/\n]*/(.*)\n", text)
-        for name, part in zip(parts[::2], parts[1::2], strict=True):
+        text = subject.sources.template(chart, step, release.namespace)
+        for name, part in renderers.by_template(text):
             for obj in manifests.parse(part, name):
                 yield _entry(obj, _in_template(chart / name, obj) if (chart / name).is_file() else _main_file(chart))
 

@@ -14,7 +14,6 @@ from pytest_opregress.sources.helm import Helm, copy_folder
 from pytest_opregress.sources.source import Format, Source, Sources
 from pytest_opregress.sources.workspace import workspace
 from pytest_opregress.tools.programs import Programs
-from pytest_opregress.tools.versions import Version
 
 _PATIENCE = "120s"  # Megabytes of CRDs take a busy machine longer than a step's usual timeout.
 _STUBS = dict.fromkeys(("missingCRDs", "missingSecrets", "missingNamespaces", "missingVolumes"), "stub")
@@ -32,11 +31,11 @@ class AuditedRelease:
     is_server_side: bool = False
 
     @classmethod
-    def read(cls, keys: Object, programs: Programs, version: Version) -> "AuditedRelease":
+    def read(cls, keys: Object, sources: Sources) -> "AuditedRelease":
         """Raises HarnessError for what is wrong on any cluster."""
-        step, sources = Install.model_validate(keys), Sources(programs, version)
+        step = Install.model_validate(keys)
         source = sources.open(step)
-        name = min(install.check(programs, version, step, FALLBACK), key=len)
+        name = min(install.check(sources, step, FALLBACK), key=len)
         try:
             objects = sources.render(step, FALLBACK).objects
         except HarnessError:

@@ -15,10 +15,12 @@ from pytest_opregress.audit.request import PULL, AuditRequest, users_path
 from pytest_opregress.errors import HarnessError, InputError, Problem
 from pytest_opregress.kube.objects import Object, annotations_of, dig, name_of, pod_template
 from pytest_opregress.kube.resources import group_of
+from pytest_opregress.kube.secrets import Redactor
 from pytest_opregress.platforms.addons.registry import addon_defining
 from pytest_opregress.results.notes import Note, NoteKind
 from pytest_opregress.scenario.documents import refuse
 from pytest_opregress.scenario.images import ImageSpec
+from pytest_opregress.scenario.secrets import learn_scenario
 from pytest_opregress.scenario.source_steps import Apply
 from pytest_opregress.sources import manifests
 from pytest_opregress.sources.bundles.bundle import is_service_version
@@ -30,10 +32,11 @@ from pytest_opregress.tools.versions import Version
 class Subject:
     """The operator, with its prerequisites, images and samples. Raises HarnessError for a mistake in any of them."""
 
-    def __init__(self, request: AuditRequest, programs: Programs, version: Version) -> None:
+    def __init__(self, request: AuditRequest, programs: Programs, version: Version, secrets: Redactor) -> None:
         self.request, self.programs, self.version = request, programs, version
+        self.secrets, self.sources = secrets, Sources(programs, version, secrets)
         _check_request(request)
-        read = [AuditedRelease.read(keys, programs, version) for keys in _sources(request)]
+        read = [AuditedRelease.read(keys, self.sources) for keys in _sources(request)]
         self.releases = _placed(read, request.namespace)
         self.objects = [obj for release in self.releases for obj in release.objects]
         self.earlier = self._earlier_release()
@@ -41,6 +44,10 @@ class Subject:
         self.samples: list[tuple[Object, list[Object]]] = []  # the keys of an `apply` step, and its objects
         if self.images:
             self._read_samples()
+        commands = {name: spec.model_dump(include={"run", "entrypoint"}) for name, spec in self.images.items()}
+        learn_scenario(secrets, {"images": commands}, self.folder)
+        for obj in (*self.objects, *(obj for _, objects in self.samples for obj in objects)):
+            secrets.learn(obj)
 
     @property
     def operator(self) -> AuditedRelease:
@@ -112,7 +119,7 @@ class Subject:
         try:
             if "ref" in keys and not re.fullmatch(r"[^\s:^-][^\s:]*", given):
                 raise HarnessError("that is no name of a git tag, branch or commit")
-            old = AuditedRelease.read(keys, self.programs, self.version)
+            old = AuditedRelease.read(keys, self.sources)
         except HarnessError as error:
             reading = f"there is no path {given}, so it was taken for a git ref: " if "ref" in keys else ""
             raise HarnessError(f"--audit-upgrade-from: {reading}{error}") from None
@@ -135,7 +142,7 @@ class Subject:
     def _read_samples(self) -> None:
         for path in map(str, map(users_path, self.request.samples)):
             step = Apply.model_validate({"path": path})
-            self.samples.append(({"path": path}, Sources(self.programs, self.version).render(step, FALLBACK).objects))
+            self.samples.append(({"path": path}, self.sources.render(step, FALLBACK).objects))
         if not self.samples and (examples := _examples_of(self.operator)):
             self.samples.append(({"objects": examples}, examples))
 

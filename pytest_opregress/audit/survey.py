@@ -44,6 +44,7 @@ class Survey:
     def run(self, version: Version, overrides: dict[str, str]) -> None:
         """Raises HarnessError."""
         execution, content = self._execution, self._composed.variant.content
+        execution.record.redactor.learn_from(self._subject.secrets)
         execution.record.add_notes(self._subject.notes())
         images = ImagePlan(content.images, self._subject.folder, overrides)
         execution.start(content, version, images, shared_crds=self._subject.shared_crds)

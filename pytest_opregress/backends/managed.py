@@ -199,6 +199,7 @@ class ManagedLease:
         self._kubelet.observe(pod, is_gone)
         if "spec" in pod and not self.is_preinstalled(pod):
             if not is_gone:
+                self.request.redactor.names.learn_object(pod)
                 for container in containers_of(pod):
                     self.request.images.note_use(container["image"])
                 if self._kubelet.simulates(pod):

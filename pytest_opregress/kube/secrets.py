@@ -2,11 +2,14 @@
 
 import base64
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
-from pytest_opregress.kube import escapes, fragments
+from pytest_opregress.errors import Problem
 from pytest_opregress.kube.objects import LAST_APPLIED, Object, annotations_of
+from pytest_opregress.redaction import base64_runs, escapes, fragments, manifests, passwords
+from pytest_opregress.redaction.object_names import ObjectNames
 
 HIDDEN = "[hidden]"
 SHORTEST_VALUE = 4  # hiding every "1" or "yes" would leave nothing readable
@@ -22,52 +25,67 @@ _CREDENTIALS = re.compile(
 
 
 class Redactor:
-    """Learns the values of one test's Secrets, and hides them in text. The test's `Record` holds it."""
+    """Learns one test's secrets, and hides them in text. The test's `Record` holds it."""
 
     def __init__(self) -> None:
+        self.names = ObjectNames()
+        self._values: set[str] = set()
         self._forms: set[str] = set()
+        self._base64_cores: set[str] = set()
 
     def learn_value(self, value: str) -> None:
-        lines = [line.strip() for line in value.splitlines() if len(line.strip()) >= SHORTEST_LINE]
-        for text in {value, value.strip(), " ".join(value.split()), *lines}:
-            if len(text.strip()) >= SHORTEST_VALUE and text.strip() not in _SWITCHES:
-                raw = text.encode(errors="replace")
-                # A str's repr is the one place where \x stands for a character and not for a byte.
-                self._forms |= {text, base64.b64encode(raw).decode(), repr(text)[1:-1]}
+        """Take note of a secret, and of the passwords inside it."""
+        self.learn_values([value])
+
+    def learn_values(self, values: Iterable[str]) -> None:
+        for _ in range(passwords.MOST_LAYERS):
+            new = set(values) - self._values
+            for value in new:
+                self._add_forms(value)
+            values = [password for value in new for password in passwords.in_secret(value)]
+            self._values |= new
 
     def learn(self, obj: Object) -> None:
-        """Take note of the object's values, if it is a Secret."""
-        if obj.get("kind") != "Secret":
-            return
-        is_token = obj.get("type") == "kubernetes.io/service-account-token"
-        for key, value in _entries(obj, "data"):
-            if not is_token or key == "token":
-                self.learn_value(value)
-                try:
-                    self.learn_value(base64.b64decode(value).decode(errors="replace"))
-                except ValueError:
-                    continue  # the server will refuse it, and may quote it as it stands
-        for _, value in _entries(obj, "stringData"):
-            self.learn_value(value)
+        """Take note of the object's secrets, and of the names that must stay whole."""
+        self.names.learn_object(obj)
+        self.learn_values(manifests.in_object(obj))
 
-    def text(self, text: str) -> str:
+    def learn_from(self, other: "Redactor") -> None:
+        self.names.learn_from(other.names)
+        self._values |= other._values
+        self._forms |= other._forms
+        self._base64_cores |= other._base64_cores
+
+    def _add_forms(self, value: str) -> None:
+        # YAML takes a leading * for an alias, and its error quotes the rest.
+        whole = set(filter(_can_be_hidden, {value, value.strip(), " ".join(value.split()), value.lstrip("*")}))
+        lines = [line.strip() for line in value.splitlines() if len(line.strip()) >= SHORTEST_LINE]
+        for text in filter(_can_be_hidden, {*whole, *lines}):
+            # A str's repr is the one place where \x stands for a character and not for a byte.
+            self._forms |= {text, base64.b64encode(text.encode(errors="replace")).decode(), repr(text)[1:-1]}
+        if whole:
+            self._base64_cores |= base64_runs.cores(value.strip())
+
+    def text(self, text: str, spares_names: bool = True) -> str:
         parts, position = [], 0
-        for start, end in sorted(self._places(text)):
+        for start, end in sorted(set(self._places(text))):
+            if spares_names and self.names.covers(text, start, end):
+                continue
             if start >= position:
                 parts += [text[position:start], HIDDEN]
             position = max(position, end)
         return _CREDENTIALS.sub(HIDDEN, "".join([*parts, text[position:]]))
 
     def is_within_a_value(self, text: str) -> bool:
-        return len(text) >= SHORTEST_VALUE and text not in _SWITCHES and any(text in form for form in set(self._forms))
+        return _can_be_hidden(text) and any(text in form for form in set(self._forms))
 
     def _places(self, text: str) -> Iterator[tuple[int, int]]:
-        # A copy, since a watch's thread adds to them. A query string has a plus for each space.
-        forms = [form.replace("+", " ") for form in set(self._forms)]
+        # Copies, since a watch's thread adds to them. A query string has a plus for each space.
+        forms, cores = [form.replace("+", " ") for form in set(self._forms)], set(self._base64_cores)
         for reading in escapes.readings(text) if forms else ():
             read = reading.text.replace("+", " ")
             whole = [place for form in forms for place in _occurrences(form, read)]
-            for start, end in (*whole, *fragments.find(read, forms)):
+            for start, end in (*whole, *fragments.find(read, forms), *base64_runs.find(reading.text, cores)):
                 yield reading.origin(start), reading.origin(end)
 
     def value(self, value: Any) -> Any:
@@ -76,12 +94,19 @@ class Redactor:
             return [self.value(item) for item in value]
         if not isinstance(value, dict):
             return self.text(value) if isinstance(value, str) else value
-        copy = {key: self.value(item) for key, item in value.items()}
+        copy = {key: item if self.names.is_name(key, item) else self.value(item) for key, item in value.items()}
         if value.get("kind") == "Secret":
             for field in {"data", "stringData"} & copy.keys():
                 copy[field] = {key: HIDDEN for key, _ in _entries(value, field)}
             annotations_of(copy).pop(LAST_APPLIED, None)
         return copy
+
+    def problems(self, problems: Iterable[Problem]) -> list[Problem]:
+        return [replace(problem, message=self.text(problem.message)) for problem in problems]
+
+
+def _can_be_hidden(text: str) -> bool:
+    return len(text.strip()) >= SHORTEST_VALUE and text.strip() not in _SWITCHES
 
 
 def _occurrences(form: str, text: str) -> Iterator[tuple[int, int]]:

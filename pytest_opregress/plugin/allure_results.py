@@ -20,6 +20,7 @@ from pytest_opregress.reports.files import web_link
 from pytest_opregress.results.causes import Cause
 from pytest_opregress.results.result import Result, ResultHeader, StepResult, Verdict
 
+_OWN_PARAMETERS = ("version", "backend")
 _STEP_STATUS = {
     "passed": Status.PASSED,
     "reproduced": Status.PASSED,
@@ -47,6 +48,8 @@ def describe(config: pytest.Config, result: Result, evidence: Mapping[str, str],
         return
     _redact(record, redact)
     if result.kind == "fixture":
+        for parameter in record.parameters:
+            parameter.value = redact(str(parameter.value)) if parameter.name not in _OWN_PARAMETERS else parameter.value
         record.description = record.description and redact(record.description)
         record.descriptionHtml = (record.descriptionHtml or _paragraphs(record.description or "")) + _facts(result)
     else:

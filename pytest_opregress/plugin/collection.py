@@ -94,10 +94,7 @@ class ScenarioModule(SyntheticModule):
         )
         execution = Execution(self.plugin.shared, item.nodeid)
         execution.record.paths = set(filter(os.path.exists, settings.variables.values()))
-        # The rerun line holds the vars, even if the test ends before the step that makes a Secret of one.
-        for step in content.steps:
-            for obj in (step.apply and step.apply.objects) or ():
-                execution.record.redactor.learn(obj)
+        execution.record.redactor.learn_from(variant.secrets)
         if variant.spec.stand_in:
             execution.record.stand_ins.append(f"{variant.scenario} {variant.name}: {variant.spec.stand_in}")
         return ItemState(header, execution)

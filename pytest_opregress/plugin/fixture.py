@@ -20,7 +20,7 @@ from pytest_opregress.results.findings import ExpectationFailed
 from pytest_opregress.results.result import ResultHeader
 from pytest_opregress.runner.execution import Execution
 from pytest_opregress.runner.operator_cluster import OperatorCluster
-from pytest_opregress.scenario import wording
+from pytest_opregress.scenario import secrets, wording
 from pytest_opregress.scenario.cluster import ClusterSpec
 from pytest_opregress.scenario.fields import Context
 from pytest_opregress.scenario.model import ScenarioFile
@@ -44,10 +44,18 @@ def uses_fixture(item: pytest.Item) -> bool:
     return FIXTURE in getattr(item, "fixturenames", ())
 
 
-def read_markers(plugin: PluginState, item: pytest.Item) -> MarkerSettings:
+def _marker_keys(item: pytest.Item) -> dict[str, Any]:
     """Markers on the module, the class and the function are merged, and the closest wins."""
-    markers = list(item.iter_markers(FIXTURE))
-    keys = {key: value for marker in reversed(markers) for key, value in marker.kwargs.items() if value is not None}
+    markers = reversed(list(item.iter_markers(FIXTURE)))
+    return {key: value for marker in markers for key, value in marker.kwargs.items() if value is not None}
+
+
+def _parameters(item: pytest.Item) -> dict[str, Any]:
+    return dict(getattr(getattr(item, "callspec", None), "params", {}))
+
+
+def read_markers(plugin: PluginState, item: pytest.Item) -> MarkerSettings:
+    markers, keys = list(item.iter_markers(FIXTURE)), _marker_keys(item)
     known = [*ClusterSpec.model_fields, *_TOP_LEVEL]
     mistakes = [f"unknown key {key!r}: {suggest(to_snake(key), known)}" for key in keys if key not in known]
     mistakes += ["takes only keyword arguments, like profile='openshift'"] if any(m.args for m in markers) else []
@@ -67,7 +75,7 @@ def read_markers(plugin: PluginState, item: pytest.Item) -> MarkerSettings:
     if mistakes:
         line = (item.location[1] or 0) + 1
         raise InputError(Problem(item.path, line, f"{FIXTURE} marker: {mistake}") for mistake in mistakes)
-    chosen = getattr(getattr(item, "callspec", None), "params", {}).get(FIXTURE)
+    chosen = _parameters(item).get(FIXTURE)
     return MarkerSettings(
         content, Version.parse(chosen) if chosen else plugin.settings.versions_for(content.cluster.versions)[0]
     )
@@ -98,7 +106,10 @@ def new_item_state(plugin: PluginState, item: pytest.Item) -> ItemState:
         ),
         description=inspect.getdoc(getattr(item, "function", None)) or "",
     )
-    return ItemState(header, Execution(plugin.shared, item.nodeid))
+    execution = Execution(plugin.shared, item.nodeid)
+    secrets.learn_vars(execution.record.redactor, _parameters(item), item.path.parent)
+    secrets.learn_scenario(execution.record.redactor, _marker_keys(item), item.path.parent)
+    return ItemState(header, execution)
 
 
 def provide(plugin: PluginState, request: pytest.FixtureRequest) -> OperatorCluster:

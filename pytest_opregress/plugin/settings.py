@@ -53,7 +53,8 @@ class Settings:
             key, equals, value = text.partition("=")
             is_bad_image = option == "--scenario-image" and not re.fullmatch(r"\w\S*", value)
             if not key or not equals or is_bad_image:
-                self._problems.append(f"{option}: write {form}, not {text!r}")
+                shown = "" if option == "--scenario-var" else f", not {text!r}"  # A var may be a password.
+                self._problems.append(f"{option}: write {form}{shown}")
             pairs[key] = value
         return pairs
 

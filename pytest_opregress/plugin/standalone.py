@@ -90,7 +90,8 @@ def _list(files: list[Path], settings: Settings) -> int:
             rows.append((loader.peek_name(file), "-", "INVALID: run --scenario-check", "", place))
         else:
             content, names = variants[0].content, ", ".join(variant.name for variant in variants)
-            rows.append((variants[0].scenario, names, content.title, ", ".join(content.tags), place))
+            title = variants[0].secrets.text(content.title)
+            rows.append((variants[0].scenario, names, title, ", ".join(content.tags), place))
     _say("\n".join(table([tuple(map(one_line, row)) for row in rows])))
     return pytest.ExitCode.OK
 

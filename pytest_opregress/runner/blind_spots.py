@@ -9,7 +9,6 @@ from pytest_opregress.kube.objects import SYSTEM_NAMESPACE, Object, name_of
 from pytest_opregress.kube.resources import NAMESPACES
 from pytest_opregress.runner.context import StepContext
 from pytest_opregress.scenario.steps import Step
-from pytest_opregress.sources.source import Sources
 
 
 class BlindSpots:
@@ -57,7 +56,7 @@ class BlindSpots:
         context = self._context
         if step.source:
             with suppress(HarnessError):  # A step that was not reached may have been meant to make the file.
-                return Sources(context.programs, context.client.version).render(step.source, context.namespace).objects
+                return context.sources.render(step.source, context.namespace).objects
         return [step.patch.merge] if step.patch else []
 
 

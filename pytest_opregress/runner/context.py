@@ -17,7 +17,7 @@ from pytest_opregress.runner.wait_policy import Goal
 from pytest_opregress.runner.waiting import Waiter
 from pytest_opregress.runner.writer import Writer
 from pytest_opregress.sources.images import ImagePlan, resolve_as_ko
-from pytest_opregress.sources.source import Source
+from pytest_opregress.sources.source import Source, Sources
 from pytest_opregress.tools.programs import Programs
 
 
@@ -44,6 +44,10 @@ class StepContext:
     @property
     def images(self) -> ImagePlan:
         return self.lease.request.images
+
+    @property
+    def sources(self) -> Sources:
+        return Sources(self.programs, self.client.version, self.record.redactor)
 
     def view(self) -> View:
         return LiveView(self.lease)

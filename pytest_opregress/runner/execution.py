@@ -84,6 +84,8 @@ class Execution:
         record, pool, programs = self.record, self.shared.pool, self.shared.programs
         if not version.is_tested:
             record.note(NoteKind.WARNING, f"pytest-opregress has not been tested with Kubernetes 1.{version.minor}")
+        for name in (content.namespace, *(group.name for group in content.cluster.nodes)):
+            record.redactor.names.learn(name)
         platform = platform_of(content.cluster)
         request = LeaseRequest(
             content.cluster, platform, version, images, record.redactor, content.namespace, content.steps, shared_crds

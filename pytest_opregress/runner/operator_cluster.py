@@ -13,9 +13,10 @@ from pydantic import ValidationError
 
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.kube.errors import require_allowed
+from pytest_opregress.redaction import commands, manifests
 from pytest_opregress.runner.environment import command_environment
 from pytest_opregress.runner.execution import Execution
-from pytest_opregress.scenario import wording
+from pytest_opregress.scenario import secrets, wording
 from pytest_opregress.scenario.fields import Context
 from pytest_opregress.scenario.steps import Step, only_reads
 from pytest_opregress.tools.threads import THREAD_PREFIX
@@ -265,13 +266,15 @@ class OperatorCluster:
             configuration.api_key = dict.fromkeys(("authorization", "BearerToken"), f"Bearer {endpoint.token}")
         send, own_thread = api_client.rest_client.request, threading.current_thread()
 
-        def request(method: str, *arguments: Any, **options: Any) -> Any:
+        def request(method: str, url: str, *arguments: Any, **options: Any) -> Any:
+            if "/secrets" in url:  # No watch sees one that is refused.
+                self._execution.record.redactor.learn_values(manifests.in_patch(options.get("body")))
             # Another thread's writes are an operator's work, and not the test's changes.
             is_change = (
                 method.upper() != "GET" and threading.current_thread() is own_thread and self._execution.is_active
             )
             with self._execution.changing() if is_change else nullcontext():
-                return send(method, *arguments, **options)
+                return send(method, url, *arguments, **options)
 
         api_client.rest_client.request = request
         return api_client
@@ -281,6 +284,7 @@ class OperatorCluster:
         __tracebackhide__ = True
         context = self._execution.context
         command = [self._kubectl or context.programs.path("kubectl", context.client.version), *arguments]
+        context.record.redactor.learn_values(commands.in_command(list(map(str, arguments)), Path.cwd(), input or ""))
         env = command_environment(context.lease)
         is_change = not only_reads(arguments)
         with self._execution.changing() if is_change else nullcontext():
@@ -312,10 +316,12 @@ class OperatorCluster:
     def _perform(self, **keys: Any) -> str:
         __tracebackhide__ = True
         execution = self._execution
+        secrets.learn_step(execution.record.redactor, keys, self._folders[0])
         try:
             step = Step.model_validate(_given(**keys), context=Context(self._folders[0]))
         except ValidationError as error:
-            raise HarnessError("\n".join(message for _, message in wording.explain(error, Step))) from None
+            mistakes = "\n".join(message for _, message in wording.explain(error, Step))
+            raise HarnessError(execution.record.clean(mistakes)) from None
         return execution.with_redacted_errors(partial(execution.perform, step))
 
 

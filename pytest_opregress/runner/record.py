@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 
 from pytest_opregress.kube.secrets import HIDDEN, Redactor
 from pytest_opregress.platforms.hooks import WARNING_PREFIX
+from pytest_opregress.redaction.keys import names_a_secret
 from pytest_opregress.results.findings import ExpectationFailed, Finding
 from pytest_opregress.results.notes import Note, NoteKind
 from pytest_opregress.results.result import EarlierTry, StepResult, StepStatus
@@ -45,7 +46,8 @@ class Record:
         try:
             yield
             status = StepStatus.PASSED
-        except ExpectationFailed:
+        except ExpectationFailed as failure:
+            self.learn_names(failure.findings)
             status = StepStatus.FAILED
             raise
         finally:
@@ -74,11 +76,21 @@ class Record:
         if not word.startswith("--scenario-var="):
             return word
         option, key, value = word.split("=", 2)
-        if self.redactor.is_within_a_value(value):
+        if self.redactor.is_within_a_value(value) or (value and names_a_secret(key) and value not in self.paths):
             value = HIDDEN
         elif value not in self.paths:
             value = self.redactor.text(value)
         return f"{option}={key}={value}"
+
+    def learn_names(self, findings: Iterable[Finding]) -> None:
+        """An operator's objects are in no source, and their names must stay whole too."""
+        for finding in findings:
+            self.redactor.names.learn_title(finding.workload)
+            self.redactor.names.learn_object(list(finding.objects))
+
+    def clean_workload(self, title: str) -> str:
+        """It is the key of a baseline's entry, so it stays whole unless it holds what cannot be a name."""
+        return title if re.fullmatch(r"[a-z0-9 ./:*()-]*", title) else self.clean(title)
 
     def clean_finding(self, finding: Finding) -> Finding:
         return replace(
@@ -87,6 +99,6 @@ class Record:
             message=self.clean(finding.message),
             details=tuple(self.clean("\n".join(finding.details)).splitlines()),
             hint=self.clean(finding.hint),
-            workload=self.clean(finding.workload),
+            workload=self.clean_workload(finding.workload),
             brief=self.clean(finding.brief),
         )

@@ -1,6 +1,6 @@
 """Runs one variant of a scenario to its verdict."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePath
 
@@ -16,6 +16,7 @@ from pytest_opregress.runner.steps import install
 from pytest_opregress.runner.symptoms import StepSymptom
 from pytest_opregress.runner.verdict import Judgement
 from pytest_opregress.scenario.model import Variant
+from pytest_opregress.scenario.steps import Step
 from pytest_opregress.sources.images import ImagePlan
 from pytest_opregress.sources.source import Sources
 from pytest_opregress.tools.versions import Version
@@ -96,19 +97,28 @@ class ScenarioRunner:
             raise
 
     def _check_sources(self) -> None:
-        """A chart that cannot be rendered should say so before a cluster starts."""
-        programs, namespace = self._execution.shared.programs, self._content.namespace
+        """A chart that cannot be rendered should say so before a cluster starts, and every secret be known."""
+        execution, steps, namespace = self._execution, self._content.steps, self._content.namespace
+        sources = Sources(execution.shared.programs, self._version, execution.record.redactor)
+        first_run = next((index for index, step in enumerate(steps) if step.run), len(steps))
+        try:
+            self._check_steps(sources, steps[:first_run])  # A command may generate the later steps' files.
+        finally:
+            for step in steps[first_run if self._index is None else self._index + 1 :]:
+                if step.source and (step.install or step.source.path):
+                    sources.learn_secrets(step.source, namespace)
+
+    def _check_steps(self, sources: Sources, steps: Sequence[Step]) -> None:
+        namespace = self._content.namespace
         releases: set[str] = set()
-        for index, step in enumerate(self._content.steps):
+        for index, step in enumerate(steps):
             self._index = index
             if step.apply and step.apply.path:
-                Sources(programs, self._version).check(step.apply, namespace)
+                sources.check(step.apply, namespace)
             if step.install:
-                releases |= install.check(programs, self._version, step.install, namespace)
+                releases |= install.check(sources, step.install, namespace)
             if step.uninstall and not releases & {name := step.uninstall.release, PurePath(name).name}:
                 raise HarnessError(f"no earlier step installs a release {name!r}: {suggest(name, sorted(releases))}")
-            if step.run:  # It may generate the later steps' files.
-                break
         self._index = None
 
     def _symptom(self) -> StepSymptom | None:

@@ -108,7 +108,7 @@ def build_result(header: ResultHeader, record: Record, judgement: Judgement, sec
         earlier_tries=record.earlier_tries,
         seconds=round(seconds, 3),
         is_blocked=judgement.is_blocked,
-        unjudged=list(map(clean_line, judgement.unjudged)),
+        unjudged=[one_line(record.clean_workload(title)) for title in judgement.unjudged],
     )
 
 

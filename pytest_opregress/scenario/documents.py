@@ -15,6 +15,7 @@ import yaml
 
 from pytest_opregress.errors import InputError, Problem
 from pytest_opregress.scenario.scalars import Scalar, json_key, resolve
+from pytest_opregress.scenario.spaces import refuse_odd_spaces
 
 Location = tuple[str | int, ...]
 DEEPEST = 150
@@ -70,6 +71,7 @@ def refuse(file: Path | str, line: int | None, message: str) -> NoReturn:
 def parse(text: str, file: Path | str, dialect: Dialect) -> list[Document]:
     """The documents that are not empty."""
     text = re.sub(r"(?m)^\ufeff", "", text)  # files joined with `cat` keep their byte order marks
+    refuse_odd_spaces(text, file)
     builder = _Builder(file, dialect)
     try:
         for event in yaml.parse(text, Loader=_LOADER):
@@ -93,9 +95,6 @@ def _explain_syntax(error: yaml.MarkedYAMLError, text: str, file: Path | str) ->
             Problem(file, number, "a tab is used for indentation, which YAML forbids: use spaces")
             for number in tabbed or [marks[0] + 1]
         ]
-    for number in range(max(0, marks[0] - 2), marks[0] + 1) if marks else ():
-        if "\xa0" in lines[number]:
-            return [Problem(file, number + 1, "a no-break space, as pasted from a web page, is not a space: retype it")]
     hints = {
         r"^\s*```": "remove this Markdown fence",
         r"[{\[,].*(?<![\"'])\$\{": 'inside {...} or [...] a var needs quotes, as in {key: "${name}"}',
@@ -159,8 +158,8 @@ class _Builder:
                 )
             self._place(done.value, done.depth_below + 1)
         elif isinstance(event, yaml.AliasEvent):
-            if event.anchor not in self.anchors:
-                self._refuse(f"*{event.anchor} names no anchor: define &{event.anchor} above it, or quote the text")
+            if event.anchor not in self.anchors:  # The word is not shown, since it is often a password.
+                self._refuse("the word after * names no anchor: define it above with &, or quote the text")
             value, weight, depth = self.anchors[event.anchor]
             self._grow(weight, depth)
             self._place(value, depth)
@@ -186,7 +185,7 @@ class _Builder:
             except ValueError:
                 self._refuse("a !!binary value must be base64")
         if tag and not tag.startswith(_TAG) and self.dialect.is_scenario:
-            self._refuse(f'YAML reads an unquoted ! as a tag: write "{tag}" in quotes')
+            self._refuse("YAML reads an unquoted ! as a tag: write the value in quotes")
         if (event.style or tag) and tag not in (f"{_TAG}int", f"{_TAG}float", f"{_TAG}bool", f"{_TAG}null"):
             return text
         value = resolve(text)

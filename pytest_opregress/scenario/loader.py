@@ -9,7 +9,8 @@ from typing import Any
 from pydantic import ValidationError
 
 from pytest_opregress.errors import InputError, Problem, suggest
-from pytest_opregress.scenario import documents, wording
+from pytest_opregress.kube.secrets import Redactor
+from pytest_opregress.scenario import documents, secrets, wording
 from pytest_opregress.scenario.documents import Document, Location, refuse
 from pytest_opregress.scenario.fields import Context, describe_type, listed
 from pytest_opregress.scenario.model import DEFAULT_VARIANT, ScenarioFile, Variant
@@ -51,10 +52,10 @@ def load(
         if count > most:
             refuse(file, document.line_of((key,)), f"has more than the limit of {most} {key}: split the scenario")
     problems += [Problem(file, document.line_of(at), text) for at, text in _check_only(steps, names)]
-    variants = []
+    variants, redactor = [], Redactor()
     for name in names:
         try:
-            variant, mistakes = _load_variant(file, document, name, names, command_line_vars or {})
+            variant, mistakes = _load_variant(file, document, name, names, command_line_vars or {}, redactor)
         except TooLarge as error:
             refuse(file, document.line_of(error.location), "the vars expand past the size limit: nest fewer of them")
         variants.append(variant)
@@ -62,7 +63,7 @@ def load(
         faulty = [location for location, _ in mistakes]
         problems += [*check_variant(variant, faulty), *also_check(variant, faulty)]
     if problems:
-        raise InputError(problems)
+        raise InputError(redactor.problems(problems))
     return variants
 
 
@@ -105,7 +106,12 @@ def _check_only(steps: Any, names: list[str]) -> list[tuple[Location, str]]:
 
 
 def _load_variant(
-    file: Path, document: Document, name: str, names: list[str], command_line_vars: Mapping[str, str]
+    file: Path,
+    document: Document,
+    name: str,
+    names: list[str],
+    command_line_vars: Mapping[str, str],
+    redactor: Redactor,
 ) -> tuple[Variant, list[tuple[Location, str]]]:
     """Where there are mistakes, the variant holds only the sound parts, so that those can be checked further."""
     raw = document.value
@@ -134,6 +140,11 @@ def _load_variant(
         ]
         data["steps"] = [variables.fill(steps[number], ("steps", number)) for number in numbers]
 
+    written = {key: value for key, (value, _) in declared.items()}
+    for values in (written | variables.filled, command_line_vars):
+        secrets.learn_vars(redactor, values, file.parent)
+    secrets.learn_scenario(redactor, data, file.parent)
+
     mistakes = list(variables.problems)
     try:
         content = ScenarioFile.model_validate(data, context=Context(file.parent))
@@ -150,4 +161,5 @@ def _load_variant(
         sound = {key: value for key, value in data.items() if not any(place[:1] == (key,) for place in faulty)}
         sound["steps"] = [steps[number] for number in numbers]
         content = ScenarioFile.model_validate(sound, context=Context(file.parent))
-    return Variant(_name(file, raw), name, file, content, document, tuple(numbers), frozenset(variables.used)), mistakes
+    used = frozenset(variables.used)
+    return Variant(_name(file, raw), name, file, content, document, tuple(numbers), used, redactor), mistakes

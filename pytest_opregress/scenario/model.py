@@ -1,11 +1,12 @@
 """A scenario file, and one variant of it ready to run."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PlainValidator, model_validator
 
+from pytest_opregress.kube.secrets import Redactor
 from pytest_opregress.results.causes import Cause
 from pytest_opregress.scenario.cluster import ClusterSpec
 from pytest_opregress.scenario.documents import Document, Location
@@ -114,6 +115,7 @@ class Variant:
     document: Document
     step_numbers: tuple[int, ...]  # each step's place among all those of the file
     vars_used: frozenset[str]
+    secrets: Redactor = field(default_factory=Redactor, compare=False)  # what is known before the test starts
 
     @property
     def spec(self) -> VariantSpec:

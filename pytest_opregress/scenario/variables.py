@@ -8,6 +8,7 @@ from typing import Any
 from pytest_opregress.errors import suggest
 from pytest_opregress.scenario.documents import CHARACTERS_PER_VALUE, DEEPEST, SCENARIO, Location
 from pytest_opregress.scenario.scalars import Scalar, resolve
+from pytest_opregress.text import clip
 
 KUBECONFIG = "${KUBECONFIG}"
 _TOKEN = re.compile(r"\$\$|\$\{(?P<name>[^{}$]*)(?P<closed>\})?")
@@ -29,6 +30,7 @@ class Substitution:
     ) -> None:
         self.declared, self.literal, self.command_line = declared, literal, command_line
         self.used: set[str] = set()
+        self.filled: dict[str, Any] = {}  # the declared vars that were used, with their own vars filled in
         self.problems: list[tuple[Location, str]] = []
         self.unresolved: list[Location] = []
         self._open: list[str] = []
@@ -85,7 +87,8 @@ class Substitution:
     def _look_up(self, token: re.Match[str], location: Location, depth: int) -> Any:
         name = token["name"]
         if not token["closed"]:
-            self.problems.append((location, f"{token[0][:40]} lacks its closing brace; for a dollar sign write $$"))
+            message = f"{clip(token[0], 40)} lacks its closing brace; for a dollar sign write $$"
+            self.problems.append((location, message))
             return token[0]
         self.used.add(name)
         if name in self.literal:
@@ -98,7 +101,7 @@ class Substitution:
             self.problems.append((location, f"the var {name!r} refers to itself: break the circle"))
         elif name in self.declared:
             self._open.append(name)
-            value = self.fill(*self.declared[name], depth + 2)
+            self.filled[name] = value = self.fill(*self.declared[name], depth + 2)
             self._open.pop()
             return value
         elif token[0] != KUBECONFIG:

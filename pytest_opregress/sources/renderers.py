@@ -32,6 +32,12 @@ def helm_template(
         return helm.run("template", whole, *options, *values)
 
 
+def by_template(text: str) -> list[tuple[str, str]]:
+    """Each template's path within the chart, and what Helm has rendered of it."""
+    _, *parts = re.split(r"(?m)^# Source: [^/\n]*/(.*)\n", text)
+    return list(zip(parts[::2], parts[1::2], strict=True))
+
+
 def chart_objects(template: Callable[[], str], chart: Path) -> Rendered:
     """What a first install would send."""
     rendered = Rendered()

@@ -4,16 +4,22 @@ import json
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 from pytest_opregress.errors import HarnessError, InputError, Problem, display_path, suggest
 from pytest_opregress.kube.objects import Object, containers_of, name_of, pod_template, title_of
+from pytest_opregress.kube.secrets import Redactor
+from pytest_opregress.redaction import lenient
+from pytest_opregress.redaction import manifests as secrets
 from pytest_opregress.results.notes import Note, NoteKind
 from pytest_opregress.scenario.documents import MANIFEST, read_text, refuse
 from pytest_opregress.scenario.source_steps import Apply, Install, SourceStep
+from pytest_opregress.scenario.spaces import refuse_odd_spaces
 from pytest_opregress.sources import manifests, olm, renderers
 from pytest_opregress.sources.bundles.bundle import is_service_version
 from pytest_opregress.sources.differences import unlike_helm, unlike_kubectl
@@ -24,7 +30,6 @@ from pytest_opregress.sources.manifests import Rendered
 from pytest_opregress.tools.programs import Programs
 from pytest_opregress.tools.versions import Version
 
-_KUSTOMIZATIONS = ("kustomization.yaml", "kustomization.yml", "Kustomization")
 _PLACEHOLDER = re.compile(r"\$\{\w+\}|\{\{[^{}]*\}\}|^\$[A-Z_]{3,}$")
 
 
@@ -35,11 +40,11 @@ class Format(Enum):
 
 
 def identify(path: Path) -> tuple[Format, Path]:
-    if path.is_file() and path.name in (*_KUSTOMIZATIONS, "Chart.yaml"):
+    if path.is_file() and path.name in (*secrets.KUSTOMIZATIONS, "Chart.yaml"):
         return (Format.CHART if path.name == "Chart.yaml" else Format.KUSTOMIZATION), path.parent
     if path.name.endswith(ARCHIVES) or os.path.isfile(path / "Chart.yaml"):  # noqa: PTH113
         return Format.CHART, path
-    if any(os.path.isfile(path / name) for name in _KUSTOMIZATIONS):  # noqa: PTH113
+    if any(os.path.isfile(path / name) for name in secrets.KUSTOMIZATIONS):  # noqa: PTH113
         return Format.KUSTOMIZATION, path
     return Format.MANIFESTS, path / "manifests" if _is_in_bundle(path / "manifests") else path
 
@@ -109,6 +114,17 @@ def misplaced_keys(step: SourceStep, kind: Format, is_bundle: bool) -> str | Non
     return None
 
 
+def check_spaces(step: SourceStep, kind: Format, path: Path) -> None:
+    """Helm and kustomize read these files themselves, and silently lose a key that a no-break space indents."""
+    files = [given for given in step.values if isinstance(given, Path)]
+    if kind is Format.CHART and not step.ref:  # A release of the past cannot be corrected.
+        files += [path / "values.yaml", *path.glob("charts/*/values.yaml")]
+    elif kind is Format.KUSTOMIZATION and not step.ref:
+        files += secrets.files_of(path)
+    for file in files:
+        refuse_odd_spaces(lenient.read(file), file)
+
+
 def without_skipped(rendered: Rendered, step: SourceStep) -> Rendered:
     kept = Rendered(notes=list(rendered.notes))
     for obj in rendered.objects:
@@ -134,19 +150,26 @@ class Source:
 
 
 class Sources:
-    """Reads what an `apply` or `install` step names, for one Kubernetes version."""
+    """Reads what an `apply` or `install` step names, for one Kubernetes version.
 
-    def __init__(self, programs: Programs, version: Version) -> None:
-        self._programs, self._version = programs, version
+    The redactor learns a source's secrets before a program can quote them, and before any object is left out.
+    """
+
+    def __init__(self, programs: Programs, version: Version, redactor: Redactor) -> None:
+        self.programs, self.version, self._redactor = programs, version, redactor
 
     def open(self, step: SourceStep) -> Source:
-        if isinstance(step, Install) and step.chart:
-            return Source(Format.CHART, Helm(self._programs).download(step), Rendered())
-        located, notes = locate(step)
+        for values in _values_of(step):
+            self._redactor.learn_values(secrets.in_settings(values))
+        located, notes = self._fetch(step)
         kind, path = identify(located)
+        self._redactor.learn_values(secrets.at_path(path))
+        check_spaces(step, kind, path)
         content = read_plain(path) if kind is Format.MANIFESTS else Rendered()
         if kind is Format.KUSTOMIZATION:
-            content = renderers.kustomize(self._programs.path("kubectl"), path)
+            content = renderers.kustomize(self.programs.path("kubectl"), path)
+        for obj in content.objects:
+            self._redactor.learn(obj)
         source = Source(kind, path, Rendered(content.objects, [*notes, *content.notes]))
         if reason := misplaced_keys(step, kind, source.is_bundle):
             refuse(path, None, reason)
@@ -165,7 +188,21 @@ class Sources:
 
     def template(self, chart: Path, step: SourceStep, default_namespace: str, served: Sequence[str] = ()) -> str:
         namespace = step.namespace or default_namespace
-        return renderers.helm_template(Helm(self._programs), chart, step, namespace, self._version, served)
+        try:
+            text = renderers.helm_template(Helm(self.programs), chart, step, namespace, self.version, served)
+        except HarnessError:
+            self._redactor.learn_values(secrets.in_unrendered(chart, _values_of(step)))
+            raise
+        self._redactor.learn_values(secrets.in_text(text))
+        for name, part in renderers.by_template(text):
+            refuse_odd_spaces(part, f"{display_path(chart / name)} (as rendered)")
+        return text
+
+    def learn_secrets(self, step: SourceStep, default_namespace: str) -> None:
+        """For a step that cannot be checked yet. If its trouble lasts until it is performed, it is reported then."""
+        with suppress(HarnessError):
+            if (source := self.open(step)).kind is Format.CHART:
+                self.template(source.path, step, default_namespace)
 
     def check(self, step: SourceStep, default_namespace: str) -> None:
         """Raise what `render` would, as far as can be told without a cluster."""
@@ -175,6 +212,9 @@ class Sources:
             kind, path = identify(locate(step)[0])
             if kind is not Format.CHART or not _asks_for_apis(path):
                 raise
+
+    def _fetch(self, step: SourceStep) -> tuple[Path, list[Note]]:
+        return (Helm(self.programs).download(step), []) if isinstance(step, Install) and step.chart else locate(step)
 
     def _flatten(
         self, source: Source, step: SourceStep, default_namespace: str, served: Callable[[], Sequence[str]]
@@ -188,6 +228,13 @@ class Sources:
         is_chart = source.kind is Format.CHART
         differences = unlike_helm(path, content.objects) if is_chart else unlike_kubectl(content.objects)
         return Rendered(content.objects, [*content.notes, *differences])
+
+
+def _values_of(step: SourceStep) -> list[Any]:
+    values: list[Any] = []
+    for given in step.values:
+        values += lenient.parse(lenient.read(given)) if isinstance(given, Path) else [given]
+    return values
 
 
 def _inline(step: Apply) -> Rendered:

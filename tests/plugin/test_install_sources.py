@@ -157,3 +157,11 @@ def test_remote_charts_and_dependencies(project, chart_repository, monkeypatch):
     verdicts = {name: verdict for (name, _), verdict in outcome.verdicts.items()}
     assert verdicts == dict.fromkeys(steps, "verified") | {"absent": "error"}, outcome.text
     assert list(project.path.glob("from-*/charts")) + list(project.path.glob("from-*/Chart.lock")) == []
+
+
+def test_a_no_break_space_in_a_template_is_an_error_before_any_step(project):
+    chart(project.path / "chart", "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: a}\ndata:\n\xa0\xa0size: large")
+    project.scenario("pasted", {"install": "../../chart"})
+    (result,) = project.run().results.values()
+    assert "chart/templates/all.yaml (as rendered):5: a no-break space" in result["explanation"]
+    assert (result["verdict"], [step["status"] for step in result["steps"]]) == ("error", ["not run"])

@@ -9,9 +9,10 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from pytest_opregress.errors import HarnessError, display_path
+from pytest_opregress.errors import HarnessError, InputError, display_path
 from pytest_opregress.kube.objects import Object, annotations_of, name_of, namespace_of
 from pytest_opregress.kube.resources import NAMESPACES
+from pytest_opregress.redaction import manifests as secrets
 from pytest_opregress.results.causes import Cause
 from pytest_opregress.results.findings import ExpectationFailed, Finding
 from pytest_opregress.results.notes import NoteKind
@@ -45,6 +46,8 @@ def check(sources: Sources, helm: Helm, step: Install, chart: Path, default_name
         raise HarnessError(f"`install` needs Helm 4, and {helm.program} is not: replace it")
     try:
         sources.template(chart, step, default_namespace)
+    except InputError:
+        raise
     except HarnessError as error:
         if not _REFUSALS.search(str(error)):
             raise HarnessError(f"{step.shown_chart if step.chart else display_path(chart)}: {error}") from None
@@ -71,6 +74,7 @@ def install(context: StepContext, step: Install, source: Source) -> None:
         if run.await_file(plugin.rendered):
             context.releases.add(Release(name, namespace, partial(_uninstall, name=name, namespace=namespace)))
             text = plugin.rendered.read_text(encoding="utf-8", errors="replace")
+            context.record.redactor.learn_values(secrets.in_text(text))  # A chart may generate them anew each time.
             rendered = manifests.parse(text, f"{step} (as rendered)", leaves_faults_to_installer=True)
             unsendable = [obj for obj in rendered if any(manifests.faults(obj))]
             objects = preparation.adapted(copy.deepcopy([obj for obj in rendered if obj not in unsendable]))
@@ -84,7 +88,7 @@ def install(context: StepContext, step: Install, source: Source) -> None:
             else:
                 plugin.answer(text if is_unchanged else as_yaml([*objects, *unsendable]))
         else:  # The fixture's charts, and those that a `run` step makes, have not been checked yet.
-            check(Sources(context.programs, context.client.version), helm, step, source.path, context.namespace)
+            check(context.sources, helm, step, source.path, context.namespace)
         _finish(context, run, hooks, f"helm upgrade --install {name}")
     for obj in objects:
         obj["metadata"]["namespace"] = namespace_of(obj) or namespace

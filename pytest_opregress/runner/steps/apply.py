@@ -23,7 +23,7 @@ from pytest_opregress.runner.webhooks import WebhookNeverAnswered, once_answered
 from pytest_opregress.scenario.source_steps import Apply
 from pytest_opregress.sources.differences import unlike_installer
 from pytest_opregress.sources.helm import Helm
-from pytest_opregress.sources.source import Format, Sources, identify, locate
+from pytest_opregress.sources.source import Format, identify, locate
 from pytest_opregress.tools.threads import THREAD_PREFIX
 
 NAMESPACES, DEFINITIONS, RULES, OTHERS, FOR_ADDONS, WORKLOADS, CUSTOM, HOOKS = range(8)
@@ -89,9 +89,7 @@ class _Applier:
 
     def _prepare(self) -> list[Object]:
         context = self._context
-        rendered = Sources(context.programs, self._client.version).render(
-            self._step, context.namespace, self._served_apis
-        )
+        rendered = context.sources.render(self._step, context.namespace, self._served_apis)
         self._note_upgrade()
         context.prepare(rendered.objects)
         adapted = context.lease.adapt(rendered.objects)

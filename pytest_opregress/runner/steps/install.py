@@ -17,28 +17,25 @@ from pytest_opregress.runner.refusals import is_the_refusal
 from pytest_opregress.scenario.source_steps import Install, Uninstall
 from pytest_opregress.sources.helm import Helm
 from pytest_opregress.sources.source import Format, Sources
-from pytest_opregress.tools.programs import Programs
-from pytest_opregress.tools.versions import Version
 
 _CALLERS = ("validatingwebhookconfiguration", "mutatingwebhookconfiguration", "apiservice")
 
 
-def check(programs: Programs, version: Version, step: Install, default_namespace: str) -> set[str]:
+def check(sources: Sources, step: Install, default_namespace: str) -> set[str]:
     """Raise HarnessError for what is wrong on any cluster. Returns the names that its release answers to."""
-    sources = Sources(programs, version)
-    source = sources.open(step)
+    source, programs = sources.open(step), sources.programs
     if source.kind is Format.CHART:
         helm.check(sources, Helm(programs), step, source.path, default_namespace)
         return {step.release or Helm(programs).name_of(source.path)}
     if source.is_bundle:
         return {olm.check(step, source)}
-    programs.path("kubectl", version)
+    programs.path("kubectl", sources.version)
     return {kubectl.release_name(step, source), step.release or (step.path or source.path).name}
 
 
 def perform(context: StepContext, step: Install) -> None:
     built = deepcopy(context.built.get((step.path, step.ref)))
-    source = built or Sources(context.programs, context.client.version).open(step)
+    source = built or context.sources.open(step)
     context.record.add_notes(source.content.notes)
     installer = helm if source.kind is Format.CHART else olm if source.is_bundle else kubectl
     _await_webhooks(context)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.kube.errors import require_allowed
+from pytest_opregress.redaction import commands
 from pytest_opregress.results.causes import Cause
 from pytest_opregress.results.findings import ExpectationFailed, Finding
 from pytest_opregress.runner.context import StepContext
@@ -41,6 +42,7 @@ def perform(context: StepContext, command: Sequence[str]) -> str:
             pause = context.waiter.timing.progress_every
     finally:
         process.kill()
+    context.record.redactor.learn_values(commands.in_command(command, folder))  # Its files may be new.
     output = process.output()
     process.discard_output()
     lease.check_health()

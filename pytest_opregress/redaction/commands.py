@@ -1,0 +1,149 @@
+"""Finds the secrets in a command line, and in the scripts and files that it names."""
+
+import os
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from pathlib import Path
+
+from pytest_opregress.redaction import lenient, manifests, passwords
+from pytest_opregress.redaction.keys import names_a_secret
+
+MOST_LAYERS = 4  # of scripts that run scripts
+_STDIN = "/dev/stdin"
+_SHELL = re.compile(r"(.*/)?(ba|da|a|k|z)?sh")
+_SHEBANG = re.compile(rb"#!.*\b(ba|da|a|k|z)?sh\b")
+_HERE_DOCUMENT = re.compile(r"""(?ms)<<-?[ \t]*["']?(\w+)\b["']?([^\n]{0,500})\n(.*?)^\s*\1[ \t]*$""")
+_WORD = r"""(?:"(?:[^"\\]|\\.)*"|'[^']*'|\$\([^()]*\)|\\.|[^\s;&|()<>"'\\])+"""
+_TOKEN = re.compile(rf"(?s)#[^\n]*|(?P<word>{_WORD})|(?P<end>[;&|()\n])")
+_ECHOED = re.compile(
+    rf"""\b(?:echo|printf)(?:\s+(?:-\w+|["']?%s(?:\\n)?["']?))*\s+({_WORD})\s*(?:\|(?!\|)|>(?!&)|\))"""
+)
+_TAKES_ECHOED = re.compile(r"--from-(env-)?file|-stdin\b|\bbase64\b")
+_VARIABLE = re.compile(r"\$(?:\{(\w+)(?::?-([^{}]*))?\}|(\w+))")
+_SETTING_SEPARATOR = re.compile(r"(?<!\\),(?![^{]*\})")  # Helm's: not an escaped comma, nor one in a {list}
+
+
+def in_command(words: Sequence[str], folder: Path, stdin: str = "", layer: int = 0) -> Iterator[str]:
+    """`folder` is where the command runs."""
+    yield from manifests.in_text(stdin)
+    for before, word in pairwise(["", *words]):
+        yield from _in_word(word)
+        is_script = re.fullmatch(r"-[a-z]*c", before) and any(map(_SHELL.fullmatch, words))
+        if layer < MOST_LAYERS:
+            yield from _in_script(word if is_script else _script_at(folder / word), folder, layer + 1)
+    for option, value in _options(words):
+        if names_a_secret(option) or (option == "-p" and "login" in words):
+            yield value
+        elif option in ("-u", "--user"):
+            yield from passwords.in_login(value)
+        elif option in ("-f", "--filename", "-k", "--kustomize"):
+            yield from manifests.at_path(folder / value)
+    if any(re.match(r"(?i)secrets?(/|$)", word) for word in words):
+        yield from _for_a_secret(words, folder, stdin)
+    if any(Path(word).name == "helm" for word in words):
+        yield from _for_helm(words, folder)
+
+
+def _in_word(word: str) -> Iterator[str]:
+    """Prose, such as the text of `echo "token: expired"`, is not read as a setting."""
+    is_setting = re.match(r"[\w.-]+=|\S+$|\s*\{|(?i:authorization:|(create|alter) (user|role) )", word)
+    yield from passwords.in_text(word) if is_setting else passwords.in_addresses(word)
+    yield from manifests.in_text(word.replace("\\n", "\n"))
+
+
+def _options(words: Sequence[str]) -> Iterator[tuple[str, str]]:
+    for word, following in pairwise([*words, "-"]):
+        option, equals, value = word.partition("=")
+        if word.startswith("-") and (equals or not following.startswith("-")):
+            yield option, value if equals else following
+
+
+def _for_a_secret(words: Sequence[str], folder: Path, stdin: str) -> Iterator[str]:
+    """`create secret`, `patch secret` and oc's `set data secret/NAME`, whatever the program is called."""
+    for option, value in _options(words):
+        if option == "--from-literal":
+            yield manifests.literal_value(value)
+        elif option == "--from-file":
+            for source in value.split(","):
+                yield from [stdin] if source.endswith(_STDIN) else manifests.file_values(source, folder)
+        elif option == "--from-env-file":
+            for name in value.split(","):
+                yield from manifests.env_values(stdin if name == _STDIN else lenient.read(folder / name))
+        elif option in ("-p", "--patch", "--patch-file"):
+            for patch in lenient.parse(lenient.read(folder / value) if option == "--patch-file" else value):
+                yield from manifests.in_patch(patch)
+    if ("set", "data") in pairwise(words):
+        yield from (manifests.literal_value(word) for word in words if re.match(r"\w[\w.-]*=", word))
+
+
+def _for_helm(words: Sequence[str], folder: Path) -> Iterator[str]:
+    for option, value in _options(words):
+        if option in ("-f", "--values"):
+            for name in value.split(","):
+                yield from manifests.in_values(lenient.read(folder / name))
+        elif option.startswith("--set"):
+            for setting in [value] if option in ("--set-literal", "--set-json") else _SETTING_SEPARATOR.split(value):
+                key, _, text = setting.partition("=")
+                given: object = text if option == "--set-literal" else re.sub(r"\\(.)", r"\1", text)
+                if option == "--set-file":
+                    given = lenient.read(folder / text)
+                elif option == "--set-json":
+                    given = lenient.parse(text)
+                yield from manifests.in_settings({key: given})
+    for chart in filter(manifests.is_chart, (folder / word for word in words)):
+        yield from manifests.in_chart(chart)
+
+
+def _script_at(file: Path) -> str:
+    """Only the start of a program is read, since most are large binaries."""
+    try:
+        if not file.is_file():
+            return ""
+        with file.open("rb") as opened:
+            return lenient.read(file) if file.suffix == ".sh" or _SHEBANG.match(opened.read(100)) else ""
+    except (OSError, ValueError):
+        return ""
+
+
+def _in_script(script: str, folder: Path, layer: int) -> Iterator[str]:
+    """Nothing is run, so of a shell's work only quotes, variables and `cd` are followed."""
+    variables = dict(os.environ) if script else {}
+    for tokens in _commands(_HERE_DOCUMENT.sub(r"\2", script).replace("\\\n", "")):
+        words = [_expand(token, variables) for token in tokens]
+        variables |= {found[1]: found[2] for word in words if (found := re.fullmatch(r"(?s)(\w+)=(.*)", word))}
+        if len(words) == 2 and words[0] == "cd":
+            folder /= words[1]
+        yield from in_command(words, folder, layer=layer)
+    for document in _HERE_DOCUMENT.finditer(script):
+        text = _substitute(document[3], variables)
+        yield from manifests.in_text(text)
+        yield from passwords.in_text(text)
+    for echoed in _ECHOED.finditer(script) if _TAKES_ECHOED.search(script) else ():
+        yield (text := _expand(echoed[1], variables))
+        yield manifests.literal_value(text)
+
+
+def _commands(script: str) -> Iterator[list[str]]:
+    words: list[str] = []
+    for token in _TOKEN.finditer(f"{script}\n"):
+        if token["word"]:
+            words.append(token["word"])
+        elif token["end"] and words:
+            yield words
+            words = []
+
+
+def _expand(token: str, variables: dict[str, str]) -> str:
+    """The word that a shell would make of the token."""
+    parts = re.findall(r"""(?s)'[^']*'|"(?:[^"\\]|\\.)*"|(?:\\.|[^'"\\])+""", token)
+    return "".join(part[1:-1] if part[0] == "'" else _substitute(_unquote(part), variables) for part in parts)
+
+
+def _unquote(part: str) -> str:
+    return " ".join(shlex.split(part)).replace("\\$", "$")
+
+
+def _substitute(text: str, variables: dict[str, str]) -> str:
+    return _VARIABLE.sub(lambda found: variables.get(found[1] or found[3]) or found[2] or found[0], text)

@@ -1,0 +1,178 @@
+"""Finds the secrets in objects, manifest files, kustomizations and charts, without running a program."""
+
+import base64
+import os
+import re
+import tarfile
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from pytest_opregress.redaction import lenient, passwords
+from pytest_opregress.redaction.keys import names_a_password
+
+KUSTOMIZATIONS = ("kustomization.yaml", "kustomization.yml", "Kustomization")
+SUFFIXES = (".yaml", ".yml", ".json")
+_SECRET_KIND = re.compile(r"""kind["']?\s*:\s*["']?Secret(List)?\b""")
+_DOCUMENT_START = re.compile(r"(?m)^---")
+
+
+def in_object(obj: Any) -> Iterator[str]:
+    """The values of every Secret within, as in a List. Of other kinds, only what is plainly a password."""
+    if not isinstance(obj, dict) or obj.get("kind") == "CustomResourceDefinition":
+        return
+    for item in lenient.within(obj):
+        if isinstance(item, dict) and item.get("kind") in ("Secret", "SecretList"):
+            for secret in lenient.within(item):
+                yield from in_secret(secret)
+    # In a manifest, a key that ends in "secret" or "credentials" nearly always holds an object's name.
+    yield from passwords.in_settings(obj, names_a_password, passwords.in_addresses)
+
+
+def in_secret(secret: Any) -> Iterator[str]:
+    """It may also be a patch, or have the wrong shape, which the server will quote as it refuses it."""
+    if not isinstance(secret, dict):
+        return
+    data, plain = secret.get("data"), secret.get("stringData")
+    if secret.get("type") == "kubernetes.io/service-account-token" and isinstance(data, dict):
+        data = data.get("token")
+    for value in lenient.texts(data):
+        yield value
+        with suppress(ValueError):
+            yield base64.b64decode(value).decode(errors="replace")
+    yield from lenient.texts(plain)
+    for key in (key for field in (data, plain) if isinstance(field, dict) for key in field):
+        yield from re.findall("[:=](.+)", str(key))  # YAML reads {a:b} as one key.
+
+
+def in_patch(patch: Any) -> Iterator[str]:
+    """A merge patch or a JSON patch of a Secret."""
+    yield from in_secret(patch)
+    for operation in patch if isinstance(patch, list) else ():
+        if isinstance(operation, dict) and (field := re.match(r"/(\w+)", str(operation.get("path")))):
+            yield from in_secret({field[1]: operation.get("value")})
+
+
+def in_text(text: str) -> Iterator[str]:
+    """Only the documents that hold a Secret are parsed, since the others can have megabytes."""
+    for part in filter(_SECRET_KIND.search, _DOCUMENT_START.split(text)):
+        for document in lenient.parse(part):
+            yield from in_object(document)
+
+
+def in_values(text: str) -> Iterator[str]:
+    """The text of a Helm values file."""
+    for document in lenient.parse(text):
+        yield from in_settings(document)
+
+
+def in_settings(data: Any) -> Iterator[str]:
+    """Vars or Helm values. They can hold whole manifests, as objects or as text."""
+    yield from passwords.in_settings(data)
+    yield from in_object(data)
+    for text in lenient.texts(data):
+        yield from in_text(text)
+
+
+def at_path(path: Path) -> Iterator[str]:
+    """A file or a folder of manifests, a kustomization, or a chart."""
+    if is_chart(path):
+        yield from in_chart(path)
+        return
+    for file in files_of(path):
+        text = lenient.read(file)
+        yield from in_text(text)
+        if file.name in KUSTOMIZATIONS:
+            yield from _in_kustomization(text, file.parent)
+
+
+def is_chart(path: Path) -> bool:
+    return os.path.isfile(path if path.name.endswith((".tgz", ".tar.gz")) else path / "Chart.yaml")  # noqa: PTH113
+
+
+def files_of(path: Path) -> list[Path]:
+    """The YAML and JSON files at the path, and those that its kustomizations lead to."""
+    found: dict[Path, None] = {}
+    seen: set[Path] = set()
+    places = [path]
+    while places:
+        place = places.pop()
+        entries = lenient.files_at(place)
+        kustomizations = [file for file in entries if file.name in KUSTOMIZATIONS]
+        files = [file for file in kustomizations or entries if file == path or _is_manifest(file)]
+        found |= dict.fromkeys(files)
+        for file in kustomizations:
+            named = {Path(os.path.realpath(file.parent / text)) for text in _paths_in(file)}
+            places += sorted(named - seen)
+            seen |= named
+    return list(found)
+
+
+def _is_manifest(file: Path) -> bool:
+    return file.name in KUSTOMIZATIONS or file.name.lower().endswith(SUFFIXES)
+
+
+def _paths_in(kustomization: Path) -> Iterator[str]:
+    for content in lenient.parse(lenient.read(kustomization)):
+        for key in ("resources", "bases", "components", "patches", "patchesStrategicMerge", "patchesJson6902"):
+            texts = lenient.texts(content.get(key)) if isinstance(content, dict) else ()
+            yield from (text for text in texts if text and os.path.exists(kustomization.parent / text))  # noqa: PTH110
+
+
+def _in_kustomization(text: str, folder: Path) -> Iterator[str]:
+    for content in (item for item in lenient.within(lenient.parse(text)) if isinstance(item, dict)):
+        for generator in (item for item in lenient.within(content.get("secretGenerator")) if isinstance(item, dict)):
+            yield from map(literal_value, lenient.texts(generator.get("literals")))
+            for source in lenient.texts(generator.get("files")):
+                yield from file_values(source, folder)
+            for name in lenient.texts([generator.get("envs"), generator.get("env")]):
+                yield from env_values(lenient.read(folder / name))
+        if isinstance(target := content.get("target"), dict) and target.get("kind") == "Secret":
+            for patch in lenient.parse(str(content.get("patch") or lenient.read(folder / str(content.get("path"))))):
+                yield from in_patch(patch)
+        for patch_text in lenient.texts([content.get("patch"), content.get("patchesStrategicMerge")]):
+            yield from in_text(patch_text)
+
+
+def literal_value(pair: str) -> str:
+    """The value of KEY=VALUE. Without a key it is refused, and quoted."""
+    return (pair.partition("=")[2] or pair.strip("=")).strip("\"'")
+
+
+def file_values(source: str, folder: Path) -> Iterator[str]:
+    """What [KEY=]PATH puts in a Secret."""
+    return map(lenient.read, lenient.files_at(folder / (source.partition("=")[2] or source)))
+
+
+def env_values(text: str) -> Iterator[str]:
+    """A line with only a name takes its value from the environment."""
+    for line in map(str.strip, text.splitlines()):
+        if line and not line.startswith("#"):
+            yield os.environ.get(line) or literal_value(line)
+
+
+def in_chart(chart: Path) -> Iterator[str]:
+    """The secrets in its values.yaml, and in its subcharts'. It is a folder or an archive."""
+    if os.path.isdir(chart):  # noqa: PTH112
+        yield from in_values(lenient.read(chart / "values.yaml"))
+        for subchart in chart.glob("charts/*"):
+            yield from in_chart(subchart)
+        return
+    with suppress(OSError, EOFError, tarfile.TarError), tarfile.open(chart) as archive:
+        for member in archive:
+            if member.name.endswith("/values.yaml") and (file := archive.extractfile(member)):
+                yield from in_values(lenient.decode(file.read(lenient.MOST_BYTES)))
+
+
+def in_unrendered(chart: Path, given: list[Any]) -> Iterator[str]:
+    """For a chart that does not render: those of its values that its templates would put in a Secret."""
+    every = [*given, *lenient.parse(lenient.read(chart / "values.yaml"))]
+    templates = (part for file in chart.glob("templates/**/*") for part in _DOCUMENT_START.split(lenient.read(file)))
+    for template in filter(_SECRET_KIND.search, templates):
+        for content in re.findall(r"(?ms)^(?:data|stringData):(.*?)(?=^\w|\Z)", template):
+            for path in re.findall(r"\.Values\.([\w.]+)", content):
+                for values in every:
+                    for key in path.split("."):
+                        values = values.get(key) if isinstance(values, dict) else None
+                    yield from lenient.texts(values)

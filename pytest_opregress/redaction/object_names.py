@@ -1,0 +1,88 @@
+"""Tells the name of an object from a secret that is spelled like a part of it."""
+
+import re
+import string
+from typing import Any
+
+LONGEST = 253
+_CHARACTERS = string.ascii_lowercase + string.digits + ".-"
+_NAME = re.compile(r"[a-z0-9][a-z0-9.:-]*")
+_NAME_KEY = re.compile(r"(?!user)(name|namespace|release|[a-z]\w*Name)")
+_WITHOUT_NAMES = ("data", "stringData", "managedFields", "versions")
+_KINDS = (
+    "pod|deployment|replicaset|statefulset|daemonset|replicationcontroller|job|cronjob|service|serviceaccount|secret"
+    "|configmap|namespace|node|persistentvolume(claim)?|(cluster)?role(binding)?|poddisruptionbudget|ingress|apiservice"
+    "|customresourcedefinition|clusterserviceversion|(validating|mutating)webhookconfiguration"
+)
+_AFTER_KIND = re.compile(rf"(?i)(?<![\w/.-])({_KINDS})s?(\.[a-z0-9.]+)?(/|(?P<space> \\?\"?))$")
+_AFTER_LABEL = re.compile(r"(?<![\w-])(?P<label>[\w-]+)(\.[a-z0-9.]+)?(?P<joint>/|\\?\"?:? \\?\"?)$")
+_WITHIN_RBAC_NAME = re.compile(r"(system:|role(binding)?/)[a-z0-9.:-]*$")
+_LABELS = re.compile(rf"(?i:{_KINDS}|container|install|uninstall)s?|{_NAME_KEY.pattern}")
+
+
+class ObjectNames:
+    """The names and kinds that one test has met. Its `Redactor` holds it."""
+
+    def __init__(self) -> None:
+        self._names: set[str] = set()
+        self._kinds: set[str] = set()
+
+    def learn(self, name: str) -> None:
+        """What no object could be called is not kept, so a password that was sent as a name stays hidden."""
+        if _NAME.fullmatch(name):
+            self._names.update(name.rstrip(".-").split(":"))
+
+    def learn_title(self, title: str) -> None:
+        """Each KIND/NAME in it."""
+        for kind, name in re.findall(r"([A-Za-z]\w*)[\w.]*/([^\s*]+)", title):
+            self._kinds.add(kind.lower())
+            self.learn(name)
+
+    def learn_object(self, obj: Any) -> None:
+        """Its own name, and those of its containers and of what it refers to."""
+        stack = [obj]
+        while stack:
+            item = stack.pop()
+            stack += item if isinstance(item, list) else ()
+            for key, value in item.items() if isinstance(item, dict) else ():
+                if not isinstance(value, str):
+                    stack += () if key in _WITHOUT_NAMES else [value]
+                elif key == "kind":
+                    self._kinds.add(value.lower())
+                elif _NAME_KEY.fullmatch(str(key)):
+                    self.learn(value)
+
+    def learn_from(self, other: "ObjectNames") -> None:
+        self._names |= other._names
+        self._kinds |= other._kinds
+
+    def is_name(self, key: str, value: Any) -> bool:
+        return isinstance(value, str) and value in self._names and bool(_NAME_KEY.fullmatch(key))
+
+    def covers(self, text: str, start: int, end: int) -> bool:
+        """Whether that part of the text lies within a name. One that is all of a name must also be used as one."""
+        if not set(text[start:end]) <= set(_CHARACTERS):
+            return False
+        before, after = text[max(0, start - 2 * LONGEST) : start], text[end : end + LONGEST]
+        lead, rest = before.rstrip(_CHARACTERS), after.lstrip(_CHARACTERS)
+        head, tail = before[len(lead) :] + text[start:end], after[: len(after) - len(rest)].rstrip(".-")
+        word = head + tail
+        is_part = len(word) > end - start
+        if re.match(r"\w", rest) and not after.removesuffix(rest).endswith((".", "-")):
+            return False
+        if (kind := _AFTER_KIND.search(lead)) and (not kind["space"] or (is_part and "-" in word)):
+            return True
+        if rest.startswith("/") and (word in self._kinds or re.fullmatch(_KINDS, word)):
+            return True
+        if is_part:  # A controller adds suffixes to a name, and DNS adds a domain.
+            cuts = [len(head) + found.start() for found in re.finditer(r"[.-]|$", tail)]
+            return any(word[:cut] in self._names for cut in cuts)
+        return word in self._names and self._is_used_as_a_name(lead, rest)
+
+    def _is_used_as_a_name(self, lead: str, rest: str) -> bool:
+        if rest.startswith("/") or _WITHIN_RBAC_NAME.search(lead) or re.search(r"/[\w.*-]+ \($", lead):
+            return True
+        found = _AFTER_LABEL.search(lead)
+        if found and found["joint"] == "/" and found["label"] in self._names:  # NAMESPACE/NAME
+            return True
+        return bool(found and (_LABELS.fullmatch(found["label"]) or found["label"].lower() in self._kinds))

@@ -1,0 +1,137 @@
+"""Finds passwords by what stands around them: the key above them, a URL, or the form of a login."""
+
+import base64
+import re
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any
+from urllib.parse import unquote
+
+from pytest_opregress.redaction import lenient
+from pytest_opregress.redaction.keys import names_a_reference, names_a_secret
+
+MOST_LAYERS = 4  # of files within files
+PLACEHOLDER = re.compile(r"\$\{[^{}]*\}|\$\([^()]*\)|\{\{.*\}\}")
+_NOTHING = ("", "~", "null", "none", "nil")
+_CONTENT_KEYS = ("value", "plain", "text", "data", "stringData")  # as in `password: {value: x}`
+_ABOUT_A_SECRET = re.compile(r"(?i)(name|namespace|path|type|labels|annotations)s?$|^keys?$")
+_ADDRESSES = (
+    re.compile(r'://[^\s:/@"]{0,200}:((?:(?!://)[^\s"]){1,500})@'),  # up to the last @, since one may be unescaped
+    re.compile(r"://[^\s:/@]{0,200}:([^\s@]{1,500})@"),
+    re.compile(r"://([\w-]{20,500})(?::[\w-]*)?@"),  # a token in the place of the user
+    re.compile(r"(?<![^\s\"'=])[\w.-]{1,200}:(?!//)(\S{1,500})@(?!sha\d+:)[\w(]"),  # Go's user:password@tcp(host)
+    re.compile(r"jdbc:oracle:\w+:\w+/(\S{1,500})@"),
+)
+_QUOTED = r""""(?P<double>(?:[^"\\\n]|\\.){0,2000})"|'(?P<single>(?:[^'\n]|''){0,2000})'"""
+_KEY = r"(?<![\w.-])(?P<key>[\w.-]{2,100})"
+_ASSIGNMENT = re.compile(rf"""{_KEY}["']?[ \t]*(?:=>?|:)[ \t]*""")
+_ASSIGNED = re.compile(rf"{_QUOTED}|(?<==)\{{(?P<braced>[^{{}}\n]{{1,500}})\}}|(?P<bare>[^\s{{\[|>].{{0,2000}})")
+# Formats disagree on what ends a value, so each of these gives one reading. A passphrase's first word is none.
+_ENDS = tuple(map(re.compile, (";", "&", ",", "[\"']", r"\s+(#|-|[\w.-]+=)", r"(?<![a-z])\s", r"\r|$")))
+_SPELLINGS = (
+    re.compile(rf"{_KEY}[ \t]+(?:{_QUOTED})"),  # SQL's PASSWORD 'x'
+    re.compile(rf"(?m)^[ \t]*{_KEY}[ \t]+(?P<bare>[^\s=:]\S*)[ \t\r]*$"),  # redis.conf
+    re.compile(r"\blogin\s+\S+\s+(?P<key>password)\s+(?P<bare>\S+)"),  # .netrc
+    re.compile(r"(?<!\S)(?P<key>--[\w-]{2,100})[ \t]+(?P<bare>[^\s\"'-]\S*)"),
+    re.compile(r"<(?P<key>[\w.:-]{2,100})(?: [^<>]*)?>\s*(?:<!\[CDATA\[)?(?P<bare>[^<]{1,500}?)(?:\]\]>)?\s*</"),
+)
+_IDENTIFIED = re.compile(rf"(?i)\bidentified\s+(?:with\s+\w+\s+)?by\s+(?:{_QUOTED})")
+_AUTHORIZATION = re.compile(r"\b(?:Basic|Bearer) ([\w.~+/=-]{8,})")
+_LOGINS = (
+    re.compile(r"(?m)^[\w.@$+-]{1,200}:(?!//|\d{1,5}(?:[,/;:]|\r?$))(\S.{0,500}?)\r?$"),  # htpasswd; not host:port
+    re.compile(r"(?m)^[^\s:]+:(?:\d+|\*):[^\s:]+:[^\s:]+:(.+?)\r?$"),  # .pgpass
+    re.compile(r'(?m)^"[^"\n]+"[ \t]+"(.+)"'),  # PgBouncer's list of users
+)
+
+
+def in_secret(value: str) -> Iterator[str]:
+    """The passwords inside a value that is itself a secret."""
+    for text in (value, decoded(value)):
+        yield from in_text(text)
+        yield from in_login(text)
+
+
+def in_login(text: str) -> Iterator[str]:
+    return (found[1] for pattern in _LOGINS for found in pattern.finditer(text))
+
+
+def in_addresses(text: str) -> Iterator[str]:
+    for pattern in _ADDRESSES if "@" in text else ():
+        for found in pattern.finditer(text):
+            yield from filter(_is_something, (found[1], unquote(found[1])))
+
+
+def in_text(text: str, layer: int = 0) -> Iterator[str]:
+    """The passwords in a URL, a connection string or a configuration file of any common format."""
+    if layer > MOST_LAYERS or not re.search(r"[:=<\s]", text):
+        return
+    yield from in_addresses(text)
+    yield from (found[1] for found in _AUTHORIZATION.finditer(text) if not found[1].isalpha() or decoded(found[1]))
+    values = [*_IDENTIFIED.finditer(text)]
+    values += [found for pattern in _SPELLINGS for found in pattern.finditer(text) if names_a_secret(found["key"])]
+    for key in _ASSIGNMENT.finditer(text):
+        if names_a_secret(key["key"]) and (value := _ASSIGNED.match(text, key.end())):
+            values.append(value)
+    yield from filter(_is_something, (reading for value in values for reading in _readings(value)))
+    for document in lenient.parse(text) if ":" in text else ():
+        if isinstance(document, dict | list):
+            yield from in_settings(document, inside=lambda part: in_text(part, layer + 1))
+
+
+def in_settings(
+    data: Any,
+    is_secret: Callable[[str], bool] = names_a_secret,
+    inside: Callable[[str], Iterator[str]] = in_text,
+) -> Iterator[str]:
+    """The values whose keys say what they are, and what `inside` finds in the others."""
+    stack = [("", data, False)]
+    while stack:
+        key, value, is_hidden = stack.pop()
+        if isinstance(value, list | tuple):
+            stack += [(key, item, is_hidden) for item in value]
+        elif isinstance(value, dict):
+            for name, item in value.items():
+                if not isinstance(item, dict) or not names_a_reference(str(name)):
+                    is_held = is_hidden and _holds_content(key, str(name))
+                    stack.append((str(name), item, is_held or _is_named(value, str(name), is_secret)))
+        elif isinstance(value, str | int | float) and not isinstance(value, bool) and _is_something(str(value)):
+            is_docker_login = key == "auth" and ":" in decoded(str(value))
+            yield from [str(value)] if is_hidden or is_docker_login else inside(str(value))
+
+
+def decoded(text: str) -> str:
+    """The text that this is the base64 of, or else nothing."""
+    with suppress(ValueError):
+        plain = base64.b64decode("".join(text.split()), validate=True).decode()
+        if "".join(plain.split()).isprintable():
+            return plain
+    return ""
+
+
+def _is_named(mapping: dict[Any, Any], key: str, is_secret: Callable[[str], bool]) -> bool:
+    if key == "value":  # as in a container's `env`
+        return is_secret(str(mapping.get("name") or mapping.get("key")))
+    if key == "secretKey" and (mapping.get("secretName") or mapping.get("existingSecret") or "remoteRef" in mapping):
+        return "accessKey" in mapping  # Otherwise it names a key of that Secret.
+    return is_secret(key)
+
+
+def _holds_content(parent: str, key: str) -> bool:
+    """Each entry of `passwords` is one, while `secret` and `credentials` have settings and user names too."""
+    is_collection = parent.lower().endswith(("passwords", "tokens", "secrets", "keys", "data"))
+    return key in _CONTENT_KEYS or (is_collection and not _ABOUT_A_SECRET.search(key) and not names_a_reference(key))
+
+
+def _readings(value: re.Match[str]) -> Iterator[str]:
+    written = value.groupdict()
+    if bare := written.get("bare"):
+        cuts = {bare[: end.start()].strip() for pattern in _ENDS if (end := pattern.search(bare))}
+        texts = cuts | set(map(unquote, cuts))
+    else:
+        texts = {written.get("double") or written.get("braced") or (written.get("single") or "").replace("''", "'")}
+    for text in texts:
+        yield from (text, re.sub(r"\\(.)", r"\1", text))
+
+
+def _is_something(text: str) -> bool:
+    return text.strip().lower() not in _NOTHING and not PLACEHOLDER.fullmatch(text.strip())
