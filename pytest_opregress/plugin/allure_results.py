@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import allure
+import allure_commons
 import pytest
 from allure_commons.model2 import Label, Link, Status, StatusDetails, TestStepResult
 
@@ -70,6 +71,23 @@ def describe(config: pytest.Config, result: Result, evidence: Mapping[str, str],
         record.statusDetails = StatusDetails(message=message, trace=record.statusDetails and record.statusDetails.trace)
     for name, text in evidence.items():
         allure.attach(text, name, allure.attachment_type.TEXT)
+
+
+class _FixtureRedaction:
+    """An Allure plugin object. Allure writes a fixture's failure to a file of its own, before the test is over."""
+
+    def __init__(self, redact: Callable[[str], str]) -> None:
+        self._redact = redact
+
+    @allure_commons.hookimpl(tryfirst=True)  # type: ignore[untyped-decorator]
+    def report_container(self, container: Any) -> None:
+        for fixture in (*container.befores, *container.afters):
+            _redact(fixture, self._redact)
+
+
+def redact_fixtures(config: pytest.Config, redact: Callable[[str], str]) -> None:
+    allure_commons.plugin_manager.register(redaction := _FixtureRedaction(redact))
+    config.add_cleanup(lambda: allure_commons.plugin_manager.unregister(redaction))
 
 
 def _redact(record: Any, redact: Callable[[str], str]) -> None:

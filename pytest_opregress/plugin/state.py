@@ -8,6 +8,7 @@ import pytest
 
 from pytest_opregress.backends.interface import PlaneSpec
 from pytest_opregress.backends.pool import Pool
+from pytest_opregress.plugin import allure_results
 from pytest_opregress.plugin.selection import ScenarioSelection
 from pytest_opregress.plugin.settings import Settings, as_usage_error
 from pytest_opregress.plugin.summary import KEPT, SHARD_IS_EMPTY
@@ -36,6 +37,8 @@ class PluginState:
         self.is_shard_empty = False
         self.warnings = WarningRedaction()
         config.pluginmanager.register(self.warnings)
+        if config.getoption("allure_report_dir", None):
+            allure_results.redact_fixtures(config, self.warnings.redact)
 
     def look_ahead(self, item: pytest.Item) -> None:
         """Tell the pool what follows this test. An xdist worker does not know, and the other workers need the CPU."""

@@ -20,10 +20,16 @@ class WarningRedaction:
             self._test, self._redactors = test, set()
         self._redactors.add(redactor)
 
+    def redact(self, text: str) -> str:
+        """Hide the secrets of each try of the latest test."""
+        for redactor in self._redactors:
+            text = redactor.text(text)
+        return text
+
     @pytest.hookimpl(tryfirst=True)  # This must precede the terminal, and an xdist worker's sending it on.
     def pytest_warning_recorded(self, warning_message: warnings.WarningMessage, nodeid: str) -> None:
-        for redactor in self._redactors if nodeid == self._test else ():
-            if (text := redactor.text(str(warning_message.message))) != str(warning_message.message):
+        if self._redactors and nodeid == self._test:
+            if (text := self.redact(str(warning_message.message))) != str(warning_message.message):
                 warning_message.message = text
             source = warning_message.line or linecache.getline(warning_message.filename, warning_message.lineno)
-            warning_message.line = redactor.text(source)
+            warning_message.line = self.redact(source)

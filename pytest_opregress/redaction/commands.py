@@ -79,21 +79,30 @@ def _for_a_secret(words: Sequence[str], folder: Path, stdin: str) -> Iterator[st
 
 
 def _for_helm(words: Sequence[str], folder: Path) -> Iterator[str]:
-    for option, value in _options(words):
-        if option in ("-f", "--values"):
-            for name in value.split(","):
-                yield from manifests.in_values(lenient.read(folder / name))
-        elif option.startswith("--set"):
-            for setting in [value] if option in ("--set-literal", "--set-json") else _SETTING_SEPARATOR.split(value):
-                key, _, text = setting.partition("=")
-                given: object = text if option == "--set-literal" else re.sub(r"\\(.)", r"\1", text)
-                if option == "--set-file":
-                    given = lenient.read(folder / text)
-                elif option == "--set-json":
-                    given = lenient.parse(text)
-                yield from manifests.in_settings({key: given})
+    given = [values for option, value in _options(words) for values in _helm_values(option, value, folder)]
+    yield from manifests.in_settings(given)
     for chart in filter(manifests.is_chart, (folder / word for word in words)):
         yield from manifests.in_chart(chart)
+        yield from manifests.in_unrendered(chart, given)
+
+
+def _helm_values(option: str, value: str, folder: Path) -> Iterator[object]:
+    if option in ("-f", "--values"):
+        for name in value.split(","):
+            yield from lenient.parse(lenient.read(folder / name))
+    elif option == "--set-json" and value.startswith("{"):
+        yield from lenient.parse(value)
+    elif option.startswith("--set"):
+        for setting in [value] if option in ("--set-literal", "--set-json") else _SETTING_SEPARATOR.split(value):
+            path, _, text = setting.partition("=")
+            values: object = text if option == "--set-literal" else re.sub(r"\\(.)", r"\1", text)
+            if option == "--set-file":
+                values = lenient.read(folder / text)
+            elif option == "--set-json":
+                values = next(iter(lenient.parse(text)), text)
+            for key in reversed(path.split(".")[: lenient.DEEPEST]):
+                values = {key: values}
+            yield values
 
 
 def _script_at(file: Path) -> str:

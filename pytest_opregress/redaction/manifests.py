@@ -63,14 +63,13 @@ def in_text(text: str) -> Iterator[str]:
 
 def in_values(text: str) -> Iterator[str]:
     """The text of a Helm values file."""
-    for document in lenient.parse(text):
-        yield from in_settings(document)
+    return in_settings(lenient.parse(text))
 
 
 def in_settings(data: Any) -> Iterator[str]:
     """Vars or Helm values. They can hold whole manifests, as objects or as text."""
     yield from passwords.in_settings(data)
-    yield from in_object(data)
+    yield from in_object({"items": data})
     for text in lenient.texts(data):
         yield from in_text(text)
 
@@ -121,6 +120,7 @@ def _paths_in(kustomization: Path) -> Iterator[str]:
 
 
 def _in_kustomization(text: str, folder: Path) -> Iterator[str]:
+    yield from passwords.in_addresses(text)
     for content in (item for item in lenient.within(lenient.parse(text)) if isinstance(item, dict)):
         for generator in (item for item in lenient.within(content.get("secretGenerator")) if isinstance(item, dict)):
             yield from map(literal_value, lenient.texts(generator.get("literals")))
@@ -156,6 +156,7 @@ def in_chart(chart: Path) -> Iterator[str]:
     """The secrets in its values.yaml, and in its subcharts'. It is a folder or an archive."""
     if os.path.isdir(chart):  # noqa: PTH112
         yield from in_values(lenient.read(chart / "values.yaml"))
+        yield from passwords.in_addresses(lenient.read(chart / "Chart.yaml"))
         for subchart in chart.glob("charts/*"):
             yield from in_chart(subchart)
         return
@@ -166,13 +167,12 @@ def in_chart(chart: Path) -> Iterator[str]:
 
 
 def in_unrendered(chart: Path, given: list[Any]) -> Iterator[str]:
-    """For a chart that does not render: those of its values that its templates would put in a Secret."""
-    every = [*given, *lenient.parse(lenient.read(chart / "values.yaml"))]
+    """For a chart that is not rendered: those of the given values that its templates would put in a Secret."""
     templates = (part for file in chart.glob("templates/**/*") for part in _DOCUMENT_START.split(lenient.read(file)))
     for template in filter(_SECRET_KIND.search, templates):
         for content in re.findall(r"(?ms)^(?:data|stringData):(.*?)(?=^\w|\Z)", template):
             for path in re.findall(r"\.Values\.([\w.]+)", content):
-                for values in every:
+                for values in given:
                     for key in path.split("."):
                         values = values.get(key) if isinstance(values, dict) else None
                     yield from lenient.texts(values)

@@ -5,6 +5,7 @@ import string
 from typing import Any
 
 LONGEST = 253
+_LONGEST_LABEL = 80
 _CHARACTERS = string.ascii_lowercase + string.digits + ".-"
 _NAME = re.compile(r"[a-z0-9][a-z0-9.:-]*")
 _NAME_KEY = re.compile(r"(?!user)(name|namespace|release|[a-z]\w*Name)")
@@ -63,13 +64,14 @@ class ObjectNames:
         """Whether that part of the text lies within a name. One that is all of a name must also be used as one."""
         if not set(text[start:end]) <= set(_CHARACTERS):
             return False
-        before, after = text[max(0, start - 2 * LONGEST) : start], text[end : end + LONGEST]
+        before, after = text[max(0, start - LONGEST) : start], text[end : end + LONGEST]
         lead, rest = before.rstrip(_CHARACTERS), after.lstrip(_CHARACTERS)
         head, tail = before[len(lead) :] + text[start:end], after[: len(after) - len(rest)].rstrip(".-")
         word = head + tail
         is_part = len(word) > end - start
         if re.match(r"\w", rest) and not after.removesuffix(rest).endswith((".", "-")):
             return False
+        lead = lead[-_LONGEST_LABEL:]
         if (kind := _AFTER_KIND.search(lead)) and (not kind["space"] or (is_part and "-" in word)):
             return True
         if rest.startswith("/") and (word in self._kinds or re.fullmatch(_KINDS, word)):

@@ -8,13 +8,12 @@ from typing import Any
 from urllib.parse import unquote
 
 from pytest_opregress.redaction import lenient
-from pytest_opregress.redaction.keys import names_a_reference, names_a_secret
+from pytest_opregress.redaction.keys import names_a_reference, names_a_secret, names_a_setting
 
 MOST_LAYERS = 4  # of files within files
 PLACEHOLDER = re.compile(r"\$\{[^{}]*\}|\$\([^()]*\)|\{\{.*\}\}")
 _NOTHING = ("", "~", "null", "none", "nil")
 _CONTENT_KEYS = ("value", "plain", "text", "data", "stringData")  # as in `password: {value: x}`
-_ABOUT_A_SECRET = re.compile(r"(?i)(name|namespace|path|type|labels|annotations)s?$|^keys?$")
 _ADDRESSES = (
     re.compile(r'://[^\s:/@"]{0,200}:((?:(?!://)[^\s"]){1,500})@'),  # up to the last @, since one may be unescaped
     re.compile(r"://[^\s:/@]{0,200}:([^\s@]{1,500})@"),
@@ -24,7 +23,10 @@ _ADDRESSES = (
 )
 _QUOTED = r""""(?P<double>(?:[^"\\\n]|\\.){0,2000})"|'(?P<single>(?:[^'\n]|''){0,2000})'"""
 _KEY = r"(?<![\w.-])(?P<key>[\w.-]{2,100})"
-_ASSIGNMENT = re.compile(rf"""{_KEY}["']?[ \t]*(?:=>?|:)[ \t]*""")
+_ASSIGNMENTS = (
+    re.compile(rf"""{_KEY}["']?[ \t]*=>?[ \t]*"""),
+    re.compile(rf"""(?m)(?:^|[{{,;"'(\[])[ \t-]{{0,100}}{_KEY}["']?[ \t]*:[ \t]*"""),  # not a colon within prose
+)
 _ASSIGNED = re.compile(rf"{_QUOTED}|(?<==)\{{(?P<braced>[^{{}}\n]{{1,500}})\}}|(?P<bare>[^\s{{\[|>].{{0,2000}})")
 # Formats disagree on what ends a value, so each of these gives one reading. A passphrase's first word is none.
 _ENDS = tuple(map(re.compile, (";", "&", ",", "[\"']", r"\s+(#|-|[\w.-]+=)", r"(?<![a-z])\s", r"\r|$")))
@@ -38,7 +40,7 @@ _SPELLINGS = (
 _IDENTIFIED = re.compile(rf"(?i)\bidentified\s+(?:with\s+\w+\s+)?by\s+(?:{_QUOTED})")
 _AUTHORIZATION = re.compile(r"\b(?:Basic|Bearer) ([\w.~+/=-]{8,})")
 _LOGINS = (
-    re.compile(r"(?m)^[\w.@$+-]{1,200}:(?!//|\d{1,5}(?:[,/;:]|\r?$))(\S.{0,500}?)\r?$"),  # htpasswd; not host:port
+    re.compile(r"(?m)^[\w.@$+-]{1,200}:(?!//|[\d.]{1,5}(?:[,/;:]|\r?$))(\S.{0,500}?)\r?$"),  # htpasswd; not host:port
     re.compile(r"(?m)^[^\s:]+:(?:\d+|\*):[^\s:]+:[^\s:]+:(.+?)\r?$"),  # .pgpass
     re.compile(r'(?m)^"[^"\n]+"[ \t]+"(.+)"'),  # PgBouncer's list of users
 )
@@ -69,7 +71,7 @@ def in_text(text: str, layer: int = 0) -> Iterator[str]:
     yield from (found[1] for found in _AUTHORIZATION.finditer(text) if not found[1].isalpha() or decoded(found[1]))
     values = [*_IDENTIFIED.finditer(text)]
     values += [found for pattern in _SPELLINGS for found in pattern.finditer(text) if names_a_secret(found["key"])]
-    for key in _ASSIGNMENT.finditer(text):
+    for key in (found for pattern in _ASSIGNMENTS for found in pattern.finditer(text)):
         if names_a_secret(key["key"]) and (value := _ASSIGNED.match(text, key.end())):
             values.append(value)
     yield from filter(_is_something, (reading for value in values for reading in _readings(value)))
@@ -91,7 +93,9 @@ def in_settings(
             stack += [(key, item, is_hidden) for item in value]
         elif isinstance(value, dict):
             for name, item in value.items():
-                if not isinstance(item, dict) or not names_a_reference(str(name)):
+                if item in (None, "") and re.search("[:=]", str(name)):  # YAML reads {password:x} as one key.
+                    yield from inside(str(name))
+                elif not isinstance(item, dict) or not names_a_reference(str(name)):
                     is_held = is_hidden and _holds_content(key, str(name))
                     stack.append((str(name), item, is_held or _is_named(value, str(name), is_secret)))
         elif isinstance(value, str | int | float) and not isinstance(value, bool) and _is_something(str(value)):
@@ -111,15 +115,17 @@ def decoded(text: str) -> str:
 def _is_named(mapping: dict[Any, Any], key: str, is_secret: Callable[[str], bool]) -> bool:
     if key == "value":  # as in a container's `env`
         return is_secret(str(mapping.get("name") or mapping.get("key")))
+    if key == "secrets" and isinstance(mapping[key], list):  # the names of Secrets, or the verbs of a rule
+        return False
     if key == "secretKey" and (mapping.get("secretName") or mapping.get("existingSecret") or "remoteRef" in mapping):
         return "accessKey" in mapping  # Otherwise it names a key of that Secret.
-    return is_secret(key)
+    return key.count(" ") < 2 and is_secret(key)  # Prose with a colon in it is YAML too.
 
 
 def _holds_content(parent: str, key: str) -> bool:
     """Each entry of `passwords` is one, while `secret` and `credentials` have settings and user names too."""
     is_collection = parent.lower().endswith(("passwords", "tokens", "secrets", "keys", "data"))
-    return key in _CONTENT_KEYS or (is_collection and not _ABOUT_A_SECRET.search(key) and not names_a_reference(key))
+    return key in _CONTENT_KEYS or (is_collection and not names_a_setting(key))
 
 
 def _readings(value: re.Match[str]) -> Iterator[str]:

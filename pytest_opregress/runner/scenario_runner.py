@@ -105,7 +105,7 @@ class ScenarioRunner:
             self._check_steps(sources, steps[:first_run])  # A command may generate the later steps' files.
         finally:
             for step in steps[first_run if self._index is None else self._index + 1 :]:
-                if step.source and (step.install or step.source.path):
+                if step.source:
                     sources.learn_secrets(step.source, namespace)
 
     def _check_steps(self, sources: Sources, steps: Sequence[Step]) -> None:

@@ -40,6 +40,8 @@ def learn_step(redactor: Redactor, step: Mapping[str, Any], folder: Path) -> Non
                 if isinstance(title, str):
                     redactor.names.learn_title(title)
             _learn(redactor, manifests.in_object(keys))
+            for text in lenient.texts(keys):  # A manifest that stands where a path should is quoted as one.
+                _learn(redactor, manifests.in_text(text))
             _learn(redactor, manifests.in_settings(dig(keys, "values")))
             if SECRETS.answers_to(str(dig(keys, "object")).partition("/")[0].strip()):
                 _learn(redactor, (*manifests.in_secret(keys.get("merge")), *manifests.in_secret(keys.get("matches"))))

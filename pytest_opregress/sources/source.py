@@ -159,8 +159,7 @@ class Sources:
         self.programs, self.version, self._redactor = programs, version, redactor
 
     def open(self, step: SourceStep) -> Source:
-        for values in _values_of(step):
-            self._redactor.learn_values(secrets.in_settings(values))
+        self._redactor.learn_values(secrets.in_settings(_values_of(step)))
         located, notes = self._fetch(step)
         kind, path = identify(located)
         self._redactor.learn_values(secrets.at_path(path))
@@ -191,7 +190,8 @@ class Sources:
         try:
             text = renderers.helm_template(Helm(self.programs), chart, step, namespace, self.version, served)
         except HarnessError:
-            self._redactor.learn_values(secrets.in_unrendered(chart, _values_of(step)))
+            defaults = lenient.parse(lenient.read(chart / "values.yaml"))
+            self._redactor.learn_values(secrets.in_unrendered(chart, [*defaults, *_values_of(step)]))
             raise
         self._redactor.learn_values(secrets.in_text(text))
         for name, part in renderers.by_template(text):
@@ -200,8 +200,10 @@ class Sources:
 
     def learn_secrets(self, step: SourceStep, default_namespace: str) -> None:
         """For a step that cannot be checked yet. If its trouble lasts until it is performed, it is reported then."""
+        self._redactor.learn_values(secrets.in_settings(_values_of(step)))
         with suppress(HarnessError):
-            if (source := self.open(step)).kind is Format.CHART:
+            # A remote chart is fetched only once in a run, and an earlier step may have yet to publish it.
+            if step.path and (source := self.open(step)).kind is Format.CHART:
                 self.template(source.path, step, default_namespace)
 
     def check(self, step: SourceStep, default_namespace: str) -> None:

@@ -103,7 +103,7 @@ def test_what_installers_skip_or_refuse_and_what_vars_say(project):
 
 
 def test_a_python_test(project, monkeypatch):
-    for label in ("refused", "input", "invalid", "client", "parameter"):
+    for label in ("refused", "input", "invalid", "client", "parameter", "fixture"):
         monkeypatch.setenv(label.upper(), password(label))
     test = """
         import json, os, pytest
@@ -124,6 +124,12 @@ def test_a_python_test(project, monkeypatch):
             api = client.CoreV1Api(operator_cluster.api_client)
             api.create_namespaced_secret("default", client.V1Secret(string_data=data))
 
+        @pytest.fixture
+        def login(operator_cluster):
+            operator_cluster.kubectl("create", "secret", "generic", "No_", "--from-literal=a=" + os.environ["FIXTURE"])
+
+        def test_fixture(login): pass
+
         @pytest.mark.parametrize(("user", "password"), [("ann", os.environ["PARAMETER"])])
         def test_parameter(operator_cluster, user, password):
             assert not password
@@ -134,7 +140,7 @@ def test_a_python_test(project, monkeypatch):
     project.write("test_python.py", test)
     outcome = project.run("-v", *OUTPUTS)
 
-    outcome.assert_outcomes(failed=4, errors=1, passed=1)
+    outcome.assert_outcomes(failed=4, errors=2, passed=1)
     assert leaks(project, outcome) == set()
     assert "test_parameter[ann-password]" in outcome.text
     assert "test_without_a_cluster[comma]" in outcome.text
@@ -149,11 +155,13 @@ def test_mistakes_in_the_input_are_told_without_the_password(project):
     project.scenario("brace", apply(secret(f"a${{{password('brace')}")), expect(pods="all"))
     project.scenario("address", {"install": {"chart": f"ftp://me:{password('address')}@127.0.0.1/chart"}})
     project.scenario("misplaced", expect(pods="all"), namespace="${token}", vars={"token": password("misplaced")})
+    project.write("scenarios/colon/scenario.yaml", f"vars: {{'password:{password('colon')}': }}\n")
+    project.scenario("pasted", {"apply": yaml.safe_dump(secret(password("pasted")))}, expect(pods="all"))
     for options in (["--scenario-check"], OUTPUTS):
         outcome = project.run(*options)
         assert leaks(project, outcome) == set()
         assert "secret.yaml:5: " in outcome.text
-        assert len(set(re.findall(r"scenarios/(\w+)/\w+\.yaml:\d+: ", outcome.text))) == 6
+        assert len(set(re.findall(r"scenarios/(\w+)/\w+\.yaml:\d+: ", outcome.text))) == 8
 
     shutil.rmtree(project.path / "scenarios")
     project.scenario("titled", expect(pods="all"), title="With ${token}", vars={"token": password("title")})

@@ -159,11 +159,16 @@ def test_values_under_and_beside_a_telling_name():
         credentials: {username: ann, password: 12345}
         existingSecret: {name: login, keys: {password: key-of-it}}
         tls: {secretName: login, secretKey: key-of-it}
+        secretKeys: {adminPasswordKey: key-of-it}
+        secrets: {backend: kubernetes, mail: fourth}
+        rules: {secrets: [list, watch]}
+        annotations: {checksum/secret: abcd}
+        script: 'echo the password: missing; proxy_pass "http://a"'
         automountServiceAccountToken: true
         password: "{{ .Values.other }}"
         extraObjects: [{kind: Secret, stringData: {a: third}}]
     """)
-    assert set(manifests.in_settings(values)) == {"first", "second", "12345", "third"}
+    assert set(manifests.in_settings(values)) == {"first", "second", "12345", "third", "fourth"}
 
 
 @pytest.mark.parametrize(
@@ -184,6 +189,7 @@ def test_values_under_and_beside_a_telling_name():
         "helm upgrade a b --set-file password=files/word.txt",
         "helm upgrade a b -f chart/values.yaml",
         "helm upgrade a ./chart",
+        "helm upgrade a ./vague --set db.word=PW,db.user=robot",
         "helm registry login -u robot -p PW",
         "curl -u robot:PW",
         "env PGPASSWORD=PW psql",
@@ -202,6 +208,7 @@ def test_a_command(line, tmp_path, monkeypatch):
     write_objects(tmp_path / "overlay/kustomization.yaml", {"resources": ["../secret.yaml", "."]})
     write_objects(tmp_path / "setup.sh", f"# it's ours\nA={WORD}\n$K create secret generic s \\\n --from-literal=a=$A")
     chart(tmp_path / "chart", values={"password": WORD, "user": "robot"})
+    chart(tmp_path / "vague", "kind: Secret\nstringData:\n  a: {{ .Values.db.word }}")
     redactor = knowing(commands.in_command(shlex.split(line.replace("PW", WORD)), tmp_path))
     assert redactor.text(f"robot sent {WORD}") == "robot sent [hidden]"
 
