@@ -20,7 +20,8 @@ _TOKEN = re.compile(rf"(?s)#[^\n]*|(?P<word>{_WORD})|(?P<end>[;&|()\n])")
 _ECHOED = re.compile(
     rf"""\b(?:echo|printf)(?:\s+(?:-\w+|["']?%s(?:\\n)?["']?))*\s+({_WORD})\s*(?:\|(?!\|)|>(?!&)|\))"""
 )
-_TAKES_ECHOED = re.compile(r"--from-(env-)?file|-stdin\b|\bbase64\b")
+_TAKES_ECHOED = re.compile(r"--from-(env-)?file|--from-literal\S*\$\(|-stdin\b|\bbase64\b")
+_LITERAL_IN_CODE = re.compile(r"""["']--from-literal=[\w.-]+=([^"']+)""")  # in a program's list of arguments
 _VARIABLE = re.compile(r"\$(?:\{(\w+)(?::?-([^{}]*))?\}|(\w+))")
 _SETTING_SEPARATOR = re.compile(r"(?<!\\),(?![^{]*\})")  # Helm's: not an escaped comma, nor one in a {list}
 
@@ -30,7 +31,7 @@ def in_command(words: Sequence[str], folder: Path, stdin: str = "", layer: int =
     yield from manifests.in_text(stdin)
     for before, word in pairwise(["", *words]):
         yield from _in_word(word)
-        is_script = re.fullmatch(r"-[a-z]*c", before) and any(map(_SHELL.fullmatch, words))
+        is_script = (re.fullmatch(r"-[a-z]*c", before) and any(map(_SHELL.fullmatch, words))) or "create secret" in word
         if layer < MOST_LAYERS:
             yield from _in_script(word if is_script else _script_at(folder / word), folder, layer + 1)
     for option, value in _options(words):
@@ -50,6 +51,7 @@ def _in_word(word: str) -> Iterator[str]:
     """Prose, such as the text of `echo "token: expired"`, is not read as a setting."""
     is_setting = re.match(r"[\w.-]+=|\S+$|\s*\{|(?i:authorization:|(create|alter) (user|role) )", word)
     yield from passwords.in_text(word) if is_setting else passwords.in_addresses(word)
+    yield from _LITERAL_IN_CODE.findall(word)
     yield from manifests.in_text(word.replace("\\n", "\n"))
 
 

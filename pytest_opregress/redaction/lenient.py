@@ -41,7 +41,9 @@ def parse(text: str) -> list[Any]:
     def close() -> None:
         is_mapping, items = opened.pop()
         pairs = zip(items[::2], items[1::2], strict=False)
-        opened[-1][1].append({key: item for key, item in pairs if isinstance(key, str)} if is_mapping else items)
+        # An unquoted {{word}} is read as a mapping whose key is a mapping.
+        entries = ((key, item) if isinstance(key, str) else ("value", list(key)) for key, item in pairs)
+        opened[-1][1].append(dict(entries) if is_mapping else items)
 
     with suppress(yaml.YAMLError, UnicodeError):
         for event in yaml.parse(text, Loader=_LOADER):

@@ -8,7 +8,7 @@ LONGEST = 253
 _LONGEST_LABEL = 80
 _CHARACTERS = string.ascii_lowercase + string.digits + ".-"
 _NAME = re.compile(r"[a-z0-9][a-z0-9.:-]*")
-_NAME_KEY = re.compile(r"(?!user)(name|namespace|release|[a-z]\w*Name)")
+_NAME_KEY = re.compile(r"(?!user)(name|namespace|release|serviceAccount|[a-z]\w*Name)")
 _WITHOUT_NAMES = ("data", "stringData", "managedFields", "versions")
 _KINDS = (
     "pod|deployment|replicaset|statefulset|daemonset|replicationcontroller|job|cronjob|service|serviceaccount|secret"

@@ -75,7 +75,7 @@ def _events(view: View) -> str:
         return str(event.get("lastTimestamp") or event["metadata"]["creationTimestamp"])
 
     events = sorted(view.items(EVENTS), key=time_of)[-MOST_EVENTS:]
-    return "\n".join(f"{time_of(event)} {namespace_of(event)} {describe_event(event)}" for event in events)
+    return "\n".join(f"{time_of(event)} namespace/{namespace_of(event)} {describe_event(event)}" for event in events)
 
 
 def _objects(lease: Lease, findings: Iterable[Finding]) -> str:

@@ -114,15 +114,21 @@ def misplaced_keys(step: SourceStep, kind: Format, is_bundle: bool) -> str | Non
     return None
 
 
-def check_spaces(step: SourceStep, kind: Format, path: Path) -> None:
-    """Helm and kustomize read these files themselves, and silently lose a key that a no-break space indents."""
-    files = [given for given in step.values if isinstance(given, Path)]
-    if kind is Format.CHART and not step.ref:  # A release of the past cannot be corrected.
-        files += [path / "values.yaml", *path.glob("charts/*/values.yaml")]
-    elif kind is Format.KUSTOMIZATION and not step.ref:
-        files += secrets.files_of(path)
-    for file in files:
-        refuse_odd_spaces(lenient.read(file), file)
+def check_files(step: SourceStep, kind: Format, path: Path) -> None:
+    """Raise InputError for a mistake in the files that Helm or kustomize will read.
+
+    They silently lose a key that a no-break space indents, and Helm's syntax errors quote the value.
+    """
+    for file in (given for given in step.values if isinstance(given, Path)):
+        manifests.documents_in(read_text(file, MANIFEST), file)
+    files = []
+    if kind is Format.CHART:
+        files = [path / "values.yaml", *path.glob("charts/*/values.yaml")]
+    elif kind is Format.KUSTOMIZATION:
+        files = secrets.files_of(path)
+    if not step.ref:  # A release of the past cannot be corrected.
+        for file in files:
+            refuse_odd_spaces(lenient.read(file), file)
 
 
 def without_skipped(rendered: Rendered, step: SourceStep) -> Rendered:
@@ -163,7 +169,7 @@ class Sources:
         located, notes = self._fetch(step)
         kind, path = identify(located)
         self._redactor.learn_values(secrets.at_path(path))
-        check_spaces(step, kind, path)
+        check_files(step, kind, path)
         content = read_plain(path) if kind is Format.MANIFESTS else Rendered()
         if kind is Format.KUSTOMIZATION:
             content = renderers.kustomize(self.programs.path("kubectl"), path)

@@ -58,7 +58,7 @@ def _check_paths(variant: Variant, index: int, action: str, step: SourceStep) ->
         kind, path = source.identify(step.path)
         is_bundle = kind is not source.Format.CHART and isinstance(step, Install) and not step.server_side
         try:
-            source.check_spaces(step, kind, path)
+            source.check_files(step, kind, path)
             if kind is source.Format.MANIFESTS:
                 is_bundle = source.Source(kind, path, source.read_plain(path)).is_bundle
         except InputError as error:

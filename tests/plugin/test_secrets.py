@@ -157,11 +157,14 @@ def test_mistakes_in_the_input_are_told_without_the_password(project):
     project.scenario("misplaced", expect(pods="all"), namespace="${token}", vars={"token": password("misplaced")})
     project.write("scenarios/colon/scenario.yaml", f"vars: {{'password:{password('colon')}': }}\n")
     project.scenario("pasted", {"apply": yaml.safe_dump(secret(password("pasted")))}, expect(pods="all"))
+    chart(project.path / "chart")
+    project.write("scenarios/values/values.yaml", f"word: *{password('values')}\n")
+    project.scenario("values", {"install": {"path": "../../chart", "values": "values.yaml"}})
     for options in (["--scenario-check"], OUTPUTS):
         outcome = project.run(*options)
         assert leaks(project, outcome) == set()
         assert "secret.yaml:5: " in outcome.text
-        assert len(set(re.findall(r"scenarios/(\w+)/\w+\.yaml:\d+: ", outcome.text))) == 8
+        assert len(set(re.findall(r"scenarios/(\w+)/\w+\.yaml:\d+: ", outcome.text))) == 9
 
     shutil.rmtree(project.path / "scenarios")
     project.scenario("titled", expect(pods="all"), title="With ${token}", vars={"token": password("title")})

@@ -197,6 +197,9 @@ def test_values_under_and_beside_a_telling_name():
         "sh -c 'kubectl create secret generic s --from-literal=a=\"$FROM_OUTSIDE\"'",
         "sh -c 'cd files && kubectl create secret generic s --from-file=word.txt'",
         "sh -c 'printf %s PW | kubectl create secret generic s --from-file=a=/dev/stdin'",
+        "sh -c 'kubectl create secret generic s --from-literal=a=$(echo PW)'",
+        """python -c 'run(["kubectl", "create", "secret", "generic", "s", "--from-literal=a=PW"])'""",
+        "timeout 9 ssh node 'kubectl create secret docker-registry s --docker-password PW'",
         "bash -ec 'kubectl apply -f - <<END\nkind: Secret\nstringData:\n  a: PW\nEND\necho robot'",
     ],
 )
@@ -211,6 +214,12 @@ def test_a_command(line, tmp_path, monkeypatch):
     chart(tmp_path / "vague", "kind: Secret\nstringData:\n  a: {{ .Values.db.word }}")
     redactor = knowing(commands.in_command(shlex.split(line.replace("PW", WORD)), tmp_path))
     assert redactor.text(f"robot sent {WORD}") == "robot sent [hidden]"
+
+
+@pytest.mark.parametrize("written", ["*PW", "{{PW}}", "!PW", "PW\n  b: c: d"])
+def test_a_password_that_breaks_its_manifest(written):
+    text = f"kind: Secret\nstringData:\n  a: {written.replace('PW', WORD)}\n"
+    assert knowing(manifests.in_text(text)).text(f"!{WORD}").removeprefix("!") == "[hidden]"
 
 
 def test_any_password_in_a_shells_quotes(tmp_path):
