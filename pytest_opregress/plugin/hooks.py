@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from pytest_opregress.runner.operator_cluster import OperatorCluster
 
 STATE = pytest.StashKey["PluginState"]()
-_IS_PARAMETRIZING_OURS = pytest.StashKey[bool]()
 
 
 def _state(config: pytest.Config) -> "PluginState":
@@ -94,21 +93,6 @@ def pytest_make_collect_report(
 
         report.result += packaged_modules(collector, _state(collector.config))
     return report
-
-
-@pytest.hookimpl(specname="pytest_generate_tests", tryfirst=True)
-def pytest_note_parametrized_test(metafunc: pytest.Metafunc) -> None:
-    """pytest asks for the id of a parameter without saying whose it is."""
-    metafunc.config.stash[_IS_PARAMETRIZING_OURS] = FIXTURE in metafunc.fixturenames
-
-
-def pytest_make_parametrize_id(config: pytest.Config, val: object, argname: str) -> str | None:
-    """A test's id is in every report and cannot be redacted later, so a secret gives way to its parameter's name."""
-    if not config.stash.get(_IS_PARAMETRIZING_OURS, False) or not isinstance(val, str | int):
-        return None
-    from pytest_opregress.redaction import passwords
-
-    return argname if any(passwords.in_settings({argname: val})) else None
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
