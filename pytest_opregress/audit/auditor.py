@@ -119,7 +119,7 @@ class Auditor:
 
 
 def _accepting(baseline: Baseline, key: Key, faults: list[str], redactor: Redactor) -> Entry | None:
-    """An entry also counts if it differs only in what is hidden, as one that release 0.1.0 wrote can."""
+    """An entry also counts if it differs only in what is hidden, since each release may hide other words."""
 
     def masked(text: str) -> str:
         return redactor.text(text, spares_names=False)

@@ -1,7 +1,7 @@
 """The file of accepted findings."""
 
 import shutil
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -10,6 +10,7 @@ from pydantic import BeforeValidator, Field, PlainValidator
 
 from pytest_opregress.audit.baseline_text import edited
 from pytest_opregress.errors import InputError, Problem, suggest
+from pytest_opregress.results.audit_details import AuditDetails
 from pytest_opregress.results.causes import Cause
 from pytest_opregress.results.result import Result, Verdict
 from pytest_opregress.scenario import documents, wording
@@ -108,11 +109,15 @@ class Baseline:
             for number, entry in enumerate(self.entries)
             if entry.key in found and entry not in gone and _was_judged(entry, results)
         }
+        # A finding can have been accepted by an entry in which other words are hidden, and which now makes way.
+        reasons = {
+            key: details.reason for key, details in _detailed(results) if not self.accepting(key, details.faults)
+        }
         added = []
         for key, faults in sorted(found.items()):
             if new := sorted(fault for fault in faults if not self.accepting(key, [fault])):
                 names = {name: value for name, value in zip(_KEY_NAMES, key, strict=True) if value}
-                added.append(names | {"faults": new, "reason": ""})
+                added.append(names | {"faults": new, "reason": reasons[key]})
         if added or dropped or any(ended.values()) or not self.file.exists():
             kept = [
                 entry.without(ended.get(number, ())) for number, entry in enumerate(self.entries) if entry not in gone
@@ -159,13 +164,17 @@ def _without_blanks(value: Any) -> Any:
     return value
 
 
-def _found(results: Sequence[Result]) -> dict[Key, set[str]]:
-    found: dict[Key, set[str]] = {}
+def _detailed(results: Sequence[Result]) -> Iterator[tuple[Key, AuditDetails]]:
     for result in results:
         for finding in result.findings:
             if details := finding.audit:
-                key = (result.scenario, details.namespace, finding.workload, finding.cause)
-                found.setdefault(key, set()).update(details.faults)
+                yield (result.scenario, details.namespace, finding.workload, finding.cause), details
+
+
+def _found(results: Sequence[Result]) -> dict[Key, set[str]]:
+    found: dict[Key, set[str]] = {}
+    for key, details in _detailed(results):
+        found.setdefault(key, set()).update(details.faults)
     return found
 
 

@@ -197,10 +197,12 @@ def test_the_audit_keeps_names_whole_and_heeds_a_baseline_that_did_not(project):
     # The last release hid a part of the name, and showed the password.
     faults = [fault.replace("[hidden]", password("inner")) for fault in entry["faults"]]
     assert faults != entry["faults"]
-    earlier = entry | {"workload": "deployment/[hidden]-operator", "faults": faults}
+    earlier = entry | {"workload": "deployment/[hidden]-operator", "faults": faults, "reason": "known"}
     project.write(baseline, {"version": 1, "accepted": [earlier]})
     (result,) = project.run(*audit).results.values()
     assert [finding["audit"]["standing"] for finding in result["findings"]] == ["accepted"]
+    project.run(*audit, "--audit-baseline-update")
+    assert yaml.safe_load(baseline.read_text())["accepted"] == [entry | {"reason": "known"}]
 
 
 def test_an_exported_shape_has_no_secret_of_the_bundles_examples(project):

@@ -82,7 +82,12 @@ class Story:
         """Nothing here makes a Secret hang on a built-in kind, which is where the plugin does not look for one."""
         is_in_reach = owner and obj and owner is not obj and namespace_of(owner) in ("", namespace_of(obj))
         is_sought = is_in_reach and (obj["kind"] != "Secret" or owner["apiVersion"].endswith(".test/v1"))
-        return is_sought and not is_terminating(owner) and not NAMESPACES.is_kind_of(owner)
+        return is_sought and not self.is_doomed(owner) and not NAMESPACES.is_kind_of(owner)
+
+    def is_doomed(self, obj, depth=5):
+        """Its deletion, or an owner's, was ordered while that was still the test's."""
+        owners = [self.cluster.objects[item["uid"]] for item in owners_of(obj) if item["uid"] in self.cluster.objects]
+        return is_terminating(obj) or any(depth and self.is_doomed(owner, depth - 1) for owner in owners)
 
     def is_safe_place(self, obj):
         holders = [self.cluster.find(NAMESPACES, "", namespace_of(obj)), *self.cluster.items(CRDS)]
@@ -96,7 +101,7 @@ class Story:
     def owner_takes_over(self, obj=None):
         """While a run lives, only a person's tool tells a takeover from a controller's work."""
         obj = obj or self.one_of(is_theirs=False)
-        if not obj or is_terminating(obj) or uid_of(obj) in self.theirs or name_of(obj) == "journal":
+        if not obj or self.is_doomed(obj) or uid_of(obj) in self.theirs or name_of(obj) == "journal":
             return
         is_leftover = not self.is_run_alive and RUN_LABEL in labels_of(obj)
         manager = self.random.choice(["kubectl", "helm", *(["gitops"] if is_leftover else [])])
