@@ -58,7 +58,8 @@ class SomeonesCluster:
             print(json.dumps({{"apiVersion": {version!r}, "kind": "ExecCredential", "status": {{"token": token}}}}))
         """
         file = self.project.write("login/plugin.py", script)
-        return self.options({"exec": {"apiVersion": version, "command": sys.executable, "args": [str(file)]}})
+        plugin = {"apiVersion": version, "command": sys.executable, "args": [str(file)], "interactiveMode": "Never"}
+        return self.options({"exec": plugin})
 
     def options(self, user):
         document = json.loads(self.api.endpoint.kubeconfig("team"))
