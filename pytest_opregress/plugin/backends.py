@@ -135,13 +135,16 @@ class ExistingOptions(BackendOptions):
 
     def problems(self, versions: Sequence[Version]) -> Iterator[str]:
         from pytest_opregress.backends.existing.connection import Connection
+        from pytest_opregress.backends.existing.console import Console
 
         option = self._config.getoption
         if not (file := option_path(self._config, "cluster_kubeconfig")):
             yield "--cluster-backend existing needs --cluster-kubeconfig=FILE: KUBECONFIG is never read"
         elif not any([*self.stray_options(), *map(option, ("scenario_list", "scenario_check", "cluster_fetch"))]):
+            console = Console()
+            self._config.add_cleanup(console.close)
             try:
-                self._connection = Connection(file, option("cluster_context"))
+                self._connection = Connection(file, option("cluster_context"), self._programs.path("kubectl"), console)
                 self._config.add_cleanup(self._connection.close)
                 actual = self._connection.version()
             except HarnessError as error:

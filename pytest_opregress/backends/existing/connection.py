@@ -1,29 +1,31 @@
-"""The way to the cluster, with the user's own credentials. The `kubernetes` package loads and refreshes them."""
+"""The way to the cluster, with the user's own credentials. kubectl holds them, so it connects wherever kubectl does."""
 
-import logging
+import os
 import re
 import threading
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+import time
+from collections.abc import Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
-from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 import urllib3
-import yaml
+from urllib3.exceptions import HTTPError, NewConnectionError
 
-from pytest_opregress.errors import HarnessError, display_path, suggest
-from pytest_opregress.kube.api import Api
+from pytest_opregress.backends.existing.console import Console
+from pytest_opregress.backends.existing.kubeconfig import Kubeconfig
+from pytest_opregress.backends.existing.kubectl_proxy import KubectlProxy, LoginFailed
+from pytest_opregress.errors import HarnessError
+from pytest_opregress.kube.api import FIELD_MANAGER, Api
 from pytest_opregress.kube.endpoint import Endpoint
-from pytest_opregress.kube.errors import NotAllowed, from_response
-from pytest_opregress.kube.objects import Object, dig, maps
-from pytest_opregress.tools.folders import RunFolder
+from pytest_opregress.kube.errors import NotAllowed, Unreachable, from_response
 from pytest_opregress.tools.versions import Version
 
 PAGE_SIZE = 500
+LOGIN_SECONDS = 600  # A person may have to log in, in a browser and with a second factor.
+RETIREMENT_SECONDS = 120  # A kubectl that was replaced lives on for longer than any write takes.
 _LACKS_A_RIGHT = re.compile(
     r'User "[^"]*" cannot (?P<verb>\w+) (resource|path)|attempting to grant RBAC permissions not currently held'
     r"|cannot set (blockOwnerDeletion|an ownerRef)"
@@ -33,123 +35,97 @@ _LACKS_A_RIGHT = re.compile(
 class Connection:
     """The `Transport` to one context of one kubeconfig. The backend's options hold it for the whole run."""
 
-    def __init__(self, file: Path, context: str | None) -> None:
-        self._file, document = file, _read(file)
-        self.context = _choose_context(file, document, context)
-        entry = _named(document, "context", self.context)
-        self.home: str = entry.get("namespace") or "default"  # where the journals are kept
-        self._cluster = _named(document, "cluster", entry.get("cluster"))
-        self.server = str(self._cluster.get("server") or "").rstrip("/")
-        if not self.server:
-            raise HarnessError(f"the context {self.context} of {display_path(file)} leads to no server: correct it")
-        if "as" in _named(document, "user", entry.get("user")):
-            raise HarnessError(
-                f"the user of the context {self.context} has `as`, which the `kubernetes` package ignores, so the "
-                "test would have more rights than it should: give it that user's own credentials"
-            )
+    def __init__(self, file: Path, context: str | None, kubectl: Path, console: Console | None = None) -> None:
+        self._kubeconfig = Kubeconfig(kubectl, file.absolute(), context)
+        self.context, self.server = self._kubeconfig.context, self._kubeconfig.server.rstrip("/")
+        self.home = self._kubeconfig.namespace  # where the journals are kept
         self.now = datetime.now(UTC)  # the server's time at its last answer, which is the same for all its users
-        self._lock, self._folder = threading.Lock(), RunFolder()
-        self._client: Any = None
         self.api = Api(Endpoint(self.server, file), transport=self)
         self.api.page_size = PAGE_SIZE
+        # A test may change the environment and the working directory, and a later kubectl must not follow it.
+        self._env, self._cwd, self._console = dict(os.environ), Path.cwd(), console
+        self._lock, self._is_closed = threading.Lock(), False
+        self._proxy = KubectlProxy(self._kubeconfig, self._env, self._cwd, console)
+        self._retired: dict[KubectlProxy, float] = {}  # each with the time at which it was replaced
 
     def __str__(self) -> str:
         return f"{self.server}, context {self.context}"
 
     def version(self) -> Version:
-        text = self.api.send_once("GET", "/version").json().get("gitVersion")
-        if not (found := re.match(r"v1\.(\d+)\.(\d+)", str(text))):
-            raise HarnessError(f"{self.server} gives its version as {text!r}: is it a Kubernetes API server?")
+        """As the run's first request, this one also waits for the user to log in."""
+        try:
+            text = self._ask_for_version()
+        except LoginFailed:
+            if not self._proxy.log_in_at_the_terminal():
+                raise
+            text = self._ask_for_version()
+        if not (found := re.search(r'"gitVersion":\s*"v1\.(\d+)\.(\d+)', text)):
+            raise HarnessError(f"{self.server} gives no version of Kubernetes: is it an API server?")
         return Version(int(found[1]), int(found[2]))
 
     def urlopen(self, method: str, path: str, headers: Mapping[str, str], **options: Any) -> urllib3.BaseHTTPResponse:
         """Raises NotAllowed for a missing right, which says nothing about the operator."""
+        is_as_another = any(name.lower().startswith("impersonate-") for name in headers)
+        if is_as_another and (user := self._kubeconfig.impersonated_user):
+            # The server would judge these headers by the rights of the credentials, and not by those of `as`.
+            raise NotAllowed(f"the context {self.context} acts as {user}, so a request cannot act as anyone else")
         response = self._open(method, path, headers, options)
-        if response.status == 401:  # A token or a certificate can expire without having said when.
+        if response.status == 401:  # Credentials can expire without having said when, and kubectl now renews them.
             response.drain_conn()
-            response = self._open(method, path, headers, options, reloads=True)
-        if date := response.headers.get("Date"):
-            self.now = parsedate_to_datetime(date)
+            response = self._open(method, path, headers, options)
+        with suppress(ValueError):
+            self.now = parsedate_to_datetime(response.headers.get("Date", ""))
         if response.status == 403:
             error = from_response(path, 403, response.data)
-            is_as_another = any(name.lower() == "impersonate-user" for name in headers)
             lack = None if error.is_denial else _LACKS_A_RIGHT.search(error.message)
             if lack and (not is_as_another or lack["verb"] == "impersonate"):
                 raise NotAllowed(f"the context {self.context} lacks a right: {error.message}")
         return response
 
     def close(self) -> None:
-        if self._client:
-            self._client.rest_client.pool_manager.clear()
-        self._folder.remove()
+        with self._lock:
+            self._is_closed = True
+            for proxy in (self._proxy, *self._retired):
+                proxy.stop()
+
+    def _ask_for_version(self) -> str:
+        seconds = LOGIN_SECONDS if self._kubeconfig.has_exec_plugin else 70
+        try:
+            response = self.urlopen("GET", "/version", {"User-Agent": FIELD_MANAGER}, timeout=seconds, redirect=False)
+        except HTTPError as error:
+            raise Unreachable(f"the API server at {self.server} does not answer: {error}", was_sent=True) from None
+        text = response.data.decode(errors="replace")
+        if response.status >= 300:
+            raise from_response("GET /version", response.status, self._kubeconfig.hide_credentials(text).encode())
+        return text
 
     def _open(
-        self, method: str, path: str, headers: Mapping[str, str], options: Mapping[str, Any], reloads: bool = False
+        self, method: str, path: str, headers: Mapping[str, str], options: Mapping[str, Any]
     ) -> urllib3.BaseHTTPResponse:
-        with self._lock:
-            if reloads or not self._client:
-                self._client = self._load()
-            settings, pool = self._client.configuration.auth_settings(), self._client.rest_client.pool_manager
-        headers = {**headers, "Accept-Encoding": "gzip", **{item["key"]: item["value"] for item in settings.values()}}
-        response: urllib3.BaseHTTPResponse = pool.urlopen(
-            method, self.server + path, headers=headers, retries=False, **options
-        )
-        return response
-
-    def _load(self) -> Any:
-        from kubernetes import client, config
-
-        configuration = client.Configuration()
-        with self._loading():
-            config.load_kube_config(
-                str(self._file), self.context, configuration, persist_config=False, temp_file_path=self._folder.path
-            )
-            is_local = urlsplit(self.server).hostname in ("127.0.0.1", "::1", "localhost")
-            if is_local or "proxy-url" in self._cluster:  # The package would send even loopback to HTTPS_PROXY.
-                configuration.proxy, configuration.no_proxy = self._cluster.get("proxy-url"), None
-            configuration.connection_pool_maxsize = 32
-            return client.ApiClient(configuration)
-
-    @contextmanager
-    def _loading(self) -> Iterator[None]:
-        """The package only logs the failure of an exec plugin, and would go on without credentials."""
-        logged, start = BufferingHandler(100), f"cannot load the credentials of the context {self.context}"
-        logged.setLevel(logging.ERROR)
-        logging.root.addHandler(logged)
+        proxy = self._working_proxy()
         try:
-            yield
-        except Exception as error:  # It raises all sorts for a malformed file.
-            raise HarnessError(f"{start}: {error}") from None
-        finally:
-            logging.root.removeHandler(logged)
-        for record in logged.buffer:
-            if record.thread == threading.get_ident():
-                raise HarnessError(f"{start}: {record.getMessage()}")
+            return proxy.urlopen(method, path, headers, **options)
+        except NewConnectionError:  # kubectl has died, so it has not seen the request.
+            return self._working_proxy(dead=proxy).urlopen(method, path, headers, **options)
 
+    def _working_proxy(self, dead: KubectlProxy | None = None) -> KubectlProxy:
+        with self._lock:
+            if self._is_closed:
+                raise HarnessError(f"the connection to {self} is closed")
+            if self._proxy is dead:
+                self._replace_proxy(self._kubeconfig.read_again())
+            elif self._kubeconfig.has_changed():
+                # kubectl reads the file once, so it would miss a new login, or present a spent refresh token.
+                with suppress(HarnessError):  # The running one still serves if the file no longer does.
+                    if not (latest := self._kubeconfig.read_again()).has_same_credentials(self._kubeconfig):
+                        self._replace_proxy(latest)
+            return self._proxy
 
-def _read(file: Path) -> object:
-    try:
-        return yaml.safe_load(file.read_bytes())
-    except OSError as error:
-        raise HarnessError(f"cannot read {display_path(file)}: {error.strerror}") from None
-    except yaml.YAMLError:  # Its message would quote the file.
-        raise HarnessError(f"{display_path(file)} is not valid YAML: name a kubeconfig") from None
-
-
-def _choose_context(file: Path, document: object, wanted: str | None) -> str:
-    """`current-context` is never used, since any `kubectl config use-context` or `oc login` moves it."""
-    names = [str(item.get("name")) for item in maps(document, "contexts")]
-    if not names:
-        raise HarnessError(f"{display_path(file)} has no context: name a kubeconfig")
-    if wanted is None and len(names) > 1:
-        raise HarnessError(
-            f"{display_path(file)} has several contexts: add --cluster-context, and {suggest('', names)}"
-        )
-    if wanted is not None and wanted not in names:
-        raise HarnessError(f"{display_path(file)} has no context {wanted!r}: {suggest(wanted, names)}")
-    return wanted or names[0]
-
-
-def _named(document: object, kind: str, name: object) -> Object:
-    found = next((dig(item, kind) for item in maps(document, f"{kind}s") if item.get("name") == name), None)
-    return found if isinstance(found, dict) else {}
+    def _replace_proxy(self, kubeconfig: Kubeconfig) -> None:
+        replacement = KubectlProxy(kubeconfig, self._env, self._cwd, self._console)
+        for proxy, retired_at in list(self._retired.items()):
+            if time.monotonic() - retired_at > RETIREMENT_SECONDS:
+                proxy.stop()
+                del self._retired[proxy]
+        self._retired[self._proxy] = time.monotonic()
+        self._kubeconfig, self._proxy = kubeconfig, replacement
