@@ -10,8 +10,10 @@ from pytest_opregress.checks.scheduling import no_node_would_take, wrong_nodes
 from pytest_opregress.checks.start_failures import MISSING_REFERENCE_HINT, foreseen_refusals
 from pytest_opregress.checks.view import View
 from pytest_opregress.checks.workloads import Workload
+from pytest_opregress.errors import HarnessError
 from pytest_opregress.kube.objects import (
     Object,
+    annotations_of,
     containers_of,
     dig,
     is_terminating,
@@ -25,6 +27,7 @@ from pytest_opregress.kube.placement import would_take
 from pytest_opregress.kube.references import required_references
 from pytest_opregress.kube.resources import CLAIMS, NODES
 from pytest_opregress.kube.templates import next_pod
+from pytest_opregress.platforms.interface import ADMISSION_DOUBT
 from pytest_opregress.results.causes import Cause
 from pytest_opregress.results.findings import Finding, Outlook
 from pytest_opregress.scenario.references import Selection
@@ -53,6 +56,11 @@ def judge_template(view: View, cron_job: Workload, expect: Expect, allowed_nodes
     if isinstance(answer, str):
         yield rejected(f"pods of {title}", title, answer, cron_job.object)
         return
+    if doubt := annotations_of(answer).get(ADMISSION_DOUBT):
+        raise HarnessError(
+            f"cannot tell whether the Job controller may make the pod of {title}: {doubt}. Correct the pod or its "
+            "ServiceAccount's rights, or use a context that may impersonate kube-system's ServiceAccount job-controller"
+        )
     pod = answer | {"metadata": answer["metadata"] | {"name": "of its next Job"}}
     pod["spec"] = {key: value for key, value in pod["spec"].items() if key != "nodeName"}
     workload = replace(cron_job, pods=[pod])

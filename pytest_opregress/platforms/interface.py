@@ -15,6 +15,9 @@ from pytest_opregress.results.notes import Note
 from pytest_opregress.scenario.cluster import ClusterSpec, NodeGroup
 from pytest_opregress.tools.versions import Version
 
+# The annotation of a dry run's pod that says why a controller's own request might still be refused.
+ADMISSION_DOUBT = "opregress.test/admission-doubt"
+
 
 @dataclass(frozen=True)
 class InjectedSelector:
@@ -72,6 +75,9 @@ class Platform(Protocol):
         """The command that sets such a cluster's default node selector, if there is one."""
 
     def injected_selector(self, namespace: Object, admission: Admission) -> InjectedSelector: ...
+
+    def dry_run(self, client: KubeClient, pod: Object) -> Object:
+        """The pod as admission leaves it when a controller makes it. Raises Refused."""
 
     def stand_ins(self, version: Version) -> list[str]:
         """What of it is an imitation, in the words of a result."""

@@ -5,7 +5,9 @@ from collections.abc import Callable
 from pytest_opregress.kube.client import KubeClient
 from pytest_opregress.kube.labels import Taint, parse_pairs
 from pytest_opregress.kube.objects import UPSTREAM_SELECTOR, Object, annotations_of
+from pytest_opregress.kube.resources import PODS
 from pytest_opregress.platforms.admission import Admission
+from pytest_opregress.platforms.hooks import AS_A_CONTROLLER
 from pytest_opregress.platforms.interface import InjectedSelector, PlatformHost
 from pytest_opregress.results.notes import Note
 from pytest_opregress.scenario.cluster import ClusterSpec, NodeGroup
@@ -60,6 +62,9 @@ class Kubernetes:
             return InjectedSelector(parse_pairs(written), f"the namespace's {key}")
         except ValueError:
             return InjectedSelector()
+
+    def dry_run(self, client: KubeClient, pod: Object) -> Object:
+        return client.api.create(PODS, pod, dryRun="All", fieldManager=AS_A_CONTROLLER)
 
     def stand_ins(self, version: Version) -> list[str]:
         return []

@@ -18,7 +18,6 @@ from pytest_opregress.kube.objects import (
 )
 from pytest_opregress.kube.resources import NAMESPACES, NODES, PODS, VOLUMES, Resource
 from pytest_opregress.kube.volumes import STORAGE_CLASSES
-from pytest_opregress.platforms.hooks import AS_A_CONTROLLER
 from pytest_opregress.platforms.interface import InjectedSelector, Platform
 
 
@@ -85,7 +84,7 @@ class LiveView:
 
     def dry_run(self, pod: Object) -> Object | str:
         try:
-            return self._api.create(PODS, pod, dryRun="All", fieldManager=AS_A_CONTROLLER)
+            return self.platform.dry_run(self._client, pod)
         except Refused as error:
             if "status unknown for quota" in error.message:
                 return pod

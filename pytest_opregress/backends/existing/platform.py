@@ -10,6 +10,7 @@ from pytest_opregress.kube.client import KubeClient
 from pytest_opregress.kube.objects import Object, annotations_of, name_of
 from pytest_opregress.kube.resources import NAMESPACES
 from pytest_opregress.platforms.admission import Admission
+from pytest_opregress.platforms.controller_requests import ControllerRequests
 from pytest_opregress.platforms.interface import InjectedSelector, Platform
 from pytest_opregress.results.notes import Note, NoteKind
 from pytest_opregress.tools.versions import Version
@@ -24,6 +25,7 @@ class GivenPlatform:
         self._profile, self._client, self._access = profile, client, access
         self._selectors: dict[tuple[str, str], dict[str, str]] = {}
         self._notes: list[Note] = []
+        self._controller_requests = ControllerRequests(client)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._profile, name)
@@ -47,6 +49,9 @@ class GivenPlatform:
                 return InjectedSelector()
         own = [name for name in sorted(annotations_of(namespace)) if name.endswith("/node-selector")]
         return InjectedSelector(self._selectors[key], f"the namespace's {own[0]}" if own else "defaultNodeSelector")
+
+    def dry_run(self, client: KubeClient, pod: Object) -> Object:
+        return self._controller_requests.dry_run(pod)
 
     def stand_ins(self, version: Version) -> list[str]:
         return []

@@ -17,9 +17,22 @@ class Subject:
     name: str
     groups: tuple[str, ...]
 
+    @classmethod
+    def of_account(cls, namespace: str, account: str) -> "Subject":
+        groups = ("system:serviceaccounts", f"system:serviceaccounts:{namespace}", "system:authenticated")
+        return cls(f"{ACCOUNT_PREFIX}{namespace}:{account}", groups)
+
     @property
     def is_account(self) -> bool:
         return self.name.startswith(ACCOUNT_PREFIX)
+
+    def is_listed_in(self, scc: Object) -> bool:
+        return self.name in (scc.get("users") or ()) or bool(set(self.groups) & set(scc.get("groups") or ()))
+
+    def asks_to_use(self, scc: str, namespace: str) -> Object:
+        """The spec of an access review."""
+        asked = {"namespace": namespace, "verb": "use", "group": SCCS.group, "resource": SCCS.plural}
+        return {"user": self.name, "groups": self.groups, "resourceAttributes": asked | {"name": scc}}
 
 
 class Grants:
@@ -28,8 +41,7 @@ class Grants:
     def __init__(self, api: Api, request: Object) -> None:
         self._api, self._namespace = api, request["namespace"]
         account = dig(request, "object", "spec", "serviceAccountName")
-        groups = ("system:serviceaccounts", f"system:serviceaccounts:{self._namespace}", "system:authenticated")
-        self.account = Subject(f"{ACCOUNT_PREFIX}{self._namespace}:{account}", groups) if account else None
+        self.account = Subject.of_account(self._namespace, account) if account else None
         user = request["userInfo"]
         # A real controller has no SCC beyond those that every ServiceAccount has.
         is_controller = (
@@ -48,8 +60,7 @@ class Grants:
     def _may_use(self, subject: Subject | None, scc: Object) -> bool:
         if subject is None:
             return False
-        if subject.name in (scc.get("users") or ()) or set(subject.groups) & set(scc.get("groups") or ()):
+        if subject.is_listed_in(scc):
             return True
-        asked = {"namespace": self._namespace, "verb": "use", "group": SCCS.group, "resource": SCCS.plural}
-        spec = {"user": subject.name, "groups": subject.groups, "resourceAttributes": asked | {"name": name_of(scc)}}
-        return bool(dig(self._api.create(_REVIEWS, {"spec": spec}), "status", "allowed"))
+        review = self._api.create(_REVIEWS, {"spec": subject.asks_to_use(name_of(scc), self._namespace)})
+        return bool(dig(review, "status", "allowed"))
