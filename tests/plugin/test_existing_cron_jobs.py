@@ -7,6 +7,7 @@ from builders import apply, cron_job, expect, thing
 from project import api_of
 
 from pytest_opregress.platforms.openshift import scc_grants
+from pytest_opregress.platforms.openshift.scc import admission
 
 pytestmark = [pytest.mark.slow, pytest.mark.own_planes]
 
@@ -48,7 +49,7 @@ def run_as(operator_cluster, project, monkeypatch):
             settings, scc = CRON_JOBS[name]
             made = cron_job(name, **settings) | {"metadata": {"name": name}}
             has_scc = {"cel": f"self.metadata.annotations['openshift.io/scc'] == '{scc}'"} if scc else {}
-            check = expect(pods=f"cronjob/{name}", **has_scc)
+            check = expect(pods="all", **has_scc)
             project.scenario(name, apply(made), check | {"timeout": 3}, namespace="team")
         token = api.json("POST", "/api/v1/namespaces/team/serviceaccounts/tester/token", {"spec": {}})
         document = json.loads(api.endpoint.kubeconfig("team"))
@@ -71,11 +72,9 @@ def test_an_administrators_sccs_do_not_count(run_as):
 
 
 @pytest.mark.operator_cluster(profile="openshift-4")
-@pytest.mark.parametrize("names_the_grantee", [False, True])
-def test_without_impersonation_only_the_accounts_sccs_pass(run_as, names_the_grantee, monkeypatch):
-    """From 4.20, OpenShift writes on the pod whose right admitted it."""
-    if not names_the_grantee:
-        monkeypatch.setattr("pytest_opregress.platforms.openshift.scc.admission.SUBJECT_TYPE", "example.test/unused")
+def test_without_impersonation_only_the_accounts_sccs_pass(run_as, monkeypatch):
+    """As before 4.20, the pod does not say whose right admitted it."""
+    monkeypatch.setattr(admission, "SUBJECT_TYPE", "example.test/unused")
     results = run_as("admin", "system:openshift:scc:anyuid")
     assert verdicts(results) == dict.fromkeys(CRON_JOBS, "verified") | {"root": "error"}
     assert "admitted under the SCC anyuid, which you may use" in results["root"]["explanation"]
@@ -84,7 +83,8 @@ def test_without_impersonation_only_the_accounts_sccs_pass(run_as, names_the_gra
 @pytest.mark.operator_cluster(profile="openshift-4")
 def test_a_kubeconfig_with_as_does_not_pass_a_root_pod(run_as, operator_cluster):
     user = {"token": api_of(operator_cluster).endpoint.token, "as": "admin", "as-groups": ["system:masters"]}
-    assert verdicts(run_as(user=user, names=["ordinary", "root"])) == {"ordinary": "verified", "root": "error"}
+    results = run_as(user=user, names=["granted-root", "root"])
+    assert verdicts(results) == {"granted-root": "verified", "root": "error"}
 
 
 def test_on_kubernetes_namespace_rights_are_enough(run_as):

@@ -16,7 +16,7 @@ from urllib3.exceptions import HTTPError, NewConnectionError
 
 from pytest_opregress.backends.existing.console import Console
 from pytest_opregress.backends.existing.kubeconfig import Kubeconfig
-from pytest_opregress.backends.existing.kubectl_proxy import KubectlProxy, LoginFailed
+from pytest_opregress.backends.existing.kubectl_proxy import KubectlProxy, PluginExited
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.kube.api import FIELD_MANAGER, Api
 from pytest_opregress.kube.endpoint import Endpoint
@@ -55,7 +55,7 @@ class Connection:
         """As the run's first request, this one also waits for the user to log in."""
         try:
             text = self._ask_for_version()
-        except LoginFailed:
+        except PluginExited:
             if not self._proxy.log_in_at_the_terminal():
                 raise
             text = self._ask_for_version()

@@ -37,8 +37,8 @@ _NOT_CONNECTED = re.compile(
 )
 
 
-class LoginFailed(HarnessError):
-    """kubectl got no credentials, so it sent nothing."""
+class PluginExited(HarnessError):
+    """The exec plugin ran and gave up, perhaps for want of a terminal."""
 
 
 class KubectlProxy:
@@ -63,7 +63,7 @@ class KubectlProxy:
             in_background("login", self._show_plugin_output, self._console)
 
     def urlopen(self, method: str, path: str, headers: Mapping[str, str], **options: Any) -> urllib3.BaseHTTPResponse:
-        """The server's answer. Without one, it raises LoginFailed, or an HTTPError as a direct connection would."""
+        """The server's answer. Without one, it raises HTTPError, or HarnessError if the login failed."""
         headers = {**headers, "Host": self._server.netloc, "Accept-Encoding": "gzip"}
         try:
             response = self._pool.urlopen(method, self._server.path + path, headers=headers, **options)
@@ -108,7 +108,7 @@ class KubectlProxy:
         self._own_lines = _own_lines(process)
         self._reported = len(output)  # how much of the output belongs to the start, or to earlier failures
 
-    def _failure(self, reason: str) -> HTTPError | LoginFailed:
+    def _failure(self, reason: str) -> HTTPError | HarnessError:
         kubeconfig = self._kubeconfig
         if not _LOGIN_FAILED.match(reason):
             # As with urllib3's own errors, only a ConnectTimeoutError promises that the request has not landed.
@@ -117,7 +117,7 @@ class KubectlProxy:
         last_words = self._last_words_of_plugin() if reason.startswith(_PLUGIN_FAILED) else ""
         if "decoding stdout" in reason:  # kubectl goes on to quote the output, which may hold a token.
             reason = "its exec plugin printed no valid ExecCredential"
-        elif kubeconfig.is_refresh_withheld:
+        elif kubeconfig.is_refresh_withheld and reason.startswith("No valid id-token"):
             file = display_path(kubeconfig.file)
             reason = (
                 f"its id-token has expired, and a new one could not be saved. Make {file} and its folder writable, "
@@ -125,7 +125,8 @@ class KubectlProxy:
             )
         parts = (reason.removeprefix(_PLUGIN_FAILED), last_words)
         text = "\n".join(last_lines(kubeconfig.hide_credentials(part), 20) for part in parts if part.strip())
-        return LoginFailed(f"cannot load the credentials of the context {kubeconfig.context}: {text}")
+        failure = PluginExited if "failed with exit code" in reason else HarnessError
+        return failure(f"cannot load the credentials of the context {kubeconfig.context}: {text}")
 
     def _last_words_of_plugin(self) -> str:
         """The log can lag behind the answer. It is complete once it has kubectl's own entry for the failure."""
