@@ -159,6 +159,10 @@ def test_offline_a_folder_with_only_kubectl_is_enough(login, project, monkeypatc
         ("users:\n- user: {token: the-token\n  name: [", r"is not a valid kubeconfig \(line \d\)"),
         ("users: [{name: a, user: {token: the-token}}, {name: a}]", 'duplicate name "a"'),
         ("kind: Secret\napiVersion: v1\ndata: {a: the-token}", "is not a valid kubeconfig"),
+        (
+            "contexts: [{name: a, context: {cluster: a}}]\nclusters: [{name: a, cluster: {server: 'https://[::1'}}]",
+            "leads to no server",
+        ),
         (None, "cannot read login/config: No such file"),
     ],
 )

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
-from urllib.parse import unquote
+from urllib.parse import unquote, urlsplit
 
 from pytest_opregress.errors import HarnessError, display_path, suggest
 from pytest_opregress.kube.objects import Object, dig, maps
@@ -36,9 +36,9 @@ class Kubeconfig:
         self.namespace: str = entry.get("namespace") or "default"
         self._cluster = _named(document, "cluster", entry.get("cluster"))
         self._user = _named(document, "user", entry.get("user"))
-        if not self._cluster.get("server"):
+        self.server = _LOGIN_IN_URL.sub("", self._with_scheme(self._cluster.get("server", "")))
+        if not _has_host(self.server):
             raise HarnessError(f"the context {self.context} of {display_path(file)} leads to no server: correct it")
-        self.server = _LOGIN_IN_URL.sub("", self._with_scheme(self._cluster["server"]))
         self.impersonated_user: str | None = self._user.get("as")
         self.has_exec_plugin = bool(self._user.get("exec"))
         self.is_refresh_withheld = bool(_oidc_settings(self._user).get("refresh-token")) and not self._is_writable()
@@ -131,6 +131,12 @@ class Kubeconfig:
             where = f" ({fault[0]})" if fault else ""
             raise HarnessError(f"{display_path(self.file)} is not a valid kubeconfig{where}: correct it") from None
         return document
+
+
+def _has_host(url: str) -> bool:
+    with suppress(ValueError):
+        return bool(urlsplit(url).hostname)
+    return False
 
 
 def _stamp(file: Path) -> tuple[int, int, int] | None:
