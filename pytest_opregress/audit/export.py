@@ -3,7 +3,7 @@
 import copy
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,9 @@ import yaml
 from pytest_opregress.audit.composition import Composed
 from pytest_opregress.errors import HarnessError, display_path
 from pytest_opregress.kube.objects import Object
-from pytest_opregress.kube.secrets import HIDDEN
+from pytest_opregress.kube.secrets import HIDDEN, Redactor
+from pytest_opregress.redaction import commands, passwords
+from pytest_opregress.redaction.keys import names_a_password, names_a_secret
 
 
 def export(shapes: Iterable[Composed], folder: Path) -> list[Path]:
@@ -44,6 +46,11 @@ def _text(composed: Composed, folder: Path) -> str:
     if images := composed.variant.content.images:
         keys["images"] = {name: spec.model_dump(by_alias=True, exclude_unset=True) for name, spec in images.items()}
     start = composed.variant.file.parent
+    for image in keys.get("images", {}).values():
+        _hide_passwords(image.get("build"), names_a_secret)
+        for key in {"run", "entrypoint"} & image.keys():
+            secrets = list(commands.in_command(image[key], start))
+            image[key] = [word if os.path.lexists(start / word) else _without(secrets, word) for word in image[key]]
     for image in (image for image in keys.get("images", {}).values() if "run" in image and start != folder):
         image["run"] = [
             start / word if word != sys.executable and os.path.lexists(start / word) else word for word in image["run"]
@@ -54,9 +61,23 @@ def _text(composed: Composed, folder: Path) -> str:
 def _without_content(obj: Object) -> Object:
     """A Secret among a bundle's examples keeps its keys. The server wants JSON under a docker config's."""
     if obj["kind"] != "Secret":
+        _hide_passwords(obj, names_a_password)
         return obj
     keys = [key for field in ("data", "stringData") for key in obj.pop(field, None) or ()]
     return obj | {"stringData": {key: "{}" if key.startswith(".docker") else HIDDEN for key in keys}}
+
+
+def _hide_passwords(data: Any, is_secret: Callable[[str], bool]) -> None:
+    """Each is hidden only where it stands as a password, since the scenario needs a field that is spelled the same."""
+    for holder, place, password in list(passwords.places(data, is_secret)):
+        if HIDDEN in (text := _without([password], str(holder[place]))):
+            holder[place] = text
+
+
+def _without(secrets: Iterable[str], text: str) -> str:
+    redactor = Redactor()
+    redactor.learn_values(secrets)
+    return redactor.text(text, spares_names=False)
 
 
 def _as_written(value: Any, folder: Path) -> Any:

@@ -44,7 +44,7 @@ class Subject:
         self.samples: list[tuple[Object, list[Object]]] = []  # the keys of an `apply` step, and its objects
         if self.images:
             self._read_samples()
-        commands = {name: spec.model_dump(include={"run", "entrypoint"}) for name, spec in self.images.items()}
+        commands = {name: spec.model_dump(include={"run", "entrypoint", "build"}) for name, spec in self.images.items()}
         learn_scenario(secrets, {"images": commands}, self.folder)
         for obj in (*self.objects, *(obj for _, objects in self.samples for obj in objects)):
             secrets.learn(obj)

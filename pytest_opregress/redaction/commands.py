@@ -12,6 +12,7 @@ from pytest_opregress.redaction.keys import names_a_secret
 
 MOST_LAYERS = 4  # of scripts that run scripts
 _STDIN = "/dev/stdin"
+_SHORT_OPTIONS = {"login": "-p", "mongosh": "-p", "redis-cli": "-a"}  # Each takes a password in such a command.
 _SHELL = re.compile(r"(.*/)?(ba|da|a|k|z)?sh")
 _SHEBANG = re.compile(rb"#!.*\b(ba|da|a|k|z)?sh\b")
 _HERE_DOCUMENT = re.compile(r"""(?ms)<<-?[ \t]*["']?(\w+)\b["']?([^\n]{0,500})\n(.*?)^\s*\1[ \t]*$""")
@@ -20,9 +21,10 @@ _TOKEN = re.compile(rf"(?s)#[^\n]*|(?P<word>{_WORD})|(?P<end>[;&|()\n])")
 _ECHOED = re.compile(
     rf"""\b(?:echo|printf)(?:\s+(?:-\w+|["']?%s(?:\\n)?["']?))*\s+({_WORD})\s*(?:\|(?!\|)|>(?!&)|\))"""
 )
-_TAKES_ECHOED = re.compile(r"--from-(env-)?file|--from-literal\S*\$\(|-stdin\b|\bbase64\b")
+_TAKES_ECHOED = re.compile(r"--from-(env-)?file|--from-literal\S*\$\(|-stdin\b|\bbase64\b(?! +(-d|--decode))")
 _LITERAL_IN_CODE = re.compile(r"""["']--from-literal=[\w.-]+=([^"']+)""")  # in a program's list of arguments
 _VARIABLE = re.compile(r"\$(?:\{(\w+)(?::?-([^{}]*))?\}|(\w+))")
+_FILE_CONTENT = re.compile(r"\$\((?:cat |<) *([^\s()]+)\)")
 _SETTING_SEPARATOR = re.compile(r"(?<!\\),(?![^{]*\})")  # Helm's: not an escaped comma, nor one in a {list}
 
 
@@ -30,13 +32,21 @@ def in_command(words: Sequence[str], folder: Path, stdin: str = "", layer: int =
     """`folder` is where the command runs."""
     yield from manifests.in_text(stdin)
     for before, word in pairwise(["", *words]):
-        yield from _in_word(word)
-        is_script = (re.fullmatch(r"-[a-z]*c", before) and any(map(_SHELL.fullmatch, words))) or "create secret" in word
+        is_script = bool(re.fullmatch(r"-[a-z]*c", before)) and any(map(_SHELL.fullmatch, words))
+        yield from _in_word(word, is_script)
         if layer < MOST_LAYERS:
-            yield from _in_script(word if is_script else _script_at(folder / word), folder, layer + 1)
+            read = lenient.read if before in (".", "source") else _script_at
+            script = word if is_script or "create secret" in word else read(folder / word)
+            yield from _in_script(script, folder, layer + 1)
+    if {"mysql", "mysqladmin", "mysqldump", "mariadb"} & set(words):
+        yield from (word[2:] for word in words if word.startswith("-p"))
     for option, value in _options(words):
-        if names_a_secret(option) or (option == "-p" and "login" in words):
+        if any(_SHORT_OPTIONS.get(word) == option for word in words):
             yield value
+        elif names_a_secret(option):
+            yield from passwords.in_settings({option: value})
+        elif option in ("-H", "--header"):
+            yield from passwords.in_text(value)
         elif option in ("-u", "--user"):
             yield from passwords.in_login(value)
         elif option in ("-f", "--filename", "-k", "--kustomize"):
@@ -47,10 +57,10 @@ def in_command(words: Sequence[str], folder: Path, stdin: str = "", layer: int =
         yield from _for_helm(words, folder)
 
 
-def _in_word(word: str) -> Iterator[str]:
-    """Prose, such as the text of `echo "token: expired"`, is not read as a setting."""
-    is_setting = re.match(r"[\w.-]+=|\S+$|\s*\{|(?i:authorization:|(create|alter) (user|role) )", word)
-    yield from passwords.in_text(word) if is_setting else passwords.in_addresses(word)
+def _in_word(word: str, is_script: bool) -> Iterator[str]:
+    """Neither a whole script nor prose, such as the text of `echo "token: expired"`, is read as a setting."""
+    is_setting = re.match(r"[\w.-]+ ?=|\S+$|\s*\{|(?i:authorization:|(create|alter) (user|role) )", word)
+    yield from passwords.in_text(word) if is_setting and not is_script else passwords.in_addresses(word)
     yield from _LITERAL_IN_CODE.findall(word)
     yield from manifests.in_text(word.replace("\\n", "\n"))
 
@@ -119,10 +129,10 @@ def _script_at(file: Path) -> str:
 
 
 def _in_script(script: str, folder: Path, layer: int) -> Iterator[str]:
-    """Nothing is run, so of a shell's work only quotes, variables and `cd` are followed."""
+    """Nothing is run, so of a shell's work only quotes, variables, `cd` and `$(cat FILE)` are followed."""
     variables = dict(os.environ) if script else {}
     for tokens in _commands(_HERE_DOCUMENT.sub(r"\2", script).replace("\\\n", "")):
-        words = [_expand(token, variables) for token in tokens]
+        words = [_with_files(_expand(token, variables), folder) for token in tokens]
         variables |= {found[1]: found[2] for word in words if (found := re.fullmatch(r"(?s)(\w+)=(.*)", word))}
         if len(words) == 2 and words[0] == "cd":
             folder /= words[1]
@@ -132,8 +142,8 @@ def _in_script(script: str, folder: Path, layer: int) -> Iterator[str]:
         yield from manifests.in_text(text)
         yield from passwords.in_text(text)
     for echoed in _ECHOED.finditer(script) if _TAKES_ECHOED.search(script) else ():
-        yield (text := _expand(echoed[1], variables))
-        yield manifests.literal_value(text)
+        if not passwords.PLACEHOLDER.fullmatch(text := _expand(echoed[1], variables)):
+            yield from (text, manifests.literal_value(text))
 
 
 def _commands(script: str) -> Iterator[list[str]]:
@@ -150,6 +160,10 @@ def _expand(token: str, variables: dict[str, str]) -> str:
     """The word that a shell would make of the token."""
     parts = re.findall(r"""(?s)'[^']*'|"(?:[^"\\]|\\.)*"|(?:\\.|[^'"\\])+""", token)
     return "".join(part[1:-1] if part[0] == "'" else _substitute(_unquote(part), variables) for part in parts)
+
+
+def _with_files(word: str, folder: Path) -> str:
+    return _FILE_CONTENT.sub(lambda found: lenient.read(folder / found[1]).rstrip("\n") or found[0], word)
 
 
 def _unquote(part: str) -> str:

@@ -11,11 +11,12 @@ _KEY_PURPOSES = "api|access|secret|private|licen[cs]e|encryption|signing|master|
 _OTHER_SECRET = re.compile(
     rf"(token|secret|credential|creds|masterauth|(^|_)(pin|authorization)|({_KEY_PURPOSES})_?key)s?{_FORMAT}"
 )
+_NEVER_AN_OBJECT = re.compile(rf"(token|client_?secret|(api|secret_?access|licen[cs]e)_?key){_FORMAT}")
 # After "password" or under `secrets`, each of these words makes the name that of a setting or a reference.
 _ABOUT_A_SECRET = re.compile(
     r"_(name|namespace|key|path|file|filename|dir|url|ref|secret|from|env|var|variable|source|provider|backend|store"
     r"|controller|command|id|field|attribute|label|annotation|prompt|policy|length|min|max|pattern|regex|type|mode"
-    r"|method|format|encryption|algorithm|scheme|auth|authentication|enabled|required|check|reset|rotation|update"
+    r"|method|driver|stdin|format|encryption|algorithm|scheme|auth|authentication|enabled|required|check|reset|rotation|update"
     r"|interval|expiry|expiration|age|lifetime|timeout)s?(_|$)"
 )
 _REFERENCE = re.compile(
@@ -23,14 +24,13 @@ _REFERENCE = re.compile(
     r"|(^|_)(ref|selector)(_|$)"
 )
 _AMOUNT = re.compile(r"(^|_)(max|min|num)_")
+_SWITCH = re.compile(r"--(no|ask|skip)-")
 
 
 @lru_cache(maxsize=4096)
 def names_a_password(name: str) -> bool:
-    words = _words(name)
-    if found := _PASSWORD.search(words):
-        return not _ABOUT_A_SECRET.search(words, found.end())
-    return bool(_SHORT_PASSWORD.search(words))
+    """For manifests, where a key that ends in "secret" or "credentials" nearly always holds an object's name."""
+    return _is_password(name) or bool(_NEVER_AN_OBJECT.search(_words(name)) and names_a_secret(name))
 
 
 @lru_cache(maxsize=4096)
@@ -39,7 +39,7 @@ def names_a_secret(name: str) -> bool:
     words = _words(name)
     is_other = _OTHER_SECRET.search(words) and not _REFERENCE.search(words) and not _AMOUNT.search(words)
     is_annotation = "/" in name  # such as checksum/secret
-    return bool(is_other and not is_annotation) or names_a_password(name)
+    return bool(is_other and not is_annotation) or _is_password(name)
 
 
 def names_a_reference(name: str) -> bool:
@@ -50,6 +50,13 @@ def names_a_reference(name: str) -> bool:
 def names_a_setting(name: str) -> bool:
     """Such as `backend` or `mountPath`, which can stand among secrets."""
     return bool(_ABOUT_A_SECRET.search(f"_{_words(name)}"))
+
+
+def _is_password(name: str) -> bool:
+    words = _words(name)
+    if found := _PASSWORD.search(words):
+        return not _ABOUT_A_SECRET.search(words, found.end()) and not _SWITCH.match(name)
+    return bool(_SHORT_PASSWORD.search(words))
 
 
 def _words(name: str) -> str:

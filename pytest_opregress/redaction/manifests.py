@@ -15,6 +15,7 @@ from pytest_opregress.redaction.keys import names_a_password
 KUSTOMIZATIONS = ("kustomization.yaml", "kustomization.yml", "Kustomization")
 SUFFIXES = (".yaml", ".yml", ".json")
 _SECRET_KIND = re.compile(r"""kind["']?\s*:\s*["']?Secret(List)?\b""")
+_OTHER_KIND = re.compile(r"(?m)^kind: (?!CustomResourceDefinition)")
 _DOCUMENT_START = re.compile(r"(?m)^---")
 
 
@@ -26,8 +27,7 @@ def in_object(obj: Any) -> Iterator[str]:
         if isinstance(item, dict) and item.get("kind") in ("Secret", "SecretList"):
             for secret in lenient.within(item):
                 yield from in_secret(secret)
-    # In a manifest, a key that ends in "secret" or "credentials" nearly always holds an object's name.
-    yield from passwords.in_settings(obj, names_a_password, passwords.in_addresses)
+    yield from passwords.in_settings(obj, names_a_password)
 
 
 def in_secret(secret: Any) -> Iterator[str]:
@@ -55,9 +55,10 @@ def in_patch(patch: Any) -> Iterator[str]:
 
 
 def in_text(text: str) -> Iterator[str]:
-    """Only the documents that hold a Secret are parsed, since the others can have megabytes."""
-    for part in filter(_SECRET_KIND.search, _DOCUMENT_START.split(text)):
-        for document in lenient.parse(part):
+    """Only the documents that hold a Secret or speak of a password are parsed, since the others can have megabytes."""
+    for part in _DOCUMENT_START.split(text):
+        is_worth_it = _SECRET_KIND.search(part) or (_OTHER_KIND.search(part) and "passw" in part.lower())
+        for document in lenient.parse(part) if is_worth_it else ():
             yield from in_object(document)
 
 

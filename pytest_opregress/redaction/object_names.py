@@ -8,6 +8,7 @@ LONGEST = 253
 _LONGEST_LABEL = 80
 _CHARACTERS = string.ascii_lowercase + string.digits + ".-"
 _NAME = re.compile(r"[a-z0-9][a-z0-9.:-]*")
+_IMAGE = re.compile(r"[a-z0-9][a-z0-9._-]*[/:][\w./:-]+(@sha256:\w+)?")
 _NAME_KEY = re.compile(r"(?!user)(name|namespace|release|serviceAccount|[a-z]\w*Name)")
 _WITHOUT_NAMES = ("data", "stringData", "managedFields", "versions")
 _KINDS = (
@@ -16,17 +17,18 @@ _KINDS = (
     "|customresourcedefinition|clusterserviceversion|(validating|mutating)webhookconfiguration"
 )
 _AFTER_KIND = re.compile(rf"(?i)(?<![\w/.-])({_KINDS})s?(\.[a-z0-9.]+)?(/|(?P<space> \\?\"?))$")
-_AFTER_LABEL = re.compile(r"(?<![\w-])(?P<label>[\w-]+)(\.[a-z0-9.]+)?(?P<joint>/|\\?\"?:? \\?\"?)$")
+_AFTER_LABEL = re.compile(r"(?<![\w-])(?P<label>[\w-]+)(\.[a-z0-9.]+)?(?P<joint>/|(\\?\"?:? |\\?\":)\\?\"?)$")
 _WITHIN_RBAC_NAME = re.compile(r"(system:|role(binding)?/)[a-z0-9.:-]*$")
 _LABELS = re.compile(rf"(?i:{_KINDS}|container|install|uninstall)s?|{_NAME_KEY.pattern}")
 
 
 class ObjectNames:
-    """The names and kinds that one test has met. Its `Redactor` holds it."""
+    """The names, kinds and images that one test has met. Its `Redactor` holds it."""
 
     def __init__(self) -> None:
         self._names: set[str] = set()
         self._kinds: set[str] = set()
+        self._images: set[str] = set()
 
     def learn(self, name: str) -> None:
         """What no object could be called is not kept, so a password that was sent as a name stays hidden."""
@@ -50,12 +52,15 @@ class ObjectNames:
                     stack += () if key in _WITHOUT_NAMES else [value]
                 elif key == "kind":
                     self._kinds.add(value.lower())
+                elif key == "image" and _IMAGE.fullmatch(value):
+                    self._images.add(value)
                 elif _NAME_KEY.fullmatch(str(key)):
                     self.learn(value)
 
     def learn_from(self, other: "ObjectNames") -> None:
         self._names |= other._names
         self._kinds |= other._kinds
+        self._images |= other._images
 
     def is_name(self, key: str, value: Any) -> bool:
         return isinstance(value, str) and value in self._names and bool(_NAME_KEY.fullmatch(key))
@@ -64,6 +69,9 @@ class ObjectNames:
         """Whether that part of the text lies within a name. One that is all of a name must also be used as one."""
         if not set(text[start:end]) <= set(_CHARACTERS):
             return False
+        for image in set(self._images):  # A copy, since a watch's thread adds to them.
+            if len(image) > end - start and image in text[max(0, end - len(image)) : start + len(image)]:
+                return True
         before, after = text[max(0, start - LONGEST) : start], text[end : end + LONGEST]
         lead, rest = before.rstrip(_CHARACTERS), after.lstrip(_CHARACTERS)
         head, tail = before[len(lead) :] + text[start:end], after[: len(after) - len(rest)].rstrip(".-")

@@ -1,6 +1,7 @@
 """Finds passwords by what stands around them: the key above them, a URL, or the form of a login."""
 
 import base64
+import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -13,7 +14,13 @@ from pytest_opregress.redaction.keys import names_a_reference, names_a_secret, n
 MOST_LAYERS = 4  # of files within files
 PLACEHOLDER = re.compile(r"\$\{[^{}]*\}|\$\([^()]*\)|\{\{.*\}\}")
 _NOTHING = ("", "~", "null", "none", "nil")
+_ELSEWHERE = re.compile(
+    r"\$[A-Z_]+|(~|\.*)(/[a-z0-9_.-]+){2,}|[\w./-]+\.(key|pem|json|ya?ml|txt)"
+)  # a variable or a file
 _CONTENT_KEYS = ("value", "plain", "text", "data", "stringData")  # as in `password: {value: x}`
+_HINT = re.compile(
+    "pass|pw|token|secret|cred|key|auth|pin|identified|basic|bearer|@"
+)  # Without one, the search is spared.
 _ADDRESSES = (
     re.compile(r'://[^\s:/@"]{0,200}:((?:(?!://)[^\s"]){1,500})@'),  # up to the last @, since one may be unescaped
     re.compile(r"://[^\s:/@]{0,200}:([^\s@]{1,500})@"),
@@ -27,7 +34,9 @@ _ASSIGNMENTS = (
     re.compile(rf"""{_KEY}["']?[ \t]*=>?[ \t]*"""),
     re.compile(rf"""(?m)(?:^|[{{,;"'(\[])[ \t-]{{0,100}}{_KEY}["']?[ \t]*:[ \t]*"""),  # not a colon within prose
 )
-_ASSIGNED = re.compile(rf"{_QUOTED}|(?<==)\{{(?P<braced>[^{{}}\n]{{1,500}})\}}|(?P<bare>[^\s{{\[|>].{{0,2000}})")
+_ASSIGNED = re.compile(
+    rf"{_QUOTED}|(?<==)\{{(?P<braced>[^{{}}\n]{{1,500}})\}}|(?P<bare>(?!\$\()[^\s{{\[|>].{{0,2000}})"
+)
 # Formats disagree on what ends a value, so each of these gives one reading. A passphrase's first word is none.
 _ENDS = tuple(map(re.compile, (";", "&", ",", "[\"']", r"\s+(#|-|[\w.-]+=)", r"(?<![a-z])\s", r"\r|$")))
 _SPELLINGS = (
@@ -37,10 +46,12 @@ _SPELLINGS = (
     re.compile(r"(?<!\S)(?P<key>--[\w-]{2,100})[ \t]+(?P<bare>[^\s\"'-]\S*)"),
     re.compile(r"<(?P<key>[\w.:-]{2,100})(?: [^<>]*)?>\s*(?:<!\[CDATA\[)?(?P<bare>[^<]{1,500}?)(?:\]\]>)?\s*</"),
 )
+_OPTION = re.compile(r"--[\w.-]+")
 _IDENTIFIED = re.compile(rf"(?i)\bidentified\s+(?:with\s+\w+\s+)?by\s+(?:{_QUOTED})")
-_AUTHORIZATION = re.compile(r"\b(?:Basic|Bearer) ([\w.~+/=-]{8,})")
+_AUTHORIZATION = re.compile(r"\b(?:Basic|Bearer) ([\w.~+/=-]{7,}[\w=])")
 _LOGINS = (
-    re.compile(r"(?m)^[\w.@$+-]{1,200}:(?!//|[\d.]{1,5}(?:[,/;:]|\r?$))(\S.{0,500}?)\r?$"),  # htpasswd; not host:port
+    # An htpasswd file has this form, and so do host:port and image:version, which are left out.
+    re.compile(r"(?m)^[\w.@$+-]{1,200}:(?!//|(?:\d{1,5}|v?\d+\.[\d.]+)(?:[,/;:]|\r?$))(\S.{0,500}?)\r?$"),
     re.compile(r"(?m)^[^\s:]+:(?:\d+|\*):[^\s:]+:[^\s:]+:(.+?)\r?$"),  # .pgpass
     re.compile(r'(?m)^"[^"\n]+"[ \t]+"(.+)"'),  # PgBouncer's list of users
 )
@@ -63,44 +74,53 @@ def in_addresses(text: str) -> Iterator[str]:
             yield from filter(_is_something, (found[1], unquote(found[1])))
 
 
-def in_text(text: str, layer: int = 0) -> Iterator[str]:
+def in_text(text: str, is_secret: Callable[[str], bool] = names_a_secret, layer: int = 0) -> Iterator[str]:
     """The passwords in a URL, a connection string or a configuration file of any common format."""
     if layer > MOST_LAYERS or not re.search(r"[:=<\s]", text):
         return
     yield from in_addresses(text)
+    if not _HINT.search(text.lower()):
+        return
     yield from (found[1] for found in _AUTHORIZATION.finditer(text) if not found[1].isalpha() or decoded(found[1]))
     values = [*_IDENTIFIED.finditer(text)]
-    values += [found for pattern in _SPELLINGS for found in pattern.finditer(text) if names_a_secret(found["key"])]
+    values += [found for pattern in _SPELLINGS for found in pattern.finditer(text) if is_secret(found["key"])]
     for key in (found for pattern in _ASSIGNMENTS for found in pattern.finditer(text)):
-        if names_a_secret(key["key"]) and (value := _ASSIGNED.match(text, key.end())):
+        if is_secret(key["key"]) and (value := _ASSIGNED.match(text, key.end())):
             values.append(value)
     yield from filter(_is_something, (reading for value in values for reading in _readings(value)))
     for document in lenient.parse(text) if ":" in text else ():
         if isinstance(document, dict | list):
-            yield from in_settings(document, inside=lambda part: in_text(part, layer + 1))
+            yield from in_settings(document, is_secret, layer + 1)
 
 
-def in_settings(
-    data: Any,
-    is_secret: Callable[[str], bool] = names_a_secret,
-    inside: Callable[[str], Iterator[str]] = in_text,
-) -> Iterator[str]:
-    """The values whose keys say what they are, and what `inside` finds in the others."""
-    stack = [("", data, False)]
+def in_settings(data: Any, is_secret: Callable[[str], bool] = names_a_secret, layer: int = 0) -> Iterator[str]:
+    """The values whose keys say what they are, and the passwords inside the others."""
+    return (password for *_, password in places([data], is_secret, layer))
+
+
+def places(data: Any, is_secret: Callable[[str], bool], layer: int = 0) -> Iterator[tuple[Any, Any, str]]:
+    """Each password within a list or a mapping, after the collection and the index or key at which it stands."""
+    stack: list[tuple[Any, Any, str, bool]] = [([data], 0, "", False)]
     while stack:
-        key, value, is_hidden = stack.pop()
+        holder, place, key, is_hidden = stack.pop()
+        value = holder[place]
         if isinstance(value, list | tuple):
-            stack += [(key, item, is_hidden) for item in value]
+            for index, before in enumerate(["", *value][:-1]):
+                follows_option = isinstance(before, str) and bool(_OPTION.fullmatch(before)) and is_secret(before)
+                stack.append((value, index, key, is_hidden or (follows_option and str(value[index])[:1] != "-")))
         elif isinstance(value, dict):
             for name, item in value.items():
                 if item in (None, "") and re.search("[:=]", str(name)):  # YAML reads {password:x} as one key.
-                    yield from inside(str(name))
+                    yield from ((value, name, password) for password in in_text(str(name), is_secret, layer))
                 elif not isinstance(item, dict) or not names_a_reference(str(name)):
                     is_held = is_hidden and _holds_content(key, str(name))
-                    stack.append((str(name), item, is_held or _is_named(value, str(name), is_secret)))
-        elif isinstance(value, str | int | float) and not isinstance(value, bool) and _is_something(str(value)):
-            is_docker_login = key == "auth" and ":" in decoded(str(value))
-            yield from [str(value)] if is_hidden or is_docker_login else inside(str(value))
+                    stack.append((value, name, str(name), is_held or _is_named(value, str(name), is_secret)))
+        elif isinstance(value, str | int | float) and not isinstance(value, bool) and _is_something(text := str(value)):
+            if is_hidden or (key == "auth" and ":" in decoded(text)):  # The latter is a docker config's login.
+                yield holder, place, text
+            else:
+                inner = in_addresses(text) if key == "description" else in_text(text, is_secret, layer)
+                yield from ((holder, place, password) for password in inner)
 
 
 def decoded(text: str) -> str:
@@ -140,4 +160,6 @@ def _readings(value: re.Match[str]) -> Iterator[str]:
 
 
 def _is_something(text: str) -> bool:
-    return text.strip().lower() not in _NOTHING and not PLACEHOLDER.fullmatch(text.strip())
+    text = text.strip()
+    is_path = text.startswith("/") and os.path.exists(text)  # noqa: PTH110 - Path.exists raises for long text
+    return not (text.lower() in _NOTHING or PLACEHOLDER.fullmatch(text) or _ELSEWHERE.fullmatch(text) or is_path)

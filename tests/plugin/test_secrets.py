@@ -74,6 +74,12 @@ def test_what_a_step_that_is_never_reached_would_bring(project):
     assert ["it was [hidden]." in result["explanation"] for result in outcome.results.values()] == [True] * len(later)
 
 
+def test_what_a_command_inherits_from_the_environment(project, monkeypatch):
+    monkeypatch.setenv("REGISTRY_TOKEN", password("inherited"))
+    project.scenario("env", {"run": ["sh", "-c", "env | grep REGISTRY_TOKEN; false"]})
+    assert "REGISTRY_TOKEN=[hidden]" in project.run().results["env", "default"]["explanation"]
+
+
 def test_what_installers_skip_or_refuse_and_what_vars_say(project):
     failing = '{{ fail (printf "cannot use %s or %s" .Values.word .Values.existingSecret) }}'
     chart(project.path / "failing", SECRET_TEMPLATE, failing)
@@ -205,13 +211,24 @@ def test_the_audit_keeps_names_whole_and_heeds_a_baseline_that_did_not(project):
     assert yaml.safe_load(baseline.read_text())["accepted"] == [entry | {"reason": "known"}]
 
 
-def test_an_exported_shape_has_no_secret_of_the_bundles_examples(project):
+def test_an_exported_shape_has_no_secret_of_the_bundles_examples_or_the_images(project):
+    def database(word, inner):
+        return thing("ConfigMap", "db", data={"engine": "postgres", "password": word, "url": f"pg://app:{inner}@db"})
+
+    def image(word, token):
+        return {"run": ["manager", "--password", word], "build": {"context": ".", "args": {"NPM_TOKEN": token}}}
+
+    project.write("out/images.yaml", {"controller": image(password("run"), password("build"))})
     example = thing("Secret", "login", data={"a": base64.b64encode(password("example").encode()).decode()})
     (file,) = copy_bundle(project.path / "bundle").glob("manifests/*.clusterserviceversion.yaml")
     csv = yaml.safe_load(file.read_text())
-    csv["metadata"].setdefault("annotations", {})["alm-examples"] = json.dumps([example])
+    csv["metadata"].setdefault("annotations", {})["alm-examples"] = json.dumps(
+        [example, database("postgres", password("url"))]
+    )
     write_objects(file, csv)
-    project.run("--audit-operator=bundle", "--audit-images=pull", "--audit-export=out")
+    project.run("--audit-operator=bundle", "--audit-images=out/images.yaml", "--audit-export=out")
 
-    steps = yaml.safe_load((project.path / "out/plain-install.scenario.yaml").read_text())["steps"]
-    assert [step["apply"]["objects"] for step in steps if "apply" in step] == [[secret("[hidden]")]]
+    exported = yaml.safe_load((project.path / "out/plain-install.scenario.yaml").read_text())
+    (examples,) = (step["apply"]["objects"] for step in exported["steps"] if "apply" in step)
+    assert examples == [secret("[hidden]"), database("[hidden]", "[hidden]")]
+    assert exported["images"] == {"controller": image("[hidden]", "[hidden]")}

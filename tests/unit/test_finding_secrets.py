@@ -192,7 +192,14 @@ def test_values_under_and_beside_a_telling_name():
         "helm upgrade a ./vague --set db.word=PW,db.user=robot",
         "helm registry login -u robot -p PW",
         "curl -u robot:PW",
+        "curl -H 'X-Api-Key: PW'",
         "env PGPASSWORD=PW psql",
+        "kubectl exec db -- mysql -urobot -pPW",
+        "redis-cli --user robot -a PW",
+        "sh -c 'PGPASSWORD=PW psql -U robot'",
+        "sh -c '. ./login.env; psql'",
+        "sh -c 'kubectl create secret generic s --from-literal=a=\"$(cat files/word.txt)\"'",
+        "kubectl apply -f db.yaml",
         "sh setup.sh",
         "sh -c 'kubectl create secret generic s --from-literal=a=\"$FROM_OUTSIDE\"'",
         "sh -c 'cd files && kubectl create secret generic s --from-file=word.txt'",
@@ -207,6 +214,8 @@ def test_a_command(line, tmp_path, monkeypatch):
     monkeypatch.setenv("FROM_OUTSIDE", WORD)
     write_objects(tmp_path / "files/word.txt", f"{WORD}\n")
     write_objects(tmp_path / "app.env", f"# robot\nA={WORD}\n")
+    write_objects(tmp_path / "login.env", f"DB_USER=robot\nDB_PASSWORD={WORD}\n")
+    write_objects(tmp_path / "db.yaml", thing("Db", "db", spec={"user": "robot", "password": WORD}))
     write_objects(tmp_path / "secret.yaml", thing("Secret", "s", stringData={"a": WORD}))
     write_objects(tmp_path / "overlay/kustomization.yaml", {"resources": ["../secret.yaml", "."]})
     write_objects(tmp_path / "setup.sh", f"# it's ours\nA={WORD}\n$K create secret generic s \\\n --from-literal=a=$A")
@@ -228,10 +237,46 @@ def test_any_password_in_a_shells_quotes(tmp_path):
         assert word in commands.in_command(["sh", "-c", script], tmp_path)
 
 
-def test_commands_that_hold_no_secret(tmp_path):
-    script = 'kubectl get secret login -o jsonpath={.data.password} || echo "token: expired"'
-    for words in (["sh", "-c", script], ["helm", "install", "a", "b", "--set", "existingSecret=login,size=1000"]):
-        assert list(commands.in_command(words, tmp_path)) == []
+@pytest.mark.parametrize(
+    "script",
+    [
+        'kubectl get secret login -o jsonpath={.data.password} || echo "token: expired"',
+        "helm install a b --set existingSecret=login,size=1000,gcp.credentials=/etc/gcp/key.json",
+        'TOKEN=$(kubectl create token default); curl --token "$TOKEN" --client-key certs/client.key',
+        "kubectl get secret login -o jsonpath={.data.a} | base64 -d; echo deployment | grep dep",
+        "helm registry login --password-stdin example.test; psql --no-password shop",
+        'TOKEN=$(kubectl create token default); echo "$TOKEN" | base64',
+        "env PWD=FOLDER make",
+    ],
+)
+def test_a_command_that_holds_no_secret(script, tmp_path):
+    assert list(commands.in_command(["sh", "-c", script.replace("FOLDER", str(tmp_path))], tmp_path)) == []
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        {"env": [{"name": "API_TOKEN", "value": WORD}, {"name": "TLS_SECRET", "value": "robot"}]},
+        {"env": [{"name": "AWS_SECRET_ACCESS_KEY", "value": WORD}]},
+        {"env": [{"name": "JAVA_OPTS", "value": f"-Duser=robot -Ddb.password={WORD} -Xmx1g"}]},
+        {"args": [f"--db-password={WORD}", "--webhook-secret=robot"]},
+        {"args": ["--user", "robot", "--password", WORD]},
+        {"apiKey": WORD, "secret": "robot", "credentials": "robot", "description": "Set password=robot"},
+        {"app.yaml": f"db:\n  secret: robot\n  password: {WORD}\n"},
+    ],
+)
+def test_a_password_in_an_object_that_is_no_secret(spec):
+    redactor = Redactor()
+    redactor.learn(thing("Db", "db", spec=spec))
+    assert redactor.text(f"robot sent {WORD}") == "robot sent [hidden]"
+
+
+def test_an_image_stays_whole():
+    redactor = knowing(["postgres", "nginx:1.25.3"])
+    redactor.learn(thing("Pod", "db", spec={"containers": [{"image": "example.test/postgres:16"}]}))
+    assert (
+        redactor.text("example.test/postgres:16 app:1.25.3 postgres") == "example.test/postgres:16 app:1.25.3 [hidden]"
+    )
 
 
 def test_no_text_breaks_the_search(tmp_path):
@@ -249,6 +294,7 @@ def test_no_text_breaks_the_search(tmp_path):
         ("pod postgres-operator-6f8-x7 (deployment/postgres-operator) in namespace postgres", None),
         ("postgres/postgres-operator-0, statefulset.apps/postgres, secret/login", None),
         ('serviceaccount "postgres-backup" not found; system:serviceaccount:postgres:postgres', None),
+        ('{"name":"postgres-operator","namespace":"postgres"}', None),
         ("statefulset of postgresql/db (postgres)", None),
         ("password=postgres, password: postgres, the secret", "password=[hidden], password: [hidden], the [hidden]"),
         ("x-postgres-y https://a.test/postgres", "x-[hidden]-y https://a.test/[hidden]"),

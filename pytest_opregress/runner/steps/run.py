@@ -9,7 +9,8 @@ from pathlib import Path
 
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.kube.errors import require_allowed
-from pytest_opregress.redaction import commands
+from pytest_opregress.redaction import commands, passwords
+from pytest_opregress.redaction.keys import names_a_password
 from pytest_opregress.results.causes import Cause
 from pytest_opregress.results.findings import ExpectationFailed, Finding
 from pytest_opregress.runner.context import StepContext
@@ -43,6 +44,7 @@ def perform(context: StepContext, command: Sequence[str]) -> str:
     finally:
         process.kill()
     context.record.redactor.learn_values(commands.in_command(command, folder))  # Its files may be new.
+    context.record.redactor.learn_values(passwords.in_settings(env, names_a_password))
     output = process.output()
     process.discard_output()
     lease.check_health()
