@@ -77,7 +77,7 @@ class FakeCluster:
         self.api.retry_seconds = 0
         self.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": self.home}}, "kube-apiserver")
 
-    def tick(self, seconds=2):
+    def tick(self, seconds=3):
         self.now += timedelta(seconds=seconds)
 
     def kinds(self):

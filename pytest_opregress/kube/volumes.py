@@ -24,6 +24,10 @@ def class_of(claim: Object) -> str | None:
     return annotations_of(claim).get(_OLD_CLASS, dig(claim, "spec", "storageClassName"))
 
 
+def awaits_a_default_class(claim: Object) -> bool:
+    return class_of(claim) is None and not dig(claim, "spec", "volumeName")
+
+
 def claim_name(pod: Object, volume: Object) -> str | None:
     """None for a volume that has no claim."""
     named: str | None = dig(volume, "persistentVolumeClaim", "claimName")

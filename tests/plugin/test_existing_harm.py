@@ -2,10 +2,12 @@
 
 import json
 import signal
+import subprocess
 
 import pytest
 from builders import apply, deployment, expect, pod, thing, widget_crd, workload
 from claims import claim, with_claim
+from fake_api import reference_to
 from neighbours import SomeonesCluster
 from project import api_of, eventually, lease_of
 
@@ -13,6 +15,7 @@ from pytest_opregress.backends.existing import bodies
 from pytest_opregress.backends.existing.requests import Request
 from pytest_opregress.kube.objects import labels_of, uid_of
 from pytest_opregress.kube.resources import CONFIG_MAPS, DEPLOYMENTS, PODS, VOLUMES, Resource
+from pytest_opregress.tools.programs import Programs
 
 pytestmark = [pytest.mark.slow, pytest.mark.own_planes]
 
@@ -63,6 +66,11 @@ def kubectl(*words):
     return {"run": ["kubectl", "--namespace=team", *words]}
 
 
+def helm(cluster, *words):
+    program = Programs(print).path("helm")
+    subprocess.run([program, *words, "--namespace=team", f"--kubeconfig={cluster.outer.kubeconfig}"], check=True)
+
+
 def growing_crd():
     crd = json.loads(json.dumps(widget_crd()).replace("example.test", "growing.test").replace('"wd"', '"wg"'))
     size = {"type": "integer", "x-kubernetes-validations": [{"rule": "self >= oldSelf"}]}
@@ -84,6 +92,8 @@ def test_what_would_take_or_spoil_something_of_the_owners_is_refused(cluster, pr
             claim("waiting", storageClassName="rare"),
             claim("classless"),
             stateful_set("store", "none", replicas=0, persistentVolumeClaimRetentionPolicy=DELETING),
+            stateful_set("resting", "local", replicas=0),
+            thing("StorageClass", "theirs", "storage.k8s.io/v1", provisioner="a.test/a"),
             service("front", selector={"app": "web"}),
             thing("Endpoints", "outside", subsets=[{"addresses": [{"ip": "198.18.0.9"}]}]),
             thing("Widget", "disk", "growing.test/v1", spec={"size": 1}),
@@ -145,6 +155,11 @@ def test_what_would_take_or_spoil_something_of_the_owners_is_refused(cluster, pr
         ),
         "class": ([patch("pvc/classless", {"spec": {"storageClassName": "a"}})], "spec.storageClassName could not"),
         "replicas": ([patch("statefulset/store", {"spec": {"replicas": 1}})], "spec.replicas could not be undone"),
+        "makes-claims": ([patch("statefulset/resting", {"spec": {"replicas": 1}})], "spec.replicas could not"),
+        "made-default": (
+            [patch("storageclass/theirs", {"metadata": default})],
+            "classless in namespace team would get",
+        ),
         "rule": ([patch("widget.growing.test/disk", {"spec": {"size": 2}})], "spec.size could not be undone"),
         "labels": ([patch("pod/bare", {"metadata": {"labels": {"app": "loose"}}})], "replicaset/loose would adopt"),
     }
@@ -157,9 +172,10 @@ def test_what_would_take_or_spoil_something_of_the_owners_is_refused(cluster, pr
         apply(deployment("bare"), pod("reader", **reader), service("a", selector={"app": "bare"})),
         apply(stateful_set("ours", "local", persistentVolumeClaimRetentionPolicy={}), missingVolumes="stub"),
         expect(object="pvc/data-ours-0", matches={"spec": {"volumeName": "team.data-ours-0"}}),
+        apply(pod("backup", **with_claim("data-ours-0"))),
         {"delete": "statefulset/ours"},
         patch("widget.growing.test/disk", {"spec": {"note": "a"}}),
-        expect(pods="all", count=2),
+        expect(pods="all", count=3),
         namespace="team",
     )
     before = cluster.inventory()
@@ -186,12 +202,15 @@ def test_what_an_operator_has_adopted_outlives_the_test(cluster, project):
     reach(project, run, "made")
 
     owner = cluster.api.get(Resource("example.test/v1", "Wadget", "wadgets", False), None, "ours")
-    owned = {
-        "ownerReferences": [{"apiVersion": "example.test/v1", "kind": "Wadget", "name": "ours", "uid": uid_of(owner)}]
-    }
+    owned = {"ownerReferences": [reference_to(owner)]}
     cluster.api.patch(CONFIG_MAPS, thing("ConfigMap", "adopted", namespace="theirs"), {"metadata": owned})
     operand = pod("operand", namespace="theirs", terminationGracePeriodSeconds=0)
-    cluster.api.create(PODS, operand | {"metadata": operand["metadata"] | owned}, fieldManager="operator")
+    # The operand's owner is tied to the test only after the watch has told of the operand.
+    between = cluster.api.create(CONFIG_MAPS, thing("ConfigMap", "between", namespace="theirs"))
+    operand["metadata"]["ownerReferences"] = [reference_to(between)]
+    cluster.api.create(PODS, operand, fieldManager="operator")
+    cluster.outer.expect_pods("pod/operand", namespace="theirs", holds=1)
+    cluster.api.patch(CONFIG_MAPS, between, {"metadata": owned})
     project.write("made.done", "")
     assert run.wait(300) == 1
     text = (project.path / "output-0.txt").read_text()
@@ -232,6 +251,46 @@ def test_leftovers_that_the_owner_has_taken_over_stay_and_the_rest_is_named(clus
         assert name in removed
     assert "namespace/settled stays, since configmap/new in namespace settled would go with it" in notes
     assert "deployment/edited in namespace team stays, since kubectl-set has written to it" in notes
+
+
+@pytest.mark.parametrize("server_side", ["true", "false"])
+def test_a_leftover_release_that_the_owner_has_upgraded_stays_whole(cluster, project, server_side):
+    project.write("chart/Chart.yaml", {"apiVersion": "v2", "name": "a", "version": "1.0.0"})
+    project.write("chart/crds/a.yaml", growing_crd())
+    project.write("chart/templates/claim.yaml", claim("data"))
+    project.write(
+        "chart/templates/hook.yaml", thing("Secret", "hook", metadata={"annotations": {"helm.sh/hook": "pre-install"}})
+    )
+    project.write("chart/templates/settings.yaml", thing("ConfigMap", "settings", data={"a": "{{ .Values.a }}"}))
+    installing = {"install": {"path": "../../chart", "release": "op", "values": {"a": "ours"}}}
+    project.scenario("killed", installing, apply(thing("ConfigMap", "unrelated")), pause("made"), namespace="team")
+    project.scenario("next", ANY_CHECK)
+    run = project.start(*cluster.administrator, "--scenario=killed")
+    reach(project, run, "made")
+    run.send_signal(signal.SIGKILL)
+    run.wait()
+
+    helm(cluster, "upgrade", "op", project.path / "chart", "--set=a=theirs", f"--server-side={server_side}")
+    before = without_events(cluster.inventory())
+    assert project.run(*cluster.administrator, "--scenario=next").ret == 0
+    lost = {key[3] for key in before.keys() - cluster.inventory().keys()}
+    assert {name for name in lost if not name.startswith("opregress-run-")} == {"unrelated"}
+
+
+def test_a_field_that_was_patched_is_its_managers_again(cluster, project):
+    def apply_on_the_server(value):
+        file = project.write("managed.yaml", thing("ConfigMap", "managed", data={"a": value, "b": "1"}))
+        cluster.outer.kubectl("apply", "--server-side", "--namespace=team", f"--filename={file}")
+
+    def managers():
+        return cluster.api.get(CONFIG_MAPS, "team", "managed")["metadata"]["managedFields"]
+
+    apply_on_the_server("1")
+    before = managers()
+    project.scenario("a", patch("configmap/managed", {"data": {"a": "2", "b": None}}), ANY_CHECK, namespace="team")
+    assert project.run(*cluster.administrator).ret == 0
+    assert managers() == before
+    apply_on_the_server("3")
 
 
 def test_a_look_lists_only_the_namespaces_that_hold_something_of_the_tests(cluster, project):

@@ -91,6 +91,7 @@ def test_a_dependent_is_the_tests_only_if_it_is_younger_than_its_owner(cluster, 
         (thing("ServiceAccount", "empty", namespace="fresh"), "kubectl-create", True),
         (settings("everywhere", "fresh"), "mesh", False),
         (settings("a", "fresh"), "manager", False),
+        (settings("a", "fresh"), "certgen", False),
         (thing("Lease", "a", "coordination.k8s.io/v1", namespace="fresh", spec={"holderIdentity": "a"}), "b", False),
     ],
 )
@@ -99,10 +100,22 @@ def test_a_namespace_goes_only_with_what_controllers_put_there(cluster, run, ins
     namespace = run.create(thing("Namespace", "fresh"))
     ours = run.create(settings("ours", "fresh"))
     cluster.patch(ours, {"status": {"seen": True}}, "manager")
+    run.create(pod("hook", None, "fresh", image="example.test:5000/tools/certgen:1"))
     inside = cluster.create(inside, manager)
     cleanup = performed(run.cleanup())
     assert [bool(live(cluster, obj)) for obj in (ours, namespace, inside)] == [False, stays, stays]
     assert any(f"namespace/fresh stays, since {title_of(inside)}" in text for text in cleanup.warnings) == stays
+
+
+def test_what_the_pods_of_a_workload_that_was_taken_over_need_stays(cluster, run):
+    account = run.create(thing("ServiceAccount", "op", namespace="shop"))
+    needed, unused = run.create(settings("needed")), run.create(settings("unused"))
+    reading = {"envFrom": [{"configMapRef": {"name": "needed"}}]}
+    operator = run.create(pod("op", None, "shop", container=reading, serviceAccountName="op"))
+    cluster.tick()
+    cluster.patch(operator, LABELLED, "kubectl-label")
+    run.cleanup_by_the_next_run().perform()
+    assert [bool(live(cluster, obj)) for obj in (operator, account, needed, unused)] == [True, True, True, False]
 
 
 def test_a_claim_stays_if_someone_elses_pod_or_volume_is_tied_to_it(cluster, run):
@@ -124,6 +137,7 @@ def test_a_claim_stays_if_someone_elses_pod_or_volume_is_tied_to_it(cluster, run
         (settings, "ours.test/cleanup", "manager", True),
         (widget, "framework.test/marker", "manager", True),
         (widget, "backup.test/keep", "backup", False),
+        (widget, "theirs.test/keep", "manager", False),
         (widget, "notours.test/keep", "backup", False),
         (settings, "framework.test/marker", "manager", False),
         (settings, "theirs.test/cleanup", "manager", False),
@@ -158,20 +172,23 @@ def test_only_the_finalizers_of_the_tests_own_operator_are_taken_off(
     assert (named in problems) != is_stripped
 
 
-@pytest.mark.parametrize("why", ["taken over", "never had one", "shared group"])
+@pytest.mark.parametrize("why", ["taken over", "never had one", "shared group", "shared name"])
 def test_a_finalizer_stays_while_an_operator_could_still_be_there(cluster, run, why):
     run.create(definition("Widget", "ours.test"))
     held = run.create(widget("held"))
-    cluster.patch(held, {"metadata": {"finalizers": ["ours.test/cleanup"]}}, "manager")
+    finalizer = "framework.test/marker" if why == "shared name" else "ours.test/cleanup"
+    cluster.patch(held, {"metadata": {"finalizers": [finalizer]}, "status": {"seen": True}}, "manager")
+    if why == "shared name":
+        cluster.create(settings("of-their-operator"), "manager")
     operator = run.create(pod("op", None, "shop")) if why != "never had one" else None
     cluster.tick()
     if why == "taken over":
         cluster.patch(operator, {"metadata": {"labels": {RUN_LABEL: None}}}, "kubectl")
     if why == "shared group":
         cluster.create(definition("Gadget", "ours.test"), "helm")
-    with pytest.raises(HarnessError, match=r"waits for the controller of ours\.test/cleanup"):
+    with pytest.raises(HarnessError, match=f"waits for the controller of {finalizer}"):
         run.cleanup().perform()
-    assert finalizers_of(live(cluster, held)) == ["ours.test/cleanup"]
+    assert finalizers_of(live(cluster, held)) == [finalizer]
 
 
 @pytest.mark.parametrize(

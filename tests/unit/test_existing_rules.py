@@ -124,7 +124,9 @@ def test_a_custom_field_is_one_way_if_a_rule_compares_it_with_its_old_value(plac
         ruled = ruled["properties"][key]
     ruled["x-kubernetes-validations"] = [{"rule": rule}]
     openapi = {"components": {"schemas": {"test.example.v1.Widget": schema}}}
-    assert {name for name in ("size", "name") if is_one_way(widget("a"), ("spec", name), openapi)} == refused
+    assert {
+        name for name in ("size", "name") if is_one_way(widget("a"), widget("a"), ("spec", name), openapi)
+    } == refused
 
 
 def matched(groups, nodes):

@@ -1,5 +1,6 @@
 """Random owners, adoptions, kills and failed requests, thrown at the guard and the cleanup."""
 
+import copy
 import random
 from contextlib import suppress
 
@@ -68,7 +69,7 @@ class Story:
                 *DEFINITIONS,
             ]
         )
-        return made | {"data": {"value": str(self.random.random())}}
+        return copy.deepcopy(made) | {"data": {"value": str(self.random.random())}}
 
     def one_of(self, is_theirs=None):
         found = [
@@ -97,6 +98,13 @@ class Story:
         with suppress(Refusal):
             if self.is_safe_place(obj := self.anything()):
                 self.keep(self.cluster.create(obj, self.random.choice(["kubectl-create", "kubectl", "gitops"])))
+
+    def owner_copies(self):
+        """As `kubectl expose` and Helm do, with the labels."""
+        if (original := self.one_of(is_theirs=False)) and self.is_safe_place(obj := self.anything()):
+            with suppress(Refusal):
+                obj["metadata"]["labels"] = labels_of(original)
+                self.keep(self.cluster.create(obj, self.random.choice(["kubectl", "Helm"])))
 
     def owner_takes_over(self, obj=None):
         """While a run lives, only a person's tool tells a takeover from a controller's work."""
@@ -174,7 +182,7 @@ class Story:
         self.cluster.before, self.cluster.after = before, lambda method, _: method != "GET" and fail()
 
     def tell(self):
-        of_others = [self.owner_creates, self.owner_takes_over]
+        of_others = [self.owner_creates, self.owner_copies, self.owner_takes_over]
         of_operator = [self.operator_makes, self.operator_adopts] * 2 + [self.operator_copies_the_label]
         of_test = [self.test_creates] * 8 + [self.test_writes, self.test_deletes, self.test_deletes, self.test_borrows]
         self.disturb(self.random.choice([0, 0.01]), self.random.choice([0, 0.002]))

@@ -18,7 +18,9 @@ from pytest_opregress.kube.objects import (
     is_terminating,
     name_of,
     namespace_of,
+    owners_of,
     title_of,
+    uid_of,
     walk,
     with_annotations,
 )
@@ -51,6 +53,7 @@ class SharedAccess:
         self._journal, self._groups, self._allows_disruption = journal, groups, allows_disruption
         self._scope, self._guard = scope, guard
         self._watches: dict[Resource, Watch] = {}
+        self._undecided: dict[Resource, dict[str, Object]] = {}  # new objects whose owners may yet become the test's
         self.is_listed_everywhere: dict[Resource, bool] = {}
         self.has_changed_nodes = False
         self.notes: list[Note] = []
@@ -73,6 +76,8 @@ class SharedAccess:
             return list(filter(self._scope.is_tests_namespace, self._namespaces()))
         if resource.kind != EVENTS.kind and resource not in self.is_listed_everywhere:
             self._start_watching(resource)
+        for obj in list(self._undecided.get(resource, {}).values()):
+            self._scope.includes(obj)
         watch = self._watches.get(resource)
         return [None] if watch and not watch.is_following else self._namespaces()
 
@@ -130,15 +135,20 @@ class SharedAccess:
         except NotAllowed:
             self.is_listed_everywhere[resource] = False
             return
+        undecided = self._undecided[resource] = {}
+
+        def note(obj: Object, is_gone: bool = False) -> None:
+            if not self._scope.includes(obj) and not is_gone and self._journal.is_new(obj) and owners_of(obj):
+                undecided[uid_of(obj)] = obj
+            else:
+                undecided.pop(uid_of(obj), None)
+
         for obj in self._api.items(resource, metadata_only=True):
-            self._scope.includes(obj)
+            note(obj)
         since = dig(first, "metadata", "resourceVersion")
-        self._watches[resource] = watch = Watch(self._api, resource, self._note_change, since=since)
+        self._watches[resource] = watch = Watch(self._api, resource, note, since=since)
         self.is_listed_everywhere[resource] = True
         wait_until(lambda: watch.is_following, WATCH_SECONDS)
-
-    def _note_change(self, obj: Object, is_gone: bool) -> None:
-        self._scope.includes(obj)
 
     def _namespaces(self) -> list[str]:
         return sorted({*self._journal.namespaces, *self._scope.places})

@@ -1,20 +1,23 @@
 """Rewrites the body of a request. kubectl and Helm send built-in kinds as protobuf too."""
 
 import json
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 from pytest_opregress.backends.existing.journal import RUN_LABEL
 from pytest_opregress.backends.existing.requests import Request
 from pytest_opregress.errors import InputError
 from pytest_opregress.kube.errors import NotAllowed
-from pytest_opregress.kube.objects import LAST_APPLIED, Object, annotations_of, dig, labels_of
+from pytest_opregress.kube.objects import LAST_APPLIED, Object, annotations_of, dig, labels_of, name_of
 from pytest_opregress.scenario import documents
 
 _PROTOBUF = b"k8s\0"
 # These are the numbers of protobuf's fields.
 _RAW, _METADATA, _LABELS, _KEY, _VALUE, _PRECONDITIONS, _UID = 2, 1, 11, 1, 2, 2, 1
+_NAME, _GENERATE_NAME = 1, 2
 
 
 def decoded(body: bytes) -> Any:
@@ -24,6 +27,17 @@ def decoded(body: bytes) -> Any:
     with suppress(ValueError, InputError, IndexError):
         return documents.parse(body.decode(), "the request", documents.MANIFEST)[0].value
     return None
+
+
+def name_in(body: bytes) -> str:
+    """The object's name, or else its `generateName`."""
+    if not body.startswith(_PROTOBUF):
+        return name_of(decoded(body) or {})
+    content = body.removeprefix(_PROTOBUF)
+    for number in (_RAW, _METADATA):
+        content = next((value for found, value in _fields(content) if found == number), b"")
+    names = dict(islice(_fields(content), 2))  # They come first, and later fields are of other types.
+    return (names.get(_NAME) or names.get(_GENERATE_NAME) or b"").decode(errors="replace")
 
 
 def with_label(request: Request, run: str, live: Object | None = None) -> Request:
@@ -81,16 +95,22 @@ def _encoded(content: Any) -> bytes:
 
 def _protobuf_with(body: bytes, extra: bytes, is_default: bool = False) -> bytes:
     """Protobuf merges a message that comes twice, and the later value of a field wins."""
-    result, position = _PROTOBUF, len(_PROTOBUF)
-    while position < len(body):
-        tag, position = _read_varint(body, position)
-        length, position = _read_varint(body, position)
-        content = body[position : position + length]
-        if tag >> 3 == _RAW:
+    result = _PROTOBUF
+    for number, content in _fields(body.removeprefix(_PROTOBUF)):
+        if number == _RAW:
             content = extra + content if is_default else content + extra
-        result += _field(tag >> 3, content)
-        position += length
+        result += _field(number, content)
     return result
+
+
+def _fields(message: bytes) -> Iterator[tuple[int, bytes]]:
+    """Each number and value, for as long as the fields hold text or messages."""
+    position = 0
+    while position < len(message):
+        tag, position = _read_varint(message, position)
+        length, position = _read_varint(message, position)
+        yield tag >> 3, message[position : position + length]
+        position += length
 
 
 def _field(number: int, content: bytes) -> bytes:

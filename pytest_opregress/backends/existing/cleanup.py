@@ -203,7 +203,10 @@ class Cleanup:
                         self._patch(obj, {"labels": {RUN_LABEL: None}})
             elif is_terminating(obj) and finalizers_of(obj):
                 held = ", ".join(finalizers_of(obj))
-                self._problems[f"{title} is still being deleted, and waits for the controller of {held}"] = None
+                remedy = "if that has gone for good, take the finalizer off with `kubectl edit`"
+                self._problems[f"{title} is still being deleted, and waits for the controller of {held}: {remedy}"] = (
+                    None
+                )
             else:
                 self._problems[f"{title} is still there{self._failures.get(uid_of(obj), '')}"] = None
         if strays:

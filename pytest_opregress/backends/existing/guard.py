@@ -17,7 +17,7 @@ from pytest_opregress.backends.existing.scope import Scope
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.kube.api import JSON
 from pytest_opregress.kube.errors import NotAllowed
-from pytest_opregress.kube.objects import Object, dig, labels_of, name_of, namespace_of, placed_title_of, uid_of
+from pytest_opregress.kube.objects import Object, dig, labels_of, namespace_of, placed_title_of, uid_of
 from pytest_opregress.kube.resources import NAMESPACES, NODES, SECRETS, Resource, is_built_in
 from pytest_opregress.kube.secrets import Redactor
 
@@ -100,10 +100,11 @@ class Guard:
             if trial.status >= 300:  # The write itself would fail alike, and must not be sent unchecked.
                 return trial
             self._require_harmless(target, trial.json())
-        response = self._forward_write(request, [live] if live else [])
+        response = self._forward_write(request, target.namespace, target.name or bodies.name_in(request.body))
         if response.status < 300 and not target.subresource and isinstance(obj := bodies.decoded(response.data), dict):
             self._redactor.learn(obj)
-            if dig(obj, "metadata", "creationTimestamp") and not self._scope.includes(obj) and is_creation:
+            is_in_scope = self._scope.includes(obj)  # The scope now knows it, even if no look will ever see it.
+            if is_creation and not is_in_scope and dig(obj, "metadata", "creationTimestamp"):
                 self.failure = self.failure or f"the server took the new {target} for a change to an older object"
         return response
 
@@ -125,7 +126,7 @@ class Guard:
                 f"a write to {target} makes or changes another object, which could not be tracked: "
                 "create that object itself, or use a namespace of the test's own"
             )
-        return self._forward_write(request, parents)
+        return self._forward_write(request, target.namespace, name)
 
     def _delete(self, request: Request, doomed: list[Object]) -> urllib3.BaseHTTPResponse:
         with self._lock:
@@ -173,16 +174,12 @@ class Guard:
         if not live or _effective_part(live) != _effective_part(result):
             self._hazards.require_none(result)
 
-    def _forward_write(self, request: Request, changed: list[Object]) -> urllib3.BaseHTTPResponse:
-        """The journal tells the test's own writes from a takeover. It is told again, since a write can be slow."""
-        for obj in changed:
-            self._journal.add_write(obj, request.manager)
+    def _forward_write(self, request: Request, namespace: str, name: str) -> urllib3.BaseHTTPResponse:
         try:
-            return self._forward(request)
+            with self._journal.writing(namespace, name, request.manager):
+                return self._forward(request)
         finally:
             self._listed_at = -inf
-            for obj in changed:
-                self._journal.add_write(obj, request.manager)
 
     def _forward(self, request: Request) -> urllib3.BaseHTTPResponse:
         is_read = request.method == "GET"
@@ -247,7 +244,7 @@ def _name_behind(request: Request, target: Target) -> str | None:
 
     No CRD allows a colon in a name. Where another API does, it joins an object's name to that of a part, such as a tag.
     """
-    name = target.name or name_of(bodies.decoded(request.body) or {})
+    name = target.name or (bodies.name_in(request.body) if request.method == "POST" else "")
     is_part = ":" in name and not is_built_in(target.resource.api_version)
     if _is_question(target.resource) or not (is_part or (target.resource.verbs and not is_stored(target.resource))):
         return None

@@ -39,6 +39,7 @@ from pytest_opregress.kube.resources import (
 )
 from pytest_opregress.kube.volumes import (
     STORAGE_CLASSES,
+    awaits_a_default_class,
     can_bind,
     claim_templates,
     class_of,
@@ -80,11 +81,11 @@ def adopters_of(api: Api, obj: Object) -> list[Object]:
 class Hazards:
     """Judges an object as a dry run has returned it, with the server's defaults. The `Guard` holds it.
 
-    Only what `is_own` may be adopted or overwritten. To be mounted or to send traffic, it is enough to be `in_scope`.
+    It may adopt or overwrite what the test `may_change`. It may also mount, or get the traffic of, what is `in_scope`.
     """
 
-    def __init__(self, api: Api, is_own: Callable[[Object], bool], in_scope: Callable[[Object], bool]) -> None:
-        self._api, self._is_own, self._in_scope = api, is_own, in_scope
+    def __init__(self, api: Api, may_change: Callable[[Object], bool], in_scope: Callable[[Object], bool]) -> None:
+        self._api, self._may_change, self._in_scope = api, may_change, in_scope
 
     def require_none(self, obj: Object) -> None:
         for hazard in self._find(obj):
@@ -101,7 +102,7 @@ class Hazards:
         elif VOLUMES.is_kind_of(obj):
             yield from self._of_volume(obj)
         elif STORAGE_CLASSES.is_kind_of(obj) and is_default_class(obj):
-            for claim in self._theirs(CLAIMS, "", lambda claim: _is_unbound(claim) and class_of(claim) is None):
+            for claim in self._theirs(CLAIMS, "", awaits_a_default_class):
                 yield f"would become the class of {_named(claim)}: do not mark it as the default"
         else:
             yield from self._of_named_object(obj)
@@ -113,7 +114,7 @@ class Hazards:
                 yield f"would adopt {_named(item)}, and delete it: change the selector, {_ELSEWHERE}"
         owner = controller_of(obj).get("uid")
         for controller in adopters_of(self._api, obj):
-            if owner in (None, uid_of(controller)) and not self._is_own(controller):
+            if owner in (None, uid_of(controller)) and not self._may_change(controller):
                 yield (
                     f"would count as a replica of {_named(controller)}, which may then delete one of its own: "
                     f"change the labels, {_ELSEWHERE}"
@@ -121,12 +122,12 @@ class Hazards:
 
     def _of_pods(self, template: Object, namespace: str) -> Iterator[str]:
         for service in self._api.items(SERVICES, namespace):
-            if _selects(service, labels_of(template)) and not self._in_scope(service):
+            if _selects(service, labels_of(template)) and not self._may_use(service):
                 yield f"would get the traffic of {_named(service)}: change the pod's labels, {_ELSEWHERE}"
         for volume in maps(template, "spec", "volumes"):
             if (mounted := volume.get("persistentVolumeClaim")) and not mounted.get("readOnly"):
                 claim = self._api.metadata(CLAIMS, namespace, mounted["claimName"])
-                if claim and not self._in_scope(claim):
+                if claim and not self._may_use(claim):
                     yield f"could write to {_named(claim)}: set `readOnly: true` on the volume, {_ELSEWHERE}"
             if ephemeral := dig(volume, "ephemeral", "volumeClaimTemplate"):
                 yield from self._bindings(self._claims_from(ephemeral, namespace, [""]))
@@ -135,7 +136,7 @@ class Hazards:
         namespace, spec = namespace_of(stateful_set), stateful_set["spec"]
         present = [claim for claim in self._api.items(CLAIMS, namespace) if is_claim_of(claim, stateful_set)]
         for claim in present:
-            if not self._is_own(claim):
+            if not self._may_change(claim):
                 yield (
                     f"would adopt {_named(claim)}: rename the StatefulSet, {_ELSEWHERE}. "
                     "If an earlier test left the claim behind, delete it"
@@ -171,7 +172,7 @@ class Hazards:
             reserved = [volume for volume in volumes if is_reserved_for(volume, claim)]
             for volume in reserved if reserved and _is_unbound(claim) else volumes:
                 is_its_own = uid_of(claim) and dig(volume, "spec", "claimRef", "uid") == uid_of(claim)
-                if can_bind(volume, claim) and not is_its_own and not self._is_own(volume):
+                if can_bind(volume, claim) and not is_its_own and not self._may_change(volume):
                     yield f"would bind {_named(volume)}: {_OWN_VOLUME}"
 
     def _is_provisioned(self, claim: Object) -> bool:
@@ -214,11 +215,14 @@ class Hazards:
             kind, effect, name = found or DEPLOYMENTS, "scale", scaled["name"]
         else:
             return
-        if name and (other := self._api.metadata(kind, namespace_of(obj), name)) and not self._is_own(other):
+        if name and (other := self._api.metadata(kind, namespace_of(obj), name)) and not self._may_change(other):
             yield f"would {effect} {_named(other)}: name another, {_ELSEWHERE}"
 
+    def _may_use(self, obj: Object) -> bool:
+        return self._in_scope(obj) or self._may_change(obj)
+
     def _theirs(self, kind: Resource, namespace: str, is_affected: Callable[[Object], bool]) -> Iterator[Object]:
-        return (item for item in self._api.items(kind, namespace) if is_affected(item) and not self._is_own(item))
+        return (item for item in self._api.items(kind, namespace) if is_affected(item) and not self._may_change(item))
 
 
 def _named(obj: Object) -> str:

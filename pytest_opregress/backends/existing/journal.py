@@ -6,14 +6,14 @@ import os
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from datetime import datetime, timedelta
 from pathlib import Path
 
 from pytest_opregress.backends.existing.connection import Connection
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.kube.errors import Conflict, NotAllowed, WebhookUnavailable
-from pytest_opregress.kube.objects import Object, created_at, dig, labels_of, name_of, title_of, uid_of
+from pytest_opregress.kube.objects import Object, created_at, dig, labels_of, name_of, namespace_of, title_of, uid_of
 from pytest_opregress.kube.resources import CONFIG_MAPS
 from pytest_opregress.tools.threads import in_background
 
@@ -22,8 +22,8 @@ CHANGED_LABEL = "opregress.test/changed-by"  # likewise, on what it has patched
 JOURNAL_LABEL = "opregress.test/journal"
 RENEWAL_SECONDS = 5
 EXPIRY = timedelta(minutes=10)
+_LEEWAY = 2  # A front end dates its answers by its own clock, and a run can be killed before it notes a write's end.
 _CLOCK_SKEW = timedelta(seconds=5)  # between the API servers of one cluster
-_ROUNDING = timedelta(seconds=1)  # The server gives its times in whole seconds.
 
 
 class Journal:
@@ -37,7 +37,9 @@ class Journal:
         self.collections: list[str] = json.loads(data.get("collections", "[]"))  # the paths where it made objects
         self.namespaces: list[str] = json.loads(data.get("namespaces", "[]"))  # those that the test named
         self.changes: list[Object] = json.loads(data.get("changes", "[]"))
-        self._writes: dict[str, str] = json.loads(data.get("writes", "{}"))  # the latest time, by uid and manager
+        # By object and manager, the first and last second of each write, counted from the start.
+        self._writes: dict[str, list[tuple[int, int]]] = json.loads(data.get("writes", "{}"))
+        self.lists_writes = "writes" in data  # The journal of an earlier release does not.
         self._last_seen = datetime.fromisoformat(data["renewed"]) if "renewed" in data else self.started
         self.is_alive = False  # whether its run is this one
         self.failure: str | None = None
@@ -82,9 +84,10 @@ class Journal:
         return labels_of(obj).get(RUN_LABEL) == self.run and created_at(obj) >= self.started - _CLOCK_SKEW
 
     def has_written(self, obj: Object, manager: str, time: datetime) -> bool:
-        """Whether the test itself changed the object as this field manager, then or later."""
-        latest = self._writes.get(f"{uid_of(obj)} {manager}")
-        return latest is not None and time <= datetime.fromisoformat(latest) + _ROUNDING
+        """Whether the test itself was making or changing the object then, as this field manager."""
+        names = (name_of(obj), dig(obj, "metadata", "generateName"))
+        spans = [span for name in names for span in self._writes.get(f"{namespace_of(obj)}/{name} {manager}", ())]
+        return any(first - _LEEWAY <= self._second_of(time) <= last + _LEEWAY for first, last in spans)
 
     def had_ended_by(self, time: datetime) -> bool:
         """In doubt it had, since a run dies some time after its last sign of life."""
@@ -98,12 +101,16 @@ class Journal:
                 "the same namespace"
             )
 
-    def add_write(self, obj: Object, manager: str) -> None:
-        with self._lock:
-            writes = self._writes | {f"{uid_of(obj)} {manager}": self.now.isoformat()}
-            if writes != self._writes:
-                self._write({"writes": json.dumps(writes)})
-                self._writes = writes
+    @contextmanager
+    def writing(self, namespace: str, name: str, manager: str) -> Iterator[None]:
+        """Note a write, so that it can be told from a takeover. A `generateName` can stand for the name."""
+        key, first = f"{namespace}/{name} {manager}", self._second_of(self.now)
+        self._add_span(key, first)
+        try:
+            yield
+        finally:
+            with suppress(HarnessError):  # The write has been made, so its answer must get through.
+                self._add_span(key, first)
 
     def add_collection(self, path: str) -> None:
         self._add("collections", self.collections, path)
@@ -127,6 +134,20 @@ class Journal:
         self._connection.api.delete(CONFIG_MAPS, self._stored)
         with suppress(OSError):
             self._lock_file.unlink()
+
+    def _add_span(self, key: str, first: int) -> None:
+        with self._lock:
+            spans, last = self._writes.get(key, []), self._second_of(self.now)
+            if spans and spans[-1][0] <= first <= spans[-1][1] + 1:
+                spans = [*spans[:-1], (spans[-1][0], max(last, spans[-1][1]))]
+            else:
+                spans = [*spans, (first, last)]
+            if spans != self._writes.get(key):
+                self._write({"writes": json.dumps(self._writes | {key: spans})})
+                self._writes[key], self.lists_writes = spans, True
+
+    def _second_of(self, time: datetime) -> int:
+        return int((time - self.started).total_seconds())
 
     def _add(self, key: str, entries: list[str], entry: str) -> None:
         with self._lock:

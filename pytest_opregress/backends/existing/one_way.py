@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from pytest_opregress.kube.objects import Object, dig, maps
 from pytest_opregress.kube.resources import group_of, is_built_in, version_of
+from pytest_opregress.kube.volumes import claim_templates
 
 Field = tuple[str, ...]
 _OLD_VALUE = re.compile(r"\boldSelf((?:\.\??\w+\b(?!\())*)")  # The group has the fields that are selected from it.
@@ -42,13 +43,13 @@ def changed_fields(before: object, after: object, path: Field = ()) -> Iterator[
         yield path
 
 
-def is_one_way(obj: Object, field: Field, openapi: Object) -> bool:
+def is_one_way(obj: Object, patched: Object, field: Field, openapi: Object) -> bool:
     """`openapi` is the document of a custom kind's group and version."""
     if not is_built_in(obj["apiVersion"]):
         return any(_transition_rules(_schema_of(obj, openapi), field))
-    loses_claims = dig(obj, "spec", "persistentVolumeClaimRetentionPolicy", "whenScaled") == "Delete"
-    if loses_claims and field == ("spec", "replicas"):
-        return True
+    if field == ("spec", "replicas") and claim_templates(obj):  # Scaling up makes claims, and down may delete them.
+        loses_claims = dig(obj, "spec", "persistentVolumeClaimRetentionPolicy", "whenScaled") == "Delete"
+        return loses_claims or bool(patched["spec"]["replicas"] > obj["spec"]["replicas"])
     if obj["kind"] not in _REVERSIBLE:
         return False
     return {field[0], ".".join(field[:2])}.isdisjoint(_REVERSIBLE[obj["kind"]].split())

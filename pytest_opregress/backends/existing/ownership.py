@@ -10,10 +10,11 @@ from datetime import datetime, timedelta
 from functools import wraps
 
 from pytest_opregress.backends.existing.journal import RUN_LABEL, Journal
-from pytest_opregress.backends.existing.writers import Write, authors_among, writes_to
+from pytest_opregress.backends.existing.writers import Writers, writes_to
 from pytest_opregress.kube.objects import (
     Object,
     annotations_of,
+    containers_of,
     created_at,
     dig,
     labels_of,
@@ -23,13 +24,16 @@ from pytest_opregress.kube.objects import (
     placed_title_of,
     uid_of,
 )
+from pytest_opregress.kube.references import required_references
 from pytest_opregress.kube.resources import (
     CLAIMS,
+    CONFIG_MAPS,
     CRDS,
     LEASES,
     NAMESPACES,
     PODS,
     SECRETS,
+    SERVICE_ACCOUNTS,
     STATEFUL_SETS,
     VOLUMES,
     Resource,
@@ -38,7 +42,6 @@ from pytest_opregress.kube.resources import (
 from pytest_opregress.kube.volumes import PROVISIONED_BY, can_bind, claim_names, is_claim_of, is_reserved_for
 from pytest_opregress.platforms.addons.cert_manager.definitions import CERTIFICATE_NAME, CERTIFICATES
 
-_CONTROL_PLANE = re.compile(r"kube-(controller-manager|scheduler|apiserver)")
 _FURNISHING = timedelta(seconds=30)  # how long a cluster's controllers may take to fill a new namespace
 _Question = Callable[["Ownership", Object], bool]
 
@@ -71,7 +74,7 @@ class Ownership:
         self.objects: dict[str, Object] = {}  # by uid
         self.deleted: dict[str, Object] = {}  # those of its objects that the test has deleted, with their dependents
         self._orphans: set[str] = set()  # Their owners were deleted, so the references that proved them may have gone.
-        self._controllers: set[str] = set()  # the field managers that were seen to be controllers
+        self.writers = Writers(journal)
         self._being_asked: set[tuple[_Question, str]] = set()
         self.observe([], [])
 
@@ -123,11 +126,9 @@ class Ownership:
 
     def why_taken(self, obj: Object) -> str | None:
         """What shows that someone else has come to rely on an object that is tied to the test."""
-        writes = writes_to(obj)
-        for write in writes:
-            if self._is_takeover(obj, write, writes):
-                return f"{write.manager} has written to it"
-        users = self._foreign_users(obj)
+        if taker := self.writers.taker_of(obj):
+            return f"{taker} has written to it"
+        users = [*self._foreign_users(obj), *self._foreign_storage(obj), *self._taken_releases(obj)]
         return f"it is used with {placed_title_of(users[0])}, which is not the test's" if users else None
 
     @_no_in_a_circle
@@ -135,15 +136,10 @@ class Ownership:
         if RUN_LABEL in labels_of(obj) or not self._journal.is_new(obj) or not self.holder_of(obj):
             return False
         owners = [self.objects[uid] for uid in self._owner_uids(obj) if uid in self.objects]
-        writes = [write for write in writes_to(obj) if not write.is_status]
-        is_by_a_person = any(write.is_by_a_person and not self.is_by_the_test(obj, write) for write in writes)
-        if is_by_a_person or not all(map(self.may_go, owners)):
+        if self.writers.has_a_person_written(obj) or not all(map(self.may_go, owners)):
             return False
-        is_by_controllers = bool(writes) and all(
-            self._is_controller(write) or write.holds_owners or self.is_by_the_test(obj, write)
-            for write in authors_among(writes)
-        )
-        return (is_by_controllers or self._came_with_its_namespace(obj)) and not self._foreign_users(obj)
+        is_by_controllers = self.writers.are_all_controllers(obj) or self._came_with_its_namespace(obj)
+        return is_by_controllers and not self._foreign_storage(obj)
 
     def may_go(self, obj: Object) -> bool:
         return self.is_own(obj) or self.is_incidental(obj)
@@ -197,59 +193,61 @@ class Ownership:
             return created_at(owner) if self.is_own(owner) else None
         return created_at(self.deleted[uid]) if uid in self.deleted else None
 
-    def _is_takeover(self, obj: Object, write: Write, writes: list[Write]) -> bool:
-        """While a run lives, a program that writes to its objects is taken for a controller."""
-        is_labelled = RUN_LABEL in labels_of(obj)
-        ties = [item for item in writes if (item.holds_run_label if is_labelled else item.holds_owners)]
-        is_maker = write in ties and (write.is_creation or not is_labelled)
-        if write.is_status or is_maker or self.is_by_the_test(obj, write):
-            return False
-        is_after_the_end = self._journal.had_ended_by(write.time)
-        if write.is_by_a_person:
-            return is_after_the_end or not write.is_upkeep
-        if write.is_upkeep or self._is_controller(write):
-            return False
-        # An operator can copy its labels, or add an owner, to what someone else has made.
-        was_made_tied = any(
-            (item.is_creation and not item.is_adoption) or self.is_by_the_test(obj, item) for item in ties
-        )
-        has_made_it = not was_made_tied and write.is_creation and write in authors_among(writes)
-        return has_made_it or (is_labelled and is_after_the_end)
-
     def _foreign_users(self, obj: Object) -> list[Object]:
+        """The pods of others that could not start again without it, as those of a workload that was taken over."""
+        if not any(kind.is_kind_of(obj) for kind in (CONFIG_MAPS, SECRETS, SERVICE_ACCOUNTS)):
+            return []
+        pods = [pod for pod in self._pods_beside(obj) if _needs(pod, obj)]
+        return [pod for pod in pods if self._journal.is_new(pod) and not self.may_go(pod)]
+
+    def _foreign_storage(self, obj: Object) -> list[Object]:
         """Deleting a claim or a volume can destroy the data that others reach through it."""
         if VOLUMES.is_kind_of(obj):
             claims = [claim for claim in self.of_kind(CLAIMS) if is_reserved_for(obj, claim)]
             return [claim for claim in claims if can_bind(obj, claim) and not self.may_go(claim)]
         if not CLAIMS.is_kind_of(obj):
             return []
-        neighbours = [pod for pod in self.of_kind(PODS) if namespace_of(pod) == namespace_of(obj)]
-        pods = [pod for pod in neighbours if name_of(obj) in claim_names(pod) and pod not in self.going_with(obj)]
         volumes = [item for item in self.of_kind(VOLUMES) if dig(item, "spec", "claimRef", "uid") == uid_of(obj)]
         return [
-            *(pod for pod in pods if not self.may_go(pod)),
+            *(pod for pod in self._pods_beside(obj) if name_of(obj) in claim_names(pod) and not self.may_go(pod)),
             *(item for item in volumes if not self._journal.has_labelled(item) and not _is_made_for(item, obj)),
         ]
 
-    def is_by_the_test(self, obj: Object, write: Write) -> bool:
-        return self._journal.has_written(obj, write.manager, write.time)
+    def _pods_beside(self, obj: Object) -> list[Object]:
+        """Those that the object owns are left out, since they are whoever's it is."""
+        going = set(map(uid_of, self.going_with(obj)))
+        return [
+            pod for pod in self.of_kind(PODS) if namespace_of(pod) == namespace_of(obj) and uid_of(pod) not in going
+        ]
 
-    def _is_controller(self, write: Write) -> bool:
-        return write.manager in self._controllers or bool(_CONTROL_PLANE.fullmatch(write.manager))
+    def _taken_releases(self, obj: Object) -> list[Object]:
+        """Helm's upgrade writes only to what it changes, and takes over the whole release. So its record decides."""
+        if not any(write.manager.lower() == "helm" for write in writes_to(obj)):
+            return []
+        records = [item for item in self.of_kind(SECRETS) if labels_of(item).get("owner") == "helm"]
+        taken = [item for item in records if self._journal.has_labelled(item) and self.writers.taker_of(item)]
+        # A hook, or a CRD of the chart's `crds` folder, does not name its release.
+        return [record for record in taken if _release_of(obj) in (None, _release_of(record))]
 
     def _learn_controllers(self) -> None:
-        """A controller reports on the test's objects, makes their dependents, or fills or leads in its namespace."""
         labelled = filter(self._journal.has_labelled, self.objects.values())
         for obj in {uid_of(item): item for top in labelled for item in self.going_with(top)}.values():
-            is_tied = self.is_tied(obj)
-            is_fixture = (LEASES.is_kind_of(obj) and self._journal.is_new(obj)) or self._came_with_its_namespace(obj)
-            for write in writes_to(obj):
-                is_report = (
-                    is_tied and "f:status" in write.fields and not PODS.is_kind_of(obj)
-                )  # A kubelet makes nothing.
-                is_making = is_tied and write.holds_owners and RUN_LABEL not in labels_of(obj)
-                if (is_fixture or is_report or is_making) and not write.is_by_a_person:
-                    self._controllers.add(write.manager)
+            self.writers.controllers.update(self._controllers_of(obj))
+
+    def _controllers_of(self, obj: Object) -> list[str]:
+        """A controller fills the test's namespace or leads there, runs in its pods, or looks after its objects."""
+        writes = writes_to(obj)
+        if (LEASES.is_kind_of(obj) and self._journal.is_new(obj)) or self._came_with_its_namespace(obj):
+            return [write.manager for write in writes]
+        if not self.is_tied(obj):
+            return []
+        others = [write for write in writes if not self.writers.is_the_test(obj, write)]
+        # Whoever adds an owner to an object that already has the label has adopted it, and has not made it.
+        is_labelled = RUN_LABEL in labels_of(obj)
+        makers = [write.manager for write in others if write.holds_owners and write.holds_run_label == is_labelled]
+        if PODS.is_kind_of(obj):  # Its kubelet reports on it, and makes nothing.
+            return [*makers, *_programs_of(obj)]
+        return [*makers, *(write.manager for write in others if write.is_upkeep or "f:status" in write.fields)]
 
     def _came_with_its_namespace(self, obj: Object) -> bool:
         """What a cluster gives to every namespace is also in the one that has the journal."""
@@ -266,3 +264,20 @@ def _kind_of(obj: Object) -> tuple[str, str]:
 
 def _is_made_for(volume: Object, claim: Object) -> bool:
     return PROVISIONED_BY in annotations_of(volume) and created_at(volume) >= created_at(claim)
+
+
+def _needs(pod: Object, obj: Object) -> bool:
+    if SERVICE_ACCOUNTS.is_kind_of(obj):
+        return bool(dig(pod, "spec", "serviceAccountName") == name_of(obj))
+    return any(need.resource.is_kind_of(obj) and need.name == name_of(obj) for need in required_references(pod))
+
+
+def _release_of(obj: Object) -> str | None:
+    is_record = labels_of(obj).get("owner") == "helm"
+    return labels_of(obj).get("name") if is_record else annotations_of(obj).get("meta.helm.sh/release-name")
+
+
+def _programs_of(pod: Object) -> list[str]:
+    """Unless it chooses another, a program's field manager is its file's name, which is often that of its image."""
+    paths = [(container.get("command") or [container.get("image", "")])[0] for container in containers_of(pod)]
+    return [re.split("[:@]", path.rpartition("/")[2])[0] for path in paths]

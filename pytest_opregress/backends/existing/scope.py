@@ -1,7 +1,9 @@
 """Tells which objects of a shared cluster a test is judged by. What it may delete is for `Ownership` to prove."""
 
 import threading
+import time
 from contextlib import suppress
+from math import inf
 
 from pytest_opregress.backends.existing.journal import RUN_LABEL, Journal
 from pytest_opregress.backends.existing.requests import Target
@@ -10,6 +12,8 @@ from pytest_opregress.kube.discovery import Discovery
 from pytest_opregress.kube.errors import NotAllowed
 from pytest_opregress.kube.objects import Object, labels_of, name_of, namespace_of, owners_of, uid_of
 from pytest_opregress.kube.resources import CRDS, NAMESPACES, SECRETS, Resource, is_built_in
+
+LOOKUP_SECONDS = 0.25  # One look asks about the same owner many times.
 
 
 class Scope:
@@ -23,14 +27,14 @@ class Scope:
         self.discovery = Discovery(api)
         self.uids: set[str] = set()  # of all that was ever included
         self.places: set[str] = set()  # the namespaces that those are, or are in
-        self._looked_up: set[str] = set()
+        self._excluded_until: dict[str, float] = {}  # by uid. An owner that is new may yet be adopted.
         self._namespaces: dict[str, Object | None] = {}
         self._lock = threading.RLock()
 
     def includes(self, obj: Object | None) -> bool:
         if not obj:
             return False
-        if uid_of(obj) not in self.uids and self._is_tied(obj):
+        if uid_of(obj) not in self.uids and self._belongs(obj):
             if place := name_of(obj) if NAMESPACES.is_kind_of(obj) else namespace_of(obj):
                 self.places.add(place)
             self.uids.add(uid_of(obj))
@@ -40,13 +44,14 @@ class Scope:
         """For an owner reference, or the object that an Event is about."""
         uid = reference.get("uid")
         with self._lock:
-            if uid and uid not in self.uids and uid not in self._looked_up:
-                self._looked_up.add(uid)  # It is noted first, since owners can form a circle.
+            if uid and uid not in self.uids and self._excluded_until.get(uid, 0) < time.monotonic():
+                self._excluded_until[uid], until = inf, 0.0  # It is noted first, since owners can form a circle.
                 try:
-                    self.includes(self._referent(reference, namespace))
-                except BaseException:
-                    self._looked_up.remove(uid)
-                    raise
+                    referent = self._referent(reference, namespace)
+                    may_join = referent and not self.includes(referent) and self._journal.is_new(referent)
+                    until = time.monotonic() + LOOKUP_SECONDS if may_join else inf
+                finally:
+                    self._excluded_until[uid] = until
         return uid in self.uids
 
     def is_tests_namespace(self, name: str) -> bool:
@@ -71,7 +76,7 @@ class Scope:
             return self._api.metadata(resource, namespace, name) if name else None
         return None
 
-    def _is_tied(self, obj: Object) -> bool:
+    def _belongs(self, obj: Object) -> bool:
         if RUN_LABEL in labels_of(obj):
             return self._journal.has_labelled(obj)
         if not self._journal.is_new(obj):

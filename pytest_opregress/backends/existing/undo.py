@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from pytest_opregress.kube.objects import Object
+
 
 def difference(before: Any, after: Any) -> tuple[Any, Any]:
     """Both, less the keys on which they agree. The second is then a merge patch that leads from one to the other."""
@@ -39,3 +41,33 @@ def _revert_keys(
         for key in before | after
     }
     return {key: value for key, value in (current | reverted).items() if value is not None or key not in reverted}
+
+
+def fields_taken(before: list[Object], after: list[Object]) -> list[Object]:
+    """The entries of `managedFields`, each with only the fields that a write has taken from its manager."""
+    left = {_holder(entry): entry.get("fieldsV1") or {} for entry in after}
+    lost = [
+        entry | {"fieldsV1": _without(entry.get("fieldsV1") or {}, left.get(_holder(entry), {}))} for entry in before
+    ]
+    return [entry for entry in lost if entry["fieldsV1"]]
+
+
+def with_fields_returned(entries: list[Object], taken: list[Object]) -> list[Object]:
+    found = {_holder(entry): entry for entry in entries}
+    for entry in taken:
+        present = found.get(_holder(entry), entry)
+        found[_holder(entry)] = present | {"fieldsV1": _joined(present.get("fieldsV1") or {}, entry["fieldsV1"])}
+    return list(found.values())
+
+
+def _holder(entry: Object) -> tuple[object, ...]:
+    return tuple(entry.get(key) for key in ("manager", "operation", "apiVersion", "subresource"))
+
+
+def _without(fields: Object, kept: Object) -> Object:
+    rest = {key: _without(inner, kept[key]) if key in kept else inner for key, inner in fields.items()}
+    return {key: inner for key, inner in rest.items() if inner or key not in kept}
+
+
+def _joined(fields: Object, more: Object) -> Object:
+    return fields | {key: _joined(fields.get(key, {}), inner) for key, inner in more.items()}

@@ -1,16 +1,17 @@
-"""Who has written to an object, as its `managedFields` tell."""
+"""Who has written to an object, as its `managedFields` tell: the test, a controller, or someone else."""
 
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 
-from pytest_opregress.backends.existing.journal import RUN_LABEL
-from pytest_opregress.kube.objects import Object, created_at, dig, maps
+from pytest_opregress.backends.existing.journal import RUN_LABEL, Journal
+from pytest_opregress.kube.objects import Object, created_at, dig, labels_of, maps
 from pytest_opregress.platforms.addons.cert_manager.definitions import CERTIFICATE_NAME
 
 # A web console writes as its browser, and the last name is that of another run's `apply` step.
-_TOOLS_OF_PEOPLE = re.compile(r"kubectl.*|oc|helm|k9s|Mozilla|pytest-opregress-apply")
+_TOOLS_OF_PEOPLE = re.compile(r"kubectl.*|oc|[hH]elm|k9s|Mozilla|pytest-opregress-apply")
+_CONTROL_PLANE = re.compile(r"kube-(controller-manager|scheduler|apiserver)")
 _UPKEEP = {"f:status", "f:finalizers", "f:caBundle", "f:secrets", "f:imagePullSecrets"}
 
 
@@ -51,6 +52,66 @@ class Write:
         return dig(self.fields, "f:metadata", "f:finalizers", f'v:"{name}"') is not None
 
 
+class Writers:
+    """Judges the writes to the objects that are tied to one run. Its `Ownership` tells it the controllers."""
+
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self.controllers: set[str] = set()  # field managers
+
+    def is_the_test(self, obj: Object, write: Write) -> bool:
+        if not self._journal.lists_writes:
+            return write.is_creation and write.holds_run_label
+        return self._journal.has_written(obj, write.manager, write.time)
+
+    def taker_of(self, obj: Object) -> str | None:
+        """The manager whose write shows that the object is someone else's, although it is tied to the run."""
+        others = [write for write in writes_to(obj) if not write.is_status and not self.is_the_test(obj, write)]
+        rules = (self._is_a_persons_change, self._is_a_claim_to_a_leftover, self._is_an_untied_creation)
+        return next((write.manager for write in others if any(rule(obj, write) for rule in rules)), None)
+
+    def are_all_controllers(self, obj: Object) -> bool:
+        """Whether none but they and the test have written its content. An object with no writes proves nothing."""
+        writes = [write for write in writes_to(obj) if not write.is_status]
+        return bool(writes) and all(
+            self._is_controller(write) or write.holds_owners or self.is_the_test(obj, write)
+            for write in _authors_among(writes)
+        )
+
+    def has_a_person_written(self, obj: Object) -> bool:
+        writes = [write for write in writes_to(obj) if write.is_by_a_person and not write.is_status]
+        return not all(self.is_the_test(obj, write) for write in writes)
+
+    def _is_a_persons_change(self, obj: Object, write: Write) -> bool:
+        """Such as `kubectl edit`, or `kubectl expose`, which copies the label. An operator too can run kubectl."""
+        makes_a_dependent = write.holds_owners and RUN_LABEL not in labels_of(obj)
+        is_mere_upkeep = write.is_upkeep and not self._journal.had_ended_by(write.time)
+        return write.is_by_a_person and not makes_a_dependent and not is_mere_upkeep
+
+    def _is_a_claim_to_a_leftover(self, obj: Object, write: Write) -> bool:
+        """Such as a GitOps tool's, after a kill. While a run lives, any program is taken for a controller."""
+        is_leftover = RUN_LABEL in labels_of(obj) and self._journal.had_ended_by(write.time)
+        return is_leftover and self._is_a_stranger(write)
+
+    def _is_an_untied_creation(self, obj: Object, write: Write) -> bool:
+        """Someone made the object, and only then did an operator give it the label or an owner."""
+        writes = writes_to(obj)
+        ties = [item for item in writes if (item.holds_run_label if RUN_LABEL in labels_of(obj) else item.holds_owners)]
+        if write in ties or any(
+            (tie.is_creation and not tie.is_adoption) or self.is_the_test(obj, tie) for tie in ties
+        ):
+            return False
+        return write.is_creation and write in _authors_among(writes) and self._is_a_stranger(write)
+
+    def _is_a_stranger(self, write: Write) -> bool:
+        return not write.is_upkeep and not self._is_controller(write)
+
+    def _is_controller(self, write: Write) -> bool:
+        return not write.is_by_a_person and (
+            write.manager in self.controllers or bool(_CONTROL_PLANE.fullmatch(write.manager))
+        )
+
+
 def writes_to(obj: Object) -> list[Write]:
     writes = []
     for entry in maps(obj, "metadata", "managedFields"):
@@ -62,7 +123,7 @@ def writes_to(obj: Object) -> list[Write]:
     return writes
 
 
-def authors_among(writes: list[Write]) -> list[Write]:
+def _authors_among(writes: list[Write]) -> list[Write]:
     """Those who gave the object its content. Any number of controllers may only annotate it."""
     return [write for write in writes if not write.is_status and write.fields.keys() - {"f:metadata"}] or writes
 
