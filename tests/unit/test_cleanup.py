@@ -83,6 +83,17 @@ def test_a_dependent_is_the_tests_only_if_it_is_younger_than_its_owner(cluster, 
     assert (live(cluster, ours), live(cluster, younger), owners_of(live(cluster, older))) == (None, None, [])
 
 
+def test_a_deletion_looks_for_dependents_where_the_test_has_never_been(cluster, run):
+    cluster.create(thing("Namespace", "far"), "oc")
+    theirs = cluster.create(settings("theirs", "far"), "oc")
+    cluster.tick()
+    top = run.create(definition("Widget", "ours.test"))
+    operand = cluster.create(settings("operand", "far", ownerReferences=[reference_to(top)]), "manager")
+    cluster.patch(theirs, {"metadata": {"ownerReferences": [reference_to(operand)]}}, "manager")
+    with pytest.raises(NotAllowed, match="configmap/theirs in namespace far would go with it"):
+        run.delete(operand)
+
+
 @pytest.mark.parametrize(
     ("inside", "manager", "stays"),
     [

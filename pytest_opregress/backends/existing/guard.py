@@ -72,7 +72,7 @@ class Guard:
                 return self._ownership.is_own(obj)
             if not self._journal.is_new(obj):
                 return False
-            self._take_inventory(searches_everywhere=False)
+            self._take_inventory(obj, searches_everywhere=False)
             return self._ownership.may_go(self._ownership.update(obj))
 
     def note_denial(self, request: Request, error: NotAllowed) -> None:
@@ -139,7 +139,7 @@ class Guard:
 
     def _require_deletable(self, obj: Object) -> Object:
         if self.may_change(obj):
-            self._take_inventory(searches_everywhere=not namespace_of(obj) and not NAMESPACES.is_kind_of(obj))
+            self._take_inventory(obj, searches_everywhere=not namespace_of(obj) and not NAMESPACES.is_kind_of(obj))
             obj = self._ownership.update(obj)
         if not self.may_change(obj):
             raise NotAllowed(f"{self._why_not_own(obj)}, so it is not deleted")
@@ -150,8 +150,10 @@ class Guard:
             )
         return obj
 
-    def _take_inventory(self, searches_everywhere: bool) -> None:
-        is_recent = time.monotonic() - self._listed_at < INVENTORY_SECONDS
+    def _take_inventory(self, around: Object, searches_everywhere: bool) -> None:
+        is_covered = namespace_of(around) in ("", *self._inventory.namespaces)
+        self._inventory.places.add(namespace_of(around))
+        is_recent = is_covered and time.monotonic() - self._listed_at < INVENTORY_SECONDS
         if not is_recent or (searches_everywhere and not self._has_searched):
             self._inventory.refresh(searches_everywhere)
             self._listed_at, self._has_searched = time.monotonic(), searches_everywhere

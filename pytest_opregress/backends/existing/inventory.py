@@ -48,7 +48,7 @@ class Inventory:
         self._discovery = Discovery(self._api)
         self.ownership = Ownership(journal)
         self.gaps: list[str] = []  # why the latest lists are not whole
-        self._places: set[str] = set()  # the namespaces where something was found that hangs on the test's objects
+        self.places: set[str] = set()  # the namespaces where something was found that hangs on the test's objects
         self._versions: dict[str, list[Resource]] = {}  # those of each kind
         self._working: dict[str, Resource] = {}  # the version at which each kind was last listed
         self._own_kinds: set[str] = set()  # the names of the test's CRDs
@@ -57,7 +57,7 @@ class Inventory:
     @property
     def namespaces(self) -> set[str]:
         """Those that the test has named or written to, or has something in."""
-        return {*self._journal.namespaces, *(target.namespace for target in self._written()), *self._places} - {""}
+        return {*self._journal.namespaces, *(target.namespace for target in self._written()), *self.places} - {""}
 
     def refresh(self, searches_everywhere: bool = False) -> None:
         """A cluster-scoped object can own objects in any namespace, which only a search of them all can find."""
@@ -134,9 +134,9 @@ class Inventory:
         tied = {uid for uid, obj in ownership.objects.items() if ownership.is_tied(obj)}
         for obj in ownership.objects.values():
             if uid_of(obj) in tied or any(owner.get("uid") in tied for owner in owners_of(obj)):
-                self._places.add(name_of(obj) if NAMESPACES.is_kind_of(obj) else namespace_of(obj))
+                self.places.add(name_of(obj) if NAMESPACES.is_kind_of(obj) else namespace_of(obj))
             if uid_of(obj) in tied and VOLUMES.is_kind_of(obj):
-                self._places.add(dig(obj, "spec", "claimRef", "namespace") or "")
+                self.places.add(dig(obj, "spec", "claimRef", "namespace") or "")
 
     def _list(self, listings: list[_Listing]) -> list[Object]:
         with ThreadPoolExecutor(AT_ONCE, THREAD_PREFIX) as pool:
