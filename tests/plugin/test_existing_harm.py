@@ -14,7 +14,7 @@ from project import api_of, eventually, lease_of
 from pytest_opregress.backends.existing import bodies
 from pytest_opregress.backends.existing.requests import Request
 from pytest_opregress.kube.objects import labels_of, uid_of
-from pytest_opregress.kube.resources import CONFIG_MAPS, DEPLOYMENTS, PODS, VOLUMES, Resource
+from pytest_opregress.kube.resources import CONFIG_MAPS, DEPLOYMENTS, ENDPOINTS, PODS, VOLUMES, Resource
 from pytest_opregress.tools.programs import Programs
 
 pytestmark = [pytest.mark.slow, pytest.mark.own_planes]
@@ -236,12 +236,16 @@ def test_leftovers_that_the_owner_has_taken_over_stay_and_the_rest_is_named(clus
 
     cluster.outer.kubectl("apply", "--namespace=team", f"--filename={same}")
     cluster.outer.kubectl("set", "image", "--namespace=team", "deployment/edited", "main=example.test/theirs:2")
+    cluster.outer.kubectl("expose", "--namespace=team", "deployment/edited", "--port=80")
+    copied = eventually(lambda: cluster.api.get(ENDPOINTS, "team", "edited"))
     cluster.api.create(CONFIG_MAPS, thing("ConfigMap", "new", namespace="settled", data={"a": "1"}), fieldManager="git")
     outcome = project.run(*cluster.administrator, "--scenario=next")
     assert outcome.ret == 0
     new = {key[1:] for key in cluster.inventory() if key not in before}
     assert {name for kind, _, name in new if kind == "Deployment"} == {"same", "edited"}
     assert {name.split("-")[0] for kind, _, name in new if kind == "Pod"} == {"same", "edited"}
+    assert {name for kind, _, name in new if kind == "Service"} == {"edited"}
+    assert uid_of(cluster.api.get(ENDPOINTS, "team", "edited")) == uid_of(copied)
     assert {name for kind, _, name in new if kind == "Namespace"} == {"settled"}
     assert {name for kind, _, name in new if kind == "ConfigMap"} == {"new", "kube-root-ca.crt"}
     assert [labels_of(obj) for obj in cluster.api.items(DEPLOYMENTS, "team")] == [{}] * 3
@@ -275,6 +279,32 @@ def test_a_leftover_release_that_the_owner_has_upgraded_stays_whole(cluster, pro
     assert project.run(*cluster.administrator, "--scenario=next").ret == 0
     lost = {key[3] for key in before.keys() - cluster.inventory().keys()}
     assert {name for name in lost if not name.startswith("opregress-run-")} == {"unrelated"}
+
+
+def test_none_of_the_tests_own_writes_is_taken_for_someone_elses(cluster, project):
+    file = project.write("ours.yaml", deployment("ours"))
+    commands = [
+        ["apply", f"--filename={file}"],
+        ["create", "configmap", "typed", "--from-literal=a=1"],
+        ["scale", "deployment/ours", "--replicas=2"],
+        ["apply", "--server-side", "--force-conflicts", f"--filename={file}"],
+        ["expose", "deployment/ours", "--port=80"],
+        ["label", "deployment/ours", "configmap/typed", "a=1"],
+        ["rollout", "restart", "deployment/ours"],
+        ["replace", f"--filename={file}"],
+        ["delete", "service/ours", "configmap/typed"],
+    ]
+    # The pause puts the later writes beyond the leeway that the creations have.
+    steps = [
+        *(kubectl(*words) for words in commands[:2]),
+        {"run": ["sleep", "4"]},
+        *(kubectl(*words) for words in commands[2:]),
+    ]
+    project.scenario("a", *steps, ANY_CHECK, namespace="team")
+    before = without_events(cluster.inventory())
+    (result,) = project.run(*cluster.administrator).results.values()
+    assert (result["explanation"], [note for note in result["notes"] if note.startswith("warning")]) == ("", [])
+    assert without_events(cluster.inventory()) == before
 
 
 def test_a_field_that_was_patched_is_its_managers_again(cluster, project):

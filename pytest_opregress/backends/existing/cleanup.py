@@ -60,7 +60,9 @@ class Cleanup:
 
     @property
     def removed(self) -> list[str]:
-        return sorted(placed_title_of(obj) for uid, obj in self._deleted.items() if uid not in self._ownership.objects)
+        return sorted(
+            {placed_title_of(obj) for uid, obj in self._deleted.items() if uid not in self._ownership.objects}
+        )
 
     def perform(self, known_uids: Collection[str] = ()) -> None:
         """Raises HarnessError. The Events about `known_uids` go too, where those objects have gone."""

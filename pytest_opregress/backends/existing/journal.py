@@ -38,7 +38,7 @@ class Journal:
         self.namespaces: list[str] = json.loads(data.get("namespaces", "[]"))  # those that the test named
         self.changes: list[Object] = json.loads(data.get("changes", "[]"))
         # By object and manager, the first and last second of each write, counted from the start.
-        self._writes: dict[str, list[tuple[int, int]]] = json.loads(data.get("writes", "{}"))
+        self._writes: dict[str, dict[str, list[tuple[int, int]]]] = json.loads(data.get("writes", "{}"))
         self.lists_writes = "writes" in data  # The journal of an earlier release does not.
         self._last_seen = datetime.fromisoformat(data["renewed"]) if "renewed" in data else self.started
         self.is_alive = False  # whether its run is this one
@@ -83,15 +83,20 @@ class Journal:
         """The label alone is no proof, since an operator can copy it to what was there before."""
         return labels_of(obj).get(RUN_LABEL) == self.run and created_at(obj) >= self.started - _CLOCK_SKEW
 
-    def has_written(self, obj: Object, manager: str, time: datetime) -> bool:
-        """Whether the test itself was making or changing the object then, as this field manager."""
-        names = (name_of(obj), dig(obj, "metadata", "generateName"))
-        spans = [span for name in names for span in self._writes.get(f"{namespace_of(obj)}/{name} {manager}", ())]
-        return any(first - _LEEWAY <= self._second_of(time) <= last + _LEEWAY for first, last in spans)
+    def has_written(self, obj: Object, manager: str, time: datetime | None) -> bool:
+        """Whether the test has used this field manager on the object, and was writing to the object then.
 
-    def had_ended_by(self, time: datetime) -> bool:
+        The two are asked apart, since kubectl and Helm pass one manager's entry on to another.
+        """
+        names = (name_of(obj), dig(obj, "metadata", "generateName"))
+        known = [self._writes.get(f"{namespace_of(obj)}/{name}", {}) for name in names]
+        spans = [span for by_manager in known for own in by_manager.values() for span in own]
+        is_then = not time or any(first - _LEEWAY <= self._second_of(time) <= last + _LEEWAY for first, last in spans)
+        return is_then and any(manager in by_manager for by_manager in known)
+
+    def had_ended_by(self, time: datetime | None) -> bool:
         """In doubt it had, since a run dies some time after its last sign of life."""
-        return not self.is_alive and time >= self._last_seen
+        return not self.is_alive and (not time or time >= self._last_seen)
 
     def require_no_other_run(self, obj: Object | None, labels: tuple[str, ...] = (RUN_LABEL, CHANGED_LABEL)) -> None:
         if obj and any(labels_of(obj).get(key, self.run) != self.run for key in labels):
@@ -104,13 +109,13 @@ class Journal:
     @contextmanager
     def writing(self, namespace: str, name: str, manager: str) -> Iterator[None]:
         """Note a write, so that it can be told from a takeover. A `generateName` can stand for the name."""
-        key, first = f"{namespace}/{name} {manager}", self._second_of(self.now)
-        self._add_span(key, first)
+        key, first = f"{namespace}/{name}", self._second_of(self.now)
+        self._add_span(key, manager, first)
         try:
             yield
         finally:
             with suppress(HarnessError):  # The write has been made, so its answer must get through.
-                self._add_span(key, first)
+                self._add_span(key, manager, first)
 
     def add_collection(self, path: str) -> None:
         self._add("collections", self.collections, path)
@@ -135,16 +140,18 @@ class Journal:
         with suppress(OSError):
             self._lock_file.unlink()
 
-    def _add_span(self, key: str, first: int) -> None:
+    def _add_span(self, key: str, manager: str, first: int) -> None:
         with self._lock:
-            spans, last = self._writes.get(key, []), self._second_of(self.now)
+            known, last = self._writes.get(key, {}), self._second_of(self.now)
+            spans = known.get(manager, [])
             if spans and spans[-1][0] <= first <= spans[-1][1] + 1:
                 spans = [*spans[:-1], (spans[-1][0], max(last, spans[-1][1]))]
             else:
                 spans = [*spans, (first, last)]
-            if spans != self._writes.get(key):
-                self._write({"writes": json.dumps(self._writes | {key: spans})})
-                self._writes[key], self.lists_writes = spans, True
+            if spans != known.get(manager):
+                writes = self._writes | {key: known | {manager: spans}}
+                self._write({"writes": json.dumps(writes)})
+                self._writes, self.lists_writes = writes, True
 
     def _second_of(self, time: datetime) -> int:
         return int((time - self.started).total_seconds())

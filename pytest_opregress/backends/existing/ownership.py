@@ -4,11 +4,11 @@ These rules read no cluster. They judge the objects that an `Inventory` has list
 """
 
 import re
-from collections import defaultdict
 from collections.abc import Callable, Iterable
 from datetime import datetime, timedelta
 from functools import wraps
 
+from pytest_opregress.backends.existing.graph import ObjectGraph
 from pytest_opregress.backends.existing.journal import RUN_LABEL, Journal
 from pytest_opregress.backends.existing.writers import Writers, writes_to
 from pytest_opregress.kube.objects import (
@@ -17,10 +17,10 @@ from pytest_opregress.kube.objects import (
     containers_of,
     created_at,
     dig,
+    is_terminating,
     labels_of,
     name_of,
     namespace_of,
-    owners_of,
     placed_title_of,
     uid_of,
 )
@@ -34,13 +34,10 @@ from pytest_opregress.kube.resources import (
     PODS,
     SECRETS,
     SERVICE_ACCOUNTS,
-    STATEFUL_SETS,
     VOLUMES,
     Resource,
-    group_of,
 )
-from pytest_opregress.kube.volumes import PROVISIONED_BY, can_bind, claim_names, is_claim_of, is_reserved_for
-from pytest_opregress.platforms.addons.cert_manager.definitions import CERTIFICATE_NAME, CERTIFICATES
+from pytest_opregress.kube.volumes import PROVISIONED_BY, can_bind, claim_names, is_reserved_for
 
 _FURNISHING = timedelta(seconds=30)  # how long a cluster's controllers may take to fill a new namespace
 _Question = Callable[["Ownership", Object], bool]
@@ -62,7 +59,7 @@ def _no_in_a_circle(question: _Question) -> _Question:
     return ask
 
 
-class Ownership:
+class Ownership(ObjectGraph):
     """An object is the test's if it bears the run's label, or is younger than an owner that is the test's.
 
     It stops being so once someone else has taken it over. What controllers have merely put into the test's namespace,
@@ -70,45 +67,24 @@ class Ownership:
     """
 
     def __init__(self, journal: Journal) -> None:
+        super().__init__()
         self._journal = journal
-        self.objects: dict[str, Object] = {}  # by uid
         self.deleted: dict[str, Object] = {}  # those of its objects that the test has deleted, with their dependents
         self._orphans: set[str] = set()  # Their owners were deleted, so the references that proved them may have gone.
         self.writers = Writers(journal)
         self._being_asked: set[tuple[_Question, str]] = set()
-        self.observe([], [])
 
     def observe(self, objects: Iterable[Object], resources: Iterable[Resource]) -> None:
-        """These are all the objects that count from now on. Of two with one uid, the first is the stored one."""
-        self._resources = {(resource.group, resource.kind): resource for resource in resources}
-        self._by_kind: dict[tuple[str, str], list[Object]] = defaultdict(list)
-        self._dependents: dict[str, list[Object]] = defaultdict(list)
-        self.objects = {}
-        for obj in objects:
-            if self.objects.setdefault(uid_of(obj), obj) is obj:
-                self._by_kind[_kind_of(obj)].append(obj)
-        for obj in self.objects.values():
-            for owner in self._owner_uids(obj):
-                self._dependents[owner].append(obj)
-        self._learn_controllers()
-
-    def update(self, obj: Object) -> Object:
-        """Take note of an object's newer metadata. Returns it as it is stored, since a kind can mirror another."""
-        newer = self.objects.get(uid_of(obj), obj) | {"metadata": obj["metadata"]}
-        self.observe([newer, *self.objects.values()], self._resources.values())
-        return newer
+        super().observe(objects, resources)
+        labelled = filter(self._journal.has_labelled, self.objects.values())
+        for obj in {uid_of(item): item for top in labelled for item in self.going_with(top)}.values():
+            self.writers.controllers.update(self._controllers_of(obj))
 
     def note_deletion(self, obj: Object) -> None:
         for item in list(filter(self.is_own, self.going_with(obj))):
             self.deleted[uid_of(item)] = item
             if RUN_LABEL not in labels_of(item):
                 self._orphans.add(uid_of(item))
-
-    def of_kind(self, resource: Resource) -> list[Object]:
-        return self._by_kind.get((resource.group, resource.kind), [])
-
-    def resource_of(self, obj: Object) -> Resource:
-        return self._resources[_kind_of(obj)]
 
     @_no_in_a_circle
     def is_own(self, obj: Object) -> bool:
@@ -120,7 +96,7 @@ class Ownership:
             return self._journal.has_labelled(obj)
         if not self._journal.is_new(obj):
             return False
-        births = [self._birth_if_own(uid) for uid in self._owner_uids(obj)]
+        births = [self._birth_if_own(uid) for uid in self.owner_uids(obj)]
         is_younger = any(birth and birth <= created_at(obj) for birth in births)
         return all(births) and (is_younger or uid_of(obj) in self._orphans)
 
@@ -128,6 +104,8 @@ class Ownership:
         """What shows that someone else has come to rely on an object that is tied to the test."""
         if taker := self.writers.taker_of(obj):
             return f"{taker} has written to it"
+        if owners := self._foreign_owners(obj):
+            return f"it belongs to {placed_title_of(owners[0])}, which is not the test's"
         users = [*self._foreign_users(obj), *self._foreign_storage(obj), *self._taken_releases(obj)]
         return f"it is used with {placed_title_of(users[0])}, which is not the test's" if users else None
 
@@ -135,8 +113,7 @@ class Ownership:
     def is_incidental(self, obj: Object) -> bool:
         if RUN_LABEL in labels_of(obj) or not self._journal.is_new(obj) or not self.holder_of(obj):
             return False
-        owners = [self.objects[uid] for uid in self._owner_uids(obj) if uid in self.objects]
-        if self.writers.has_a_person_written(obj) or not all(map(self.may_go, owners)):
+        if self.writers.has_a_person_written(obj) or not all(map(self.may_go, self.owners(obj))):
             return False
         is_by_controllers = self.writers.are_all_controllers(obj) or self._came_with_its_namespace(obj)
         return is_by_controllers and not self._foreign_storage(obj)
@@ -151,17 +128,7 @@ class Ownership:
         return self.own_definition(obj) if namespace_of(obj) in ("", *self._journal.namespaces) else None
 
     def own_definition(self, obj: Object) -> Object | None:
-        resource = self._resources.get(_kind_of(obj))
-        return self._own(CRDS, resource.crd_name) if resource else None
-
-    def going_with(self, obj: Object) -> list[Object]:
-        """The object, and all that Kubernetes would delete along with it."""
-        found, waiting = {}, [obj]
-        while waiting:
-            if uid_of(item := waiting.pop()) not in found:
-                found[uid_of(item)] = item
-                waiting += [*self._dependents.get(uid_of(item), []), *self.contents(item)]
-        return list(found.values())
+        return self._own(CRDS, self.crd_name_of(obj) or "")
 
     def at_risk(self, obj: Object) -> list[Object]:
         """What others would lose if this were deleted."""
@@ -170,34 +137,22 @@ class Ownership:
     def _own(self, resource: Resource, name: str) -> Object | None:
         return next((obj for obj in self.of_kind(resource) if name_of(obj) == name and self.is_own(obj)), None)
 
-    def contents(self, holder: Object) -> list[Object]:
-        if NAMESPACES.is_kind_of(holder):
-            return [obj for obj in self.objects.values() if namespace_of(obj) == name_of(holder)]
-        if CRDS.is_kind_of(holder):
-            defined = [resource for resource in self._resources.values() if resource.crd_name == name_of(holder)]
-            return [obj for resource in defined for obj in self.of_kind(resource)]
-        return []
-
-    def _owner_uids(self, obj: Object) -> list[str]:
-        """By default, neither a StatefulSet's claims nor a Certificate's Secret has a reference to it."""
-        if owners_of(obj):
-            return [owner.get("uid", "") for owner in owners_of(obj)]
-        if CLAIMS.is_kind_of(obj):
-            return [uid_of(item) for item in self.of_kind(STATEFUL_SETS) if is_claim_of(obj, item)]
-        issued_for = (namespace_of(obj), annotations_of(obj).get(CERTIFICATE_NAME))
-        certificates = self.of_kind(CERTIFICATES) if SECRETS.is_kind_of(obj) else []
-        return [uid_of(item) for item in certificates if (namespace_of(item), name_of(item)) == issued_for]
-
     def _birth_if_own(self, uid: str) -> datetime | None:
         if owner := self.objects.get(uid):
             return created_at(owner) if self.is_own(owner) else None
         return created_at(self.deleted[uid]) if uid in self.deleted else None
 
+    def _foreign_owners(self, obj: Object) -> list[Object]:
+        """A controller that copies the label from an owner makes nothing the test's that the owner is not."""
+        if RUN_LABEL not in labels_of(obj) or any(self.writers.is_the_test(obj, write) for write in writes_to(obj)):
+            return []
+        return [owner for owner in self.owners(obj) if not self.may_go(owner)]
+
     def _foreign_users(self, obj: Object) -> list[Object]:
         """The pods of others that could not start again without it, as those of a workload that was taken over."""
         if not any(kind.is_kind_of(obj) for kind in (CONFIG_MAPS, SECRETS, SERVICE_ACCOUNTS)):
             return []
-        pods = [pod for pod in self._pods_beside(obj) if _needs(pod, obj)]
+        pods = [pod for pod in self._pods_beside(obj) if _needs(pod, obj) and not is_terminating(pod)]
         return [pod for pod in pods if self._journal.is_new(pod) and not self.may_go(pod)]
 
     def _foreign_storage(self, obj: Object) -> list[Object]:
@@ -229,11 +184,6 @@ class Ownership:
         # A hook, or a CRD of the chart's `crds` folder, does not name its release.
         return [record for record in taken if _release_of(obj) in (None, _release_of(record))]
 
-    def _learn_controllers(self) -> None:
-        labelled = filter(self._journal.has_labelled, self.objects.values())
-        for obj in {uid_of(item): item for top in labelled for item in self.going_with(top)}.values():
-            self.writers.controllers.update(self._controllers_of(obj))
-
     def _controllers_of(self, obj: Object) -> list[str]:
         """A controller fills the test's namespace or leads there, runs in its pods, or looks after its objects."""
         writes = writes_to(obj)
@@ -254,12 +204,7 @@ class Ownership:
         namespace = self._own(NAMESPACES, namespace_of(obj))
         if not namespace or RUN_LABEL in labels_of(obj) or created_at(obj) - created_at(namespace) > _FURNISHING:
             return False
-        twins = [item for item in self._by_kind.get(_kind_of(obj), []) if name_of(item) == name_of(obj)]
-        return any(namespace_of(item) == self._journal.home for item in twins)
-
-
-def _kind_of(obj: Object) -> tuple[str, str]:
-    return group_of(obj["apiVersion"]), obj["kind"]
+        return any(namespace_of(item) == self._journal.home for item in self.namesakes(obj))
 
 
 def _is_made_for(volume: Object, claim: Object) -> bool:

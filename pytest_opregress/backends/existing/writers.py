@@ -20,7 +20,7 @@ class Write:
     """The fields that one manager holds, and when it last changed any of them."""
 
     manager: str
-    time: datetime
+    time: datetime | None  # A write to `scale` has none.
     fields: Object
     is_creation: bool  # The manager has not written since the second in which the object was made.
     is_status: bool
@@ -115,11 +115,11 @@ class Writers:
 def writes_to(obj: Object) -> list[Write]:
     writes = []
     for entry in maps(obj, "metadata", "managedFields"):
-        time = datetime.fromisoformat(entry["time"]) if entry.get("time") else created_at(obj)
+        time = datetime.fromisoformat(entry["time"]) if entry.get("time") else None
         fields = entry.get("fieldsV1") or {}
         # Before 1.22 an entry does not name its subresource.
         is_status = entry.get("subresource") == "status" or fields.keys() == {"f:status"}
-        writes.append(Write(entry.get("manager", ""), time, fields, time <= created_at(obj), is_status))
+        writes.append(Write(entry.get("manager", ""), time, fields, bool(time and time <= created_at(obj)), is_status))
     return writes
 
 
