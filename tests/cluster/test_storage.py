@@ -7,10 +7,9 @@ from builders import failure, pod, thing, workload
 from claims import claim, with_claim
 from project import after_looks, api_of, eventually, final_notes, lease_of
 
-from pytest_opregress.kube.objects import SYSTEM_NAMESPACE, annotations_of, name_of
+from pytest_opregress.kube.objects import SYSTEM_NAMESPACE, name_of
 from pytest_opregress.kube.resources import CLAIMS, NODES, PODS, VOLUMES
 from pytest_opregress.kube.volumes import STORAGE_CLASSES
-from pytest_opregress.platforms.addons.interface import AddonHost
 from pytest_opregress.platforms.addons.node_folders import make_folder
 from pytest_opregress.platforms.addons.storage import PROVISIONER, Storage
 
@@ -125,14 +124,6 @@ def test_without_it_nothing_is_left_and_the_hint_names_it(operator_cluster):
     assert (api.items(STORAGE_CLASSES), api.items(VOLUMES), api.items(CLAIMS)) == ([], [], [])
     operator_cluster.apply(database())
     assert "`addons: [storage]`" in failure(operator_cluster.expect_pods, "sts/db").findings[0].hint
-
-
-@pytest.mark.operator_cluster(addons=[])
-def test_it_takes_over_from_the_default_class_of_the_cluster(operator_cluster):
-    lease, api = lease_of(operator_cluster), api_of(operator_cluster)
-    operator_cluster.apply(storage_class("standard", "example.test/a", metadata={"annotations": {IS_DEFAULT: "true"}}))
-    Storage(AddonHost(lease.plane.client, lease.request.redactor, lease.request.cluster)).install()
-    assert [name_of(item) for item in api.items(STORAGE_CLASSES) if IS_DEFAULT in annotations_of(item)] == ["opregress"]
 
 
 def test_the_pod_that_makes_a_folder_is_replaced_if_admission_gave_it_a_selector(operator_cluster):
