@@ -104,6 +104,6 @@ def test_other_files_are_left_alone_and_any_file_runs_by_its_path(project):
     project.write("scenarios/a/template.yaml", "steps: {{ .Values.steps }}")
     project.write("scenarios/load-scenario.yaml", {"steps": [{"get": "/"}, {"expect": 200}]})
     assert collected(project) == {"a"}
-    project.write("scenarios/by-scenario.yaml", SCENARIO)
-    assert collected(project, "--scenario=scenarios/by-scenario.yaml", "--scenario=a") == {"by-scenario", "a"}
-    assert project.run("--scenario-check", "scenarios/by-scenario.yaml").ret == 0
+    project.write("scenarios/scenario-by-path.yaml", SCENARIO)
+    assert collected(project, "--scenario=scenarios/scenario-by-path.yaml", "--scenario=a") == {"scenario-by-path", "a"}
+    assert project.run("--scenario-check", "scenarios/scenario-by-path.yaml").ret == 0

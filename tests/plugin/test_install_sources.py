@@ -64,7 +64,6 @@ def test_bad_sources_are_errors_before_any_cluster(project, repository):
     broken = chart(project.path / "broken", "{{ if }}")
     lost = chart(project.path / "lost", dependencies=[{"name": "a", "version": "1", "repository": "file://../a"}])
     base, fine = str(repository / "base"), chart(project.path / "fine", told(a=1))
-    values = project.write("values.yaml", "a: [")
     cases = {
         "shallow": ({"path": str(project.path / "shallow/base"), "ref": "v1.10"}, "git fetch --unshallow --tags"),
         "typo": ({"path": base, "ref": "v1.1O"}, "did you mean 'v1.10'"),
@@ -72,7 +71,6 @@ def test_bad_sources_are_errors_before_any_cluster(project, repository):
         "outside": ({"path": str(fine), "ref": "v1"}, "to lie in a git repository"),
         "syntax": (str(broken), "demo/templates/all.yaml:1"),
         "dependency": (str(lost), "its dependency file://../a leads to"),
-        "values": ({"path": str(fine), "values": str(values)}, "values.yaml"),
     }
     for name, (step, _) in cases.items():
         project.scenario(name, {"install": step}, variants={"a": {"symptom": {"cause": "Rejected"}}})
@@ -83,6 +81,15 @@ def test_bad_sources_are_errors_before_any_cluster(project, repository):
         assert (result["verdict"], words in result["explanation"]) == ("error", True), result["explanation"]
     assert "did you mean 'demo'" in outcome.results["release", "default"]["explanation"]
     assert "boot" not in outcome.text
+
+
+def test_a_broken_values_file_is_refused_with_its_line_as_a_manifest_is(project):
+    values = project.write("values.yaml", "a: [")
+    file = project.scenario(
+        "a", {"install": {"path": str(chart(project.path / "fine", told(a=1))), "values": str(values)}}
+    )
+    with pytest.raises(InputError, match=r"values\.yaml:1: invalid YAML"):
+        load_checked(file)
 
 
 @pytest.mark.parametrize(
