@@ -114,6 +114,8 @@ def controller_manager(folder: Path, version: Version) -> list[str]:
             "node-eviction-rate": 100000,
             "secondary-node-eviction-rate": 100000,
             "large-cluster-size-threshold": 0,
+            # A claim that is seen just before its volume is tried again only after this, by default 15 s.
+            "pvclaimbinder-sync-period": "1s",
             "controllers": "*,-ttl",
             **_no_listeners(version),
         }
