@@ -4,7 +4,16 @@ import re
 from dataclasses import dataclass, replace
 
 from pytest_opregress.checks.view import View
-from pytest_opregress.kube.objects import Object, controller_of, dig, maps, name_of, namespace_of, pod_template
+from pytest_opregress.kube.objects import (
+    Object,
+    controller_of,
+    dig,
+    maps,
+    name_of,
+    namespace_of,
+    owners_of,
+    pod_template,
+)
 from pytest_opregress.kube.resources import is_built_in, kind_with_group
 from pytest_opregress.results.findings import Finding
 from pytest_opregress.text import one_line
@@ -65,7 +74,7 @@ def attribute(view: View, finding: Finding, manifests: list[Object]) -> Attribut
 
 
 def _owner_of(view: View, obj: Object) -> Object | None:
-    owner = controller_of(obj) or [*maps(obj, "metadata", "ownerReferences"), {}][0]
+    owner = controller_of(obj) or [*owners_of(obj), {}][0]
     if not owner or not dig(obj, "metadata", "uid"):  # A manifest's owners have not been checked by the server.
         return None
     resource = view.resolve(kind_with_group(owner))

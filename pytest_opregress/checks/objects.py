@@ -11,7 +11,7 @@ from pytest_opregress.checks.view import View
 from pytest_opregress.checks.workloads import CONTROLLERS
 from pytest_opregress.errors import suggest
 from pytest_opregress.kube.cel import CelExpression
-from pytest_opregress.kube.objects import Object, container_statuses, dig, is_terminating, maps
+from pytest_opregress.kube.objects import Object, container_statuses, dig, is_terminating, owners_of
 from pytest_opregress.kube.resources import is_built_in
 from pytest_opregress.results.causes import Cause
 from pytest_opregress.results.findings import Finding, Outlook
@@ -88,7 +88,7 @@ def _is_secret(obj: Object, path: str) -> bool:
 def _outlook_of_presence(obj: Object) -> Outlook:
     if is_terminating(obj):
         return outlook_of_deletion(obj)
-    may_be_collected = maps(obj, "metadata", "ownerReferences") or obj["kind"] in ("Job", *_FILLED_LATE)
+    may_be_collected = owners_of(obj) or obj["kind"] in ("Job", *_FILLED_LATE)
     return Outlook.PENDING if may_be_collected else Outlook.STEADY
 
 

@@ -100,8 +100,7 @@ def is_observed(obj: Object) -> bool:
 
 
 def controller_of(obj: Object) -> Object:
-    owners = maps(obj, "metadata", "ownerReferences")
-    return next((owner for owner in owners if owner.get("controller")), {})
+    return next((owner for owner in owners_of(obj) if owner.get("controller")), {})
 
 
 def condition(obj: Object, kind: str) -> Object:

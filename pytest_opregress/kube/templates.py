@@ -12,6 +12,7 @@ from pytest_opregress.kube.objects import (
     namespace_of,
     pod_template,
 )
+from pytest_opregress.kube.volumes import claim_templates
 
 
 def next_pod(controller: Object) -> Object:
@@ -35,7 +36,7 @@ def _add_identity(pod: Object, stateful_set: Object) -> None:
         "statefulset.kubernetes.io/pod-name": first,
         "controller-revision-hash": dig(stateful_set, "status", "updateRevision") or "",
     }
-    for claim in maps(stateful_set, "spec", "volumeClaimTemplates"):
+    for claim in claim_templates(stateful_set):
         volumes = [item for item in maps(pod, "spec", "volumes") if item["name"] != name_of(claim)]
         claimed = {"name": name_of(claim), "persistentVolumeClaim": {"claimName": f"{name_of(claim)}-{first}"}}
         pod["spec"]["volumes"] = [*volumes, claimed]

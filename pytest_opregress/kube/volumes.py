@@ -24,8 +24,12 @@ def class_of(claim: Object) -> str | None:
     return annotations_of(claim).get(_OLD_CLASS, dig(claim, "spec", "storageClassName"))
 
 
+def is_unbound(claim: Object) -> bool:
+    return not dig(claim, "spec", "volumeName")
+
+
 def awaits_a_default_class(claim: Object) -> bool:
-    return class_of(claim) is None and not dig(claim, "spec", "volumeName")
+    return class_of(claim) is None and is_unbound(claim)
 
 
 def claim_name(pod: Object, volume: Object) -> str | None:

@@ -12,7 +12,6 @@ from pytest_opregress.kube.objects import (
     STUB_ANNOTATION,
     Object,
     dig,
-    maps,
     name_of,
     namespace_of,
     pod_template,
@@ -20,6 +19,7 @@ from pytest_opregress.kube.objects import (
 )
 from pytest_opregress.kube.references import required_references
 from pytest_opregress.kube.resources import CRDS, SECRETS, VOLUMES, group_of, is_built_in, version_of
+from pytest_opregress.kube.volumes import claim_templates
 from pytest_opregress.platforms.addons.storage import would_provision
 from pytest_opregress.results.notes import NoteKind
 
@@ -134,7 +134,7 @@ def volumes(context: "StepContext", objects: list[Object], default_namespace: st
     for obj in objects:
         claims = {name_of(obj): obj} if obj["kind"] == "PersistentVolumeClaim" else {}
         replicas = dig(obj, "spec", "replicas")
-        for template in maps(obj, "spec", "volumeClaimTemplates") if obj["kind"] == "StatefulSet" else ():
+        for template in claim_templates(obj) if obj["kind"] == "StatefulSet" else ():
             count = min(replicas, MOST_VOLUMES) if isinstance(replicas, int) else 1
             claims |= {f"{name_of(template)}-{name_of(obj)}-{number}": template for number in range(count)}
         namespace = namespace_of(obj) or default_namespace

@@ -56,7 +56,7 @@ class Cleanup:
         self._deleted: dict[str, Object] = {}
         self._failures: dict[str, str] = {}  # the latest for each object, by uid
         self._has_searched = False  # whether every namespace has been looked at once
-        self._problems: dict[str, None] = {}  # an ordered set
+        self._problems: list[str] = []
 
     @property
     def removed(self) -> list[str]:
@@ -75,7 +75,7 @@ class Cleanup:
                 with self._noting_problems():
                     self.warnings += changes.restore(self._api, self._journal, path)
             if self._problems:
-                lines = "".join(f"\n  {line}" for line in self._problems)
+                lines = "".join(f"\n  {line}" for line in dict.fromkeys(self._problems))
                 raise HarnessError(
                     f"could not clean up all that {self._journal.name} lists; the next run tries again:{lines}"
                 )
@@ -193,7 +193,7 @@ class Cleanup:
     def _account_for_the_rest(self) -> None:
         """Whatever is still there is named: as a problem for the next run, or as now being someone else's."""
         ownership, strays = self._ownership, []
-        self._problems |= dict.fromkeys(self._inventory.gaps)
+        self._problems += self._inventory.gaps
         for obj in list(ownership.objects.values()):
             title = placed_title_of(obj)
             if not ownership.is_tied(obj) and not (is_terminating(obj) and ownership.may_go(obj)):
@@ -206,11 +206,11 @@ class Cleanup:
             elif is_terminating(obj) and finalizers_of(obj):
                 held = ", ".join(finalizers_of(obj))
                 remedy = "if that has gone for good, take the finalizer off with `kubectl edit`"
-                self._problems[f"{title} is still being deleted, and waits for the controller of {held}: {remedy}"] = (
-                    None
+                self._problems.append(
+                    f"{title} is still being deleted, and waits for the controller of {held}: {remedy}"
                 )
             else:
-                self._problems[f"{title} is still there{self._failures.get(uid_of(obj), '')}"] = None
+                self._problems.append(f"{title} is still there{self._failures.get(uid_of(obj), '')}")
         if strays:
             names = ", ".join(strays[:MOST_NAMED]) + (" and more" if strays[MOST_NAMED:] else "")
             self.warnings.append(f"new but not provably the test's, so not removed: {names}")
@@ -263,7 +263,7 @@ class Cleanup:
         try:
             yield
         except HarnessError as error:
-            self._problems[str(error)] = None
+            self._problems.append(str(error))
 
 
 def _stage_of(obj: Object) -> _Stage:

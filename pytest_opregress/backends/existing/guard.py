@@ -120,8 +120,7 @@ class Guard:
                     f"{self._why_not_own(parent)}, and a write to {target.resource.plural} would change it: "
                     "name another, or use a namespace of the test's own"
                 )
-        namespace = self._scope.namespace(target.namespace, is_fresh=True)
-        if not parents and not (namespace and self.may_change(namespace)):
+        if not parents and not self._is_own_namespace(target.namespace):
             raise NotAllowed(
                 f"a write to {target} makes or changes another object, which could not be tracked: "
                 "create that object itself, or use a namespace of the test's own"
@@ -163,11 +162,14 @@ class Guard:
 
     def _collection(self, request: Request, target: Target) -> list[Object]:
         """Such a deletion takes no precondition, so it is left to where nobody else is expected."""
-        namespace = self._scope.namespace(target.namespace, is_fresh=True)
-        if not (namespace and self.may_change(namespace)):
+        if not self._is_own_namespace(target.namespace):
             raise NotAllowed(f"not all {target} need be the test's: delete them by name")
         selectors = {key: values[0] for key, values in request.query.items() if key.endswith("Selector")}
         return self._api.items(target.resource, target.namespace, metadata_only=True, **selectors)
+
+    def _is_own_namespace(self, name: str) -> bool:
+        namespace = self._scope.namespace(name, is_fresh=True)
+        return bool(namespace and self.may_change(namespace))
 
     def _require_harmless(self, target: Target, result: Object) -> None:
         live = self._api.get(target.resource, target.namespace, target.name) if target.name else None

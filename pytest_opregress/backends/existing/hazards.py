@@ -12,6 +12,7 @@ from pytest_opregress.kube.labels import Selector
 from pytest_opregress.kube.objects import (
     Object,
     controller_of,
+    created_at,
     dig,
     labels_of,
     maps,
@@ -46,6 +47,7 @@ from pytest_opregress.kube.volumes import (
     is_claim_of,
     is_default_class,
     is_reserved_for,
+    is_unbound,
 )
 from pytest_opregress.platforms.addons.cert_manager.definitions import CERTIFICATES
 
@@ -162,7 +164,8 @@ class Hazards:
         try:
             volumes = self._api.items(VOLUMES) if claims else []
         except NotAllowed:
-            if not all(map(self._is_provisioned, claims)):
+            default = self._default_class(namespace_of(claims[0]))
+            if not (default and all(_is_left_to(default, claim) for claim in claims)):
                 yield (
                     "could bind a volume that is not the test's, and the context may not list volumes: "
                     "leave the claim to the default StorageClass, or get that right"
@@ -170,20 +173,16 @@ class Hazards:
             return
         for claim in claims:
             reserved = [volume for volume in volumes if is_reserved_for(volume, claim)]
-            for volume in reserved if reserved and _is_unbound(claim) else volumes:
+            for volume in reserved if reserved and is_unbound(claim) else volumes:
                 is_its_own = uid_of(claim) and dig(volume, "spec", "claimRef", "uid") == uid_of(claim)
                 if can_bind(volume, claim) and not is_its_own and not self._may_change(volume):
                     yield f"would bind {_named(volume)}: {_OWN_VOLUME}"
-
-    def _is_provisioned(self, claim: Object) -> bool:
-        default = self._default_class(namespace_of(claim))
-        return bool(default) and class_of(claim) == default and _is_unbound(claim) and "selector" not in claim["spec"]
 
     def _default_class(self, namespace: str) -> str | None:
         """A dry run shows it even to a user who may not list classes."""
         with suppress(NotAllowed):
             defaults = list(filter(is_default_class, self._api.items(STORAGE_CLASSES)))
-            return name_of(max(defaults, key=lambda item: item["metadata"]["creationTimestamp"])) if defaults else None
+            return name_of(max(defaults, key=created_at)) if defaults else None
         spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
         claim = {"metadata": {"generateName": "opregress-", "namespace": namespace}, "spec": spec}
         with suppress(Refused):
@@ -192,7 +191,7 @@ class Hazards:
 
     def _of_volume(self, volume: Object) -> Iterator[str]:
         reserved_in = dig(volume, "spec", "claimRef", "namespace") or ""
-        for claim in self._theirs(CLAIMS, reserved_in, lambda claim: _is_unbound(claim) and can_bind(volume, claim)):
+        for claim in self._theirs(CLAIMS, reserved_in, lambda claim: is_unbound(claim) and can_bind(volume, claim)):
             yield f"would be bound by {_named(claim)}: reserve it for a claim of the test's own with `claimRef`"
         place = _storage_of(volume)
         for other in self._theirs(VOLUMES, "", lambda other: bool(place) and _storage_of(other) == place):
@@ -244,8 +243,8 @@ def _would_adopt(controller: Object, obj: Object) -> bool:
     return _selects(controller, labels_of(obj))
 
 
-def _is_unbound(claim: Object) -> bool:
-    return not dig(claim, "spec", "volumeName")
+def _is_left_to(storage_class: str, claim: Object) -> bool:
+    return class_of(claim) == storage_class and is_unbound(claim) and "selector" not in claim["spec"]
 
 
 def _storage_of(volume: Object) -> str:

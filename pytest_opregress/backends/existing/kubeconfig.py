@@ -11,11 +11,11 @@ from urllib.parse import unquote, urlsplit
 
 from pytest_opregress.errors import HarnessError, display_path, suggest
 from pytest_opregress.kube.objects import Object, dig, maps
+from pytest_opregress.kube.secrets import HIDDEN
 from pytest_opregress.tools.commands import capture
 from pytest_opregress.tools.folders import RunFolder
 from pytest_opregress.tools.waiting import wait_until
 
-_HIDDEN = "[hidden]"
 _LOGIN_IN_URL = re.compile(r"(?<=://)[^/\s]*@")
 _JSON_WEB_TOKEN = re.compile(r"eyJ[\w-]+\.[\w-]+\.[\w-]*")
 _NAMES_A_SECRET = re.compile(r"(token|secret|password|key|key-data)$", re.IGNORECASE)
@@ -81,8 +81,8 @@ class Kubeconfig:
         """For what kubectl, a login plugin or an issuer has said, since each can quote what it was given."""
         for secret in sorted(set(self._secrets()), key=len, reverse=True):
             if len(secret) >= _SHORTEST_SECRET:
-                text = text.replace(secret, _HIDDEN)
-        return _JSON_WEB_TOKEN.sub(_HIDDEN, _LOGIN_IN_URL.sub(f"{_HIDDEN}@", text))
+                text = text.replace(secret, HIDDEN)
+        return _JSON_WEB_TOKEN.sub(HIDDEN, _LOGIN_IN_URL.sub(f"{HIDDEN}@", text))
 
     def _secrets(self) -> Iterator[str]:
         settings = [*self._user.items(), *_oidc_settings(self._user).items()]

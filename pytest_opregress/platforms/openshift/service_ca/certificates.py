@@ -6,7 +6,16 @@ from functools import cache
 
 from cryptography import x509
 
-from pytest_opregress.kube.objects import Object, annotations_of, api_time, dig, maps, name_of, namespace_of, uid_of
+from pytest_opregress.kube.objects import (
+    Object,
+    annotations_of,
+    api_time,
+    dig,
+    name_of,
+    namespace_of,
+    owners_of,
+    uid_of,
+)
 from pytest_opregress.platforms.addons.tls import pki
 from pytest_opregress.platforms.addons.tls.contents import Contents, KeySpec
 from pytest_opregress.platforms.openshift.service_ca import annotations
@@ -51,7 +60,7 @@ def certifies(secret: Object, service: Object) -> bool:
 
 
 def is_whole(secret: Object, service: Object) -> bool:
-    is_owned = any(owner.get("uid") == uid_of(service) for owner in maps(secret, "metadata", "ownerReferences"))
+    is_owned = any(owner.get("uid") == uid_of(service) for owner in owners_of(secret))
     return is_owned and pki.KEY in pki.files_of(secret) and certifies(secret, service)
 
 
