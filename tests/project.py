@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 import yaml
 
-from pytest_opregress.runner.wait_policy import WaitPolicy
+from pytest_opregress.verdict.policy import WaitPolicy
 
 REPOSITORY = Path(__file__).parent.parent
 FIXTURES = REPOSITORY / "tests" / "fixtures"
@@ -107,7 +107,7 @@ def api_of(operator_cluster):
 
 
 def notes_of(operator_cluster):
-    return "\n".join(map(str, operator_cluster._execution.record.notes))
+    return "\n".join(map(str, operator_cluster._execution.draft.notes))
 
 
 def final_notes(operator_cluster):

@@ -18,14 +18,14 @@ from pytest_opregress.kube.secrets import Redactor
 from pytest_opregress.results.audit_details import AuditDetails, Standing
 from pytest_opregress.results.causes import Cause
 from pytest_opregress.results.findings import Finding
-from pytest_opregress.runner import verdict
+from pytest_opregress.runner.draft import ResultDraft
 from pytest_opregress.runner.execution import Execution, SharedResources
-from pytest_opregress.runner.record import Record
-from pytest_opregress.runner.verdict import Judgement
 from pytest_opregress.text import one_line
 from pytest_opregress.tools.images.store import ImageStore
 from pytest_opregress.tools.programs import Programs
 from pytest_opregress.tools.versions import Version
+from pytest_opregress.verdict import judgements
+from pytest_opregress.verdict.judgements import Judgement
 
 _ABOUT_PLACEMENT = (Cause.UNSCHEDULABLE, Cause.WRONG_NODE, Cause.NODE_NOT_COVERED)
 
@@ -54,23 +54,23 @@ class Auditor:
 
     def run(self, execution: Execution, file: Path, version: Version) -> Judgement:
         shape = self.shapes[file].shape
-        execution.record.redactor.learn_from(self.subject.secrets)  # The plain install can fail first, and quote one.
+        execution.draft.redactor.learn_from(self.subject.secrets)  # The plain install can fail first, and quote one.
         try:
             known = [] if shape.is_plain else self._plain_findings(execution.shared, version)
             survey = self._survey(execution, file, version)
         except HarnessError as error:
-            return verdict.of_error(str(error))
+            return judgements.of_error(str(error))
         new = [found for found in survey.findings if not _is_among(found, known)]
         if not new and (unjudged := _unjudged(shape, survey)):
             return unjudged
         execution.learn_secrets()
         new = [replace(found, finding=_with_remedy(shape, found.finding)) for found in new]
-        execution.record.learn_names(found.finding for found in new)
+        execution.draft.learn_names(found.finding for found in new)
         universal = _universal(new, survey.selected)
-        findings = [self._detailed(shape, found, execution.record, found in universal) for found in new]
+        findings = [self._detailed(shape, found, execution.draft, found in universal) for found in new]
         troubled = {found.culprit for found in survey.findings} | (survey.selected - survey.placed)
         return replace(
-            verdict.of_audit_shape(findings, shape.name),
+            judgements.of_audit_shape(findings, shape.name),
             is_blocked=bool(survey.obstacle or survey.has_gaps),
             unjudged=sorted({culprit.title for culprit in troubled}),
         )
@@ -93,11 +93,11 @@ class Auditor:
             self._on_any_cluster[version] = survey.findings
         return survey
 
-    def _detailed(self, shape: Shape, found: Attributed, record: Record, is_universal: bool) -> Finding:
+    def _detailed(self, shape: Shape, found: Attributed, draft: ResultDraft, is_universal: bool) -> Finding:
         finding, culprit = found.finding, found.culprit
-        faults = sorted({one_line(record.clean(fault)) for fault in finding.gist})
-        key = (shape.name, culprit.namespace, record.clean_workload(culprit.title), finding.cause.value)
-        entry = _accepting(self._baseline, key, faults, record.redactor) if self._baseline else None
+        faults = sorted({one_line(draft.clean(fault)) for fault in finding.gist})
+        key = (shape.name, culprit.namespace, draft.clean_workload(culprit.title), finding.cause.value)
+        entry = _accepting(self._baseline, key, faults, draft.redactor) if self._baseline else None
         is_advice = shape.is_advisory or _is_idle_daemon_set(finding) or may_be_harmless(finding)
         if entry or self._request.updates_baseline:
             standing = Standing.ACCEPTED
@@ -137,13 +137,13 @@ def _accepting(baseline: Baseline, key: Key, faults: list[str], redactor: Redact
 def _unjudged(shape: Shape, survey: Survey) -> Judgement | None:
     """For a shape with no finding of its own, which is worth something only if there was something to find."""
     if survey.obstacle:
-        return verdict.of_unjudged_shape(survey.obstacle, is_blocked=True)
+        return judgements.of_unjudged_shape(survey.obstacle, is_blocked=True)
     if shape.judges != "workloads" or survey.placed - {found.culprit for found in survey.findings}:
         return None
     if survey.findings or survey.has_gaps or survey.selected - survey.exempt:
-        return verdict.of_unjudged_shape("no workload gets that far", is_blocked=True)
+        return judgements.of_unjudged_shape("no workload gets that far", is_blocked=True)
     why = "its rule does not reach the workloads' namespace" if survey.exempt else "there is no workload of its kind"
-    return verdict.of_unjudged_shape(why, is_blocked=False)
+    return judgements.of_unjudged_shape(why, is_blocked=False)
 
 
 def _with_remedy(shape: Shape, finding: Finding) -> Finding:

@@ -44,8 +44,8 @@ class Survey:
     def run(self, version: Version, overrides: dict[str, str]) -> None:
         """Raises HarnessError."""
         execution, content = self._execution, self._composed.variant.content
-        execution.record.redactor.learn_from(self._subject.secrets)
-        execution.record.add_notes(self._subject.notes())
+        execution.draft.redactor.learn_from(self._subject.secrets)
+        execution.draft.add_notes(self._subject.notes())
         images = ImagePlan(content.images, self._subject.folder, overrides)
         execution.start(content, version, images, shared_crds=self._subject.shared_crds)
         execution.context.built.update(self._subject.built)
@@ -152,13 +152,13 @@ class Survey:
                 text = (
                     f"{self._shape.name} on {culprit.title}: its rule does not reach the namespace {culprit.namespace}"
                 )
-                self._execution.record.note(NoteKind.NOT_EXERCISED, text)
+                self._execution.draft.note(NoteKind.NOT_EXERCISED, text)
             elif pods:
                 self.placed.add(culprit)
 
     def _unserved_objects(self) -> Iterator[Finding]:
         """An installer would stop at the first, so the install has left them all out."""
-        skipped = [note.text for note in self._execution.record.notes if note.kind is NoteKind.SKIPPED]
+        skipped = [note.text for note in self._execution.draft.notes if note.kind is NoteKind.SKIPPED]
         for title, message in (match.groups() for match in map(_UNSERVED.fullmatch, skipped) if match):
             objects = tuple(obj for obj in self._subject.objects if title_of(obj) == title)[:1]
             gist = frozenset([message.partition(" does not serve ")[2]])
@@ -166,14 +166,12 @@ class Survey:
             yield Finding(Cause.API_NOT_SERVED, title, message, (), hint, title, gist=gist, objects=objects)
 
     def _tidy_notes(self) -> None:
-        record = self._execution.record
+        draft = self._execution.draft
         # The audit's own first run of kubectl skips what the second one sends.
-        record.notes = {note: None for note in record.notes if not note.text.endswith("as `skip` asks")}
+        draft.notes = {note: None for note in draft.notes if not note.text.endswith("as `skip` asks")}
         if self._shape.is_plain and self._subject.samples and not any(" of " in item.title for item in self.selected):
             names = ", ".join(name_of(obj) for _, objects in self._subject.samples for obj in objects)
-            record.note(
-                NoteKind.WARNING, f"no workload belongs to a sample ({names}), so perhaps no operand was judged"
-            )
+            draft.note(NoteKind.WARNING, f"no workload belongs to a sample ({names}), so perhaps no operand was judged")
 
     def _require_images_used(self) -> None:
         execution = self._execution

@@ -25,7 +25,7 @@ _CREDENTIALS = re.compile(
 
 
 class Redactor:
-    """Learns one test's secrets, and hides them in text. The test's `Record` holds it."""
+    """Learns one test's secrets, and hides them in text. The test's `ResultDraft` holds it."""
 
     def __init__(self) -> None:
         self.names = ObjectNames()

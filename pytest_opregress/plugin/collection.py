@@ -93,10 +93,10 @@ class ScenarioModule(SyntheticModule):
             known_issue=variant.spec.known_issue and one_line(variant.spec.known_issue),
         )
         execution = Execution(self.plugin.shared, item.nodeid)
-        execution.record.paths = set(filter(os.path.exists, settings.variables.values()))
-        execution.record.redactor.learn_from(variant.secrets)
+        execution.draft.paths = set(filter(os.path.exists, settings.variables.values()))
+        execution.draft.redactor.learn_from(variant.secrets)
         if variant.spec.stand_in:
-            execution.record.stand_ins.append(f"{variant.scenario} {variant.name}: {variant.spec.stand_in}")
+            execution.draft.stand_ins.append(f"{variant.scenario} {variant.name}: {variant.spec.stand_in}")
         return ItemState(header, execution)
 
     def _selecting_words(self, variant: Variant) -> list[str]:
@@ -145,12 +145,12 @@ def _run_scenario(item: pytest.Item) -> None:
     state.own_judgement = judgement
     execution.learn_secrets()
     if judgement.verdict is Verdict.SKIPPED and not judgement.findings:
-        pytest.skip(execution.record.clean(judgement.explanation))
+        pytest.skip(execution.draft.clean(judgement.explanation))
     if judgement.verdict is Verdict.SKIPPED:
         details = judgement.findings[0].audit
         why = details.standing if details else f"known issue {header.known_issue}"
         pytest.xfail(f"{judgement.findings[0].cause}: {why}")
     if judgement.verdict.has_failed:
         kind = HarnessError if judgement.verdict is Verdict.ERROR else ScenarioFailed
-        record = execution.record
-        raise kind(f"{record.clean(judgement.explanation)}\n\n  rerun: {record.clean_rerun(header.rerun)}")
+        draft = execution.draft
+        raise kind(f"{draft.clean(judgement.explanation)}\n\n  rerun: {draft.clean_rerun(header.rerun)}")

@@ -107,8 +107,8 @@ def new_item_state(plugin: PluginState, item: pytest.Item) -> ItemState:
         description=inspect.getdoc(getattr(item, "function", None)) or "",
     )
     execution = Execution(plugin.shared, item.nodeid)
-    secrets.learn_vars(execution.record.redactor, _parameters(item), item.path.parent)
-    secrets.learn_scenario(execution.record.redactor, _marker_keys(item), item.path.parent)
+    secrets.learn_vars(execution.draft.redactor, _parameters(item), item.path.parent)
+    secrets.learn_scenario(execution.draft.redactor, _marker_keys(item), item.path.parent)
     return ItemState(header, execution)
 
 

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 import pytest
 
 from pytest_opregress.results.result import Result, ResultHeader
+from pytest_opregress.runner.draft import build_result
 from pytest_opregress.runner.execution import Execution
-from pytest_opregress.runner.verdict import UNFINISHED, Judgement, build_result
+from pytest_opregress.verdict.judgements import UNFINISHED, Judgement
 
 
 @dataclass
@@ -21,7 +22,7 @@ class ItemState:
     started: float = field(default_factory=time.monotonic)
 
     def result(self) -> Result:
-        return build_result(self.header, self.execution.record, self.judgement, time.monotonic() - self.started)
+        return build_result(self.header, self.execution.draft, self.judgement, time.monotonic() - self.started)
 
     def finish(self) -> None:
         has_failed = self.judgement is not UNFINISHED and self.judgement.verdict.has_failed

@@ -13,8 +13,8 @@ from pytest_opregress.reports.evidence_folder import EvidenceFolder
 from pytest_opregress.results.findings import ExpectationFailed
 from pytest_opregress.results.notes import NoteKind
 from pytest_opregress.results.result import EarlierTry, Result
-from pytest_opregress.runner import verdict
 from pytest_opregress.text import printable
+from pytest_opregress.verdict import judgements
 
 _EARLIER_TRIES = pytest.StashKey[list[EarlierTry]]()
 
@@ -55,18 +55,18 @@ def _state_of(plugin: PluginState, item: pytest.Item) -> ItemState | None:
 
 
 def _begin_try(plugin: PluginState, item: pytest.Item, state: ItemState) -> None:
-    record = state.execution.record
-    record.earlier_tries = item.stash.get(_EARLIER_TRIES, [])
-    plugin.warnings.watch(item.nodeid, record.redactor)
+    draft = state.execution.draft
+    draft.earlier_tries = item.stash.get(_EARLIER_TRIES, [])
+    plugin.warnings.watch(item.nodeid, draft.redactor)
     if parent := option_path(plugin.config, "scenario_evidence"):
         folder = EvidenceFolder(parent, state.header)
         try:
-            if record.earlier_tries:
-                folder.set_aside(len(record.earlier_tries))
+            if draft.earlier_tries:
+                folder.set_aside(len(draft.earlier_tries))
             else:
                 folder.clear()
         except OSError as error:
-            record.note(NoteKind.WARNING, f"earlier evidence remains in {parent}: {error.strerror}")
+            draft.note(NoteKind.WARNING, f"earlier evidence remains in {parent}: {error.strerror}")
 
 
 def _classify(state: ItemState, error: pytest.ExceptionInfo[BaseException], report: pytest.TestReport) -> None:
@@ -86,7 +86,7 @@ def _judge(state: ItemState, call: pytest.CallInfo[None], report: pytest.TestRep
         return  # The first trouble stands.
     execution, error = state.execution, call.excinfo.value if call.excinfo else None
     is_ours = isinstance(error, ExpectationFailed | HarnessError | pytest.skip.Exception)
-    state.judgement = judgement = verdict.of_outcome(
+    state.judgement = judgement = judgements.of_outcome(
         "error" if report.failed and report.when != "call" else report.outcome,
         str(error) if is_ours else call.excinfo.exconly() if call.excinfo else "",
         error.findings if isinstance(error, ExpectationFailed) else (),
@@ -102,18 +102,18 @@ def _judge(state: ItemState, call: pytest.CallInfo[None], report: pytest.TestRep
 
 
 def _publish(plugin: PluginState, state: ItemState, report: pytest.TestReport) -> Result:
-    record, result, evidence = state.execution.record, state.result(), {}
+    draft, result, evidence = state.execution.draft, state.result(), {}
     if result.verdict.has_failed or result.cause:
-        gathered = {name: record.clean(text) for name, text in record.evidence.items()}
+        gathered = {name: draft.clean(text) for name, text in draft.evidence.items()}
         evidence = {"explanation.txt": result.explanation, **gathered, "rerun.txt": result.rerun}
     if evidence and (folder := option_path(plugin.config, "scenario_evidence")):
         try:
             EvidenceFolder(folder, result).save(evidence)
         except OSError as error:
-            record.note(NoteKind.WARNING, f"no evidence was saved in {folder}: {error.strerror}")
+            draft.note(NoteKind.WARNING, f"no evidence was saved in {folder}: {error.strerror}")
             result = state.result()
     report.user_properties += _properties(result)
-    allure_results.describe(plugin.config, result, evidence, record.redactor.text)
+    allure_results.describe(plugin.config, result, evidence, draft.redactor.text)
     return result
 
 

@@ -7,14 +7,14 @@ from pytest_opregress.plugin.items import ItemState
 
 def redact_around_rerun(state: ItemState, text: str) -> str:
     """The rerun line is redacted by its own rule, which keeps it runnable."""
-    record = state.execution.record
-    rerun = f"rerun: {record.clean_rerun(state.header.rerun)}"
-    return rerun.join(map(record.redactor.text, text.split(rerun)))
+    draft = state.execution.draft
+    rerun = f"rerun: {draft.clean_rerun(state.header.rerun)}"
+    return rerun.join(map(draft.redactor.text, text.split(rerun)))
 
 
 def redact_report(state: ItemState, report: pytest.TestReport) -> None:
     """A Python test's own source, assertions, reasons and prints can hold a Secret's value too."""
-    redact = state.execution.record.redactor.text
+    redact = state.execution.draft.redactor.text
     if isinstance(report.longrepr, tuple):
         file, line, reason = report.longrepr
         report.longrepr = (file, line, redact(reason))

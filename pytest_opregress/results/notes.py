@@ -15,7 +15,7 @@ class NoteKind(StrEnum):
 
 @dataclass(frozen=True)
 class Note:
-    """One remark. Steps and backends add them to a test's `Record`, and reports sort them by kind."""
+    """One remark. Steps and backends add them to a test's `ResultDraft`, and reports sort them by kind."""
 
     kind: NoteKind
     text: str

@@ -93,7 +93,7 @@ class ResultHeader(_Frozen):
 class Result(ResultHeader):
     """The outcome of one test, with its text redacted and printable.
 
-    Only `runner.verdict` builds one. It travels on pytest's reports, from an xdist worker too.
+    Only `build_result` builds one. It travels on pytest's reports, from an xdist worker too.
     """
 
     verdict: Verdict

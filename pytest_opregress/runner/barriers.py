@@ -65,7 +65,7 @@ def _await_crd(context: StepContext, crd: Object) -> None:
     if not wait_until(is_served, 2, longest_pause=0.03):
         context.client.round_trips.require(lambda: is_served() or is_refused(), f"the CRD {name_of(crd)}")
         if not is_served():
-            context.record.note(NoteKind.WARNING, f"the CRD {name_of(crd)} is not served: another CRD has its names")
+            context.draft.note(NoteKind.WARNING, f"the CRD {name_of(crd)} is not served: another CRD has its names")
 
 
 def _await_quota(context: StepContext, quota: Object) -> None:

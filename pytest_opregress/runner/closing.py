@@ -17,10 +17,10 @@ from pytest_opregress.results.notes import NoteKind
 from pytest_opregress.runner.context import StepContext
 from pytest_opregress.runner.observation import timed_evictions
 from pytest_opregress.runner.steps.expect import goal_of
-from pytest_opregress.runner.symptoms import StepSymptom
-from pytest_opregress.runner.wait_policy import Goal
 from pytest_opregress.scenario.quantities import Count
 from pytest_opregress.scenario.steps import Expect
+from pytest_opregress.verdict.policy import Goal
+from pytest_opregress.verdict.symptoms import StepSymptom
 
 # Whatever came before, an operand in one of these states is broken, and not just further along.
 _BROKEN = (Cause.REJECTED, Cause.UNSCHEDULABLE, Cause.WRONG_NODE, Cause.CANNOT_START, Cause.NODE_NOT_COVERED)
@@ -85,7 +85,7 @@ class Closing:
                 if goal.check(view):
                     found.append((passed, goal))
                 elif _goal_again(passed, is_last=True).check(view):
-                    self._context.record.note(NoteKind.WARNING, f"`expect {passed.expect}` no longer held at the end")
+                    self._context.draft.note(NoteKind.WARNING, f"`expect {passed.expect}` no longer held at the end")
         return found
 
     def note_remarks(self) -> None:
@@ -93,9 +93,9 @@ class Closing:
         allowed = self._pods_allowed_to_restart(view)
         for crash in crashes(view):
             if uid_of(crash.pod) not in allowed and not self._is_reported(crash.pod):
-                context.record.note(NoteKind.WARNING, f"the operator crashed and recovered: {crash}")
+                context.draft.note(NoteKind.WARNING, f"the operator crashed and recovered: {crash}")
         for habit in sorted(context.waiter.operator_rest.habits)[:3]:
-            context.record.note(NoteKind.INFO, f"this never stopped, and was not waited for: {habit}")
+            context.draft.note(NoteKind.INFO, f"this never stopped, and was not waited for: {habit}")
 
     def _check_operators(self, view: View) -> list[Finding]:
         findings = [self._judge_crash(view, crash) for crash in crashes(view) if not self._is_reported(crash.pod)]

@@ -9,16 +9,16 @@ from pytest_opregress.kube.client import KubeClient
 from pytest_opregress.kube.objects import Object
 from pytest_opregress.platforms.addons.running import Addons
 from pytest_opregress.results.notes import NoteKind
+from pytest_opregress.runner.draft import ResultDraft
 from pytest_opregress.runner.live_view import LiveView
-from pytest_opregress.runner.record import Record
 from pytest_opregress.runner.releases import Releases
-from pytest_opregress.runner.symptoms import StepSymptom
-from pytest_opregress.runner.wait_policy import Goal
 from pytest_opregress.runner.waiting import Waiter
 from pytest_opregress.runner.writer import Writer
 from pytest_opregress.sources.images import ImagePlan, resolve_as_ko
 from pytest_opregress.sources.source import Source, Sources
 from pytest_opregress.tools.programs import Programs
+from pytest_opregress.verdict.policy import Goal
+from pytest_opregress.verdict.symptoms import StepSymptom
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class StepContext:
 
     lease: Lease
     programs: Programs
-    record: Record
+    draft: ResultDraft
     waiter: Waiter
     writer: Writer
     addons: Addons
@@ -47,7 +47,7 @@ class StepContext:
 
     @property
     def sources(self) -> Sources:
-        return Sources(self.programs, self.client.version, self.record.redactor)
+        return Sources(self.programs, self.client.version, self.draft.redactor)
 
     def view(self) -> View:
         return LiveView(self.lease)
@@ -63,8 +63,8 @@ class StepContext:
     def prepare(self, objects: list[Object]) -> None:
         """Do what must come before any object, or a patch, is sent: learn its Secrets, and put its images in place."""
         for obj in objects:
-            self.record.redactor.learn(obj)
+            self.draft.redactor.learn(obj)
             self.images.substitute(obj)
             for reference in resolve_as_ko(obj):
-                self.record.note(NoteKind.WARNING, f"the image {reference} runs only once ko has built it and named it")
+                self.draft.note(NoteKind.WARNING, f"the image {reference} runs only once ko has built it and named it")
         self.lease.provide_images(objects)

@@ -20,11 +20,10 @@ from pytest_opregress.runner import evidence
 from pytest_opregress.runner.blind_spots import BlindSpots
 from pytest_opregress.runner.closing import Closing, PassedExpectation
 from pytest_opregress.runner.context import StepContext
+from pytest_opregress.runner.draft import ResultDraft
 from pytest_opregress.runner.observation import timed_evictions
-from pytest_opregress.runner.record import Record
 from pytest_opregress.runner.releases import Releases
 from pytest_opregress.runner.steps.actions import ACTIONS
-from pytest_opregress.runner.symptoms import StepSymptom
 from pytest_opregress.runner.waiting import Waiter
 from pytest_opregress.runner.writer import Writer
 from pytest_opregress.scenario.model import ScenarioFile
@@ -33,6 +32,7 @@ from pytest_opregress.sources.images import ImagePlan
 from pytest_opregress.text import last_lines
 from pytest_opregress.tools.programs import Programs
 from pytest_opregress.tools.versions import Version
+from pytest_opregress.verdict.symptoms import StepSymptom
 
 T = TypeVar("T")
 
@@ -47,14 +47,14 @@ class SharedResources:
 
 
 class Execution:
-    """Performs one test's steps on its lease, and keeps their `Record`.
+    """Performs one test's steps on its lease, and keeps their `ResultDraft`.
 
     The plugin holds one for each test. A `ScenarioRunner`, a `Survey` or an `OperatorCluster` drives it.
     """
 
     def __init__(self, shared: SharedResources, test: str) -> None:
         self.shared, self._test = shared, test
-        self.record = Record()
+        self.draft = ResultDraft()
         self._lease: Lease | None = None
         self._addons: Addons | None = None
         self._context: StepContext | None = None
@@ -81,42 +81,42 @@ class Execution:
 
         `has_outside_actor` tells whether something other than a pod, such as a test's thread, can change the cluster.
         """
-        record, pool, programs = self.record, self.shared.pool, self.shared.programs
+        draft, pool, programs = self.draft, self.shared.pool, self.shared.programs
         if not version.is_tested:
-            record.note(NoteKind.WARNING, f"pytest-opregress has not been tested with Kubernetes 1.{version.minor}")
+            draft.note(NoteKind.WARNING, f"pytest-opregress has not been tested with Kubernetes 1.{version.minor}")
         for name in (content.namespace, *(group.name for group in content.cluster.nodes)):
-            record.redactor.names.learn(name)
+            draft.redactor.names.learn(name)
         platform = platform_of(content.cluster)
         request = LeaseRequest(
-            content.cluster, platform, version, images, record.redactor, content.namespace, content.steps, shared_crds
+            content.cluster, platform, version, images, draft.redactor, content.namespace, content.steps, shared_crds
         )
         try:
             self._lease = lease = pool.acquire(request, self._test)
         except AdmissionRefused as refusal:
-            record.evidence[evidence.SERVER_LOG] = last_lines(refusal.log, evidence.MOST_LOG_LINES)
+            draft.evidence[evidence.SERVER_LOG] = last_lines(refusal.log, evidence.MOST_LOG_LINES)
             subject = "kube-apiserver would not start with this `admission`"
             raise ExpectationFailed([Finding(Cause.CONTROL_PLANE_FAILED, subject, str(refusal))]) from None
-        record.stand_ins += [f"{name}: {spec.stand_in}" for name, spec in images.specs.items() if spec.stand_in]
+        draft.stand_ins += [f"{name}: {spec.stand_in}" for name, spec in images.specs.items() if spec.stand_in]
         for name, image in images.overrides.items():
-            record.note(NoteKind.INFO, f"image {name} replaced by {image}")
+            draft.note(NoteKind.INFO, f"image {name} replaced by {image}")
         request = lease.request
-        host = AddonHost(lease.plane.client, record.redactor, request.cluster)
+        host = AddonHost(lease.plane.client, draft.redactor, request.cluster)
         self._addons = addons = Addons((*request.platform.addons, *request.cluster.addons), host)
-        record.stand_ins += [*request.platform.stand_ins(version), *addons.stand_ins]
+        draft.stand_ins += [*request.platform.stand_ins(version), *addons.stand_ins]
         addons.start()
-        waiter = Waiter(lease, addons, lambda text: programs.progress(record.redactor.text(text)), has_outside_actor)
-        writer, timeout = Writer(lease, programs, record), content.timeout or pool.backend.default_timeout
+        waiter = Waiter(lease, addons, lambda text: programs.progress(draft.redactor.text(text)), has_outside_actor)
+        writer, timeout = Writer(lease, programs, draft), content.timeout or pool.backend.default_timeout
         writer.ensure_namespace(content.namespace)
         lease.access.require_fit()
         self._context = StepContext(
-            lease, programs, record, waiter, writer, addons, Releases(), content.namespace, timeout
+            lease, programs, draft, waiter, writer, addons, Releases(), content.namespace, timeout
         )
         self._closing, self._blind_spots = Closing(self._context), BlindSpots(self._context)
 
     def perform(self, step: Step, line: int | None = None, symptom: StepSymptom | None = None) -> str:
         """Returns the output of a `run` step. Raises ExpectationFailed or HarnessError."""
         context = replace(self.context, timeout=step.timeout or self.context.timeout, symptom=symptom)
-        with self.record.step(str(step), line), self.changing() if step.may_change_the_cluster else nullcontext():
+        with self.draft.step(str(step), line), self.changing() if step.may_change_the_cluster else nullcontext():
             self._blind_spots.note_step(step)
             try:
                 output = ACTIONS[step.action](context, getattr(step, step.action))
@@ -125,7 +125,7 @@ class Execution:
                 self._closing.note_failure(failure.findings)
                 raise
         if step.expect:
-            self._closing.note_pass(PassedExpectation(step.expect, context, len(self.record.steps) - 1))
+            self._closing.note_pass(PassedExpectation(step.expect, context, len(self.draft.steps) - 1))
         return output or ""
 
     @contextmanager
@@ -137,16 +137,16 @@ class Execution:
 
     def close(self, symptom: StepSymptom | None = None) -> None:
         """The closing check of a test whose steps have passed. If it fails, the record shows a failed step."""
-        closing, record = self._closing, self.record
+        closing, draft = self._closing, self.draft
         if not closing.is_needed():
             return
-        with record.step_if_failed("the closing check"):
+        with draft.step_if_failed("the closing check"):
             closing.await_rest(symptom, self.shared.pool.backend.default_timeout)
         for passed, goal in closing.lapsed():
             try:
                 passed.context.wait(goal)
             except ExpectationFailed as failure:
-                record.fail_step(passed.number)
+                draft.fail_step(passed.number)
                 first, *rest = failure.findings
                 remark = "it was true at first, and had stopped being so when the cluster came to rest"
                 raise ExpectationFailed([replace(first, details=(*first.details, remark)), *rest]) from None
@@ -166,9 +166,9 @@ class Execution:
             return action()
         except ExpectationFailed as failure:
             self.learn_secrets()
-            cleaned: Exception = ExpectationFailed(map(self.record.clean_finding, failure.findings))
+            cleaned: Exception = ExpectationFailed(map(self.draft.clean_finding, failure.findings))
         except HarnessError as error:
-            cleaned = HarnessError(self.record.clean(str(error)))
+            cleaned = HarnessError(self.draft.clean(str(error)))
         raise cleaned  # Raised outside the handler, it is not chained to the unredacted one.
 
     def view(self) -> View | None:
@@ -194,32 +194,32 @@ class Execution:
 
     def note_what_was_not_real(self) -> None:
         if context := self._context:
-            self.record.simulated = context.lease.simulated()
-            self.record.add_notes(context.lease.not_exercised())
+            self.draft.simulated = context.lease.simulated()
+            self.draft.add_notes(context.lease.not_exercised())
             with suppress(HarnessError):
                 context.addons.catch_up()
-            self.record.add_notes(context.addons.notes())
+            self.draft.add_notes(context.addons.notes())
             with suppress(HarnessError):
                 view = context.view()
-                self.record.add_notes(view.platform.notes(view.own_pods, lambda: view.items(NAMESPACES)))
+                self.draft.add_notes(view.platform.notes(view.own_pods, lambda: view.items(NAMESPACES)))
                 for title in unrun_cron_jobs(view):
-                    self.record.note(NoteKind.NOT_EXERCISED, f"a run of {title}")
+                    self.draft.note(NoteKind.NOT_EXERCISED, f"a run of {title}")
                 for workload, seconds in timed_evictions(view).items():
-                    self.record.note(
+                    self.draft.note(
                         NoteKind.NOT_EXERCISED,
                         f"the eviction of {workload}, which tolerates its node's taint for {seconds}s",
                     )
 
     def gather_evidence(self, findings: Iterable[Finding]) -> None:
         if self._lease and self.shared.wants_evidence:
-            self.record.evidence |= evidence.gather(self._lease, findings)
+            self.draft.evidence |= evidence.gather(self._lease, findings)
 
     def learn_secrets(self) -> None:
         """Read the Secrets now, since the watch on them may lag behind."""
         if self._lease:
             with suppress(HarnessError):
                 for secret in self._lease.access.secrets():
-                    self.record.redactor.learn(secret)
+                    self.draft.redactor.learn(secret)
 
     def finish(self, has_failed: bool) -> None:
         if addons := self._addons:
@@ -231,4 +231,4 @@ class Execution:
             try:
                 self.shared.pool.release(lease, has_failed)
             finally:
-                self.record.add_notes(lease.access.closing_notes())
+                self.draft.add_notes(lease.access.closing_notes())

@@ -17,8 +17,8 @@ from pytest_opregress.kube.placement import seconds_until_eviction
 from pytest_opregress.results.causes import Cause
 from pytest_opregress.results.findings import Finding, Outlook
 from pytest_opregress.runner.history import History
-from pytest_opregress.runner.symptoms import StepSymptom
-from pytest_opregress.runner.wait_policy import Goal, Workloads
+from pytest_opregress.verdict.policy import Goal, Workloads
+from pytest_opregress.verdict.symptoms import StepSymptom
 
 _ON_A_TIMER = ("cronjob", "horizontalpodautoscaler")
 

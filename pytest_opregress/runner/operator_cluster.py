@@ -268,7 +268,7 @@ class OperatorCluster:
 
         def request(method: str, url: str, *arguments: Any, **options: Any) -> Any:
             if "/secrets" in url:  # No watch sees one that is refused.
-                self._execution.record.redactor.learn_values(manifests.in_patch(options.get("body")))
+                self._execution.draft.redactor.learn_values(manifests.in_patch(options.get("body")))
             # Another thread's writes are an operator's work, and not the test's changes.
             is_change = (
                 method.upper() != "GET" and threading.current_thread() is own_thread and self._execution.is_active
@@ -284,7 +284,7 @@ class OperatorCluster:
         __tracebackhide__ = True
         context = self._execution.context
         command = [self._kubectl or context.programs.path("kubectl", context.client.version), *arguments]
-        context.record.redactor.learn_values(commands.in_command(list(map(str, arguments)), Path.cwd(), input or ""))
+        context.draft.redactor.learn_values(commands.in_command(list(map(str, arguments)), Path.cwd(), input or ""))
         env = command_environment(context.lease)
         is_change = not only_reads(arguments)
         with self._execution.changing() if is_change else nullcontext():
@@ -295,7 +295,7 @@ class OperatorCluster:
         if done.returncode:
             require_allowed(done.stderr)
             error = subprocess.CalledProcessError(done.returncode, command, done.stdout, done.stderr)
-            error.add_note(context.record.clean(done.stderr.strip()))
+            error.add_note(context.draft.clean(done.stderr.strip()))
             raise error
         if is_change:
             context.client.round_trips.await_admission()  # It may have changed a namespace.
@@ -316,12 +316,12 @@ class OperatorCluster:
     def _perform(self, **keys: Any) -> str:
         __tracebackhide__ = True
         execution = self._execution
-        secrets.learn_step(execution.record.redactor, keys, self._folders[0])
+        secrets.learn_step(execution.draft.redactor, keys, self._folders[0])
         try:
             step = Step.model_validate(_given(**keys), context=Context(self._folders[0]))
         except ValidationError as error:
             mistakes = "\n".join(message for _, message in wording.explain(error, Step))
-            raise HarnessError(execution.record.clean(mistakes)) from None
+            raise HarnessError(execution.draft.clean(mistakes)) from None
         return execution.with_redacted_errors(partial(execution.perform, step))
 
 

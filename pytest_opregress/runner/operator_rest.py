@@ -3,7 +3,7 @@
 from collections import Counter
 
 from pytest_opregress.results.activity import Activity
-from pytest_opregress.runner.timing import Timing
+from pytest_opregress.verdict.timing import Timing
 
 MOST_REPEATS = 3  # of one request
 MOST_ALIKE = 20  # of requests with the same verb and resource

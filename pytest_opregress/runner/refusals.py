@@ -38,7 +38,7 @@ def judge_refusals(
 ) -> Iterator[Finding]:
     """`refusals` has the object and the server's message for each request that it refused."""
     if wanted and (matching := sum(is_the_refusal(wanted, message) for _, message in refusals)):
-        context.record.note(NoteKind.INFO, f"the server refused {matching} of {requests} requests with {wanted!r}")
+        context.draft.note(NoteKind.INFO, f"the server refused {matching} of {requests} requests with {wanted!r}")
     elif refusals:
         obj, message = refusals[0]
         yield rejected(f"{title_of(obj)} ({len(refusals)} of {requests} requests)", title_of(obj), message, obj)

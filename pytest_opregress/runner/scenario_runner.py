@@ -10,16 +10,16 @@ from pytest_opregress.platforms.forecast import foresee
 from pytest_opregress.platforms.registry import platform_of
 from pytest_opregress.results.findings import ExpectationFailed
 from pytest_opregress.results.result import StepResult, StepStatus
-from pytest_opregress.runner import verdict
 from pytest_opregress.runner.execution import Execution
 from pytest_opregress.runner.steps import install
-from pytest_opregress.runner.symptoms import StepSymptom
-from pytest_opregress.runner.verdict import Judgement
 from pytest_opregress.scenario.model import Variant
 from pytest_opregress.scenario.steps import Step
 from pytest_opregress.sources.images import ImagePlan
 from pytest_opregress.sources.source import Sources
 from pytest_opregress.tools.versions import Version
+from pytest_opregress.verdict import judgements
+from pytest_opregress.verdict.judgements import Judgement
+from pytest_opregress.verdict.symptoms import StepSymptom
 
 
 @dataclass(frozen=True)
@@ -48,11 +48,11 @@ class ScenarioRunner:
             raise
         except HarnessError as error:
             is_placed = self._index is None or (isinstance(error, InputError) and all(p.line for p in error.problems))
-            if self._index is None and not isinstance(error, InputError) and self._execution.record.steps:
-                return verdict.of_error(f"{display_path(self._variant.file)}: {error}")
-            return verdict.of_error(str(error) if is_placed else f"{self._place()}: {error}")
+            if self._index is None and not isinstance(error, InputError) and self._execution.draft.steps:
+                return judgements.of_error(f"{display_path(self._variant.file)}: {error}")
+            return judgements.of_error(str(error) if is_placed else f"{self._place()}: {error}")
         finally:
-            performed = self._execution.record.steps
+            performed = self._execution.draft.steps
             performed += [
                 StepResult(title=str(step), line=self._variant.line_of_step(index), status=StepStatus.NOT_RUN)
                 for index, step in list(enumerate(self._content.steps))[len(performed) :]
@@ -79,27 +79,27 @@ class ScenarioRunner:
         except ExpectationFailed as failure:
             execution, symptom, place = self._execution, self._symptom(), self._place()
             differences = list(symptom.differences(failure.findings, execution.view())) if symptom else []
-            self._index, later_steps = None, self._content.steps[len(execution.record.steps) :]
+            self._index, later_steps = None, self._content.steps[len(execution.draft.steps) :]
             execution.require_no_blind_spot(has_passed=False, later_steps=later_steps)
-            return verdict.of_failed_step(variant.spec, failure.findings, place, differences)
+            return judgements.of_failed_step(variant.spec, failure.findings, place, differences)
         self._execution.require_no_blind_spot(has_passed=True)
         self._execution.require_overrides_used(self._overrides.meant_for_others)
         line = variant.document.line_of(("variants", variant.name))
-        return verdict.of_passed_steps(variant.spec, f"{display_path(variant.file)}:{line}")
+        return judgements.of_passed_steps(variant.spec, f"{display_path(variant.file)}:{line}")
 
     def _close(self) -> None:
         self._index = None
         try:
             self._execution.close(self._symptom())
         except ExpectationFailed:
-            statuses = [step.status for step in self._execution.record.steps[: len(self._content.steps)]]
+            statuses = [step.status for step in self._execution.draft.steps[: len(self._content.steps)]]
             self._index = statuses.index(StepStatus.FAILED) if StepStatus.FAILED in statuses else None
             raise
 
     def _check_sources(self) -> None:
         """A chart that cannot be rendered should say so before a cluster starts, and every secret be known."""
         execution, steps, namespace = self._execution, self._content.steps, self._content.namespace
-        sources = Sources(execution.shared.programs, self._version, execution.record.redactor)
+        sources = Sources(execution.shared.programs, self._version, execution.draft.redactor)
         first_run = next((index for index, step in enumerate(steps) if step.run), len(steps))
         try:
             self._check_steps(sources, steps[:first_run])  # A command may generate the later steps' files.
@@ -128,7 +128,7 @@ class ScenarioRunner:
 
     def _place(self) -> str:
         file = display_path(self._variant.file)
-        if self._index is None and self._execution.record.steps:
+        if self._index is None and self._execution.draft.steps:
             return f"{file}, the closing check after the last step"
         if self._index is None:
             return f"{file}:{self._variant.document.line_of(('cluster', 'admission'))}"

@@ -97,7 +97,7 @@ def note_unmet_scopes(context: "StepContext", cluster_scoped: Collection[str]) -
         resource = context.client.discovery.resolve(name)
         if not resource or resource.namespaced:
             why = "its CRD is namespaced" if resource else "no such kind was stubbed or is served"
-            context.record.note(NoteKind.WARNING, f"`clusterScoped` names {name}, but {why}")
+            context.draft.note(NoteKind.WARNING, f"`clusterScoped` names {name}, but {why}")
 
 
 def _plural(word: str) -> str:

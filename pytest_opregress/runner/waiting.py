@@ -19,11 +19,11 @@ from pytest_opregress.runner.history import History
 from pytest_opregress.runner.live_view import LiveView
 from pytest_opregress.runner.observation import Look
 from pytest_opregress.runner.operator_rest import OperatorRest
-from pytest_opregress.runner.symptoms import StepSymptom
-from pytest_opregress.runner.timing import Timing
-from pytest_opregress.runner.wait_policy import Decision, Goal, WaitPolicy
 from pytest_opregress.text import clip, one_line
 from pytest_opregress.tools.programs import Progress
+from pytest_opregress.verdict.policy import Decision, Goal, WaitPolicy
+from pytest_opregress.verdict.symptoms import StepSymptom
+from pytest_opregress.verdict.timing import Timing
 
 # A pod whose image could not be pulled could be the reason for any of these.
 _NEED_RUNNING_PODS = (

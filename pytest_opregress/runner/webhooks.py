@@ -10,7 +10,7 @@ from pytest_opregress.kube.objects import Object, title_of
 from pytest_opregress.results.findings import ExpectationFailed, Finding
 from pytest_opregress.runner.context import StepContext
 from pytest_opregress.runner.live_view import blame_webhook
-from pytest_opregress.runner.wait_policy import Goal
+from pytest_opregress.verdict.policy import Goal
 
 T = TypeVar("T")
 

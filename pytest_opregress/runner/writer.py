@@ -16,7 +16,7 @@ from pytest_opregress.kube.objects import (
     title_of,
 )
 from pytest_opregress.kube.resources import NAMESPACES, Resource, is_built_in
-from pytest_opregress.runner.record import Record
+from pytest_opregress.runner.draft import ResultDraft
 from pytest_opregress.runner.stub_status import apply_status
 from pytest_opregress.runner.updating import MANIFEST_MANAGER, Updater
 from pytest_opregress.tools.programs import Programs
@@ -25,9 +25,9 @@ from pytest_opregress.tools.programs import Programs
 class Writer:
     """Creates and updates the objects of one test, and remembers their manifests. Its `StepContext` holds it."""
 
-    def __init__(self, lease: Lease, programs: Programs, record: Record) -> None:
+    def __init__(self, lease: Lease, programs: Programs, draft: ResultDraft) -> None:
         self._updater = Updater(lease, programs)
-        self._record, self._access = record, lease.access
+        self._draft, self._access = draft, lease.access
         self._api, self._round_trips = lease.plane.client.api, lease.plane.client.round_trips
         self._applied: dict[tuple[str, ...], Object] = {}
         self.made_namespaces: set[str] = set()  # those that no manifest asked for
@@ -78,7 +78,7 @@ class Writer:
 
     def _note_warnings(self, obj: Object, response: urllib3.BaseHTTPResponse) -> None:
         for header in response.headers.getlist("Warning"):
-            self._record.note_server_warning(header.partition(' "')[2].removesuffix('"'), f"{title_of(obj)}: ")
+            self._draft.note_server_warning(header.partition(' "')[2].removesuffix('"'), f"{title_of(obj)}: ")
 
     def ensure_namespace(self, name: str) -> bool:
         """For one that the test names, and so works in. True if it had to be made."""

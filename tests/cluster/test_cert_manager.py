@@ -107,7 +107,7 @@ def test_a_self_signed_certificate_is_there_when_apply_returns(cluster, tmp_path
     assert ready(cluster) == ready(cluster, "own", ISSUERS) == ("True", 1)
     assert handshake(tmp_path, files(cluster), bundles(cluster)[0], "web.certs.svc") == b"hello"
     assert cluster.kubectl("get", "cert,iss", "-n", "certs").count("True") == 2
-    assert cluster._execution.record.stand_ins[0].startswith("cert-manager: ")
+    assert cluster._execution.draft.stand_ins[0].startswith("cert-manager: ")
     assert "warning" not in final_notes(cluster)
 
 

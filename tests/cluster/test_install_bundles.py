@@ -56,7 +56,7 @@ def test_an_upgrade_and_an_uninstall_take_away_what_the_csv_owned(operator_clust
         "role.rbac.authorization.k8s.io/shipped",
         "widget.example.test/w",
     }
-    assert [text[:4] for text in cluster._execution.record.stand_ins] == ["OLM:"]
+    assert [text[:4] for text in cluster._execution.draft.stand_ins] == ["OLM:"]
 
 
 def test_a_refused_upgrade_leaves_the_old_release_its_rights(operator_cluster, tmp_path):
@@ -117,7 +117,7 @@ def test_webhooks_answer_with_olms_certificate(operator_cluster, tmp_path):
     available = {"status": {"conditions": [{"type": "Available", "status": "True"}]}}
     cluster.expect_object("apiservice/v1.extra.test", available)
     key = api_of(cluster).json("GET", "/api/v1/namespaces/default/secrets/op-service-cert")["data"]["tls.key"]
-    assert cluster._execution.record.clean(base64.b64decode(key).decode().splitlines()[1]) == "[hidden]"
+    assert cluster._execution.draft.clean(base64.b64decode(key).decode().splitlines()[1]) == "[hidden]"
     assert "sandbox" not in notes_of(cluster)
 
     cluster.uninstall("op")

@@ -94,7 +94,7 @@ def test_a_key_that_the_server_never_stored_is_hidden_too(cluster, monkeypatch):
     monkeypatch.setattr(certificates, "new_key", lambda: key)
     cluster.apply([thing("ResourceQuota", "none", spec={"hard": {"secrets": "0"}}), service()])
     line = pki.files_of(certificates.secret_for(service(), key))["tls.key"].decode().splitlines()[3]
-    assert (secret_of(cluster), cluster._execution.record.redactor.text(line)) == (None, "[hidden]")
+    assert (secret_of(cluster), cluster._execution.draft.redactor.text(line)) == (None, "[hidden]")
 
 
 def test_every_kind_of_target_gets_the_ca_alone(cluster):

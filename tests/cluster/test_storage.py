@@ -38,7 +38,7 @@ def test_a_claim_waits_for_its_pod_and_its_volume_then_holds_the_pod_to_that_nod
     operator_cluster.expect_pods("sts/db")
     home = api.get(PODS, "default", "db-0")["spec"]["nodeName"]
     assert [volume["spec"]["claimRef"]["name"] for volume in api.items(VOLUMES)] == ["data-db-0"]
-    assert any(line.startswith("storage: ") for line in operator_cluster._execution.record.stand_ins)
+    assert any(line.startswith("storage: ") for line in operator_cluster._execution.draft.stand_ins)
 
     operator_cluster.patch(f"node/{home}", {"spec": {"unschedulable": True}})
     operator_cluster.drain(f"kubernetes.io/hostname={home}")

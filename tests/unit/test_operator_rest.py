@@ -7,7 +7,7 @@ import pytest
 from pytest_opregress.backends.audit_log import LOG_FILE, RequestLog
 from pytest_opregress.results.activity import Activity
 from pytest_opregress.runner.operator_rest import OperatorRest
-from pytest_opregress.runner.timing import Timing
+from pytest_opregress.verdict.timing import Timing
 
 ACCOUNT = "system:serviceaccount:a:op"
 

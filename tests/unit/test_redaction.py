@@ -10,9 +10,9 @@ import pytest
 
 from pytest_opregress.kube.secrets import Redactor
 from pytest_opregress.results.result import ResultHeader
-from pytest_opregress.runner import verdict
-from pytest_opregress.runner.record import Record
+from pytest_opregress.runner.draft import ResultDraft, build_result
 from pytest_opregress.text import clip, last_lines, one_line
+from pytest_opregress.verdict import judgements
 
 AWKWARD = 'Zq7&<it\'s>/"wö rd"\\n+%41\a\U0001f511Xk9'
 PHRASE = 'zebra  quartz\'s "jolly" vixen & whisky fjord nymph'
@@ -82,12 +82,12 @@ def test_text_that_only_resembles_a_value_stays():
 
 
 def test_the_rerun_line_hides_vars_and_nothing_else():
-    record = Record()
+    draft = ResultDraft()
     for value in ("postgres", "it's mine", "db://app:hunter2@host"):
-        record.redactor.learn_value(value)
+        draft.redactor.learn_value(value)
     kept = ["pytest", "--scenario", "postgres", "--scenario-image=postgres=postgres:16", "--scenario-var=postgres=16"]
     hidden = {"a": "postgres", "b": "it's mine", "c": "hunter2"}
     rerun = shlex.join([*kept, *(f"--scenario-var={key}={value}" for key, value in hidden.items())])
     header = ResultHeader(test="t", kind="scenario", scenario="s", variant="v", version="1", backend="b", rerun=rerun)
-    result = verdict.build_result(header, record, verdict.UNFINISHED, 1)
+    result = build_result(header, draft, judgements.UNFINISHED, 1)
     assert shlex.split(result.rerun) == [*kept, *(f"--scenario-var={key}=[hidden]" for key in hidden)]

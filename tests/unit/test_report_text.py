@@ -6,8 +6,8 @@ from pytest_opregress.plugin import terminal
 from pytest_opregress.reports.files import markdown_report
 from pytest_opregress.results.notes import Note, NoteKind
 from pytest_opregress.results.result import Result
-from pytest_opregress.runner import verdict
 from pytest_opregress.scenario.model import Symptom, VariantSpec
+from pytest_opregress.verdict import judgements
 
 PROBES = Note(NoteKind.NOT_EXERCISED, "probes")
 
@@ -74,4 +74,4 @@ def test_many_notes_leave_the_terminal_brief_and_crowd_out_no_warning():
 
 def test_a_known_issue_with_a_symptom_that_passes_is_called_a_known_issue():
     variant = VariantSpec.model_construct(symptom=Symptom.model_validate({"cause": "Missing"}), known_issue="K")
-    assert "despite the known issue K" in verdict.of_passed_steps(variant, "here").explanation
+    assert "despite the known issue K" in judgements.of_passed_steps(variant, "here").explanation

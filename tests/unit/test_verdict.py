@@ -7,10 +7,10 @@ from fakes import FakeView, placed, stored, unschedulable
 from pytest_opregress import Cause, ExpectationFailed, Finding
 from pytest_opregress.results.notes import NoteKind
 from pytest_opregress.results.result import Result, ResultHeader
-from pytest_opregress.runner import verdict
-from pytest_opregress.runner.record import Record
-from pytest_opregress.runner.symptoms import StepSymptom
+from pytest_opregress.runner.draft import ResultDraft, build_result
 from pytest_opregress.scenario.model import VariantSpec
+from pytest_opregress.verdict import judgements
+from pytest_opregress.verdict.symptoms import StepSymptom
 
 STUCK = [Finding(Cause.UNSCHEDULABLE, "pod a", "lacks label zone")]
 HEADER = ResultHeader(test="t", kind="scenario", scenario="s", variant="v", version="1.34", backend="b", rerun="r")
@@ -20,9 +20,9 @@ ISSUE = {"knownIssue": "https://example.test/1"}
 def judge(findings, view=None, **variant):
     spec = VariantSpec.model_validate(variant)
     if not findings:
-        return verdict.of_passed_steps(spec, "here")
+        return judgements.of_passed_steps(spec, "here")
     differences = StepSymptom(spec.symptom, "web").differences(findings, view or FakeView()) if spec.symptom else []
-    return verdict.of_failed_step(spec, findings, "here", list(differences))
+    return judgements.of_failed_step(spec, findings, "here", list(differences))
 
 
 @pytest.mark.parametrize(
@@ -47,17 +47,17 @@ def test_a_variants_verdict(variant, if_passed, if_failed):
 
 def test_a_reproduction_stands_only_while_pytest_agrees():
     own = judge(STUCK, symptom={"cause": "Unschedulable"})
-    assert verdict.of_outcome("passed", "", (), own) is own
-    assert verdict.of_outcome("error", "a teardown failed", (), own) == verdict.of_error("a teardown failed")
+    assert judgements.of_outcome("passed", "", (), own) is own
+    assert judgements.of_outcome("error", "a teardown failed", (), own) == judgements.of_error("a teardown failed")
 
 
 def test_the_result_is_redacted_marks_the_symptoms_step_and_survives_a_worker():
-    record = Record()
-    record.redactor.learn_value("lacks label")
-    record.note(NoteKind.WARNING, "it lacks label\x1b")
-    with pytest.raises(ExpectationFailed), record.step("expect lacks label", 3):
+    draft = ResultDraft()
+    draft.redactor.learn_value("lacks label")
+    draft.note(NoteKind.WARNING, "it lacks label\x1b")
+    with pytest.raises(ExpectationFailed), draft.step("expect lacks label", 3):
         raise ExpectationFailed(STUCK)
-    result = verdict.build_result(HEADER, record, judge(STUCK, symptom={"cause": "Unschedulable"}), 1)
+    result = build_result(HEADER, draft, judge(STUCK, symptom={"cause": "Unschedulable"}), 1)
     assert (result.cause, result.steps[0].status) == ("Unschedulable", "reproduced")
     assert list(map(str, result.notes)) == ["warning: it [hidden]\\x1b"]
     assert "lacks label" not in result.model_dump_json()

@@ -7,9 +7,9 @@ import pytest
 from pytest_opregress import Cause, Finding
 from pytest_opregress.results.findings import Outlook
 from pytest_opregress.runner.steps.expect import goal_of
-from pytest_opregress.runner.timing import Timing
-from pytest_opregress.runner.wait_policy import Decision, Goal, WaitPolicy, Workloads
 from pytest_opregress.scenario.steps import Expect
+from pytest_opregress.verdict.policy import Decision, Goal, WaitPolicy, Workloads
+from pytest_opregress.verdict.timing import Timing
 
 STUCK = [Finding(Cause.UNSCHEDULABLE, "pod a", "no node")]
 MISSING = [Finding(Cause.MISSING, "cm/a", "never appeared")]

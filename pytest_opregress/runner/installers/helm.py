@@ -59,7 +59,7 @@ def install(context: StepContext, step: Install, source: Source) -> None:
     preparation, hooks = Preparation(context, step, namespace), Hooks(context.view())
     if not step.namespace and (first := context.releases.only_elsewhere(namespace, name)):
         remedy = f"to upgrade the first, add `namespace: {first.namespace}`"
-        context.record.note(NoteKind.WARNING, f"{name} is a second release, in namespace {namespace}: {remedy}")
+        context.draft.note(NoteKind.WARNING, f"{name} is a second release, in namespace {namespace}: {remedy}")
     context.writer.ensure_namespace(namespace)
     objects: list[Object] = []
     with ExitStack() as stack:
@@ -74,7 +74,7 @@ def install(context: StepContext, step: Install, source: Source) -> None:
         if run.await_file(plugin.rendered):
             context.releases.add(Release(name, namespace, partial(_uninstall, name=name, namespace=namespace)))
             text = plugin.rendered.read_text(encoding="utf-8", errors="replace")
-            context.record.redactor.learn_values(secrets.in_text(text))  # A chart may generate them anew each time.
+            context.draft.redactor.learn_values(secrets.in_text(text))  # A chart may generate them anew each time.
             rendered = manifests.parse(text, f"{step} (as rendered)", leaves_faults_to_installer=True)
             unsendable = [obj for obj in rendered if any(manifests.faults(obj))]
             objects = preparation.adapted(copy.deepcopy([obj for obj in rendered if obj not in unsendable]))

@@ -33,7 +33,6 @@ from pytest_opregress.runner.installers.olm_requirements import invalidated, req
 from pytest_opregress.runner.installers.preparation import Preparation
 from pytest_opregress.runner.refusals import not_served
 from pytest_opregress.runner.releases import Release
-from pytest_opregress.runner.wait_policy import Goal
 from pytest_opregress.runner.webhooks import once_answered
 from pytest_opregress.scenario.source_steps import Install
 from pytest_opregress.sources.bundles import conditions, refusals
@@ -45,6 +44,7 @@ from pytest_opregress.sources.bundles.refusals import Refusal
 from pytest_opregress.sources.bundles.rights import RBAC
 from pytest_opregress.sources.manifests import Rendered
 from pytest_opregress.sources.source import Source, without_skipped
+from pytest_opregress.verdict.policy import Goal
 
 STAND_IN = "OLM: an imitation of v0's rules, which acts only during `install` and `uninstall`"
 
@@ -85,7 +85,7 @@ class _Installation:
 
     def __init__(self, context: StepContext, step: Install, bundle: Bundle, name: str) -> None:
         self._context, self._step, self._bundle, self._name = context, step, bundle, name
-        self._client, self._note = context.client, context.record.note
+        self._client, self._note = context.client, context.draft.note
         known = self._known_release()
         self._namespace = bundle.namespace(known.namespace if known else step.namespace, context.namespace)
         place = name_of(self._namespace)
@@ -138,7 +138,7 @@ class _Installation:
         return known if isinstance(known, BundleRelease) and known.name == self._name else None
 
     def _describe(self) -> None:
-        bundle, group, stand_ins = self._bundle, self._group, self._context.record.stand_ins
+        bundle, group, stand_ins = self._bundle, self._group, self._context.draft.stand_ins
         stand_ins += [] if STAND_IN in stand_ins else [STAND_IN]
         targets = f" ({', '.join(group.targets)})" if group.targets else ""
         self._note(NoteKind.INFO, f"{bundle.name}: namespace {group.namespace}, install mode {group.mode}{targets}")

@@ -28,7 +28,7 @@ class Preparation:
         served = [obj for obj in kept.objects if not self._skips_as_unserved(obj)]
         context.prepare(served)
         adapted = context.lease.adapt(served)
-        context.record.add_notes([*kept.notes, *adapted.notes])
+        context.draft.add_notes([*kept.notes, *adapted.notes])
         return adapted.objects
 
     def make_stubs(self, objects: list[Object]) -> None:
@@ -40,7 +40,7 @@ class Preparation:
             resource = self._client.discovery.find(obj["apiVersion"], obj["kind"])
             name = "" if resource and not resource.namespaced else namespace_of(obj)
             if name and name not in brought and context.writer.stub_namespace(name):
-                context.record.note(NoteKind.STUBBED, f"namespace/{name}")
+                context.draft.note(NoteKind.STUBBED, f"namespace/{name}")
         made = [*self._secrets(objects), *self._definitions(objects)]
         made += stubs.volumes(context, objects, self._namespace) if step.missing_volumes == "stub" else ()
         for stub in made:
@@ -56,7 +56,7 @@ class Preparation:
         with refusal_as_finding(stub):
             self._context.writer.write(resource, Addition(stub))
         self._context.writer.stubs += [stub] if is_new else []
-        self._context.record.note(NoteKind.STUBBED, stubs.describe(stub))
+        self._context.draft.note(NoteKind.STUBBED, stubs.describe(stub))
 
     def _remove_stubs_of(self, objects: list[Object]) -> None:
         """A release may bring the Secret that an earlier one lacked, and Helm would refuse to take the stub over."""
@@ -84,7 +84,7 @@ class Preparation:
         for stub in stubs.secrets(objects, self._namespace, find):
             if own := brought.get(self._place(stub)):
                 own["data"] = stub["data"] | (own.get("data") or {})
-                self._context.record.note(NoteKind.STUBBED, stubs.describe(stub))
+                self._context.draft.note(NoteKind.STUBBED, stubs.describe(stub))
             elif self._place(stub) not in issued and self._context.addons.may_stub(stub, objects, self._namespace):
                 yield stub
 
@@ -98,7 +98,7 @@ class Preparation:
         is_asked = self._step.unserved_apis == "skip" and is_built_in(api_version)
         if is_asked and not self._client.discovery.find(api_version, kind):
             text = f"{title_of(obj)}: {not_served(self._client.version, obj)}"
-            self._context.record.note(NoteKind.SKIPPED, text)
+            self._context.draft.note(NoteKind.SKIPPED, text)
             return True
         return False
 

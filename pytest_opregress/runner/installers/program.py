@@ -18,9 +18,9 @@ from pytest_opregress.results.findings import Finding, Outlook
 from pytest_opregress.runner.context import StepContext
 from pytest_opregress.runner.environment import command_environment
 from pytest_opregress.runner.live_view import blame_webhook
-from pytest_opregress.runner.wait_policy import Goal
 from pytest_opregress.tools.commands import Command
 from pytest_opregress.tools.process import Process
+from pytest_opregress.verdict.policy import Goal
 
 LONGEST_STOP = 10
 _HINTS = {
@@ -74,7 +74,7 @@ class InstallerRun:
     def note_warnings(self, pattern: str) -> None:
         """The pattern's group is a warning of the API server's."""
         for text in re.findall(pattern, self._process.output(), re.MULTILINE):
-            self._context.record.note_server_warning(text)
+            self._context.draft.note_server_warning(text)
 
 
 @contextmanager

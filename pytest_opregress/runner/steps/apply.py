@@ -18,13 +18,13 @@ from pytest_opregress.runner import stubs
 from pytest_opregress.runner.barriers import await_effect
 from pytest_opregress.runner.context import StepContext
 from pytest_opregress.runner.refusals import judge_refusals, not_served
-from pytest_opregress.runner.wait_policy import Goal
 from pytest_opregress.runner.webhooks import WebhookNeverAnswered, once_answered
 from pytest_opregress.scenario.source_steps import Apply
 from pytest_opregress.sources.differences import unlike_installer
 from pytest_opregress.sources.helm import Helm
 from pytest_opregress.sources.source import Format, identify, locate
 from pytest_opregress.tools.threads import THREAD_PREFIX
+from pytest_opregress.verdict.policy import Goal
 
 NAMESPACES, DEFINITIONS, RULES, OTHERS, FOR_ADDONS, WORKLOADS, CUSTOM, HOOKS = range(8)
 _STAGES = {
@@ -48,7 +48,7 @@ class _Applier:
     def __init__(self, context: StepContext, step: Apply) -> None:
         self._context, self._step, self._client, self._writer = context, step, context.client, context.writer
         self._namespace = step.namespace or context.namespace
-        self._note = context.record.note
+        self._note = context.draft.note
         self._is_patient = True
 
     def apply(self) -> list[Finding]:
@@ -93,7 +93,7 @@ class _Applier:
         self._note_upgrade()
         context.prepare(rendered.objects)
         adapted = context.lease.adapt(rendered.objects)
-        context.record.add_notes([*rendered.notes, *adapted.notes])
+        context.draft.add_notes([*rendered.notes, *adapted.notes])
         return adapted.objects
 
     def _note_upgrade(self) -> None:
@@ -103,7 +103,7 @@ class _Applier:
             name = step.release or Helm(self._context.programs).name_of(path)
             if (self._namespace, name) in applied:
                 what = f"Helm's upgrade of {name}, which deletes what was dropped, runs hooks and leaves `crds/` alone"
-                self._context.record.add_notes([unlike_installer(what)])
+                self._context.draft.add_notes([unlike_installer(what)])
             applied.add((self._namespace, name))
 
     def _served_apis(self) -> list[str]:

@@ -10,9 +10,9 @@ from pytest_opregress.runner.barriers import await_kinds_seen
 from pytest_opregress.runner.context import StepContext
 from pytest_opregress.runner.refusals import refusal_as_finding, require_refusal
 from pytest_opregress.runner.steps.targets import await_object
-from pytest_opregress.runner.wait_policy import Goal
 from pytest_opregress.runner.webhooks import once_answered
 from pytest_opregress.scenario.steps import Delete
+from pytest_opregress.verdict.policy import Goal
 
 
 def perform(context: StepContext, step: Delete) -> None:

@@ -28,8 +28,8 @@ from pytest_opregress.kube.resources import NODES, PODS
 from pytest_opregress.results.causes import Cause
 from pytest_opregress.results.findings import ExpectationFailed, Finding, Outlook
 from pytest_opregress.runner.context import StepContext
-from pytest_opregress.runner.wait_policy import Goal
 from pytest_opregress.scenario.references import NodeSet
+from pytest_opregress.verdict.policy import Goal
 
 
 def perform(context: StepContext, wanted: NodeSet) -> None:

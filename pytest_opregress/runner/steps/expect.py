@@ -6,8 +6,8 @@ from pytest_opregress.checks import expectations
 from pytest_opregress.checks.cron_jobs import SECONDS_BETWEEN_RUNS
 from pytest_opregress.checks.pods import selects_a_program
 from pytest_opregress.runner.context import StepContext
-from pytest_opregress.runner.wait_policy import Goal
 from pytest_opregress.scenario.steps import Expect
+from pytest_opregress.verdict.policy import Goal
 
 
 def perform(context: StepContext, expect: Expect) -> None:

@@ -36,7 +36,7 @@ def check(sources: Sources, step: Install, default_namespace: str) -> set[str]:
 def perform(context: StepContext, step: Install) -> None:
     built = deepcopy(context.built.get((step.path, step.ref)))
     source = built or context.sources.open(step)
-    context.record.add_notes(source.content.notes)
+    context.draft.add_notes(source.content.notes)
     installer = helm if source.kind is Format.CHART else olm if source.is_bundle else kubectl
     _await_webhooks(context)
     try:
@@ -47,7 +47,7 @@ def perform(context: StepContext, step: Install) -> None:
             is_the_refusal(step.refused, _without_path(step, message)) for message in refusals
         ):
             raise
-        context.record.note(NoteKind.INFO, f"the install was refused with {step.refused!r}")
+        context.draft.note(NoteKind.INFO, f"the install was refused with {step.refused!r}")
     else:
         stubs.note_unmet_scopes(context, step.cluster_scoped)
         if step.refused:

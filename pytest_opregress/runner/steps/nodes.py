@@ -12,9 +12,9 @@ from pytest_opregress.kube.resources import ENDPOINTS, NODES, PODS, SERVICES
 from pytest_opregress.runner.barriers import await_kinds_seen
 from pytest_opregress.runner.context import StepContext
 from pytest_opregress.runner.refusals import refusal_as_finding
-from pytest_opregress.runner.wait_policy import Goal
 from pytest_opregress.scenario.steps import ChangeNodes
 from pytest_opregress.tools.waiting import wait_until
+from pytest_opregress.verdict.policy import Goal
 
 # The test's own admission can keep a controller from acting for good, which is for an expectation to find.
 REACTION_SECONDS = 20

@@ -43,8 +43,8 @@ def perform(context: StepContext, command: Sequence[str]) -> str:
             pause = context.waiter.timing.progress_every
     finally:
         process.kill()
-    context.record.redactor.learn_values(commands.in_command(command, folder))  # Its files may be new.
-    context.record.redactor.learn_values(passwords.in_settings(env, names_a_password))
+    context.draft.redactor.learn_values(commands.in_command(command, folder))  # Its files may be new.
+    context.draft.redactor.learn_values(passwords.in_settings(env, names_a_password))
     output = process.output()
     process.discard_output()
     lease.check_health()

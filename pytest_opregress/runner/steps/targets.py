@@ -6,8 +6,8 @@ from pytest_opregress.kube.objects import Object
 from pytest_opregress.kube.resources import Resource
 from pytest_opregress.results.findings import Finding
 from pytest_opregress.runner.context import StepContext
-from pytest_opregress.runner.wait_policy import Goal
 from pytest_opregress.scenario.references import ObjectRef
+from pytest_opregress.verdict.policy import Goal
 
 
 def await_object(context: StepContext, reference: ObjectRef, namespace: str) -> tuple[Resource, Object]:

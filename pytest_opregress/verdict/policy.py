@@ -8,7 +8,7 @@ from typing import Protocol
 from pytest_opregress.checks.view import View
 from pytest_opregress.results.causes import Cause
 from pytest_opregress.results.findings import Finding, Outlook
-from pytest_opregress.runner.timing import Timing
+from pytest_opregress.verdict.timing import Timing
 
 # Time alone could mend these, since their cause is not known.
 _UNEXPLAINED = (Cause.MISSING, Cause.MISMATCH)

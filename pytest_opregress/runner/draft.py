@@ -1,4 +1,4 @@
-"""What happened in one test, as it is gathered."""
+"""A test's result, as it is gathered."""
 
 import re
 import shlex
@@ -10,14 +10,23 @@ from dataclasses import dataclass, field, replace
 from pytest_opregress.kube.secrets import HIDDEN, Redactor
 from pytest_opregress.platforms.hooks import WARNING_PREFIX
 from pytest_opregress.redaction.keys import names_a_secret
-from pytest_opregress.results.findings import ExpectationFailed, Finding
+from pytest_opregress.results.findings import MOST_EXPLAINED, ExpectationFailed, Finding
 from pytest_opregress.results.notes import Note, NoteKind
-from pytest_opregress.results.result import EarlierTry, StepResult, StepStatus
-from pytest_opregress.text import printable
+from pytest_opregress.results.result import (
+    EarlierTry,
+    FindingResult,
+    Result,
+    ResultHeader,
+    StepResult,
+    StepStatus,
+    Verdict,
+)
+from pytest_opregress.text import clip, one_line, printable
+from pytest_opregress.verdict.judgements import Judgement
 
 
 @dataclass
-class Record:
+class ResultDraft:
     """The raw material of a `Result`. The test's `Execution` holds it. Nothing in it is redacted yet."""
 
     redactor: Redactor = field(default_factory=Redactor)
@@ -102,3 +111,45 @@ class Record:
             workload=self.clean_workload(finding.workload),
             brief=self.clean(finding.brief),
         )
+
+
+def build_result(header: ResultHeader, draft: ResultDraft, judgement: Judgement, seconds: float) -> Result:
+    def clean_line(text: str) -> str:
+        return one_line(draft.clean(text))
+
+    def clean_step(step: StepResult) -> StepResult:
+        is_symptom = step.status is StepStatus.FAILED and judgement.verdict is Verdict.REPRODUCED
+        status = StepStatus.REPRODUCED if is_symptom else step.status
+        return step.model_copy(update={"title": clip(clean_line(step.title), 300), "status": status})
+
+    cleaned = {"title": clean_line(header.title), "description": draft.clean(header.description)}
+    cleaned["rerun"] = draft.clean_rerun(header.rerun)
+    most = None if header.kind == "audit" else MOST_EXPLAINED  # A gate must see every finding.
+    retried = [earlier.note(number) for number, earlier in enumerate(draft.earlier_tries, 1)]
+    return Result(
+        **dict(header.model_copy(update=cleaned)),
+        verdict=judgement.verdict,
+        cause=judgement.findings[0].cause.value if judgement.findings else None,
+        explanation=draft.clean(judgement.explanation),
+        findings=[_summarize(draft.clean_finding(finding)) for finding in judgement.findings[:most]],
+        steps=list(map(clean_step, draft.steps)),
+        simulated=draft.simulated,
+        stand_ins=list(map(clean_line, draft.stand_ins)),
+        notes=[Note(note.kind, clean_line(note.text)) for note in (*retried, *draft.notes)],
+        earlier_tries=draft.earlier_tries,
+        seconds=round(seconds, 3),
+        is_blocked=judgement.is_blocked,
+        unjudged=[one_line(draft.clean_workload(title)) for title in judgement.unjudged],
+    )
+
+
+def _summarize(finding: Finding) -> FindingResult:
+    return FindingResult(
+        cause=finding.cause.value,
+        subject=finding.subject,
+        workload=finding.workload,
+        summary=one_line(finding.brief or finding.message),
+        hint=finding.hint,
+        text=str(finding),
+        audit=finding.audit,
+    )

@@ -1,13 +1,11 @@
-"""Decides every verdict, and builds the `Result`. Nothing here does I/O."""
+"""Which ending of a test gives which verdict."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from pytest_opregress.results.audit_details import NOT_JUDGED, Standing
-from pytest_opregress.results.findings import MOST_EXPLAINED, Finding, explain
-from pytest_opregress.results.notes import Note
-from pytest_opregress.results.result import FindingResult, Result, ResultHeader, StepResult, StepStatus, Verdict
-from pytest_opregress.runner.record import Record
+from pytest_opregress.results.findings import Finding, explain
+from pytest_opregress.results.result import Verdict
 from pytest_opregress.scenario.model import VariantSpec
 from pytest_opregress.text import clip, one_line
 
@@ -80,45 +78,3 @@ def of_outcome(outcome: str, explanation: str, findings: Sequence[Finding], own:
         return own
     verdicts = (Verdict.VERIFIED, Verdict.REGRESSED, Verdict.SKIPPED, Verdict.ERROR)
     return Judgement(next(verdict for verdict in verdicts if verdict.outcome == outcome), explanation, findings)
-
-
-def build_result(header: ResultHeader, record: Record, judgement: Judgement, seconds: float) -> Result:
-    def clean_line(text: str) -> str:
-        return one_line(record.clean(text))
-
-    def clean_step(step: StepResult) -> StepResult:
-        is_symptom = step.status is StepStatus.FAILED and judgement.verdict is Verdict.REPRODUCED
-        status = StepStatus.REPRODUCED if is_symptom else step.status
-        return step.model_copy(update={"title": clip(clean_line(step.title), 300), "status": status})
-
-    cleaned = {"title": clean_line(header.title), "description": record.clean(header.description)}
-    cleaned["rerun"] = record.clean_rerun(header.rerun)
-    most = None if header.kind == "audit" else MOST_EXPLAINED  # A gate must see every finding.
-    retried = [earlier.note(number) for number, earlier in enumerate(record.earlier_tries, 1)]
-    return Result(
-        **dict(header.model_copy(update=cleaned)),
-        verdict=judgement.verdict,
-        cause=judgement.findings[0].cause.value if judgement.findings else None,
-        explanation=record.clean(judgement.explanation),
-        findings=[_summarize(record.clean_finding(finding)) for finding in judgement.findings[:most]],
-        steps=list(map(clean_step, record.steps)),
-        simulated=record.simulated,
-        stand_ins=list(map(clean_line, record.stand_ins)),
-        notes=[Note(note.kind, clean_line(note.text)) for note in (*retried, *record.notes)],
-        earlier_tries=record.earlier_tries,
-        seconds=round(seconds, 3),
-        is_blocked=judgement.is_blocked,
-        unjudged=[one_line(record.clean_workload(title)) for title in judgement.unjudged],
-    )
-
-
-def _summarize(finding: Finding) -> FindingResult:
-    return FindingResult(
-        cause=finding.cause.value,
-        subject=finding.subject,
-        workload=finding.workload,
-        summary=one_line(finding.brief or finding.message),
-        hint=finding.hint,
-        text=str(finding),
-        audit=finding.audit,
-    )
