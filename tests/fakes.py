@@ -1,6 +1,7 @@
 """A cluster's state as a list of objects, for tests of the checks that need no server."""
 
 import copy
+from datetime import UTC, datetime
 
 from builders import CONTROL_PLANE, thing
 
@@ -10,8 +11,15 @@ from pytest_opregress.kube.objects import name_of, namespace_of
 from pytest_opregress.platforms.interface import InjectedSelector
 from pytest_opregress.platforms.registry import PLATFORMS
 from pytest_opregress.platforms.topology import GROUP_ANNOTATION
+from pytest_opregress.results.entries import ObjectKey, Output, PodChange, PodKey, Request
 from pytest_opregress.results.findings import in_order
+from pytest_opregress.results.record import Record
+from pytest_opregress.scenario.model import Allowance
 from pytest_opregress.scenario.steps import Expect
+from pytest_opregress.verdict.allowances import Allowances
+from pytest_opregress.verdict.conduct import WORKLOADS, Conduct
+from pytest_opregress.verdict.health import Health
+from pytest_opregress.verdict.timing import Timing
 
 KINDS = [value for value in vars(resources).values() if isinstance(value, resources.Resource)]
 KINDS.append(resources.Resource("example.test/v1", "Widget", "widgets", has_status=True))
@@ -69,6 +77,24 @@ class FakeView:
         self.objects = [*nodes, *objects]
         self.platform = PLATFORMS[profile]
         self._injected, self._refusal, self._logs = injected, refusal, logs or {}
+        self.record, self.can_run_programs = Record(), bool(logs)
+        self.conduct, self.granted, self.liveness = Conduct(self.record), set(), None
+        for pod in self.own_pods():
+            self.record.add(PodChange(0, PodKey.of(pod), "Running", ""))
+            if name_of(pod) in self._logs:
+                self.record.add(Output(0, PodKey.of(pod), "main", self._logs[name_of(pod)]))
+
+    def installed(self, *workloads):
+        """The test itself has created these."""
+        for obj in workloads:
+            key = ObjectKey.of(WORKLOADS[obj["kind"]], namespace_of(obj), name_of(obj))
+            self.record.add(Request(0, "create", key, 201))
+        self.can_run_programs = True
+        return self
+
+    def health(self, allow=(), now=None):
+        allowances = Allowances([Allowance.model_validate(item) for item in allow])
+        return Health(self, self.conduct, allowances, Timing(), now or datetime.now(UTC))
 
     def items(self, resource, namespace=None):
         return [obj for obj in self.objects if obj["kind"] == resource.kind and namespace in (None, namespace_of(obj))]
@@ -107,14 +133,17 @@ class FakeView:
     def is_log_complete(self, pod):
         return True
 
-    def operators(self):
+    def running_programs(self):
         return [pod for pod in self.own_pods() if name_of(pod) in self._logs]
 
     def has_program(self, pod, container):
         return name_of(pod) in self._logs
 
-    def refused_requests(self):
-        return []
+    def liveness_failure(self, pod, container):
+        return self.liveness
+
+    def is_authorized(self, request):
+        return request.action in self.granted
 
     def is_about_the_cluster(self, event):
         return False

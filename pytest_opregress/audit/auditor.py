@@ -1,14 +1,15 @@
 """Runs the shapes against one operator, and reports each finding once."""
 
+import re
 from collections import defaultdict
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from pytest_opregress.audit.attribution import Attributed, Culprit
 from pytest_opregress.audit.baseline import Baseline, Entry, Key
 from pytest_opregress.audit.composition import Shape, compose, read_shapes
 from pytest_opregress.audit.places import Places
-from pytest_opregress.audit.refused_requests import may_be_harmless
 from pytest_opregress.audit.request import AuditRequest, users_path
 from pytest_opregress.audit.subject import Subject
 from pytest_opregress.audit.survey import Survey
@@ -57,7 +58,7 @@ class Auditor:
         execution.draft.redactor.learn_from(self.subject.secrets)  # The plain install can fail first, and quote one.
         try:
             known = [] if shape.is_plain else self._plain_findings(execution.shared, version)
-            survey = self._survey(execution, file, version)
+            survey = self._survey(execution, file, version, known)
         except HarnessError as error:
             return judgements.of_error(str(error))
         new = [found for found in survey.findings if not _is_among(found, known)]
@@ -81,14 +82,14 @@ class Auditor:
             plain = next(composed for composed in self.shapes.values() if composed.shape.is_plain)
             execution = Execution(shared, f"the audit's {plain.shape.name}")
             try:
-                self._survey(execution, plain.file, version)
+                self._survey(execution, plain.file, version, known=[])
             finally:
                 execution.finish(has_failed=False)
         return self._on_any_cluster[version]
 
-    def _survey(self, execution: Execution, file: Path, version: Version) -> Survey:
+    def _survey(self, execution: Execution, file: Path, version: Version, known: list[Attributed]) -> Survey:
         survey = Survey(execution, self.shapes[file], self.subject, self._store)
-        survey.run(version, self._overrides)
+        survey.run(version, self._overrides, known)
         if self.shapes[file].shape.is_plain:
             self._on_any_cluster[version] = survey.findings
         return survey
@@ -98,7 +99,7 @@ class Auditor:
         faults = sorted({one_line(draft.clean(fault)) for fault in finding.gist})
         key = (shape.name, culprit.namespace, draft.clean_workload(culprit.title), finding.cause.value)
         entry = _accepting(self._baseline, key, faults, draft.redactor) if self._baseline else None
-        is_advice = shape.is_advisory or _is_idle_daemon_set(finding) or may_be_harmless(finding)
+        is_advice = shape.is_advisory or _is_idle_daemon_set(finding) or _may_be_harmless(finding)
         if entry or self._request.updates_baseline:
             standing = Standing.ACCEPTED
         elif is_advice and not self._request.is_strict and not self._baseline:
@@ -162,6 +163,12 @@ def _universal(found: list[Attributed], workloads: set[Culprit]) -> list[Attribu
 def _is_idle_daemon_set(finding: Finding) -> bool:
     """Such a DaemonSet is usually meant for hardware or an OS that the shape lacks."""
     return finding.cause is Cause.NODE_NOT_COVERED and finding.message == MATCHES_NO_NODE
+
+
+def _may_be_harmless(finding: Finding) -> bool:
+    """Operators probe for what they may read, and work on without their Events."""
+    is_harmless = partial(re.match, r"(get|list|watch) |\S+ events\b")
+    return finding.workload.startswith("serviceaccount/") and all(map(is_harmless, finding.gist))
 
 
 def _is_among(new: Attributed, known: list[Attributed]) -> bool:

@@ -7,7 +7,6 @@ from contextlib import suppress
 from pytest_opregress.audit.attribution import Attributed, Culprit, attribute, culprit_of
 from pytest_opregress.audit.composition import EARLIER_RELEASE_STARTS, Composed
 from pytest_opregress.audit.images import is_built_for
-from pytest_opregress.audit.refused_requests import refused_requests
 from pytest_opregress.audit.request import PULL
 from pytest_opregress.audit.subject import Subject
 from pytest_opregress.checks.cron_jobs import select_cron_jobs
@@ -24,6 +23,9 @@ from pytest_opregress.scenario.steps import Step
 from pytest_opregress.sources.images import ImagePlan
 from pytest_opregress.tools.images.store import ImageStore
 from pytest_opregress.tools.versions import Version
+from pytest_opregress.verdict.allowances import Syntax
+from pytest_opregress.verdict.conduct import PANIC
+from pytest_opregress.verdict.health import is_refused_by_policy, refusal_finding
 
 _UNSERVED = re.compile(r"(\S+): (Kubernetes \S+ does not serve .*)")
 
@@ -41,15 +43,19 @@ class Survey:
         self.has_gaps = False  # Something was not installed, or an operator was down, so workloads may be missing.
         self.obstacle = ""  # why it could not go on
 
-    def run(self, version: Version, overrides: dict[str, str]) -> None:
-        """Raises HarnessError."""
+    def run(self, version: Version, overrides: dict[str, str], known: Iterable[Attributed]) -> None:
+        """`known` is what the plain install found. Raises HarnessError."""
         execution, content = self._execution, self._composed.variant.content
         execution.draft.redactor.learn_from(self._subject.secrets)
         execution.draft.add_notes(self._subject.notes())
         images = ImagePlan(content.images, self._subject.folder, overrides)
-        execution.start(content, version, images, shared_crds=self._subject.shared_crds)
+        execution.start(content, version, images, Syntax.NONE, shared_crds=self._subject.shared_crds)
         execution.context.built.update(self._subject.built)
         execution.context.waiter.fails_at_rest = True
+        # Each shape would otherwise spend a timeout on finding the same loop.
+        execution.context.waiter.allowances.note_caught(
+            old.finding for old in known if old.finding.cause is Cause.LOOPING
+        )
         for step in content.steps:
             self._perform(step)
             if self.obstacle:
@@ -57,7 +63,7 @@ class Survey:
         if self._shape.judges == "APIs":
             self._add(self._unserved_objects())
         elif self._shape.then != "uninstall" and not self.obstacle:
-            self._keep(refused_requests(execution.context.view().refused_requests()))
+            self._judge_operators()
         for finding in self._unserved_objects() if self._shape.needs_kind else ():
             if finding.workload.startswith(f"{self._shape.needs_kind.lower()}/"):
                 self.obstacle = (
@@ -72,14 +78,34 @@ class Survey:
         try:
             self._execution.perform(step)
         except ExpectationFailed as failure:
+            self._add(finding for finding in failure.findings if finding.cause is Cause.LOOPING)
+            if failure.cause is Cause.LOOPING:  # It kept the step from being judged, and is excused from now on.
+                self._perform(step)
+                return
             if step.install and not step.name and any("unknown field" in item.message for item in failure.findings):
                 self._send_leniently(step.install)
             self._note_failure(step, failure.findings)
+        self._execution.rounds.forget_expectations()  # Each shape ends by expecting what it is about.
         selection = step.restart.object if step.restart else step.expect and step.expect.pods
         if selection and not step.name:
             self._note_workloads(selection)
         if step.name == EARLIER_RELEASE_STARTS and not self._all_workloads():
             self.obstacle = "the earlier release has no workload"
+
+    def _judge_operators(self) -> None:
+        """Only the plain install has a closing check, since another shape may be meant to strand an operator."""
+        context = self._execution.context
+        if not context.lease.pods.can_run_programs:
+            return
+        while self._shape.is_plain:
+            try:
+                self._execution.close()
+                break
+            except ExpectationFailed as failure:
+                self._add(failure.findings)  # What is caught is excused, so the next check gets further.
+        health = context.waiter.health(context.view())
+        self._add(finding for finding in health.faults if finding.cause is Cause.CRASHED and PANIC in finding.gist)
+        self._add(map(refusal_finding, filter(is_refused_by_policy, health.refusals)))
 
     def _send_leniently(self, step: Install) -> None:
         """The server drops a field that it does not know unless it is asked to refuse it, so the shape can go on."""

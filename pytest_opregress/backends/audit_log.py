@@ -1,26 +1,40 @@
-"""The API server's audit log, which tells what the test's ServiceAccounts wrote and what they were refused."""
+"""The API server's audit log, which tells what the test and its pods asked for, and what the answer was."""
 
 import json
-import os
-from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable
+import math
+import time
+import uuid
+from collections.abc import Collection
 from contextlib import suppress
+from dataclasses import replace
+from datetime import datetime
 from pathlib import Path
 
-from pytest_opregress.kube.objects import ACCOUNT_PREFIX, Object, dig, namespace_of, uid_of
+from pytest_opregress.errors import HarnessError
+from pytest_opregress.kube.client import KubeClient
+from pytest_opregress.kube.locks import OLDER_LOCKS, is_older_lock
+from pytest_opregress.kube.objects import SYSTEM_NAMESPACE, Object, dig
+from pytest_opregress.kube.resources import CONFIG_MAPS, LEASES, Resource
+from pytest_opregress.results.entries import WRITE_VERBS, ObjectKey, Request
+from pytest_opregress.results.record import Record
 from pytest_opregress.text import clip, one_line
 from pytest_opregress.tools.folders import RunFolder
+from pytest_opregress.tools.tail import Tail
 
 POLICY_FILE, LOG_FILE = "policy.json", "requests.log"
+ADMINISTRATOR = "opregress-admin"
+_ADMINISTRATORS = [ADMINISTRATOR, "kubernetes-admin"]  # The second is kind's.
+_OF_KUBELETS = ["pods/status", "nodes/status", "events", "serviceaccounts/token"]  # A simulated one is the plugin.
 POLICY = {
     "apiVersion": "audit.k8s.io/v1",
     "kind": "Policy",
-    "omitStages": ["RequestReceived", "ResponseStarted"],
-    "rules": [{"level": "Metadata", "userGroups": ["system:serviceaccounts"]}],
+    "omitStages": ["RequestReceived"],
+    "rules": [
+        {"level": "Metadata", "userGroups": ["system:serviceaccounts"]},
+        {"level": "None", "resources": [{"group": "", "resources": _OF_KUBELETS}, {"group": LEASES.group}]},
+        {"level": "Metadata", "users": _ADMINISTRATORS, "verbs": list(WRITE_VERBS)},
+    ],
 }
-_WRITES = ("create", "update", "patch", "delete", "deletecollection")
-# A lease is renewed for ever, and a review is only a question.
-_NOT_WORK = ("coordination.k8s.io", "authentication.k8s.io", "authorization.k8s.io")
 
 
 def prepare(folder: RunFolder) -> Path:
@@ -40,84 +54,92 @@ def server_flags(folder: str) -> dict[str, str]:
 
 
 class RequestLog:
-    """The requests of one test's pods, from the moment that it is made. The test's `Lease` holds it."""
+    """Adds to a test's record the requests that are made once it exists. The test's `Lease` holds it."""
 
-    def __init__(self, folder: Path, ignored_accounts: Collection[str]) -> None:
-        self._path, self._ignored = folder / LOG_FILE, ignored_accounts
-        self._file = self._path.open("rb")
-        self._file.seek(0, os.SEEK_END)
+    def __init__(self, folder: Path, client: KubeClient, record: Record, ignored_users: Collection[str]) -> None:
+        self._client, self._record, self._ignored = client, record, ignored_users
+        self._tail = Tail(folder / LOG_FILE)
+        self._tail.skip_to_end()
         self._unfinished = b""
-        self._writes: Counter[str] = Counter()
-        self._refusals: dict[str, str] = {}
-        self._accounts: set[str] = set()
-        # By account and lease: the pod that last wrote it, and those that have read it.
-        self._leaders: dict[tuple[str, str], str] = {}
-        self._candidates: dict[tuple[str, str], set[str]] = defaultdict(set)
+        self._offset = math.inf  # from the server's clock to the monotonic one
+        self._last_marker = ""
+        self._resources: dict[tuple[str, str], Resource] = {}
+        self._is_lock: dict[ObjectKey, bool] = {}
 
     def close(self) -> None:
-        self._file.close()
+        self._tail.close()
 
-    def writes(self) -> dict[str, int]:
-        """Each write that succeeded, and how often."""
-        self._catch_up()
-        return dict(self._writes)
+    def catch_up(self, is_exact: bool = False) -> None:
+        """The log of a node arrives with a delay, so `is_exact` sends a request after all others and waits for it."""
+        if not is_exact:
+            self._read()
+            return
+        marker = f"marker-{uuid.uuid4().hex}"
+        self._client.api.delete(CONFIG_MAPS, {"metadata": {"name": marker, "namespace": SYSTEM_NAMESPACE}})
 
-    def refusals(self) -> list[str]:
-        """Writes come first, since operators also probe for what they may read."""
-        self._catch_up()
-        return sorted(
-            (f"{request}: {answer}" for request, answer in self._refusals.items()),
-            key=lambda line: not line.startswith(_WRITES),
-        )
+        def has_arrived() -> bool:
+            self._read()
+            return self._last_marker == marker
 
-    def awaits_leadership(self, live_pods: Iterable[Object]) -> bool:
-        """Whether a pod is asking for a lease whose holder has gone. It has done none of its work yet."""
-        self._catch_up()
-        live = set(map(uid_of, live_pods))
-        return any(leader not in live and self._candidates[lease] & live for lease, leader in self._leaders.items())
+        self._client.round_trips.require(has_arrived, "the audit log")
 
-    def has_heard_from(self, pod: Object) -> bool:
-        self._catch_up()
-        return f"{ACCOUNT_PREFIX}{namespace_of(pod)}:{pod['spec'].get('serviceAccountName')}" in self._accounts
-
-    def _catch_up(self) -> None:
-        has_rotated = self._path.exists() and not os.path.samestat(self._path.stat(), os.fstat(self._file.fileno()))
-        *lines, self._unfinished = (self._unfinished + self._file.read()).split(b"\n")
+    def _read(self) -> None:
+        *lines, self._unfinished = (self._unfinished + self._tail.read()).split(b"\n")
+        now, events = time.monotonic(), []
         for line in lines:
             with suppress(ValueError):  # The first line may have been half written when this test began.
-                self._take(json.loads(line))
-        if has_rotated:
-            self._file.close()
-            self._file = self._path.open("rb")
-            self._catch_up()
+                events.append(json.loads(line))
+        # No request is read before it is made, so the smallest difference is the best estimate.
+        self._offset = min([self._offset, *(now - _seconds_of(event) for event in events)])
+        for event in events:
+            target = event.get("objectRef")
+            if not target or event["user"].get("username") in self._ignored:
+                continue
+            if target.get("namespace") != SYSTEM_NAMESPACE:
+                self._record.add(self._request(event, target))
+            elif target.get("resource") == CONFIG_MAPS.plural:
+                self._last_marker = target.get("name", "")
 
-    def _take(self, event: Object) -> None:
-        account, verb, target = event["user"].get("username", ""), event["verb"], event.get("objectRef")
-        if not target or account in self._ignored:
-            return
-        self._accounts.add(account)
+    def _request(self, event: Object, target: Object) -> Request:
         status = event.get("responseStatus") or {}
-        code, request = status.get("code", 200), _describe(verb, target)
-        if code < 300 and target.get("resource") == "leases":
-            self._note_lease(event, (account, _describe("", target)))
-        if code < 300:
-            self._refusals.pop(f"{request}, as {account}", None)
-            if verb in _WRITES and target.get("apiGroup") not in _NOT_WORK and "dryRun=" not in event["requestURI"]:
-                self._writes[request] += 1
-        elif code not in (409, 410) and (code != 404 or verb in ("create", "list")):
-            answer = f"{code} {status.get('message') or status.get('reason') or ''}"
-            self._refusals[f"{request}, as {account}"] = clip(one_line(answer), 400)
+        code, resource = status.get("code", 200), self._resource_of(target)
+        # A request about a namespace names it as its namespace too.
+        key = ObjectKey.of(resource, target.get("namespace", "") if resource.namespaced else "", target.get("name", ""))
+        (pod_uid,) = dig(event, "user", "extra", "authentication.kubernetes.io/pod-uid") or [""]
+        request = Request(
+            time=_seconds_of(event) + self._offset,
+            verb=event["verb"],
+            key=key,
+            code=code,
+            user=event["user"].get("username", ""),
+            pod_uid=pod_uid,
+            agent=event.get("userAgent", ""),
+            subresource=target.get("subresource", ""),
+            message=clip(one_line(status.get("message") or status.get("reason") or ""), 400) if code >= 300 else "",
+            is_dry_run="dryRun=" in event["requestURI"],
+            is_rbac_denial=dig(event, "annotations", "authorization.k8s.io/decision") == "forbid",
+        )
+        return replace(request, is_on_a_lock=True) if self._is_on_a_lock(request) else request
 
-    def _note_lease(self, event: Object, lease: tuple[str, str]) -> None:
-        for pod in dig(event, "user", "extra", "authentication.kubernetes.io/pod-uid") or ():
-            if event["verb"] == "get":
-                self._candidates[lease].add(pod)
-            elif event["verb"] in ("create", "update", "patch"):
-                self._leaders[lease] = pod
+    def _resource_of(self, target: Object) -> Resource:
+        api_version = "/".join(filter(None, [target.get("apiGroup"), target.get("apiVersion")]))
+        if (known := (api_version, plural := target.get("resource", ""))) not in self._resources:
+            with suppress(HarnessError):
+                self._resources |= {
+                    (api_version, item.plural): item for item in self._client.discovery.served_by(api_version)
+                }
+        return self._resources.get(known) or Resource(api_version, "", plural)
+
+    def _is_on_a_lock(self, request: Request) -> bool:
+        key = request.key
+        if (key.group, key.plural) == (LEASES.group, LEASES.plural):
+            return True
+        may_be_one = (key.group, key.plural) in [(kind.group, kind.plural) for kind in OLDER_LOCKS] and key.name
+        is_unknown = may_be_one and key not in self._is_lock and request.is_write and not request.is_by_the_test
+        if is_unknown and (found := self._client.api.metadata(key.resource, key.namespace, key.name)):
+            self._is_lock[key] = is_older_lock(found)
+        return self._is_lock.get(key, False)
 
 
-def _describe(verb: str, target: Object) -> str:
-    resource = ".".join(filter(None, [target.get("resource"), target.get("apiGroup")]))
-    resource += f"/{target['subresource']}" if target.get("subresource") else ""
-    name = target.get("name") if target.get("resource") != "events" else None  # Each Event has a new name.
-    return " ".join(filter(None, [verb, resource, name, target.get("namespace") and f"in {target['namespace']}"]))
+def _seconds_of(event: Object) -> float:
+    return datetime.fromisoformat(event["stageTimestamp"]).timestamp()

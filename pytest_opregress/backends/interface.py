@@ -1,7 +1,7 @@
 """What every backend offers: a control plane that outlives tests, and a lease on it for each test."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from threading import Event
 from typing import Protocol
@@ -14,14 +14,16 @@ from pytest_opregress.kube.resources import Resource
 from pytest_opregress.kube.secrets import Redactor
 from pytest_opregress.platforms.admission import Admission
 from pytest_opregress.platforms.interface import Platform
-from pytest_opregress.results.activity import Activity
+from pytest_opregress.results.entries import ObjectKey
 from pytest_opregress.results.notes import Note
+from pytest_opregress.results.record import Record
 from pytest_opregress.scenario.cluster import ClusterSpec, NodeGroup
 from pytest_opregress.scenario.steps import ChangeNodes, Step
 from pytest_opregress.sources.images import ImagePlan
 from pytest_opregress.sources.manifests import Rendered
 from pytest_opregress.tools.folders import RunFolder
 from pytest_opregress.tools.versions import Version
+from pytest_opregress.verdict.work import Activity
 
 
 class AdmissionRefused(Exception):
@@ -69,6 +71,7 @@ class LeaseRequest:
     steps: Sequence[Step] = ()  # those that are known beforehand
     # Every test of the run installs these CRDs alike, and none can change them. A reset may leave them in place.
     shared_crds: frozenset[str] = frozenset()
+    record: Record = field(default_factory=Record)  # The lease adds to it what happens in the cluster.
 
 
 class Pods(Protocol):
@@ -78,19 +81,22 @@ class Pods(Protocol):
     can_run_programs: bool  # whether any of the test's containers could be an operator
     exit_notice_seconds: float  # how long a container that has exited can still be called Ready
 
-    def operators(self, view: View) -> list[Object]:
+    def running_programs(self, view: View) -> list[Object]:
         """Those of the test's pods that run a real program, which could act on the cluster."""
 
     def has_program(self, pod: Object, container: Object) -> bool:
         """Whether this container runs a real program, or would."""
 
-    def activity(self, view: View) -> Activity: ...
+    def update_record(self, view: View, is_exact: bool = False) -> None:
+        """Add the requests made since the last call. If `is_exact`, none of them may still be on its way."""
 
-    def refused_requests(self) -> list[str]:
-        """What the server has refused the test's pods, and has not granted since."""
+    def activity(self) -> Activity: ...
 
-    def api_clients(self) -> list[Object]:
-        """The pods, present or gone, that ran a program and whose ServiceAccount called the API server."""
+    def expire_lock(self, lock: ObjectKey, is_abandoned: Callable[[], bool]) -> None:
+        """Spare a program the wait for a leader that has gone, if that is the plugin's to do."""
+
+    def liveness_failure(self, pod: Object, container: Object) -> str | None:
+        """Why this run of the container has yet to pass its liveness probe. None also where it cannot be tried."""
 
     def log(self, pod: Object, container: str) -> str | None:
         """None where the container has no process."""

@@ -2,25 +2,35 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 
 from pytest_opregress.backends import audit_log
 from pytest_opregress.backends.audit_log import RequestLog
 from pytest_opregress.backends.calls.hooks import HookServer
 from pytest_opregress.backends.full_access import FullAccess
 from pytest_opregress.backends.interface import LeaseRequest, PlaneSpec
+from pytest_opregress.backends.pod_recorder import PodRecorder
 from pytest_opregress.backends.snapshot import Snapshot
-from pytest_opregress.backends.witness import Witness
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.kube.client import KubeClient
 from pytest_opregress.kube.endpoint import Endpoint
-from pytest_opregress.kube.objects import ACCOUNT_PREFIX, Object, containers_of, dig, name_of, namespace_of
+from pytest_opregress.kube.objects import (
+    ACCOUNT_PREFIX,
+    SYSTEM_NAMESPACE,
+    Object,
+    containers_of,
+    dig,
+    name_of,
+    namespace_of,
+    uid_of,
+)
 from pytest_opregress.kube.resources import EVENTS, NAMESPACES, PODS, SECRETS, SERVICE_ACCOUNTS, Resource
 from pytest_opregress.kube.watch import Listener, Watch
 from pytest_opregress.kubelet.coverage import Coverage
 from pytest_opregress.kubelet.kubelet import Kubelet
 from pytest_opregress.kubelet.runtime import Runtime
 from pytest_opregress.platforms.hooks import Hook
+from pytest_opregress.platforms.topology import PlannedNode
 from pytest_opregress.results.notes import Note, NoteKind
 from pytest_opregress.tools.folders import RunFolder
 from pytest_opregress.tools.images.store import ImageStore
@@ -137,18 +147,21 @@ class ManagedLease:
     """The common part of a `Lease` on a `ManagedPlane`. It cleans up by restoring the plane's snapshot."""
 
     def __init__(
-        self, plane: ManagedPlane, request: LeaseRequest, kubelet: Kubelet, runtimes: Sequence[Runtime]
+        self, plane: ManagedPlane, request: LeaseRequest, simulated: Sequence[PlannedNode], runtimes: Sequence[Runtime]
     ) -> None:
-        self._plane, self.request, self.folder, self._kubelet = plane, request, plane.folder, kubelet
+        self._plane, self.request, self.folder = plane, request, plane.folder
+        self._recorder = PodRecorder(request.record)
+        self._kubelet = Kubelet(plane.client.api, simulated, request.images, runtimes, self._recorder.add_output)
         self.access = FullAccess(plane.client.api)
         self._namespaces: set[str] = set()
         self._coverage = Coverage(runtimes, request.images)
         self._cleanup = ExitStack()
-        self._cleanup.callback(kubelet.stop)
+        self._cleanup.callback(self._kubelet.stop)
         # Any test's pod can use a `default` account, and only the cluster's own use its other ones.
         accounts = [(space, name) for space, name in plane.snapshot.identities(SERVICE_ACCOUNTS) if name != "default"]
-        requests = RequestLog(plane.audit_folder, {f"{ACCOUNT_PREFIX}{space}:{name}" for space, name in accounts})
-        self._witness = Witness(self._cleanup.enter_context(closing(requests)))
+        ignored = {f"{ACCOUNT_PREFIX}{space}:{name}" for space, name in accounts}
+        self._requests = RequestLog(plane.audit_folder, plane.client, request.record, ignored)
+        self._cleanup.callback(self._requests.close)
         self._cleanup.enter_context(plane.watch(NAMESPACES).subscription(self._observe_namespace))
         self._cleanup.enter_context(plane.watch(PODS).subscription(self._observe_pod))
         self._cleanup.enter_context(plane.watch(SECRETS).subscription(lambda secret, _: request.redactor.learn(secret)))
@@ -197,14 +210,15 @@ class ManagedLease:
 
     def _observe_pod(self, pod: Object, is_gone: bool) -> None:
         self._kubelet.observe(pod, is_gone)
-        if "spec" in pod and not self.is_preinstalled(pod):
-            if not is_gone:
-                self.request.redactor.names.learn_object(pod)
-                for container in containers_of(pod):
-                    self.request.images.note_use(container["image"])
-                if self._kubelet.simulates(pod):
-                    self._coverage.observe(pod)
-            self._witness.observe(pod)
+        if is_gone:
+            self._recorder.note_gone(uid_of(pod))
+        elif not self.is_preinstalled(pod) and namespace_of(pod) != SYSTEM_NAMESPACE:
+            self.request.redactor.names.learn_object(pod)
+            for container in containers_of(pod):
+                self.request.images.note_use(container["image"])
+            if self._kubelet.simulates(pod):
+                self._coverage.observe(pod)
+            self._recorder.observe(pod)
 
     def _observe_namespace(self, namespace: Object, is_gone: bool) -> None:
         if not is_gone:

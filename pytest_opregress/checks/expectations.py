@@ -1,8 +1,10 @@
 """Judges any expectation; holds the `event` and `log` ones."""
 
+import math
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from pytest_opregress.checks.events import describe_event, event_holds
 from pytest_opregress.checks.missing import missing, no_pods
@@ -17,11 +19,13 @@ from pytest_opregress.kube.errors import NotAllowed
 from pytest_opregress.kube.objects import (
     containers_of,
     dig,
-    name_of,
+    uid_of,
 )
 from pytest_opregress.kube.resources import EVENTS
 from pytest_opregress.results.causes import Cause
+from pytest_opregress.results.entries import PodKey
 from pytest_opregress.results.findings import Finding, Outlook
+from pytest_opregress.scenario.references import Selection
 from pytest_opregress.scenario.steps import Expect
 from pytest_opregress.text import clip, last_lines
 
@@ -46,13 +50,15 @@ def _check_event(view: View, expect: Expect, namespace: str) -> Iterator[Finding
         # Events about Nodes and other cluster-scoped objects are kept in `default`.
         with suppress(NotAllowed):  # The result lists the reads that were not allowed.
             events = [*(e for e in view.items(EVENTS, "default") if not dig(e, "involvedObject", "namespace")), *events]
+    since = _start_of(view, expect)
+    events = [event for event in events if view.record.time_of_event(event) >= since]
     found = [event for event in events if event_holds(event, text)]
     if found and absent:
         message = f"expected absent, actual {describe_event(found[0])}"
         yield Finding(Cause.MISMATCH, f"event {text!r}", message, outlook=Outlook.FINAL, objects=(found[0],))
     elif not found and not absent:
         near = dict.fromkeys(map(describe_event, events[-5:]))
-        yield missing(f"event {text!r}", f"no Event in namespace {namespace} holds this text", near)
+        yield missing(f"event {text!r}", f"no Event in namespace {namespace} holds this text{_from(expect)}", near)
 
 
 def _check_log(view: View, expect: Expect, default_namespace: str) -> list[Finding]:
@@ -63,13 +69,15 @@ def _check_log(view: View, expect: Expect, default_namespace: str) -> list[Findi
     workloads = select(view, expect.of, namespace)
     pods = [pod for workload in workloads for pod in workload.pods]
     logs = [(pod, item["name"], view.log(pod, item["name"])) for pod in pods for item in containers_of(pod)]
-    for pod, container, text in logs:
-        if text and (start := text.find(expect.log)) >= 0:
+    is_selected = partial(_selects, expect.of, namespace, set(map(uid_of, pods)))
+    for (key, container), text in view.record.logs(is_selected, _start_of(view, expect)).items():
+        if (start := text.find(expect.log)) >= 0:
             if not expect.absent:
                 return []
             line = clip(text[text.rfind("\n", 0, start) + 1 :].partition("\n")[0], 2000)
-            message = f"expected absent, actual in pod {name_of(pod)}, container {container}: {line}"
-            return [Finding(Cause.MISMATCH, subject, message, outlook=Outlook.FINAL, objects=(pod,))]
+            message = f"expected absent, actual in pod {key.name}, container {container}: {line}"
+            objects = tuple(pod for pod in pods if uid_of(pod) == key.uid)
+            return [Finding(Cause.MISMATCH, subject, message, outlook=Outlook.FINAL, objects=objects)]
     if logs and all(text is None for _, _, text in logs):
         raise HarnessError(
             f"no container of {expect.of} has a process, so there is no log to read: give its image a command "
@@ -80,9 +88,32 @@ def _check_log(view: View, expect: Expect, default_namespace: str) -> list[Findi
     if findings or not pods:
         return findings or [no_pods(view, expect.of, namespace, exists=bool(workloads))]
     if expect.absent:
-        if not all(map(view.is_log_complete, pods)):
+        if not all(map(view.is_log_complete, pods)) or any(map(is_selected, list(view.record.shortened_logs))):
             raise HarnessError(f"the log of {expect.of} grew too long to keep whole: make it log less")
         return []
-    finding = missing(subject, "no container's log holds this text")
+    finding = missing(subject, f"no container's log holds this text{_from(expect)}")
     ends = [line for _, _, text in logs[:3] for line in last_lines(text or "", 5).splitlines()]
     return [replace(finding, details=(*finding.details, "end of the log:", *(f"  {line}" for line in ends)))]
+
+
+def _selects(selection: Selection, namespace: str | None, present: set[str], pod: PodKey) -> bool:
+    """Whether the pod is one of the present ones, or was one that the selection meant before it was replaced."""
+    if pod.uid in present or namespace not in (None, pod.namespace):
+        return pod.uid in present
+    if selection.selector:
+        return selection.selector.matches(pod.labels)
+    kind, _, name = pod.workload.partition("/")
+    if selection.kind == "Pod":
+        return selection.name in (None, pod.name)
+    if selection.kind == "CronJob":  # Each of its Jobs is named after it and the scheduled minute.
+        cron_job, _, minute = name.rpartition("-")
+        return kind == "job" and minute.isdigit() and selection.name in (None, cron_job)
+    return (selection.kind or kind).lower() == kind and selection.name in (None, name)
+
+
+def _start_of(view: View, expect: Expect) -> float:
+    return view.record.time_of_step(expect.since) if expect.since else -math.inf
+
+
+def _from(expect: Expect) -> str:
+    return f" since the step {expect.since!r}" if expect.since else ""

@@ -1,12 +1,12 @@
 """What the statuses that real kubelets write tell of a test's pods. The kind and existing backends share this."""
 
 import re
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Iterator
 
 from pytest_opregress.checks.start_failures import pull_failure
 from pytest_opregress.checks.view import View
 from pytest_opregress.errors import HarnessError
-from pytest_opregress.kube.objects import Object, container_statuses, dig, name_of, uid_of
+from pytest_opregress.kube.objects import Object, container_statuses, dig, name_of
 
 # The kubelet has one reason for every failed pull, so only the runtime's words tell that an image lacks a platform.
 _WRONG_PLATFORM = re.compile(
@@ -24,15 +24,6 @@ def active_pods(view: View) -> list[Object]:
         return any(dig(s, "state", "running") or dig(s, "lastState", "terminated") for s in container_statuses(pod))
 
     return [pod for pod in view.own_pods() if dig(pod, "status", "phase") in ("Pending", "Running") and has_run(pod)]
-
-
-def container_runs(pods: Iterable[Object]) -> frozenset[Hashable]:
-    """An entry for each container, which changes when it starts or exits."""
-    return frozenset(
-        (uid_of(pod), status["name"], status.get("restartCount"), bool(dig(status, "state", "running")))
-        for pod in pods
-        for status in container_statuses(pod)
-    )
 
 
 def failed_pulls(view: View) -> Iterator[tuple[Object, str, str]]:

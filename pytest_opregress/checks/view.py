@@ -6,6 +6,8 @@ from typing import Protocol
 from pytest_opregress.kube.objects import Object, containers_of
 from pytest_opregress.kube.resources import Resource
 from pytest_opregress.platforms.interface import InjectedSelector, Platform
+from pytest_opregress.results.entries import Request
+from pytest_opregress.results.record import Record
 
 
 class View(Protocol):
@@ -13,6 +15,13 @@ class View(Protocol):
 
     @property
     def platform(self) -> Platform: ...
+
+    @property
+    def record(self) -> Record:
+        """What has happened in the test so far."""
+
+    @property
+    def can_run_programs(self) -> bool: ...
 
     def items(self, resource: Resource, namespace: str | None = None) -> list[Object]: ...
 
@@ -40,18 +49,21 @@ class View(Protocol):
         """Whether a PersistentVolume or a provisioner might yet satisfy a claim."""
 
     def log(self, pod: Object, container: str) -> str | None:
-        """None where the container has no process, and never will."""
+        """None where the container has no process, and never will. What is new in it also goes into the record."""
 
     def is_log_complete(self, pod: Object) -> bool: ...
 
-    def operators(self) -> list[Object]:
+    def running_programs(self) -> list[Object]:
         """The pods that run a real program."""
 
     def has_program(self, pod: Object, container: Object) -> bool:
         """Whether this container runs a real program, or would."""
 
-    def refused_requests(self) -> list[str]:
-        """What the server has refused the test's pods, and has not granted since."""
+    def liveness_failure(self, pod: Object, container: Object) -> str | None:
+        """Why this run of the container has yet to pass its liveness probe. None also where it cannot be tried."""
+
+    def is_authorized(self, request: Request) -> bool:
+        """Whether RBAC would let the request through now."""
 
     def is_about_the_cluster(self, event: Object) -> bool:
         """Whether the Event comes from the cluster's own pods."""

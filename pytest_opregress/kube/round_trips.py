@@ -44,6 +44,7 @@ class RoundTrips:
         self._api, self._version, self._check_health = api, version, check_health
         self._has_node_selector_plugin = has_node_selector_plugin
         self._numbers = itertools.count(100)
+        self.blocked: dict[str, None] = {}  # the round trips that the test's admission has kept from working
 
     def install(self) -> None:
         metadata = {"labels": {f"{_SECURITY}/enforce": "privileged"}, "annotations": {UPSTREAM_SELECTOR: ""}}
@@ -91,7 +92,8 @@ class RoundTrips:
         try:
             self._api.create(REPLICA_SETS, marker)
         except (Refused, WebhookUnavailable):
-            time.sleep(1)  # The test's own admission keeps the marker out, so only time can help.
+            self.blocked["the controllers"] = None
+            time.sleep(1)  # Only time can help.
             return
         self.require(has_come_through, "the controller manager and the scheduler")
         self._api.delete(REPLICA_SETS, marker)
@@ -118,8 +120,11 @@ class RoundTrips:
             return sign in f"{response.headers.get('Warning')} {dig(response.json(), 'spec', 'nodeSelector')}"
 
         try:
-            wait_until(shows_sign, 5)  # The scenario's own admission settings can hide the sign for good.
+            if not wait_until(shows_sign, 5):  # The scenario's own admission settings can hide the sign for good.
+                self.await_controllers()  # A control plane that is only slow has caught up by then.
+                self.blocked |= {} if shows_sign() else {"admission": None}
         except ApiError:
+            self.blocked["admission"] = None
             time.sleep(0.3)
         if self._has_node_selector_plugin:  # No node has the sign, and some pods of this namespace must run.
             self._api.patch(NAMESPACES, _SYSTEM, {"metadata": {"annotations": {UPSTREAM_SELECTOR: ""}}})

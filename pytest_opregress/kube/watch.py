@@ -21,14 +21,27 @@ PATIENCE_SECONDS = 20
 Listener = Callable[[Object, bool], None]  # the object, and whether it is gone
 
 
+class _ListenerFailed(Exception):
+    """Unlike the error that it stands for, it cannot be taken for a broken connection."""
+
+
 class Watch:
     """Tells its listeners of every change. A broken watch resumes, and an expired one lists again.
 
     One that the server keeps turning down ends, and leaves the reason in `failure` for the health check.
     """
 
-    def __init__(self, api: Api, resource: Resource, *listeners: Listener, since: str | None = None) -> None:
+    def __init__(
+        self,
+        api: Api,
+        resource: Resource,
+        *listeners: Listener,
+        since: str | None = None,
+        namespace: str | None = None,
+        name: str | None = None,
+    ) -> None:
         """With a revision as `since`, the listeners hear only of what has changed after it."""
+        self._path, self._query = resource.path(namespace), {"fieldSelector": f"metadata.name={name}"} if name else {}
         self._api, self._resource, self._listeners = api, resource, list(listeners)
         self._known: dict[str, Object] = {}
         self._version = since
@@ -64,6 +77,9 @@ class Watch:
                 if self._version is None:
                     self._list()
                 self._follow()
+            except _ListenerFailed as error:
+                self.failure = HarnessError(f"a change to {self._resource.plural} could not be handled: {error}")
+                return
             except (HarnessError, urllib3.exceptions.HTTPError, OSError, json.JSONDecodeError) as error:
                 if getattr(error, "status", None) in (410, 504):
                     self._version = None
@@ -87,7 +103,7 @@ class Watch:
         return time.monotonic() - self._failing_since >= PATIENCE_SECONDS
 
     def _list(self) -> None:
-        answer = self._api.send_once("GET", self._resource.path()).json()
+        answer = self._api.send_once("GET", self._path, query=self._query).json()
         present = {uid_of(item): item for item in answer.get("items") or ()}
         for uid in self._known.keys() - present.keys():
             self._tell(self._known[uid], is_gone=True)
@@ -97,7 +113,7 @@ class Watch:
 
     def _follow(self) -> None:
         query = {"watch": "true", "resourceVersion": self._version or "", "allowWatchBookmarks": "true"}
-        self._response = response = self._api.send_once("GET", self._resource.path(), query=query, stream=True)
+        self._response = response = self._api.send_once("GET", self._path, query=query | self._query, stream=True)
         self._failing_since = None
         try:
             if self._stopping.is_set():
@@ -128,4 +144,17 @@ class Watch:
             }
             self._known[uid_of(obj)] = {"metadata": identity}
         for listener in self._listeners:
-            listener(obj, is_gone)
+            self._deliver(listener, obj, is_gone)
+
+    def _deliver(self, listener: Listener, obj: Object, is_gone: bool) -> None:
+        """A listener's own request can fail for a while, and the server will not send this change again."""
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while True:
+            try:
+                listener(obj, is_gone)
+                return
+            except (HarnessError, OSError) as error:
+                if self._stopping.wait(PAUSE_SECONDS) or listener not in self._listeners:
+                    return
+                if time.monotonic() > deadline:
+                    raise _ListenerFailed(error) from None

@@ -1,5 +1,6 @@
 """One container on a simulated node: a program, or nothing at all."""
 
+import threading
 from collections.abc import Callable
 
 from pytest_opregress.kube.objects import Object, timestamp
@@ -21,6 +22,7 @@ class Container:
         spec: Object,
         restart_policy: str,
         launch: Callable[[], Process] | None,
+        on_output: Callable[[str], None] = lambda _: None,
         run_probes: Callable[[Probes, Callable[[], bool]], None] = keep_probing,
     ) -> None:
         self.spec = spec
@@ -32,7 +34,7 @@ class Container:
         self.runs = 0
         self._restart_at = 0.0
         self.is_ready = self._is_killed = False
-        self._run_probes = run_probes
+        self._run_probes, self._on_output, self._output_lock = run_probes, on_output, threading.Lock()
         self.probes: Probes | None = None  # of its latest run
         self._kill_at: float | None = None
         self.void_probes = unknown_probe_ports(spec)
@@ -68,6 +70,7 @@ class Container:
         """Start, notice an exit, or restart, as is due."""
         if self.exit_code is not None:
             return
+        self.pass_on_output()
         if "waiting" in self.state and now >= self._restart_at:
             self._start(now)
         if "running" not in self.state:
@@ -109,6 +112,7 @@ class Container:
             if isinstance(self.process, Isolated) and (message := self.process.start_error()):
                 ended |= {"exitCode": 128, "reason": "StartError", "message": message}
             self.process.kill()
+            self.pass_on_output()
         self.state = {"terminated": self.state["running"] | ended}
         self.is_ready = False
         if self._restart_policy == "Always" or (self._restart_policy == "OnFailure" and code):
@@ -140,8 +144,16 @@ class Container:
             return None
         return "".join(process.output() for process in (self._previous, self.process) if process)
 
+    def pass_on_output(self) -> None:
+        """Tell `on_output` what is new in the log. The test's thread calls this too."""
+        with self._output_lock:
+            if self.process and (text := self.process.new_output()):
+                self._on_output(text)
+
     def kill(self) -> None:
         self._is_killed = True
         for process in filter(None, (self._previous, self.process)):
             process.kill()
-            process.discard_output()
+            self.pass_on_output()
+            with self._output_lock:
+                process.discard_output()

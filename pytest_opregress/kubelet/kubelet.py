@@ -25,7 +25,7 @@ from pytest_opregress.kube.objects import (
     uid_of,
 )
 from pytest_opregress.kube.resources import PODS, Resource
-from pytest_opregress.kubelet.pod import PodServices, SimulatedPod, send_status
+from pytest_opregress.kubelet.pod import OutputListener, PodServices, SimulatedPod, send_status
 from pytest_opregress.kubelet.runtime import Runtime
 from pytest_opregress.platforms.topology import PlannedNode
 from pytest_opregress.sources.images import ImagePlan
@@ -61,12 +61,19 @@ class _Entry:
 class Kubelet:
     """The kubelet of all the simulated nodes of one test. The test's `Lease` holds it, and tells it of pods."""
 
-    def __init__(self, api: Api, nodes: Iterable[PlannedNode], images: ImagePlan, runtimes: Sequence[Runtime]) -> None:
+    def __init__(
+        self,
+        api: Api,
+        nodes: Iterable[PlannedNode],
+        images: ImagePlan,
+        runtimes: Sequence[Runtime],
+        on_output: OutputListener,
+    ) -> None:
         self._api = api
         self._nodes = {node.name: node for node in nodes}
         self._silent: set[str] = set()  # the nodes that do not answer, or have been removed
         self._catching_up: list[_Entry] = []
-        self._services = PodServices(api, images, runtimes, self._look_up)
+        self._services = PodServices(api, images, runtimes, self._look_up, on_output)
         self._entries: dict[str, _Entry] = {}
         self._lock = threading.Lock()
         self._queue: queue.SimpleQueue[_Entry | None] = queue.SimpleQueue()

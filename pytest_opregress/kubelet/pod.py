@@ -34,6 +34,8 @@ from pytest_opregress.kubelet.tenant import Refusal, Tenant
 from pytest_opregress.platforms.topology import PlannedNode
 from pytest_opregress.sources.images import ImagePlan
 
+OutputListener = Callable[[Object, str, str], None]  # the pod, the container's name, and what it has printed
+
 
 @dataclass(frozen=True)
 class PodServices:
@@ -43,6 +45,7 @@ class PodServices:
     images: ImagePlan
     runtimes: Sequence[Runtime]
     lookup: Callable[[Resource, str, str], Object | None]
+    on_output: OutputListener
     _admissions: dict[tuple[str, str], Admission] = field(default_factory=dict)
 
     def admission_to(self, node: PlannedNode) -> Admission:
@@ -84,7 +87,10 @@ class SimulatedPod:
         if (runtime := runtime_for(spec, self._services.runtimes)) is None:
             return Container(spec, policy, None)
         return Container(
-            spec, policy, lambda: runtime.start(self.pod | {"status": self._addresses()}, spec, self._node)
+            spec,
+            policy,
+            launch=lambda: runtime.start(self.pod | {"status": self._addresses()}, spec, self._node),
+            on_output=lambda text: self._services.on_output(self.pod, spec["name"], text),
         )
 
     @property

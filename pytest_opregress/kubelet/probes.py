@@ -20,9 +20,11 @@ class _Probe:
     successes: int = 0
     failures: int = 0
     has_succeeded: bool = False
+    last_failure: str = "it has not been tried yet"
 
     def __post_init__(self) -> None:
-        self.due_at = self.counts_at
+        # A liveness probe's delay could outlast the test, so it is tried at once. Those tries cannot kill.
+        self.due_at = 0 if self.title == "Liveness" else self.counts_at
 
 
 class Probes:
@@ -49,6 +51,12 @@ class Probes:
     def are_any(self) -> bool:
         return bool(self._probes)
 
+    @property
+    def liveness_failure(self) -> str | None:
+        """Why the liveness probe has yet to pass."""
+        probe = self._probes.get("Liveness")
+        return probe.last_failure if probe and not probe.has_succeeded else None
+
     def pause(self) -> None:
         """A program that is frozen with its node has not failed."""
         self._is_paused, self._pauses = True, self._pauses + 1
@@ -69,6 +77,7 @@ class Probes:
         failure, does_count = self._program.probe(probe.spec), now >= probe.counts_at
         if pauses != self._pauses:
             return
+        probe.last_failure = failure or ""
         if does_count:
             probe.counts_at = now + probe.spec.get("periodSeconds", 10)
         if failure is None:
@@ -78,8 +87,7 @@ class Probes:
             probe.successes, probe.failures = 0, probe.failures + 1
             if (complaint := f"{probe.title} probe failed: {failure}") not in self.complaints:
                 self.complaints = [*self.complaints[-9:], complaint]
-        is_eager = not probe.has_succeeded and probe.title != "Liveness"
-        probe.due_at = min(probe.counts_at, now + EAGER_PERIOD) if is_eager else probe.counts_at
+        probe.due_at = probe.counts_at if probe.has_succeeded else min(probe.counts_at, now + EAGER_PERIOD)
         has_passed = probe.successes >= probe.spec.get("successThreshold", 1)
         has_failed = probe.failures >= probe.spec.get("failureThreshold", 3)
         if probe.title == "Readiness":

@@ -28,8 +28,9 @@ from pytest_opregress.scenario.variables import Substitution
 from pytest_opregress.sources.images import ImagePlan
 from pytest_opregress.text import one_line
 from pytest_opregress.tools.versions import Version
+from pytest_opregress.verdict.allowances import Syntax
 
-_TOP_LEVEL = ("images", "namespace", "timeout")
+_TOP_LEVEL = ("images", "namespace", "timeout", "quiet", "allow")
 
 
 @dataclass(frozen=True)
@@ -123,9 +124,10 @@ def provide(plugin: PluginState, request: pytest.FixtureRequest) -> OperatorClus
     request.addfinalizer(state.finish)
     folders = [item.path.parent, Path.cwd(), plugin.config.rootpath]
     cluster = OperatorCluster(state.execution, folders, plugin.config.getoption("kind_kubectl_bin", None))
-    images = ImagePlan(content.images, item.path.parent, plugin.settings.images)
+    has_own_images = any(marker.name == FIXTURE and marker.kwargs.get("images") for marker in item.own_markers)
+    images = ImagePlan(content.images, item.path.parent, plugin.settings.images, is_shared=not has_own_images)
     try:
-        state.execution.start(content, marked.version, images, cluster._may_have_own_operator)
+        state.execution.start(content, marked.version, images, Syntax.PYTHON, cluster._may_have_own_operator)
     except ClusterUnfit as error:
         pytest.skip(str(error))
     except ExpectationFailed as failure:

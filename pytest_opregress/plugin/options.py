@@ -13,7 +13,7 @@ NEED_AN_AUDIT = (
 # Any of these means that the user wants something of the plugin.
 _ASKING = (
     *("scenario", "scenario_variant", "scenario_var", "scenario_image", "scenario_list", "scenario_check"),
-    *("scenario_shard", "cluster_version", "cluster_fetch", "audit_operator"),
+    *("scenario_shard", "scenario_quiet", "cluster_version", "cluster_fetch", "audit_operator"),
     *NEED_AN_AUDIT,
     *("cluster_kubeconfig", "cluster_context", "cluster_allow_disruption"),
 )
@@ -29,6 +29,7 @@ def add_options(parser: pytest.Parser) -> None:
     repeatable("--scenario-variant", "NAME", "Run only this variant.")
     repeatable("--scenario-var", "KEY=VALUE", "Set a var. Paths are relative to the working directory.")
     repeatable("--scenario-image", "NAME=REF", "Put this image in the named one's place.")
+    group.addoption("--scenario-quiet", metavar="10s", help="How long programs must do nothing to be at rest.")
     group.addoption("--scenario-list", action="store_true", help="List the scenarios, and exit.")
     group.addoption("--scenario-check", action="store_true", help="Validate the scenario files, and exit.")
     group.addoption("--scenario-report", metavar="FILE", help="Write the results as JSON.")

@@ -21,6 +21,11 @@ def arrange(plugin: PluginState, items: list[pytest.Item]) -> None:
     if not plugin.selection.is_exclusive and not plugin.config.pluginmanager.getplugin("session").testsfailed:
         with as_usage_error():
             plugin.selection.check_options()
+    plugin.selection.to_be_run = [
+        item.parent.variant_and_version(item)[0]
+        for item in items
+        if isinstance(item.parent, ScenarioModule) and not item.get_closest_marker("skip")
+    ]
     specs = {item: _plane_spec(plugin, item) for item in items}
     keys = {item: spec.key if spec else None for item, spec in specs.items()}
     plugin.plane_specs = {item: spec for item, spec in specs.items() if spec and not item.get_closest_marker("skip")}

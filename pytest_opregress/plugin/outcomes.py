@@ -1,5 +1,7 @@
 """Keeps pytest's report of a test and the plugin's result in agreement."""
 
+from subprocess import CalledProcessError
+
 import pytest
 
 from pytest_opregress.errors import HarnessError
@@ -74,7 +76,10 @@ def _classify(state: ItemState, error: pytest.ExceptionInfo[BaseException], repo
     if error.errisinstance((HarnessError, ScenarioFailed)):
         pytest_internals.show_message_alone(report, error)
     is_scenarios_own = error.errisinstance((ScenarioFailed, pytest.xfail.Exception, pytest.skip.Exception))
-    is_error = error.errisinstance(HarnessError) if state.header.kind == "fixture" else not is_scenarios_own
+    # Any other exception is a mistake in the test, unless an xfail marker was waiting for it.
+    is_a_failed_check = error.errisinstance((AssertionError, pytest.fail.Exception, CalledProcessError))
+    is_tests_own = (is_a_failed_check or not report.failed) and not error.errisinstance(HarnessError)
+    is_error = not (is_tests_own if state.header.kind == "fixture" else is_scenarios_own)
     if is_error and report.when == "call":
         pytest_internals.turn_into_error(report)
     if error.errisinstance(HarnessError):

@@ -42,6 +42,7 @@ class ScenarioSelection:
         self.loaded: dict[Path, list[Variant]] = {}
         self.project_files: list[Path] = []  # collected as pytest collects any file, conftest and all
         self.packaged_files: list[Path] = []
+        self.to_be_run: list[Variant] = []  # what is left after -k and the like, in any shard
         self.auditor: Auditor | None = None
         if settings.audit:
             from pytest_opregress.audit import auditor
@@ -124,6 +125,5 @@ class ScenarioSelection:
         def declares(candidate: Variant, name: str) -> bool:
             return any(names_image(name, key) or names_image(key, name) for key in candidate.content.images)
 
-        others = [other for variants in self.loaded.values() for other in variants]
-        names = self._settings.images
+        names, others = self._settings.images, self.to_be_run
         return frozenset(n for n in names if not declares(variant, n) and any(declares(other, n) for other in others))

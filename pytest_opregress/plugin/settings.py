@@ -12,6 +12,7 @@ from pytest_opregress.errors import HarnessError
 from pytest_opregress.plugin import arguments, defaults
 from pytest_opregress.plugin.audit_options import audit_problems, audit_request
 from pytest_opregress.plugin.backends import BACKENDS
+from pytest_opregress.scenario.fields import parse_timeout
 from pytest_opregress.scenario.loader import BUILT_IN_VARS
 from pytest_opregress.scenario.quantities import VersionRange
 from pytest_opregress.text import printable
@@ -38,7 +39,7 @@ class Settings:
         self.variables = self._pairs("--scenario-var", "KEY=VALUE")
         self.images = self._pairs("--scenario-image", "NAME=REF")
         self.versions = list(dict.fromkeys(self._versions()))
-        self.shard = self._shard()
+        self.shard, self.quiet = self._shard(), self._quiet()
         self.audit = audit_request(config, self.variables)
         self.backend_options = BACKENDS[self.backend](config, programs)
         self._check_together()
@@ -74,6 +75,14 @@ class Settings:
         self._problems.append(f"--scenario-shard: write I/N with I from 1 to N, like 2/3, not {text!r}")
         return None
 
+    def _quiet(self) -> float | None:
+        text = self._config.getoption("scenario_quiet")
+        try:
+            return None if text is None else parse_timeout(text)
+        except ValueError as error:
+            self._problems.append(f"--scenario-quiet: {error}")
+            return None
+
     def _check_together(self) -> None:
         self._problems += audit_problems(self._config, self.variables)
         for key in self.variables.keys() & BUILT_IN_VARS:
@@ -97,6 +106,7 @@ class Settings:
         words += [f"--cluster-version={version}"] if self.versions or version != needed.choose(DEFAULT) else []
         words += [f"--scenario-var={key}={value}" for key, value in self.variables.items() if key in variables]
         words += [f"--scenario-image={name}={image}" for name, image in self.images.items()]
+        words += [f"--scenario-quiet={self.quiet:g}s"] if self.quiet else []
         if self.backend == defaults.DEFAULT_BACKEND and self._config.getini("cluster_backend") not in (
             "",
             self.backend,

@@ -31,7 +31,7 @@ class PluginState:
             self.selection = ScenarioSelection(config, self.settings, self.programs)
         self.pool = Pool(self.settings.backend_options.create(), keep=bool(config.getoption("keep_cluster", False)))
         wants_evidence = config.getoption("scenario_evidence") or config.getoption("allure_report_dir", None)
-        self.shared = SharedResources(self.pool, self.programs, bool(wants_evidence))
+        self.shared = SharedResources(self.pool, self.programs, bool(wants_evidence), self.settings.quiet)
         self.plane_specs: dict[pytest.Item, PlaneSpec] = {}  # of the tests that will need a cluster
         self._places: dict[pytest.Item, int] = {}
         self.is_shard_empty = False

@@ -17,6 +17,7 @@ class Cause(StrEnum):
     NODE_NOT_COVERED = "NodeNotCovered"
     MISSING = "Missing"
     MISMATCH = "Mismatch"
+    LOOPING = "Looping"
 
     @property
     def rank(self) -> int:

@@ -8,6 +8,7 @@ class NoteKind(StrEnum):
     WARNING = "warning"  # The input or the operator probably has a mistake.
     NOTICE = "notice"  # The API server remarked on something, such as a deprecation.
     NOT_EXERCISED = "not exercised"
+    ALLOWED = "allowed"  # An operator had a fault that the test puts up with.
     STUBBED = "stubbed"
     SKIPPED = "skipped"
     INFO = "info"

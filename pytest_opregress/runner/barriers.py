@@ -74,5 +74,5 @@ def _await_quota(context: StepContext, quota: Object) -> None:
         return bool(dig(live, "status", "hard") == dig(live, "spec", "hard"))
 
     if re.search(r'"count/[^".]+\.[^".]+\.', json.dumps(quota.get("spec"))):
-        context.lease.plane.learn_new_kinds()
+        context.learn_new_kinds()
     context.client.round_trips.require(is_counted, f"the quota {name_of(quota)}")

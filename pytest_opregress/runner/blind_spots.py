@@ -3,12 +3,14 @@
 import copy
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 
+from pytest_opregress.checks import expectations
 from pytest_opregress.errors import HarnessError, suggest
-from pytest_opregress.kube.objects import SYSTEM_NAMESPACE, Object, name_of
-from pytest_opregress.kube.resources import NAMESPACES
+from pytest_opregress.kube.objects import SYSTEM_NAMESPACE, Object, name_of, namespace_of
+from pytest_opregress.kube.resources import EVENTS, NAMESPACES, PODS
 from pytest_opregress.runner.context import StepContext
-from pytest_opregress.scenario.steps import Step
+from pytest_opregress.scenario.steps import Expect, Step
 
 
 class BlindSpots:
@@ -39,7 +41,31 @@ class BlindSpots:
                 f"If an operator should make it, first add `expect: {{object: namespace/{namespace}}}`."
             )
 
-    def require_image_keys_used(self, later_steps: Sequence[Step]) -> None:
+    def require_absent_elsewhere(self, expect: Expect) -> None:
+        """An absence that names no namespace could be meant for any, so it must be true of all the test's."""
+        if not expect.is_negative or expect.namespace or expect.log or (expect.pods and expect.pods.spans_namespaces):
+            return
+        view, default = self._context.view(), self._context.namespace
+        resource = view.resolve(expect.object.kind) if expect.object else PODS if expect.pods else EVENTS
+        assert resource
+        items = view.items(resource) if resource.namespaced else []
+        for namespace in sorted({namespace_of(item) for item in items if not view.is_preinstalled(item)} - {default}):
+            if expectations.check(view, expect.model_copy(update={"namespace": namespace}), default):
+                line = partial(self._context.waiter.allowances.syntax.line, "namespace")
+                raise HarnessError(
+                    f"`{expect}` looked in the namespace {default}, and is not true in {namespace}: "
+                    f"add {line(namespace)} or {line(default)}, whichever is meant"
+                )
+
+    def require_programs_used(self) -> None:
+        images = self._context.images
+        for key in images.unused_programs():
+            raise HarnessError(
+                f"nothing used the `images` key {key!r}, so its program never ran: remove the key, or name the image "
+                f"as the manifests do ({', '.join(sorted(images.seen)) or 'this test has none'})"
+            )
+
+    def require_no_mistyped_key(self, later_steps: Sequence[Step]) -> None:
         images = self._context.images
         if not any(images.mistyped_keys()):
             return

@@ -58,7 +58,10 @@ class StepContext:
 
     def await_rest(self, description: str) -> None:
         """Return once the cluster is at rest. Pods that get nowhere are left for an expectation to find."""
-        self.waiter.wait(Goal(description, lambda _: [], self.timeout, needs_rest=True, ignores_stuck_pods=True), None)
+        self.waiter.wait(Goal(description, lambda _: [], self.timeout, needs_rest=True, is_judged_at_rest=True), None)
+
+    def learn_new_kinds(self) -> None:
+        self.waiter.hurry(self.lease.plane.learn_new_kinds)
 
     def prepare(self, objects: list[Object]) -> None:
         """Do what must come before any object, or a patch, is sent: learn its Secrets, and put its images in place."""

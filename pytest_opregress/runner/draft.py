@@ -25,6 +25,14 @@ from pytest_opregress.text import clip, one_line, printable
 from pytest_opregress.verdict.judgements import Judgement
 
 
+class Lapsed(ExpectationFailed):
+    """An expectation that had passed no longer holds, so its step fails in place of the one in hand."""
+
+    def __init__(self, findings: Iterable[Finding], number: int) -> None:
+        super().__init__(findings)
+        self.number = number
+
+
 @dataclass
 class ResultDraft:
     """The raw material of a `Result`. The test's `Execution` holds it. Nothing in it is redacted yet."""
@@ -50,28 +58,27 @@ class ResultDraft:
         self.notes |= dict.fromkeys(notes)
 
     @contextmanager
-    def step(self, title: str, line: int | None) -> Iterator[None]:
-        started, status = time.time(), StepStatus.ERROR
-        try:
-            yield
-            status = StepStatus.PASSED
-        except ExpectationFailed as failure:
-            self.learn_names(failure.findings)
-            status = StepStatus.FAILED
-            raise
-        finally:
+    def step(self, title: str, line: int | None, is_hidden_if_passed: bool = False) -> Iterator[None]:
+        started = time.time()
+
+        def add(status: StepStatus) -> None:
             seconds = round(time.time() - started, 3)
             self.steps.append(StepResult(title=title, line=line, status=status, started=started, seconds=seconds))
 
-    @contextmanager
-    def step_if_failed(self, title: str) -> Iterator[None]:
-        """For a check that is not one of the test's own steps."""
-        with self.step(title, None):
+        try:
             yield
-        self.steps.pop()
-
-    def fail_step(self, number: int) -> None:
-        self.steps[number] = self.steps[number].model_copy(update={"status": StepStatus.FAILED})
+        except ExpectationFailed as failure:
+            self.learn_names(failure.findings)
+            if isinstance(failure, Lapsed):
+                self.steps[failure.number] = self.steps[failure.number].model_copy(update={"status": StepStatus.FAILED})
+            else:
+                add(StepStatus.FAILED)
+            raise
+        except BaseException:
+            add(StepStatus.ERROR)
+            raise
+        if not is_hidden_if_passed:
+            add(StepStatus.PASSED)
 
     def clean(self, text: str) -> str:
         """The text, fit to be shown."""

@@ -88,7 +88,7 @@ def _objects(lease: Lease, findings: Iterable[Finding]) -> str:
 
 def _logs(view: View) -> str:
     bound = [pod for pod in view.own_pods() if pod["spec"].get("nodeName")]
-    pods = {(namespace_of(pod), name_of(pod)): pod for pod in (*view.operators(), *bound)}
+    pods = {(namespace_of(pod), name_of(pod)): pod for pod in (*view.running_programs(), *bound)}
     return "\n\n".join(
         f"==> {namespace_of(pod)}/{name_of(pod)}, container {container}\n{last_lines(text, MOST_LOG_LINES)}"
         for pod, container, text in logs_of(view, list(pods.values())[:MOST_LOGS])

@@ -7,7 +7,6 @@ from typing import TypeVar
 
 from pytest_opregress.backends.interface import AdmissionRefused, Lease, LeaseRequest, LeaseSource
 from pytest_opregress.checks.cron_jobs import unrun_cron_jobs
-from pytest_opregress.checks.view import View
 from pytest_opregress.errors import HarnessError, suggest
 from pytest_opregress.kube.resources import NAMESPACES
 from pytest_opregress.platforms.addons.interface import AddonHost
@@ -15,14 +14,15 @@ from pytest_opregress.platforms.addons.running import Addons
 from pytest_opregress.platforms.registry import platform_of
 from pytest_opregress.results.causes import Cause
 from pytest_opregress.results.findings import ExpectationFailed, Finding
-from pytest_opregress.results.notes import NoteKind
+from pytest_opregress.results.notes import Note, NoteKind
+from pytest_opregress.results.record import Record
 from pytest_opregress.runner import evidence
 from pytest_opregress.runner.blind_spots import BlindSpots
-from pytest_opregress.runner.closing import Closing, PassedExpectation
 from pytest_opregress.runner.context import StepContext
 from pytest_opregress.runner.draft import ResultDraft
 from pytest_opregress.runner.observation import timed_evictions
 from pytest_opregress.runner.releases import Releases
+from pytest_opregress.runner.rounds import CLIENT_WRITE, Rounds
 from pytest_opregress.runner.steps.actions import ACTIONS
 from pytest_opregress.runner.waiting import Waiter
 from pytest_opregress.runner.writer import Writer
@@ -32,7 +32,10 @@ from pytest_opregress.sources.images import ImagePlan
 from pytest_opregress.text import last_lines
 from pytest_opregress.tools.programs import Programs
 from pytest_opregress.tools.versions import Version
+from pytest_opregress.verdict.allowances import Allowances, Syntax
+from pytest_opregress.verdict.health import Health
 from pytest_opregress.verdict.symptoms import StepSymptom
+from pytest_opregress.verdict.timing import DEFAULT_QUIET, Timing
 
 T = TypeVar("T")
 
@@ -44,17 +47,18 @@ class SharedResources:
     pool: LeaseSource
     programs: Programs
     wants_evidence: bool
+    quiet: float | None = None  # from the command line
 
 
 class Execution:
-    """Performs one test's steps on its lease, and keeps their `ResultDraft`.
+    """Performs one test's steps on its lease, and keeps their `Record` and `ResultDraft`.
 
     The plugin holds one for each test. A `ScenarioRunner`, a `Survey` or an `OperatorCluster` drives it.
     """
 
     def __init__(self, shared: SharedResources, test: str) -> None:
         self.shared, self._test = shared, test
-        self.draft = ResultDraft()
+        self.record, self.draft = Record(), ResultDraft()
         self._lease: Lease | None = None
         self._addons: Addons | None = None
         self._context: StepContext | None = None
@@ -74,13 +78,11 @@ class Execution:
         content: ScenarioFile,
         version: Version,
         images: ImagePlan,
-        has_outside_actor: Callable[[], bool] = lambda: False,
+        syntax: Syntax = Syntax.YAML,
+        has_own_program: Callable[[], bool] = lambda: False,
         shared_crds: frozenset[str] = frozenset(),
     ) -> None:
-        """Raises ExpectationFailed if the API server refuses the scenario's admission settings, and ClusterUnfit.
-
-        `has_outside_actor` tells whether something other than a pod, such as a test's thread, can change the cluster.
-        """
+        """Raises ExpectationFailed if the API server refuses the scenario's admission settings, and ClusterUnfit."""
         draft, pool, programs = self.draft, self.shared.pool, self.shared.programs
         if not version.is_tested:
             draft.note(NoteKind.WARNING, f"pytest-opregress has not been tested with Kubernetes 1.{version.minor}")
@@ -88,7 +90,15 @@ class Execution:
             draft.redactor.names.learn(name)
         platform = platform_of(content.cluster)
         request = LeaseRequest(
-            content.cluster, platform, version, images, draft.redactor, content.namespace, content.steps, shared_crds
+            content.cluster,
+            platform,
+            version,
+            images,
+            draft.redactor,
+            content.namespace,
+            content.steps,
+            shared_crds,
+            self.record,
         )
         try:
             self._lease = lease = pool.acquire(request, self._test)
@@ -104,60 +114,85 @@ class Execution:
         self._addons = addons = Addons((*request.platform.addons, *request.cluster.addons), host)
         draft.stand_ins += [*request.platform.stand_ins(version), *addons.stand_ins]
         addons.start()
-        waiter = Waiter(lease, addons, lambda text: programs.progress(draft.redactor.text(text)), has_outside_actor)
-        writer, timeout = Writer(lease, programs, draft), content.timeout or pool.backend.default_timeout
+        timeout = content.timeout or pool.backend.default_timeout
+        quiet = max(filter(None, [content.quiet, self.shared.quiet]), default=DEFAULT_QUIET)
+        timing = Timing.for_backend(
+            timeout, quiet, lease.plane.scheduler_backoff, lease.pods.exit_notice_seconds, lease.access.is_shared
+        )
+        waiter = Waiter(
+            lease,
+            addons,
+            timing,
+            Allowances(content.allow, syntax),
+            lambda text: programs.progress(draft.redactor.text(text)),
+            has_own_program,
+        )
+        writer = Writer(lease, programs, draft)
+        lease.plane.client.round_trips.blocked.clear()
         writer.ensure_namespace(content.namespace)
         lease.access.require_fit()
         self._context = StepContext(
             lease, programs, draft, waiter, writer, addons, Releases(), content.namespace, timeout
         )
-        self._closing, self._blind_spots = Closing(self._context), BlindSpots(self._context)
+        self.rounds, self._blind_spots = Rounds(self._context), BlindSpots(self._context)
 
     def perform(self, step: Step, line: int | None = None, symptom: StepSymptom | None = None) -> str:
         """Returns the output of a `run` step. Raises ExpectationFailed or HarnessError."""
         context = replace(self.context, timeout=step.timeout or self.context.timeout, symptom=symptom)
-        with self.draft.step(str(step), line), self.changing() if step.may_change_the_cluster else nullcontext():
+        change = nullcontext() if step.expect else self.rounds.change(step.action, context.timeout, step.immediately)
+        with self._judging(), self.draft.step(str(step), line), change:
             self._blind_spots.note_step(step)
+            self.rounds.note_step(step, self._is_looked_back_on(step))
             try:
                 output = ACTIONS[step.action](context, getattr(step, step.action))
             except ExpectationFailed as failure:
                 self._blind_spots.require_namespace_of(step)
-                self._closing.note_failure(failure.findings)
-                raise
-        if step.expect:
-            self._closing.note_pass(PassedExpectation(step.expect, context, len(self.draft.steps) - 1))
+                raise self.rounds.blame(step, failure) from None
+            if step.expect:
+                self._blind_spots.require_absent_elsewhere(step.expect)
+                self.rounds.note_pass(step.expect, len(self.draft.steps))
         return output or ""
 
+    def write(self, send: Callable[[], T]) -> T:
+        """For a request of the fixture's client that changes the cluster."""
+        with self._judging(), self.rounds.change(CLIENT_WRITE, self.context.timeout):
+            return send()
+
+    def settle(self, immediately: bool) -> None:
+        """Before a command of which only the record will tell whether it changed the cluster."""
+        with self._judging():
+            if not immediately:
+                self.rounds.settle(self.context.timeout)
+
     @contextmanager
-    def changing(self) -> Iterator[None]:
-        """Whatever the test does to change the cluster, it does within this."""
-        self._closing.note_change()
-        with self.context.waiter.changing():
-            yield
+    def _judging(self) -> Iterator[None]:
+        """A Python test that goes on after a failure expects it, so it is not held against the operator again."""
+        allowances = self.context.waiter.allowances
+        try:
+            with self.rounds.in_the_plugin():
+                yield
+        except ExpectationFailed as failure:
+            allowances.note_caught(failure.findings)
+            raise
 
     def close(self, symptom: StepSymptom | None = None) -> None:
-        """The closing check of a test whose steps have passed. If it fails, the record shows a failed step."""
-        closing, draft = self._closing, self.draft
-        if not closing.is_needed():
-            return
-        with draft.step_if_failed("the closing check"):
-            closing.await_rest(symptom, self.shared.pool.backend.default_timeout)
-        for passed, goal in closing.lapsed():
-            try:
-                passed.context.wait(goal)
-            except ExpectationFailed as failure:
-                draft.fail_step(passed.number)
-                first, *rest = failure.findings
-                remark = "it was true at first, and had stopped being so when the cluster came to rest"
-                raise ExpectationFailed([replace(first, details=(*first.details, remark)), *rest]) from None
-        closing.note_remarks()
+        """The closing check of a test whose steps have passed. If it fails, the result shows a failed step."""
+        with self._judging(), self.draft.step("the closing check", None, is_hidden_if_passed=True):
+            self.rounds.close(symptom)
 
     def require_no_blind_spot(self, has_passed: bool, later_steps: Sequence[Step] = ()) -> None:
         """Raise HarnessError if the test's verdict may come from a mistyped name. `later_steps` were not reached."""
         if self._context:
-            self._blind_spots.require_image_keys_used(later_steps)
+            self._blind_spots.require_no_mistyped_key(later_steps)
             if has_passed:
+                self._blind_spots.require_programs_used()
                 self._blind_spots.require_namespaces()
+
+    def _is_looked_back_on(self, step: Step) -> bool:
+        """A Python test's later steps are not known."""
+        known = self.context.lease.request.steps
+        is_named_later = any(later.expect and later.expect.since == step.name for later in known)
+        return bool(step.name) and (is_named_later or not known)
 
     def with_redacted_errors(self, action: Callable[[], T]) -> T:
         """For what is raised into a Python test, which can print it."""
@@ -171,9 +206,9 @@ class Execution:
             cleaned = HarnessError(self.draft.clean(str(error)))
         raise cleaned  # Raised outside the handler, it is not chained to the unredacted one.
 
-    def view(self) -> View | None:
+    def health(self) -> Health | None:
         """None if there never was a cluster."""
-        return self._context.view() if self._context else None
+        return self._context.waiter.health(self._context.view()) if self._context else None
 
     def check_health(self) -> None:
         """A verdict counts only if the cluster worked to the end."""
@@ -196,6 +231,10 @@ class Execution:
         if context := self._context:
             self.draft.simulated = context.lease.simulated()
             self.draft.add_notes(context.lease.not_exercised())
+            self.draft.add_notes(Note(NoteKind.ALLOWED, text) for text in context.waiter.allowances.used)
+            for part in context.client.round_trips.blocked:
+                text = f"a round trip through {part}, which this test's admission kept out: a pause stood in for it"
+                self.draft.note(NoteKind.NOT_EXERCISED, text)
             with suppress(HarnessError):
                 context.addons.catch_up()
             self.draft.add_notes(context.addons.notes())

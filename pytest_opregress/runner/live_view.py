@@ -11,6 +11,7 @@ from pytest_opregress.backends.interface import Lease
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.kube.errors import NotAllowed, Refused, WebhookUnavailable
 from pytest_opregress.kube.objects import (
+    ACCOUNT_PREFIX,
     SYSTEM_NAMESPACE,
     Object,
     name_of,
@@ -19,6 +20,10 @@ from pytest_opregress.kube.objects import (
 from pytest_opregress.kube.resources import NAMESPACES, NODES, PODS, VOLUMES, Resource
 from pytest_opregress.kube.volumes import STORAGE_CLASSES
 from pytest_opregress.platforms.interface import InjectedSelector, Platform
+from pytest_opregress.results.entries import Request
+from pytest_opregress.results.record import Record
+
+_ACCESS_REVIEWS = Resource("authorization.k8s.io/v1", "SubjectAccessReview", "subjectaccessreviews", namespaced=False)
 
 
 class LiveView:
@@ -34,6 +39,14 @@ class LiveView:
     @property
     def platform(self) -> Platform:
         return self._lease.request.platform
+
+    @property
+    def record(self) -> Record:
+        return self._lease.request.record
+
+    @property
+    def can_run_programs(self) -> bool:
+        return self._lease.pods.can_run_programs
 
     def items(self, resource: Resource, namespace: str | None = None) -> list[Object]:
         if (resource, namespace) not in self._lists:
@@ -106,14 +119,24 @@ class LiveView:
     def own_pods(self) -> list[Object]:
         return [pod for pod in self.items(PODS) if not self.is_preinstalled(pod)]
 
-    def operators(self) -> list[Object]:
-        return self._lease.pods.operators(self)
+    def running_programs(self) -> list[Object]:
+        return self._lease.pods.running_programs(self)
 
     def has_program(self, pod: Object, container: Object) -> bool:
         return self._lease.pods.has_program(pod, container)
 
-    def refused_requests(self) -> list[str]:
-        return self._lease.pods.refused_requests()
+    def liveness_failure(self, pod: Object, container: Object) -> str | None:
+        return self._lease.pods.liveness_failure(pod, container)
+
+    def is_authorized(self, request: Request) -> bool:
+        key, namespace = request.key, request.user.removeprefix(ACCOUNT_PREFIX).partition(":")[0]
+        asked = {"verb": request.verb, "group": key.group, "resource": key.plural, "subresource": request.subresource}
+        spec = {
+            "user": request.user,
+            "groups": ["system:authenticated", "system:serviceaccounts", f"system:serviceaccounts:{namespace}"],
+            "resourceAttributes": asked | {"namespace": key.namespace, "name": key.name},
+        }
+        return bool(self._api.create(_ACCESS_REVIEWS, {"spec": spec})["status"].get("allowed"))
 
     def is_about_the_cluster(self, event: Object) -> bool:
         return namespace_of(event) in self._plane.component_namespaces

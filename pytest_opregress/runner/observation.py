@@ -7,7 +7,6 @@ from functools import cached_property
 
 from pytest_opregress.backends.interface import Pods
 from pytest_opregress.checks.nodes import visible_nodes
-from pytest_opregress.checks.operators import with_operators_account
 from pytest_opregress.checks.replicas import judge_workload
 from pytest_opregress.checks.silent_nodes import blame_silent_nodes, is_stranded
 from pytest_opregress.checks.view import View
@@ -17,8 +16,11 @@ from pytest_opregress.kube.placement import seconds_until_eviction
 from pytest_opregress.results.causes import Cause
 from pytest_opregress.results.findings import Finding, Outlook
 from pytest_opregress.runner.history import History
+from pytest_opregress.verdict.explanations import explained
+from pytest_opregress.verdict.health import Health
 from pytest_opregress.verdict.policy import Goal, Workloads
 from pytest_opregress.verdict.symptoms import StepSymptom
+from pytest_opregress.verdict.work import Loop, Work
 
 _ON_A_TIMER = ("cronjob", "horizontalpodautoscaler")
 
@@ -27,14 +29,26 @@ _ON_A_TIMER = ("cronjob", "horizontalpodautoscaler")
 class Look:
     """The `Observation` of a `View`. The `Waiter` makes one for each look, and each part is worked out when read."""
 
-    view: View
+    health: Health
     goal: Goal
     findings: list[Finding]
     symptom: StepSymptom | None
     pods: Pods
     history: History
+    work: Work
     has_outside_actor: bool
-    is_operator_at_rest: bool
+    now: float
+
+    @property
+    def view(self) -> View:
+        return self.health.view
+
+    @cached_property
+    def rested_at(self) -> float:
+        return self.work.rested_at(self.now)
+
+    def loops(self, start: float, end: float) -> list[Loop]:
+        return [loop for loop in self.work.loops(start, end, self.now) if self.health.operator_behind(loop)]
 
     @cached_property
     def workloads(self) -> Workloads:
@@ -51,10 +65,12 @@ class Look:
 
     @cached_property
     def has_operator(self) -> bool:
+        if self.goal.is_judged_at_rest:
+            return bool(self.view.running_programs())
         # Nothing that a container does later can undo the finding that it crashed, or could not be started.
         final = [f for f in self.findings if f.cause is Cause.CRASHED or ": StartError: " in f.message]
         crashed = {uid_of(obj) for finding in final for obj in finding.objects}
-        return any(uid_of(pod) not in crashed for pod in self.view.operators())
+        return any(uid_of(pod) not in crashed for pod in self.view.running_programs())
 
     @property
     def is_about_a_program(self) -> bool:
@@ -75,7 +91,7 @@ class Look:
 
     @cached_property
     def shows_symptom(self) -> bool:
-        return bool(self.symptom and not any(self.symptom.differences(self.explained_findings, self.view)))
+        return bool(self.symptom and not any(self.symptom.differences(self.explained_findings, self.health)))
 
     @property
     def is_symptom_explained(self) -> bool:
@@ -87,7 +103,7 @@ class Look:
 
     @cached_property
     def explained_findings(self) -> list[Finding]:
-        return with_operators_account(self.view, self.findings)
+        return explained(self.health, self.findings)
 
 
 def timed_evictions(view: View) -> dict[str, int]:

@@ -4,21 +4,21 @@ import os
 import subprocess
 import threading
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from pydantic import ValidationError
 
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.kube.errors import require_allowed
 from pytest_opregress.redaction import commands, manifests
+from pytest_opregress.runner.barriers import await_kinds_seen
 from pytest_opregress.runner.environment import command_environment
 from pytest_opregress.runner.execution import Execution
 from pytest_opregress.scenario import secrets, wording
-from pytest_opregress.scenario.fields import Context
-from pytest_opregress.scenario.steps import Step, only_reads
+from pytest_opregress.scenario.fields import Context, parse_timeout
+from pytest_opregress.scenario.steps import Step
 from pytest_opregress.tools.threads import THREAD_PREFIX
 
 if TYPE_CHECKING:
@@ -29,6 +29,24 @@ Duration = float | str | None
 Nodes = str | Sequence[str]
 Manifest = Mapping[str, Any]
 Values = StrPath | Manifest | Sequence[StrPath | Manifest] | None
+
+
+class StepOptions(TypedDict, total=False):
+    """What every method that changes the cluster takes."""
+
+    name: str | None
+    timeout: Duration
+    immediately: bool
+
+
+class ExpectOptions(TypedDict, total=False):
+    """What every expectation takes."""
+
+    name: str | None
+    timeout: Duration
+    namespace: str | None
+    holds: Duration
+    transient: bool
 
 
 class OperatorCluster:
@@ -60,7 +78,7 @@ class OperatorCluster:
         unserved_apis: str | None = None,
         repeat: int | None = None,
         refused: str | None = None,
-        timeout: Duration = None,
+        **step: Unpack[StepOptions],
     ) -> None:
         """Create or update the objects at a path, or the given object or objects."""
         __tracebackhide__ = True
@@ -71,7 +89,7 @@ class OperatorCluster:
         options |= _given(missingCRDs=missing_crds, missingSecrets=missing_secrets, unservedAPIs=unserved_apis)
         options |= _given(missingNamespaces=missing_namespaces, missingVolumes=missing_volumes)
         options |= _given(clusterScoped=cluster_scoped)
-        self._perform(apply=options, timeout=timeout)
+        self._perform(apply=options, **step)
 
     def install(
         self,
@@ -94,7 +112,7 @@ class OperatorCluster:
         cluster_scoped: str | list[str] | None = None,
         unserved_apis: str | None = None,
         refused: str | None = None,
-        timeout: Duration = None,
+        **step: Unpack[StepOptions],
     ) -> None:
         """Install or upgrade as a user does: with Helm, with kubectl, or by OLM's rules."""
         __tracebackhide__ = True
@@ -104,12 +122,12 @@ class OperatorCluster:
         options |= _given(missingCRDs=missing_crds, missingSecrets=missing_secrets, unservedAPIs=unserved_apis)
         options |= _given(missingNamespaces=missing_namespaces, missingVolumes=missing_volumes)
         options |= _given(clusterScoped=cluster_scoped)
-        self._perform(install=options, timeout=timeout)
+        self._perform(install=options, **step)
 
-    def uninstall(self, release: str, *, namespace: str | None = None, timeout: Duration = None) -> None:
+    def uninstall(self, release: str, *, namespace: str | None = None, **step: Unpack[StepOptions]) -> None:
         """Remove a release in its installer's own way, hooks included."""
         __tracebackhide__ = True
-        self._perform(uninstall=_given(release=release, namespace=namespace), timeout=timeout)
+        self._perform(uninstall=_given(release=release, namespace=namespace), **step)
 
     def patch(
         self,
@@ -118,17 +136,17 @@ class OperatorCluster:
         *,
         namespace: str | None = None,
         refused: str | None = None,
-        timeout: Duration = None,
+        **step: Unpack[StepOptions],
     ) -> None:
         __tracebackhide__ = True
-        self._perform(patch=_given(object=object, merge=merge, namespace=namespace, refused=refused), timeout=timeout)
+        self._perform(patch=_given(object=object, merge=merge, namespace=namespace, refused=refused), **step)
 
     def delete(
-        self, object: str, *, namespace: str | None = None, refused: str | None = None, timeout: Duration = None
+        self, object: str, *, namespace: str | None = None, refused: str | None = None, **step: Unpack[StepOptions]
     ) -> None:
         """Delete KIND/NAME, and wait until it is gone."""
         __tracebackhide__ = True
-        self._perform(delete=_given(object=object, namespace=namespace, refused=refused), timeout=timeout)
+        self._perform(delete=_given(object=object, namespace=namespace, refused=refused), **step)
 
     def nodes(
         self,
@@ -140,12 +158,12 @@ class OperatorCluster:
         ready: bool | None = None,
         remove: bool | None = None,
         add: Mapping[str, Any] | None = None,
-        timeout: Duration = None,
+        **step: Unpack[StepOptions],
     ) -> None:
         """Change or remove the selected nodes, or add a group. Labels are merged; taints replace the present ones."""
         __tracebackhide__ = True
         options = _given(select=select, labels=labels, taints=taints, cordon=cordon)
-        self._perform(nodes=options | _given(ready=ready, remove=remove, add=add), timeout=timeout)
+        self._perform(nodes=options | _given(ready=ready, remove=remove, add=add), **step)
 
     def restart(
         self,
@@ -153,21 +171,21 @@ class OperatorCluster:
         *,
         namespace: str | None = None,
         allow_empty: bool | None = None,
-        timeout: Duration = None,
+        **step: Unpack[StepOptions],
     ) -> None:
         """Start a rolling restart, and wait until it is complete."""
         __tracebackhide__ = True
-        self._perform(restart=_given(object=object, namespace=namespace, allowEmpty=allow_empty), timeout=timeout)
+        self._perform(restart=_given(object=object, namespace=namespace, allowEmpty=allow_empty), **step)
 
-    def drain(self, nodes: Nodes, *, timeout: Duration = None) -> None:
+    def drain(self, nodes: Nodes, **step: Unpack[StepOptions]) -> None:
         __tracebackhide__ = True
-        self._perform(drain=nodes, timeout=timeout)
+        self._perform(drain=nodes, **step)
 
-    def run(self, command: StrPath | Sequence[StrPath], *arguments: StrPath, timeout: Duration = None) -> str:
+    def run(self, command: StrPath | Sequence[StrPath], *arguments: StrPath, **step: Unpack[StepOptions]) -> str:
         """Run a command with KUBECONFIG set, and return its output. It must exit 0."""
         __tracebackhide__ = True
         words = [command] if isinstance(command, str | os.PathLike) else list(command)
-        return self._perform(run=[*words, *arguments], timeout=timeout)
+        return self._perform(run=[*words, *arguments], **step)
 
     def expect_pods(
         self,
@@ -182,14 +200,12 @@ class OperatorCluster:
         allow_empty: bool | None = None,
         restarts: int | str | None = None,
         cel: str | None = None,
-        namespace: str | None = None,
-        holds: Duration = None,
-        timeout: Duration = None,
+        **more: Unpack[ExpectOptions],
     ) -> None:
         __tracebackhide__ = True
         options = _given(pods=pods, state=state, count=count, nodes=nodes, pinned=pinned, everyNode=every_node)
-        options |= _given(onlyIfOn=only_if_on, allowEmpty=allow_empty, namespace=namespace, holds=holds)
-        self._perform(expect=options | _given(restarts=restarts, cel=cel), timeout=timeout)
+        options |= _given(onlyIfOn=only_if_on, allowEmpty=allow_empty, restarts=restarts, cel=cel)
+        self._expect(**options, **more)
 
     def expect_object(
         self,
@@ -198,25 +214,21 @@ class OperatorCluster:
         *,
         cel: str | None = None,
         absent: bool = False,
-        namespace: str | None = None,
-        holds: Duration = None,
-        timeout: Duration = None,
+        **more: Unpack[ExpectOptions],
     ) -> None:
         __tracebackhide__ = True
-        options = _given(object=object, matches=matches, cel=cel, absent=absent, namespace=namespace, holds=holds)
-        self._perform(expect=options, timeout=timeout)
+        self._expect(object=object, matches=matches, cel=cel, absent=absent, **more)
 
     def expect_event(
         self,
         event: str,
         *,
         absent: bool = False,
-        namespace: str | None = None,
-        holds: Duration = None,
-        timeout: Duration = None,
+        since: str | None = None,
+        **more: Unpack[ExpectOptions],
     ) -> None:
         __tracebackhide__ = True
-        self._perform(expect=_given(event=event, absent=absent, namespace=namespace, holds=holds), timeout=timeout)
+        self._expect(event=event, absent=absent, since=since, **more)
 
     def expect_log(
         self,
@@ -224,29 +236,25 @@ class OperatorCluster:
         of: str,
         *,
         absent: bool = False,
-        namespace: str | None = None,
-        holds: Duration = None,
-        timeout: Duration = None,
+        since: str | None = None,
+        **more: Unpack[ExpectOptions],
     ) -> None:
         __tracebackhide__ = True
-        self._perform(expect=_given(log=log, of=of, absent=absent, namespace=namespace, holds=holds), timeout=timeout)
+        self._expect(log=log, of=of, absent=absent, since=since, **more)
 
     def expect_wiring(
         self,
         wiring: str | Sequence[str] = "all",
-        *,
-        namespace: str | None = None,
-        holds: Duration = None,
-        timeout: Duration = None,
+        **more: Unpack[ExpectOptions],
     ) -> None:
         __tracebackhide__ = True
         parts = wiring if isinstance(wiring, str) else list(wiring)
-        self._perform(expect=_given(wiring=parts, namespace=namespace, holds=holds), timeout=timeout)
+        self._expect(wiring=parts, **more)
 
     @property
     def kubeconfig(self) -> Path:
         """An administrator's kubeconfig for this cluster."""
-        self._has_given_kubeconfig = self._execution.context.waiter.history.has_unseen_changes = True
+        self._has_given_kubeconfig = True
         return self._execution.context.lease.kubeconfig
 
     @cached_property
@@ -264,41 +272,51 @@ class OperatorCluster:
         if endpoint.token:
             # Releases of the package disagree on the name of this key.
             configuration.api_key = dict.fromkeys(("authorization", "BearerToken"), f"Bearer {endpoint.token}")
-        send, own_thread = api_client.rest_client.request, threading.current_thread()
+        send, own_thread, execution = api_client.rest_client.request, threading.current_thread(), self._execution
 
         def request(method: str, url: str, *arguments: Any, **options: Any) -> Any:
             if "/secrets" in url:  # No watch sees one that is refused.
                 self._execution.draft.redactor.learn_values(manifests.in_patch(options.get("body")))
             # Another thread's writes are an operator's work, and not the test's changes.
-            is_change = (
-                method.upper() != "GET" and threading.current_thread() is own_thread and self._execution.is_active
-            )
-            with self._execution.changing() if is_change else nullcontext():
-                return send(method, url, *arguments, **options)
+            is_change = method.upper() != "GET" and threading.current_thread() is own_thread and execution.is_active
+            send_now = partial(send, method, url, *arguments, **options)
+            return execution.with_redacted_errors(partial(execution.write, send_now)) if is_change else send_now()
 
         api_client.rest_client.request = request
         return api_client
 
-    def kubectl(self, *arguments: StrPath, input: str | None = None) -> str:
-        """Run kubectl, and return its standard output. Raises CalledProcessError if it fails."""
+    def kubectl(
+        self, *arguments: StrPath, input: str | None = None, timeout: Duration = None, immediately: bool = False
+    ) -> str:
+        """Run kubectl at rest, and return its standard output. Raises CalledProcessError if it fails."""
         __tracebackhide__ = True
-        context = self._execution.context
+        execution, context = self._execution, self._execution.context
         command = [self._kubectl or context.programs.path("kubectl", context.client.version), *arguments]
         context.draft.redactor.learn_values(commands.in_command(list(map(str, arguments)), Path.cwd(), input or ""))
-        env = command_environment(context.lease)
-        is_change = not only_reads(arguments)
-        with self._execution.changing() if is_change else nullcontext():
+        seconds = context.timeout + context.waiter.timing.overtime if timeout is None else parse_timeout(str(timeout))
+        execution.with_redacted_errors(partial(execution.settle, immediately))
+        try:
             done = subprocess.run(
-                command, env=env, input=input or "", capture_output=True, encoding="utf-8", errors="replace"
+                command,
+                env=command_environment(context.lease),
+                input=input or "",
+                capture_output=True,
+                encoding="utf-8",
+                errors="replace",
+                timeout=seconds,
             )
+        except subprocess.TimeoutExpired:
+            done = None
+        if done is None:  # Raised in the handler, the error would show the arguments, which may be secret.
+            raise HarnessError(f"kubectl did not finish in {seconds:g}s: give it a longer `timeout`")
         context.lease.check_health()
+        if execution.rounds.note_own_writes():
+            await_kinds_seen(context, {"Namespace"})
         if done.returncode:
             require_allowed(done.stderr)
             error = subprocess.CalledProcessError(done.returncode, command, done.stdout, done.stderr)
             error.add_note(context.draft.clean(done.stderr.strip()))
             raise error
-        if is_change:
-            context.client.round_trips.await_admission()  # It may have changed a namespace.
         return done.stdout
 
     def _may_have_own_operator(self) -> bool:
@@ -312,6 +330,10 @@ class OperatorCluster:
         if not isinstance(path, str | os.PathLike):
             return path
         return next((folder / path for folder in self._folders if (folder / path).exists()), path)
+
+    def _expect(self, name: str | None = None, timeout: Duration = None, **keys: Any) -> None:
+        __tracebackhide__ = True
+        self._perform(expect=_given(**keys), name=name, timeout=timeout)
 
     def _perform(self, **keys: Any) -> str:
         __tracebackhide__ = True

@@ -10,6 +10,7 @@ from pytest_opregress.platforms.forecast import foresee
 from pytest_opregress.platforms.registry import platform_of
 from pytest_opregress.results.findings import ExpectationFailed
 from pytest_opregress.results.result import StepResult, StepStatus
+from pytest_opregress.runner.draft import Lapsed
 from pytest_opregress.runner.execution import Execution
 from pytest_opregress.runner.steps import install
 from pytest_opregress.scenario.model import Variant
@@ -75,26 +76,21 @@ class ScenarioRunner:
             self.start()
             for index in range(len(self._content.steps)):
                 self.perform(index)
-            self._close()
+            self._index = None
+            self._execution.close(self._symptom())
         except ExpectationFailed as failure:
+            self._index = failure.number if isinstance(failure, Lapsed) else self._index
             execution, symptom, place = self._execution, self._symptom(), self._place()
-            differences = list(symptom.differences(failure.findings, execution.view())) if symptom else []
+            differences = list(symptom.differences(failure.findings, execution.health())) if symptom else []
             self._index, later_steps = None, self._content.steps[len(execution.draft.steps) :]
             execution.require_no_blind_spot(has_passed=False, later_steps=later_steps)
             return judgements.of_failed_step(variant.spec, failure.findings, place, differences)
         self._execution.require_no_blind_spot(has_passed=True)
         self._execution.require_overrides_used(self._overrides.meant_for_others)
+        if self._overrides.images and not self._execution.context.images.used_overrides:
+            return judgements.of_unused_overrides(self._overrides.images)
         line = variant.document.line_of(("variants", variant.name))
         return judgements.of_passed_steps(variant.spec, f"{display_path(variant.file)}:{line}")
-
-    def _close(self) -> None:
-        self._index = None
-        try:
-            self._execution.close(self._symptom())
-        except ExpectationFailed:
-            statuses = [step.status for step in self._execution.draft.steps[: len(self._content.steps)]]
-            self._index = statuses.index(StepStatus.FAILED) if StepStatus.FAILED in statuses else None
-            raise
 
     def _check_sources(self) -> None:
         """A chart that cannot be rendered should say so before a cluster starts, and every secret be known."""

@@ -149,7 +149,7 @@ def _command(value: Any) -> Any:
     return list(value)
 
 
-def _timeout(text: str) -> float:
+def parse_timeout(text: str) -> float:
     if not (seconds := parse_duration(text)):
         raise ValueError("must be longer than 0: write it like 45s")
     return seconds
@@ -179,7 +179,7 @@ FilePath = Annotated[Path, PlainValidator(to_path, json_schema_input_type=str)]
 Argument = Annotated[str, PlainValidator(_argument, json_schema_input_type=str | float | bool)]
 Command = Annotated[list[Argument], BeforeValidator(_command)]
 Duration = Annotated[float, parsed(parse_duration, str | float)]
-Timeout = Annotated[float, parsed(_timeout, str | float)]
+Timeout = Annotated[float, parsed(parse_timeout, str | float)]
 DnsLabel = Annotated[
     Text, matching(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", "use up to 63 lower-case letters, digits and '-'")
 ]

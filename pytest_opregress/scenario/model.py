@@ -1,5 +1,6 @@
 """A scenario file, and one variant of it ready to run."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -57,11 +58,26 @@ def _format_version(value: Any) -> int:
     return FORMAT_VERSION
 
 
+_Cause = Annotated[Cause, BeforeValidator(one_of(*(cause.value for cause in Cause)))]
+_Wording = Annotated[Wording, BeforeValidator(_wording, json_schema_input_type=str | list[str] | Wording)]
+
+
+class Allowance(Model):
+    cause: _Cause
+    text: _Wording | None = None
+    """As in a symptom. Without it, every fault of that cause is allowed."""
+
+    def covers(self, cause: Cause, shows: Callable[[str], bool]) -> bool:
+        if cause is not self.cause or not self.text:
+            return cause is self.cause
+        return all(map(shows, self.text.all_of)) and (not self.text.any_of or any(map(shows, self.text.any_of)))
+
+
 class Symptom(Model):
-    cause: Annotated[Cause, BeforeValidator(one_of(*(cause.value for cause in Cause)))]
+    cause: _Cause
     step: Text | None = None
     """The name of the step that must fail."""
-    text: Annotated[Wording, BeforeValidator(_wording, json_schema_input_type=str | list[str] | Wording)] | None = None
+    text: _Wording | None = None
     """A string, a list that must all occur in what was observed, or {anyOf: [...]}."""
     log: SoughtText | None = None
     """Text that must occur in a pod's log."""
@@ -92,6 +108,10 @@ class ScenarioFile(Model):
     """For objects and expectations that name none. It is created first."""
     timeout: Timeout | None = None
     """Per waiting step. Default: 30s on embedded, 120s on kind."""
+    quiet: Timeout | None = None
+    """How long programs must do nothing to be at rest. Default: 2s."""
+    allow: list[Allowance] = Field(default_factory=list)
+    """The faults of its operators that this test puts up with."""
     vars: Vars = Field(default_factory=dict)
     cluster: ClusterSpec = Field(default_factory=ClusterSpec)
     images: Images = Field(default_factory=dict)

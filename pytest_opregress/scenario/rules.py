@@ -11,7 +11,7 @@ from pytest_opregress.scenario.model import Variant
 def check_variant(variant: Variant, faulty: list[Location]) -> Iterator[Problem]:
     """The variant lacks its `faulty` parts, so a rule that depends on them is left for later."""
     missing = {place[0] for place in faulty if place}
-    if missing <= {"title", "description", "bug", "tags", "namespace", "timeout", "images"}:
+    if missing <= {"title", "description", "bug", "tags", "namespace", "timeout", "quiet", "allow", "images"}:
         yield from _check_purpose(variant)
 
 
@@ -25,7 +25,11 @@ def _check_purpose(variant: Variant) -> Iterator[Problem]:
 
     names = [step.name for step in steps if step.name]
     for index, step in enumerate(steps):
-        if step.name and step.name in [earlier.name for earlier in steps[:index]]:
+        earlier = [other.name for other in steps[:index] if other.name]
+        if step.expect and (since := step.expect.since) and since not in earlier:
+            message = f"no earlier step of the variant {variant.name!r} is named {since!r}: {suggest(since, earlier)}"
+            yield Problem(variant.file, variant.line_of_step(index, "expect", "since"), message)
+        if step.name in earlier:
             yield Problem(variant.file, variant.line_of_step(index), f"two steps are named {step.name!r}: rename one")
     if not symptom:
         if not any(step.checks_something for step in steps):

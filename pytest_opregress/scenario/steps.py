@@ -1,6 +1,5 @@
 """The steps of a scenario."""
 
-from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -35,8 +34,8 @@ from pytest_opregress.scenario.source_steps import Apply, Install, SourceStep, U
 SUBJECTS: dict[str, set[str]] = {
     "pods": {"state", "count", "nodes", "pinned", "every_node", "only_if_on", "allow_empty", "restarts", "cel"},
     "object": {"matches", "absent", "cel"},
-    "event": {"absent"},
-    "log": {"of", "absent"},
+    "event": {"absent", "since"},
+    "log": {"of", "absent", "since"},
     "wiring": set(),
 }
 
@@ -186,6 +185,10 @@ class Expect(Model):
     namespace: DnsLabel | None = None
     holds: Duration = 0
     """It must also stay true this long."""
+    transient: Flag = False
+    """It is about a passing state, and need not hold at rest."""
+    since: Text | None = None
+    """The name of an earlier step. Only the Events or log lines from that step on count."""
 
     @model_validator(mode="after")
     def _keys_belong_together(self) -> Self:
@@ -193,7 +196,7 @@ class Expect(Model):
         subjects = [subject for subject in SUBJECTS if subject in given]
         if len(subjects) != 1:
             raise ValueError("needs exactly one of `pods`, `object`, `event`, `log` and `wiring`; use a step for each")
-        if stray := given - SUBJECTS[subjects[0]] - {subjects[0], "namespace", "holds"}:
+        if stray := given - SUBJECTS[subjects[0]] - {subjects[0], "namespace", "holds", "transient"}:
             hint = " (for no pods, write `count: 0`)" if "absent" in stray else ""
             raise ValueError(f"`{to_camel(min(stray))}` does not go with `{subjects[0]}`: remove it{hint}")
         if self.log and not self.of:
@@ -248,15 +251,13 @@ def _asks_for_absence(pattern: Any) -> bool:
     return isinstance(pattern, list) and any(map(_asks_for_absence, pattern))
 
 
-def only_reads(kubectl_arguments: Sequence[object]) -> bool:
-    return bool(kubectl_arguments) and kubectl_arguments[0] in ("get", "logs", "describe", "wait", "version", "events")
-
-
 class Step(Model):
     name: Text | None = None
     timeout: Timeout | None = None
     only: Annotated[Texts, Field(min_length=1)] | None = None
     """The variants that perform this step."""
+    immediately: Flag = False
+    """Do not wait for rest first. For a race that is meant."""
     apply: Annotated[Apply, short_for("path", Apply)] | None = None
     install: Annotated[Install, short_for("path", Install)] | None = None
     """As the user's installer does: Helm, kubectl, or OLM's rules. To install a release again upgrades it."""
@@ -281,6 +282,10 @@ class Step(Model):
             raise ValueError(f"has no action: add one of {', '.join(ACTIONS)}")
         if len(actions) > 1:
             raise ValueError(f"has both `{actions[0]}` and `{actions[1]}`: start each step with its own `- `")
+        if self.expect and self.immediately:
+            raise ValueError(
+                "`immediately` is for a step that changes the cluster: in `expect`, write `transient: true`"
+            )
         return self
 
     @property
@@ -296,10 +301,6 @@ class Step(Model):
         return getattr(getattr(self, self.action), "refused", None)
 
     @property
-    def may_change_the_cluster(self) -> bool:
-        return not self.expect and not (self.run and self.run[0] == "kubectl" and only_reads(self.run[1:]))
-
-    @property
     def checks_something(self) -> bool:
         return not (self.apply or self.patch or self.delete or self.nodes) or bool(self.refused)
 
@@ -308,4 +309,4 @@ class Step(Model):
         return (f"{self.name}: " if self.name else "") + f"{self.action} {what}"
 
 
-ACTIONS = tuple(key for key in Step.model_fields if key not in ("name", "timeout", "only"))
+ACTIONS = tuple(key for key in Step.model_fields if key not in ("name", "timeout", "only", "immediately"))

@@ -111,7 +111,11 @@ def _is_near(key: str, image: str) -> bool:
 class ImagePlan:
     """One test's `images` block, with the command line's overrides. The test's `Lease` holds it."""
 
-    def __init__(self, specs: Mapping[str, ImageSpec], folder: Path, overrides: Mapping[str, str]) -> None:
+    def __init__(
+        self, specs: Mapping[str, ImageSpec], folder: Path, overrides: Mapping[str, str], is_shared: bool = False
+    ) -> None:
+        """Keys that are shared with other tests need not be used by this one."""
+        self._own_keys = [] if is_shared else [key for key, spec in specs.items() if spec.has_program]
         self.folder = folder
         self.specs = dict(specs)
         self.matched_keys: set[str | None] = set()
@@ -158,6 +162,9 @@ class ImagePlan:
             if (key := self._key_of(reference.image)) in self.substitutes:
                 self.used_overrides |= {name for name in self.overrides if names_image(name, reference.image)}
                 reference.replace_with(self.substitutes[key])
+
+    def unused_programs(self) -> list[str]:
+        return [key for key in self._own_keys if key not in self.matched_keys]
 
     def mistyped_keys(self) -> Iterator[tuple[str, str]]:
         """Each key that nothing used, with an image near it that was used with no key."""

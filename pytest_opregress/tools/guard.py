@@ -55,8 +55,6 @@ class BoundedLog:
             self.part, self.size = ".newer", 0
         append(self.path + self.part, data)
         self.size += len(data)
-        if self.part:
-            time.sleep(len(data) / LOG_PART_BYTES)  # slows a flood, so that it cannot hog a core
 
 
 def spawn(command: list[str], output: int, log: str) -> int:

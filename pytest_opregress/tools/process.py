@@ -1,5 +1,6 @@
 """Child processes that cannot outlive pytest."""
 
+import codecs
 import signal
 import subprocess
 import sys
@@ -15,6 +16,7 @@ from pytest_opregress.errors import HarnessError
 from pytest_opregress.tools import guard
 from pytest_opregress.tools.commands import Command
 from pytest_opregress.tools.folders import RunFolder
+from pytest_opregress.tools.tail import Tail
 from pytest_opregress.tools.waiting import wait_until
 
 
@@ -28,6 +30,12 @@ class Logged:
 
     def __init__(self, log: Path) -> None:
         self._log = log
+        self._tail = Tail(*map(self._beside_log, guard.LOG_PARTS))
+        self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+
+    def new_output(self) -> str:
+        """What it has printed since the last call. The files stay open until `discard_output`."""
+        return self._decoder.decode(self._tail.read())
 
     def output(self) -> str:
         parts = []
@@ -43,6 +51,7 @@ class Logged:
         return self._beside_log(guard.LOG_LOST).exists()
 
     def discard_output(self) -> None:
+        self._tail.close()
         for suffix in (*guard.LOG_PARTS, guard.LOG_LOST):
             self._beside_log(suffix).unlink(missing_ok=True)
 

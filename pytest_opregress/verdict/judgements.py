@@ -41,6 +41,11 @@ def of_passed_steps(variant: VariantSpec, place: str) -> Judgement:
     return Judgement(Verdict.NOT_REPRODUCED, f"not reproduced: {explanation}")
 
 
+def of_unused_overrides(names: Iterable[str]) -> Judgement:
+    """For steps that passed on other builds than the one under test."""
+    return Judgement(Verdict.SKIPPED, f"its steps passed, but it uses no image of --scenario-image: {', '.join(names)}")
+
+
 def of_failed_step(
     variant: VariantSpec, findings: Sequence[Finding], place: str, differences: Sequence[str]
 ) -> Judgement:

@@ -9,9 +9,19 @@ from pytest_opregress.checks.view import View
 from pytest_opregress.results.causes import Cause
 from pytest_opregress.results.findings import Finding, Outlook
 from pytest_opregress.verdict.timing import Timing
+from pytest_opregress.verdict.work import Loop
 
 # Time alone could mend these, since their cause is not known.
 _UNEXPLAINED = (Cause.MISSING, Cause.MISMATCH)
+
+
+@dataclass(frozen=True)
+class Subject:
+    """The objects whose changes can make a goal false for a moment."""
+
+    kind: str
+    namespace: str | None
+    name: str | None = None
 
 
 @dataclass(frozen=True)
@@ -26,9 +36,11 @@ class Goal:
     has_program: Callable[[View], bool] | None = None
     needs_rest: bool = False  # It counts as reached only once the cluster is at rest.
     can_be_stale: bool = False  # It needs rest too if it was true before a change that an operator may act on.
-    ignores_stuck_pods: bool = False  # Pods that get nowhere do not keep the cluster from rest until the timeout.
+    # It waits for nothing but rest, and is judged then. Pods that get nowhere do not hold that up.
+    is_judged_at_rest: bool = False
     can_lag: bool = False  # It is about something that Kubernetes writes a while after its cause.
     must_not_lapse: bool = False  # Once true, it fails if it turns false.
+    subject: Subject | None = None
 
 
 @dataclass(frozen=True)
@@ -36,7 +48,7 @@ class Workloads:
     """The state of all the test's workloads at one look."""
 
     fingerprint: Hashable = None  # It changes when a pod comes, goes or moves on.
-    progress: Hashable = None  # It takes a value that it never had when they get further.
+    progress: Hashable = None  # A value that has not been seen before shows that pods have got further.
     outlooks: frozenset[Outlook] = frozenset()  # of all that keeps them from running
     eviction_in: float | None = None  # the shortest timed toleration that is running out
 
@@ -57,10 +69,14 @@ class Observation(Protocol):
 
     @property
     def has_outside_actor(self) -> bool:
-        """Whether something that cannot be observed could, such as a thread of the test."""
+        """Whether a program that is not one of the test's pods could, such as a thread of the test."""
 
     @property
-    def is_operator_at_rest(self) -> bool: ...
+    def rested_at(self) -> float:
+        """The latest moment at which the programs were at rest."""
+
+    def loops(self, start: float, end: float) -> Sequence[Loop]:
+        """What operators wrote over and over between these times."""
 
     @property
     def is_about_a_program(self) -> bool: ...
@@ -92,6 +108,7 @@ class Decision(Enum):
     FAIL = auto()
     WAIT = auto()  # Pause, and look again.
     FLUSH = auto()  # Send a marker through the controllers, and look again at once.
+    LOOPING = auto()  # An operator kept the cluster from rest, so the goal could not be judged.
     # Time ran out, which is an error and not a verdict. Each of these says how.
     CAME_TOO_LATE = auto()
     STILL_MOVING = auto()
@@ -107,50 +124,73 @@ class WaitPolicy:
     def __init__(
         self, goal: Goal, timing: Timing, started: float, expects_symptom: bool = False, fails_at_rest: bool = False
     ) -> None:
-        self._fails_at_rest = fails_at_rest
-        self._goal, self._timing = goal, timing
+        self._fails_at_rest = fails_at_rest or goal.is_judged_at_rest
+        self._goal, self._timing, self._started = goal, timing, started
         self._symptom_must_last = goal.holds if expects_symptom else 0
         self._deadline = started + goal.timeout + self._symptom_must_last
         self._rest = _Rest(timing, goal.timeout)
         self._true_since: float | None = None
         self._symptom_since: float | None = None
         self._is_stale: bool | None = None
-        self._is_reached = self._was_false_in_overtime = False
+        self._is_reached = self._was_ever_true = self._was_false_in_overtime = False
         self._overtime_ends: float | None = None
         self.has_seen_rest = False
+        self.loops: Sequence[Loop] = ()
 
     @property
     def is_overtime(self) -> bool:
         return self._overtime_ends is not None
 
+    @property
+    def is_holding(self) -> bool:
+        """Whether the goal fails if it is false even for a moment from now on."""
+        return self._is_reached or (self._goal.must_not_lapse and self._true_since is not None)
+
     def decide(self, look: Observation, now: float) -> Decision:
-        if not self._is_reached and (self._goal.ignores_stuck_pods or now > self._deadline - self._timing.stuck):
-            self._rest.track_progress(look, now)
+        if not self._is_reached:
+            if self._goal.is_judged_at_rest or now > self._deadline - self._timing.stuck:
+                self._rest.track_progress(look, now)
+            if now > self._deadline and (decision := self._if_looping(look, now)):
+                return decision
         decision = self._while_false(look, now) if look.findings else self._while_true(look, now)
         if decision not in (Decision.WAIT, Decision.FLUSH) or self._is_reached or now <= self._deadline:
             return decision
         if self._overtime_ends is None:
-            self._overtime_ends = now + self._timing.overtime
+            self._overtime_ends = now + self._timing.quiet + self._timing.overtime
             return Decision.FLUSH  # A stalled control plane is then an error of its own.
         return Decision.STILL_MOVING if now > self._overtime_ends and decision is Decision.WAIT else decision
+
+    def _if_looping(self, look: Observation, now: float) -> Decision | None:
+        """A loop shows in the second half of the timeout. One that a busy machine slows down shows in the overtime."""
+        timeout = max(self._goal.timeout, self._timing.timeout)
+        half, end = self._started + timeout / 2, self._started + timeout
+        self.loops = look.loops(half, end) if now > end else ()
+        if not self.loops and self._overtime_ends is not None and now > self._overtime_ends:
+            self.loops = look.loops(self._started + self._goal.timeout / 2, now)
+        if not self.loops:
+            return None
+        if self._goal.is_judged_at_rest or self._was_ever_true:
+            return Decision.LOOPING
+        is_undecided = not look.findings or any(item.outlook is Outlook.PROGRESSING for item in look.findings)
+        return None if is_undecided else Decision.FAIL
 
     def _while_true(self, look: Observation, now: float) -> Decision:
         goal, timing = self._goal, self._timing
         if self._was_false_in_overtime:
             return Decision.CAME_TOO_LATE
-        self._symptom_since = None
+        self._symptom_since, self._was_ever_true = None, True
         if self._true_since is None:
             self._true_since = now
         if not self._is_reached:
             if self._is_stale is None:
                 self._is_stale = goal.can_be_stale and not goal.needs_rest and look.was_true_before_change
-            if goal.needs_rest or self._is_stale:
+            if goal.needs_rest or goal.is_judged_at_rest or self._is_stale:
                 quiet = timing.quiet_for_latecomers if goal.can_lag else timing.quiet_alone
-                if wait := self._rest.await_rest(look, quiet, now, self.is_overtime or goal.ignores_stuck_pods):
+                if wait := self._rest.await_rest(look, quiet, now, self.is_overtime or goal.is_judged_at_rest):
                     return wait
                 self.has_seen_rest = True
             # A program that dies while it starts must never be seen Running.
-            elif goal.has_program and not look.is_operator_at_rest and look.is_about_a_program:
+            elif goal.has_program and look.is_about_a_program and look.rested_at < self._true_since:
                 return Decision.WAIT
             if goal.has_program and now - self._true_since < timing.exit_notice:
                 return Decision.WAIT
@@ -158,17 +198,17 @@ class WaitPolicy:
         return Decision.PASS if now - self._true_since >= goal.holds else Decision.WAIT
 
     def _while_false(self, look: Observation, now: float) -> Decision:
-        has_lapsed = self._is_reached or (self._goal.must_not_lapse and self._true_since is not None)
-        if has_lapsed or any(finding.outlook is Outlook.FINAL for finding in look.findings):
+        if self.is_holding or any(finding.outlook is Outlook.FINAL for finding in look.findings):
             return Decision.FAIL
         self._true_since = None
-        self._was_false_in_overtime = self.is_overtime
+        self._was_false_in_overtime = self.is_overtime and not self._goal.is_judged_at_rest
         is_symptom_too_brief = self._is_symptom_too_brief(look, now)
         quiet = self._quiet_before_failing(look)
         if quiet is None and not self.is_overtime:
             self._rest.start_over()
             return Decision.WAIT
-        if wait := self._rest.await_rest(look, quiet or self._timing.quiet_alone, now, self.is_overtime):
+        may_be_stuck = self.is_overtime or self._goal.is_judged_at_rest
+        if wait := self._rest.await_rest(look, quiet or self._timing.quiet_alone, now, may_be_stuck):
             return wait
         if is_symptom_too_brief:
             return Decision.SYMPTOM_TOO_BRIEF if self.is_overtime else Decision.WAIT
@@ -187,15 +227,16 @@ class WaitPolicy:
         timing = self._timing
         if any(finding.outlook.is_pending for finding in look.findings):
             return None
-        may_be_mended = (look.has_operator and not self._fails_at_rest) or look.has_outside_actor
+        may_be_mended = (look.has_operator or look.has_outside_actor) and not self._fails_at_rest
         if may_be_mended and not (look.shows_symptom and look.is_symptom_explained):
             return None
-        if look.workloads.eviction_in is not None:
+        if look.workloads.eviction_in is not None and not self._goal.is_judged_at_rest:
             return None
         if look.lacks_symptom_event:
-            return timing.quiet_with_operator  # An Event is written some time after what it tells of.
+            return timing.quiet  # An Event is written some time after what it tells of.
         if look.findings[0].cause in _UNEXPLAINED:
-            return None if look.has_timer and not look.has_operator else timing.quiet_for_latecomers
+            is_up_to_a_timer = not self._goal.is_judged_at_rest and not look.has_operator and look.has_timer
+            return None if is_up_to_a_timer else timing.quiet_for_latecomers
         return timing.quiet_alone
 
 
@@ -243,11 +284,10 @@ class _Rest:
         # Pods that only go round in a circle never have the same fingerprint twice.
         if not (is_stuck and self._state) and (state := (causes, workloads.fingerprint)) != self._state:
             self._state, self._since, self._has_flushed = state, now, False
-        if look.has_outside_actor:
-            quiet = max(quiet, timing.quiet_with_operator)
         if Outlook.RETRIED in outlooks:
             quiet = max(quiet, timing.scheduler_backoff)
-        if now - self._since < quiet or (look.has_operator and not look.is_operator_at_rest):
+        are_programs_at_work = (look.has_operator or look.has_outside_actor) and look.rested_at < self._since
+        if now - self._since < quiet or are_programs_at_work:
             self._has_flushed = False
             return Decision.WAIT
         if self._has_flushed:

@@ -1,16 +1,17 @@
 """Whether a failure is the one that a variant expects."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from datetime import UTC, datetime
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from pytest_opregress.checks.events import event_holds
-from pytest_opregress.checks.operators import blocked_operators, crashes
 from pytest_opregress.checks.view import View, logs_of
 from pytest_opregress.kube.resources import EVENTS
 from pytest_opregress.results.causes import Cause
 from pytest_opregress.results.findings import Finding
 from pytest_opregress.scenario.model import Symptom, Wording
+from pytest_opregress.text import clip, one_line
+from pytest_opregress.verdict.explanations import warning_events, warnings_in
+from pytest_opregress.verdict.health import Health
 
 
 @dataclass(frozen=True)
@@ -29,24 +30,45 @@ class StepSymptom:
         """Whether it says only that something never came, and not why."""
         return self.symptom.cause is Cause.MISSING and not self.symptom.log and not self.symptom.event
 
-    def differences(self, findings: Sequence[Finding], view: View | None) -> Iterator[str]:
-        """How a failure differs from the symptom. `view` is None if there never was a cluster."""
-        symptom = self.symptom
+    def differences(self, findings: Sequence[Finding], health: Health | None) -> Iterator[str]:
+        """How a failure differs from the symptom. `health` is None if there never was a cluster."""
+        symptom, view = self.symptom, health.view if health else None
         if not self.can_show_here:
             yield f"the step {symptom.step!r} should fail, not {repr(self.step) if self.step else 'an unnamed one'}"
         if findings[0].cause is not symptom.cause:
             yield f"the cause should be {symptom.cause}, but is {findings[0].cause}"
-        elif view and self.is_bare_missing:
-            for crash in [crash for crash in crashes(view) if not crash.has_recovered(datetime.now(UTC))][:1]:
-                yield f"anything would be missing, since {crash} (if that is the bug, give the symptom a `log`)"
-            for blocked in list(blocked_operators(view, view.has_program))[:1]:
-                yield f"anything would be missing, since {blocked.workload} never started ({blocked.cause})"
+        elif health and symptom.cause is Cause.MISSING:
+            yield from self._unnamed_fault(findings, health)
         if symptom.text:
             yield from _text_differences(symptom.text, [f for f in findings if f.cause is symptom.cause], findings)
         if symptom.event and not (view and any(event_holds(event, symptom.event) for event in view.items(EVENTS))):
             yield f"no Event holds {symptom.event!r}"
-        if symptom.log and not (view and any(symptom.log in text for *_, text in logs_of(view, view.own_pods()))):
+        if symptom.log and not (view and any(symptom.log in log for log in _every_log(view))):
             yield f"no pod's log holds {symptom.log!r}"
+
+    def _unnamed_fault(self, findings: Sequence[Finding], health: Health) -> Iterator[str]:
+        """While an operator is unhealthy everything is missing, so the symptom must name what is wrong with it."""
+        loops = [finding for finding in findings if finding.cause is Cause.LOOPING]
+        if not (faults := [*health.faults, *loops]):
+            return
+        symptom, view, missing = self.symptom, health.view, replace(findings[0], details=())
+        texts = [*symptom.text.all_of, *symptom.text.any_of] if symptom.text else []
+        telling = [text for text in (*texts, symptom.log, symptom.event) if text and not missing.shows(text)]
+        is_named = any(fault.shows(text) for fault in faults for text in telling)
+        if log := symptom.log:
+            is_named |= any(log in line for whole in _every_log(view) for line in warnings_in(whole))
+        if symptom.event:
+            is_named |= any(event_holds(event, symptom.event) for event in warning_events(view))
+        if not is_named:
+            fault = faults[0]
+            why = f"{fault.workload}: {fault.cause}: {clip(one_line(fault.brief or fault.message), 200)}"
+            remedy = "if that is the bug, name it in the symptom's `text`, `log` or `event`"
+            yield f"anything would be missing, since the operator is unhealthy ({why}); {remedy}"
+
+
+def _every_log(view: View) -> Iterable[str]:
+    logs_of(view, view.own_pods())  # Reading a log brings it into the record.
+    return view.record.logs(lambda _: True).values()
 
 
 def _text_differences(wording: Wording, of_cause: Sequence[Finding], every: Sequence[Finding]) -> Iterator[str]:

@@ -25,8 +25,9 @@ def pod_with(status):
     }
 
 
-def logs_from(present, previous=()):
+def logs_from(present, previous=(), told=None):
     """A kubelet that gives these answers in turn, and repeats the last."""
+    told = [] if told is None else told
     answers = {"false": list(present), "true": list(previous)}
 
     def send(method, path, query):
@@ -35,7 +36,7 @@ def logs_from(present, previous=()):
             raise ApiError(method, answer, "it has gone", [])
         return SimpleNamespace(data=answer)
 
-    return KubeletLogs(SimpleNamespace(send=send))
+    return KubeletLogs(SimpleNamespace(send=send), lambda pod, container, text: told.append(text))
 
 
 @pytest.mark.parametrize("answer", [404, 400, REMOVED])

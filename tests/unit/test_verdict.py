@@ -21,7 +21,9 @@ def judge(findings, view=None, **variant):
     spec = VariantSpec.model_validate(variant)
     if not findings:
         return judgements.of_passed_steps(spec, "here")
-    differences = StepSymptom(spec.symptom, "web").differences(findings, view or FakeView()) if spec.symptom else []
+    differences = (
+        StepSymptom(spec.symptom, "web").differences(findings, (view or FakeView()).health()) if spec.symptom else []
+    )
     return judgements.of_failed_step(spec, findings, "here", list(differences))
 
 
@@ -86,13 +88,17 @@ def test_a_symptoms_text_is_not_sought_in_hints_or_in_other_causes(text):
 
 def test_a_crashed_operator_reproduces_missing_only_with_its_log():
     down = placed(pod("op"), state={"waiting": {}}, lastState={"terminated": {"exitCode": 1}})
-    view, findings = FakeView(down, logs={"op": "panic"}), [Finding(Cause.MISSING, "cm/a", "never appeared")]
+    view, findings = (
+        FakeView(down, logs={"op": "panic"}).installed(down),
+        [Finding(Cause.MISSING, "cm/a", "never appeared")],
+    )
     assert judge(findings, view, symptom={"cause": "Missing"}).verdict == "not reproduced"
     assert judge(findings, view, symptom={"cause": "Missing", "log": "panic"}).verdict == "reproduced"
 
 
 def test_an_operator_that_never_started_does_not_reproduce_missing():
-    view = FakeView(unschedulable(pod("op", nodeSelector={"a": "b"})))
+    stuck = unschedulable(pod("op", nodeSelector={"a": "b"}, restartPolicy="Always"))
+    view = FakeView(stuck).installed(stuck)
     view.has_program = lambda *_: True
     judgement = judge([Finding(Cause.MISSING, "cm/a", "never appeared")], view, symptom={"cause": "Missing"})
-    assert (judgement.verdict, "pod/op never started" in judgement.explanation) == ("not reproduced", True)
+    assert (judgement.verdict, "pod/op: Unschedulable" in judgement.explanation) == ("not reproduced", True)

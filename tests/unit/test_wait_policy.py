@@ -1,5 +1,6 @@
 """When a wait ends, on a virtual clock."""
 
+import math
 from dataclasses import dataclass, field
 
 import pytest
@@ -27,7 +28,7 @@ class Look:
     workloads: Workloads = field(default_factory=Workloads)
     has_operator: bool = False
     has_outside_actor: bool = False
-    is_operator_at_rest: bool = True
+    rested_at: float = math.inf
     is_about_a_program: bool = False
     was_true_before_change: bool = False
     has_timer: bool = False
@@ -36,8 +37,11 @@ class Look:
     is_symptom_explained: bool = True
     lacks_symptom_event: bool = False
 
+    def loops(self, start, end):
+        return []
 
-AT_WORK = {"has_operator": True, "is_operator_at_rest": False}
+
+AT_WORK = {"has_operator": True, "rested_at": -math.inf}
 SYMPTOM = {"has_operator": True, "shows_symptom": True}
 
 
@@ -84,7 +88,7 @@ def test_the_schedulers_back_off_is_waited_out():
 @pytest.mark.parametrize("actor", ["has_operator", "has_outside_actor", "has_timer"])
 def test_an_operator_or_a_timer_gets_the_whole_timeout(actor):
     assert wait({0: Look(MISSING, **{actor: True}), 29: Look()}) == (PASS, 29)
-    assert wait({0: Look(MISSING, **{actor: True})}) == (FAIL, 32 if actor == "has_outside_actor" else 30.17)
+    assert wait({0: Look(MISSING, **{actor: True})}) == (FAIL, 30.17)
 
 
 def test_the_symptom_ends_an_operators_time_early():
@@ -168,9 +172,9 @@ def test_a_symptom_must_last_for_holds():
 
 def test_time_that_runs_out_on_progress_is_no_verdict():
     rollout = {time: Look(STARTING, Workloads(progress=time, outlooks=PENDING.outlooks)) for time in range(0, 90, 2)}
-    assert wait(rollout) == (Decision.STILL_MOVING, 45)
-    assert wait({0: Look(STARTING, MOVING)}) == (Decision.STILL_MOVING, 45)
-    assert wait({0: Look(MISSING, **AT_WORK)}) == (Decision.STILL_MOVING, 45)
+    assert wait(rollout) == (Decision.STILL_MOVING, 47)
+    assert wait({0: Look(STARTING, MOVING)}) == (Decision.STILL_MOVING, 47)
+    assert wait({0: Look(MISSING, **AT_WORK)}) == (Decision.STILL_MOVING, 47)
     assert wait({0: Look(STARTING, MOVING), 33: Look()}) == (Decision.CAME_TOO_LATE, 33)
     assert wait({0: Look(STARTING, MOVING), 33: Look(STUCK)})[0] is FAIL
 
@@ -185,7 +189,7 @@ def test_a_check_that_needs_rest_never_passes_without_it():
     assert wait({0: Look(**AT_WORK)}, needs_rest=True)[0] is Decision.STILL_MOVING
     assert wait({0: Look(**AT_WORK), 2: Look(has_operator=True)}, needs_rest=True, timeout=1) == (PASS, 2)
     assert wait({0: Look(workloads=PENDING)}, needs_rest=True) == (PASS, 30.17)
-    assert wait({0: Look(workloads=PENDING)}, needs_rest=True, ignores_stuck_pods=True) == (PASS, 5.15)
+    assert wait({0: Look(workloads=PENDING)}, needs_rest=True, is_judged_at_rest=True) == (PASS, 5.15)
 
 
 def test_a_timed_toleration_is_waited_for():

@@ -14,7 +14,6 @@ from pytest_opregress.kube.objects import Object, containers_of, dig, pod_templa
 from pytest_opregress.kube.resources import CRDS, PODS, SERVICES, Resource
 from pytest_opregress.kubelet.fleet import Fleet
 from pytest_opregress.kubelet.host_processes import HostProcesses
-from pytest_opregress.kubelet.kubelet import Kubelet
 from pytest_opregress.kubelet.runtime import Runtime
 from pytest_opregress.kubelet.sandbox.runtime import Sandbox
 from pytest_opregress.kubelet.services.names import NameServer
@@ -39,9 +38,11 @@ class EmbeddedLease(ManagedLease):
         if images.needs_sandbox:
             self._sandbox = Sandbox(client.api, plane.folder, images, plane.store, plane.programs.path("bwrap"))
         runtimes: list[Runtime] = [HostProcesses(client.api, plane.folder, images), *filter(None, [self._sandbox])]
-        super().__init__(plane, request, Kubelet(client.api, nodes, images, runtimes), runtimes)
+        super().__init__(plane, request, nodes, runtimes)
         self.plane = plane
-        self.pods = SimulatedPods(self._kubelet, runtimes, self._sandbox, self._witness, images)
+        self.pods = SimulatedPods(
+            client.api, self._kubelet, runtimes, self._sandbox, self._requests, self._recorder.changed, images
+        )
         self.nodes = Fleet(client, request.platform, self._kubelet, plane.callbacks.port)
         self._cleanup.callback(self.nodes.stop)
         self._absent_webhooks = AbsentWebhooks(client, self._kubelet, plane.callbacks.port)

@@ -6,6 +6,7 @@ None of them is given the user's credentials, so the `Guard` sees every request 
 import json
 import secrets
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -28,11 +29,12 @@ _OF_ONE_HOP = {
 
 
 class Gateway:
-    """The plane holds it, and each lease gives it its `guard`."""
+    """The plane holds it, and each lease gives it its `guard` and `on_write`."""
 
     def __init__(self, connection: Connection, folder: RunFolder) -> None:
         self.connection = connection
         self.guard: Guard | None = None
+        self.on_write: Callable[[Request, int], None] = lambda request, status: None
         self.streams: set[urllib3.BaseHTTPResponse] = set()
         self.writes = 0  # those that are on their way
         self.changed = threading.Condition()
@@ -89,6 +91,8 @@ class _Handler(QuietHandler):
             with gateway.changed:
                 gateway.writes -= is_write
                 gateway.changed.notify_all()
+        if is_write:
+            gateway.on_write(request, response.status)
         self._relay(response, is_whole=is_write or response.status >= 300)
 
     do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = _serve

@@ -27,8 +27,8 @@ if TYPE_CHECKING:
     from pytest_opregress.backends.existing.plane import ExistingPlane
 
 _ALWAYS_WEAKER = (
-    "the audit log: refused requests are not shown, and operators count as at rest when the test's workloads and "
-    "custom objects stop changing, even if one still waits for leadership",
+    "the audit log: refused requests and waits for leadership are not seen, and rest and loops are judged by the "
+    "changes to the test's pods, workloads, custom objects, ConfigMaps and Services",
     "round trips through admission and the controllers, for which a pause stood in",
     "operands and Events outside the namespaces that the test made, unless an owner reference ties them to it",
 )
@@ -57,10 +57,10 @@ class ExistingLease:
         )
         platform = cast(Platform, GivenPlatform(request.platform, plane.client, self.access))
         self.request = replace(request, platform=platform, cluster=request.cluster.model_copy(update={"addons": []}))
-        self.pods = ExistingPods(plane.client.api, journal, request.images)
+        self.pods = ExistingPods(plane.client.api, journal, request)
         self.nodes = ExistingNodes(plane.client, self.access)
         self._is_released = False
-        plane.gateway.guard = self._guard
+        plane.gateway.guard, plane.gateway.on_write = self._guard, self.pods.note_write
 
     def adapt(self, objects: list[Object]) -> Rendered:
         return Rendered(objects)
@@ -94,7 +94,8 @@ class ExistingLease:
         return []
 
     def not_exercised(self) -> list[Note]:
-        return [*self._warnings(), *(Note(NoteKind.NOT_EXERCISED, text) for text in self._left_out())]
+        left_out = [Note(NoteKind.NOT_EXERCISED, text) for text in self._left_out()]
+        return [*self._warnings(), *left_out, *self.pods.not_exercised()]
 
     def check_health(self) -> None:
         if failure := self._journal.failure or self._guard.failure:

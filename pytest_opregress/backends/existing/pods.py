@@ -1,84 +1,91 @@
 """A test's pods on someone's cluster. With no audit log, only their effects show what they do."""
 
 import threading
-from collections import Counter
+import time
+from collections.abc import Iterator
+from contextlib import suppress
 
+from pytest_opregress.backends.existing import bodies, requests
 from pytest_opregress.backends.existing.journal import Journal
 from pytest_opregress.backends.existing.requests import Target
-from pytest_opregress.checks.real_pods import active_pods, container_runs, require_pulled
+from pytest_opregress.backends.interface import LeaseRequest
+from pytest_opregress.backends.pod_recorder import PodRecorder
+from pytest_opregress.backends.real_pods import RealPods
+from pytest_opregress.checks.real_pods import active_pods, require_pulled
 from pytest_opregress.checks.view import View
 from pytest_opregress.checks.workloads import CONTROLLERS
 from pytest_opregress.kube.api import Api
-from pytest_opregress.kube.kubelet_logs import KubeletLogs
-from pytest_opregress.kube.objects import (
-    Object,
-    containers_of,
-    namespace_of,
-    title_of,
-    uid_of,
-    workload_title_of,
-)
-from pytest_opregress.kube.resources import is_built_in
-from pytest_opregress.results.activity import Activity
-from pytest_opregress.sources.images import ImagePlan
+from pytest_opregress.kube.errors import NotAllowed
+from pytest_opregress.kube.locks import is_older_lock
+from pytest_opregress.kube.objects import Object, containers_of, maps, name_of, namespace_of, uid_of
+from pytest_opregress.kube.resources import CONFIG_MAPS, SERVICES, Resource, is_built_in
+from pytest_opregress.results.entries import ObjectChange, ObjectKey, Request
+
+_VERBS = {"POST": "create", "PUT": "update", "PATCH": "patch", "DELETE": "delete"}
 
 
-class ExistingPods:
-    """The existing backend's `Pods`. Any of the test's containers may be an operator."""
+class ExistingPods(RealPods):
+    """The existing backend's `Pods`."""
 
-    can_run_programs = True
-    exit_notice_seconds = 2.5
-
-    def __init__(self, api: Api, journal: Journal, images: ImagePlan) -> None:
-        self._api, self._journal, self._images = api, journal, images
-        self._logs = KubeletLogs(api)
+    def __init__(self, api: Api, journal: Journal, request: LeaseRequest) -> None:
+        super().__init__(api, PodRecorder(request.record))
+        self._journal, self._images, self._record = journal, request.images, request.record
         self.changed = threading.Event()  # Nothing is watched, so it is never set.
-        self._started: dict[tuple[str, str], Object] = {}  # one pod of each workload that has run
         self._versions: dict[str, str] = {}
-        self._changes: Counter[str] = Counter()
 
-    def operators(self, view: View) -> list[Object]:
+    def running_programs(self, view: View) -> list[Object]:
         return active_pods(view)
 
     def has_program(self, pod: Object, container: Object) -> bool:
         return True
 
-    def activity(self, view: View) -> Activity:
-        pods, operators = view.own_pods(), self.operators(view)
-        for container in (container for pod in pods for container in containers_of(pod)):
-            self._images.note_use(container["image"])
-        self._started |= {(namespace_of(pod), workload_title_of(pod)): pod for pod in operators}
-        others = [item for resource in CONTROLLERS.values() for item in view.items(resource)]
-        for target in filter(None, map(Target.parse, list(self._journal.collections))):
-            if not is_built_in(target.resource.api_version):
-                others += self._api.items(target.resource, target.namespace, metadata_only=True)
-        for obj in (*pods, *(item for item in others if not view.is_preinstalled(item))):
-            if self._versions.get(uid_of(obj)) != (version := obj["metadata"]["resourceVersion"]):
-                self._versions[uid_of(obj)] = version
-                title = (
-                    f"pods {workload_title_of(obj)}" if obj["kind"] == "Pod" else f"object {title_of(obj).lstrip('/')}"
+    def note_write(self, request: requests.Request, status: int) -> None:
+        """The gateway tells of each write of the test's own."""
+        if target := Target.parse(request.url):
+            key = ObjectKey.of(target.resource, target.namespace, target.name or bodies.name_in(request.body))
+            self._record.add(
+                Request(
+                    time.monotonic(),
+                    _VERBS[request.method],
+                    key,
+                    status,
+                    agent=request.headers.get("user-agent", ""),
+                    subresource=target.subresource,
+                    is_dry_run=request.is_dry_run,
                 )
-                self._changes[f"the {title} in {namespace_of(obj) or 'the cluster'}"] += 1
-        return Activity(dict(self._changes), container_runs(operators))
+            )
 
-    def refused_requests(self) -> list[str]:
-        return []
-
-    def api_clients(self) -> list[Object]:
-        """A ServiceAccount of its own is the only sign that a pod calls the API server."""
-        return [pod for pod in self._started.values() if pod["spec"].get("serviceAccountName", "default") != "default"]
-
-    def log(self, pod: Object, container: str) -> str | None:
-        return self._logs.read(pod, container)
-
-    def is_log_complete(self, pod: Object) -> bool:
-        return self._logs.is_complete(pod)
-
-    def would_fail_on_a_cluster(self, webhook_error: str) -> bool:
-        return True
+    def update_record(self, view: View, is_exact: bool = False) -> None:
+        self._recorder.observe_all(pods := view.own_pods())
+        for pod in pods:
+            self.save_log_if_leaving(pod)
+            for container in containers_of(pod):
+                self._images.note_use(container["image"])
+        for resource, obj in self._objects(view):
+            version = obj["metadata"]["resourceVersion"]
+            if self._versions.get(uid_of(obj)) != version and not view.is_preinstalled(obj) and not is_older_lock(obj):
+                self._versions[uid_of(obj)] = version
+                key = ObjectKey.of(resource, namespace_of(obj), name_of(obj))
+                self._record.add(ObjectChange(time.monotonic(), key, _last_manager(obj)))
 
     def supply_images(self, view: View) -> bool:
         return False
 
     def require_images(self, view: View) -> None:
         require_pulled(view, "Push it to a registry that the cluster can reach, and name it with --scenario-image.")
+
+    def _objects(self, view: View) -> Iterator[tuple[Resource, Object]]:
+        """The workloads, the kinds of custom object that the test made, and what operators most often make."""
+        for resource in CONTROLLERS.values():
+            yield from ((resource, obj) for obj in view.items(resource))
+        made = filter(None, map(Target.parse, list(self._journal.collections)))
+        places = [(item.resource, item.namespace) for item in made if not is_built_in(item.resource.api_version)]
+        places += [(kind, namespace) for kind in (CONFIG_MAPS, SERVICES) for namespace in self._journal.namespaces]
+        for resource, namespace in places:
+            with suppress(NotAllowed):
+                yield from ((resource, obj) for obj in self._api.items(resource, namespace, metadata_only=True))
+
+
+def _last_manager(obj: Object) -> str:
+    latest = max(maps(obj, "metadata", "managedFields"), key=lambda entry: entry.get("time", ""), default={})
+    return str(latest.get("manager", "an unknown program"))

@@ -9,8 +9,8 @@ from pytest_opregress.backends.kind.node_images import NodeImages
 from pytest_opregress.backends.kind.pods import KindPods
 from pytest_opregress.backends.managed import ManagedLease, stale_image_notes
 from pytest_opregress.kube.objects import Object
+from pytest_opregress.kube.resources import PODS
 from pytest_opregress.kubelet.fleet import Fleet
-from pytest_opregress.kubelet.kubelet import Kubelet
 from pytest_opregress.platforms.topology import plan_nodes
 from pytest_opregress.results.notes import Note
 from pytest_opregress.sources.images import image_references, split_image
@@ -27,9 +27,10 @@ class KindLease(ManagedLease):
         arch, self._api, self._images = images.engine.arch, plane.client.api, images
         planned = plan_nodes(request.cluster, request.platform, arch)
         simulated = [node for node in planned if node.name not in real_names]
-        super().__init__(plane, request, Kubelet(self._api, simulated, request.images, runtimes=()), runtimes=())
+        super().__init__(plane, request, simulated, runtimes=())
         self.plane = plane
-        self.pods = KindPods(self._api, self._kubelet, images, self._witness)
+        self.pods = KindPods(self._api, self._recorder, self._requests, self._kubelet, images)
+        self._cleanup.enter_context(plane.watch(PODS).subscription(self.pods.observe))
         self.nodes = Fleet(plane.client, request.platform, self._kubelet, None, real_names, arch)
         self._cleanup.callback(self.nodes.stop)
         self._simulated = [
@@ -51,7 +52,7 @@ class KindLease(ManagedLease):
         plan = self.request.images
         pulled = {*plan.aliases.values(), *(spec.use for spec in plan.specs.values() if spec.pull and spec.use)}
         stale = stale_image_notes(self._images.engine.store, pulled)
-        return [*stale, *self.nodes.not_exercised(), *super().not_exercised()]
+        return [*stale, *self.pods.not_exercised(), *self.nodes.not_exercised(), *super().not_exercised()]
 
     def adapt(self, objects: list[Object]) -> Rendered:
         return Rendered(objects)

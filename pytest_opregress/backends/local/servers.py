@@ -11,6 +11,7 @@ from dataclasses import replace
 
 from tenacity import Retrying, retry_if_exception_type, stop_after_attempt
 
+from pytest_opregress.backends.audit_log import ADMINISTRATOR
 from pytest_opregress.backends.interface import AdmissionRefused, PlaneSpec
 from pytest_opregress.backends.local import flags
 from pytest_opregress.errors import HarnessError
@@ -148,7 +149,7 @@ class LocalServers:
         # Operators look for a client CA. Its key is thrown away, so no certificate is a user's credential.
         self._folder.write("client-ca.crt", trustme.CA().cert_pem.bytes())
         self._folder.write("accounts.key", trustme.CA().private_key_pem.bytes())
-        users = {token: "opregress-admin", self._system_token: CONTROLLERS_USER}
+        users = {token: ADMINISTRATOR, self._system_token: CONTROLLERS_USER}
         self._folder.write(
             "tokens.csv", "".join(f"{key},{name},{name},system:masters\n" for key, name in users.items())
         )

@@ -26,7 +26,7 @@ def perform(context: StepContext, step: Delete) -> None:
     if step.refused:
         require_refusal(context, step.refused, obj, send)
         return
-    context.lease.plane.learn_new_kinds()
+    context.learn_new_kinds()
     with refusal_as_finding(obj):
         send()
 

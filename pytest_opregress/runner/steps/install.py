@@ -64,7 +64,7 @@ def _without_path(step: Install, message: str) -> str:
 def uninstall(context: StepContext, step: Uninstall) -> None:
     release = context.releases.find(step.release, step.namespace)
     _await_webhooks(context)
-    context.lease.plane.learn_new_kinds()
+    context.learn_new_kinds()
     release.remove(context)
     context.releases.forget(release)
     await_kinds_seen(context, {"Namespace", "ValidatingWebhookConfiguration"})

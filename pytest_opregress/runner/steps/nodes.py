@@ -1,6 +1,6 @@
 """The `nodes` step."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import partial
 
 from pytest_opregress.checks.deletion import stuck_deletions
@@ -9,6 +9,7 @@ from pytest_opregress.kube.node_conditions import taints_of
 from pytest_opregress.kube.objects import Object, dig, is_terminating, is_true, maps, name_of, namespace_of, uid_of
 from pytest_opregress.kube.placement import seconds_until_eviction
 from pytest_opregress.kube.resources import ENDPOINTS, NODES, PODS, SERVICES
+from pytest_opregress.results.notes import NoteKind
 from pytest_opregress.runner.barriers import await_kinds_seen
 from pytest_opregress.runner.context import StepContext
 from pytest_opregress.runner.refusals import refusal_as_finding
@@ -22,7 +23,7 @@ REACTION_SECONDS = 20
 
 def perform(context: StepContext, step: ChangeNodes) -> None:
     fleet, view = context.lease.nodes, context.view()
-    is_alone = not (view.operators() or context.waiter.has_outside_actor())
+    is_alone = not (view.running_programs() or context.waiter.has_own_program())
     nodes = require_nodes(view, step.select) if step.select else []
     fleet.require_possible(step, nodes)
     if step.add:
@@ -68,7 +69,7 @@ def _await_evictions(context: StepContext) -> None:
         return not any(uid_of(pod) in due for pod in context.view().items(PODS) if not is_terminating(pod))
 
     if due := {uid_of(pod) for pod in (view.items(PODS) if evicting else ()) if is_due(pod)}:
-        wait_until(are_evicted, REACTION_SECONDS)
+        _await_reaction(context, are_evicted, "evicted the pods that do not tolerate their node's taint")
 
 
 def _await_endpoints(context: StepContext, names: Collection[str]) -> None:
@@ -91,4 +92,11 @@ def _await_endpoints(context: StepContext, names: Collection[str]) -> None:
                     return False
         return True
 
-    wait_until(are_current, REACTION_SECONDS)
+    _await_reaction(context, are_current, "brought the Endpoints up to date")
+
+
+def _await_reaction(context: StepContext, is_done: Callable[[], bool], what: str) -> None:
+    if not wait_until(is_done, REACTION_SECONDS):
+        context.client.round_trips.await_controllers()  # A control plane that is only slow has caught up by then.
+        if not is_done():
+            context.draft.note(NoteKind.WARNING, f"{REACTION_SECONDS}s after a `nodes` step, Kubernetes had not {what}")

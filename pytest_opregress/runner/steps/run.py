@@ -22,6 +22,8 @@ from pytest_opregress.tools.process import Process
 from pytest_opregress.tools.programs import Programs
 from pytest_opregress.tools.versions import Version
 
+_NOT_RUN = {126: "a program cannot be executed", 127: "a program is not found"}
+
 
 def perform(context: StepContext, command: Sequence[str]) -> str:
     """The command's output. Raises ExpectationFailed unless it exits 0 in time."""
@@ -51,6 +53,10 @@ def perform(context: StepContext, command: Sequence[str]) -> str:
     if code is None:
         raise HarnessError(
             f"`{title}` did not finish in {timeout:g}s: raise the step's timeout.\n{last_lines(output, 15)}"
+        )
+    if code in _NOT_RUN:
+        raise HarnessError(
+            f"`{title}` exited with {code}, as a shell does when {_NOT_RUN[code]}:\n{last_lines(output, 15)}"
         )
     if code:
         require_allowed(output)

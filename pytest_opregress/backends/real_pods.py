@@ -1,0 +1,104 @@
+"""What the pods of kind and of an existing cluster have in common: real kubelets, which show little of a program."""
+
+from collections.abc import Callable
+from urllib.parse import quote
+
+from pytest_opregress.backends.pod_recorder import PodRecorder
+from pytest_opregress.kube.api import Api
+from pytest_opregress.kube.errors import ApiError, NotAllowed, Unreachable
+from pytest_opregress.kube.kubelet_logs import KubeletLogs
+from pytest_opregress.kube.objects import (
+    Object,
+    container_statuses,
+    dig,
+    is_terminating,
+    maps,
+    name_of,
+    namespace_of,
+    uid_of,
+    workload_title_of,
+)
+from pytest_opregress.kube.resources import PODS
+from pytest_opregress.results.entries import ObjectKey
+from pytest_opregress.results.notes import Note, NoteKind
+from pytest_opregress.text import clip, one_line
+from pytest_opregress.tools.threads import in_background
+from pytest_opregress.verdict.work import Activity
+
+# These start the answers that come from the API server, and not from the container.
+_NOT_REACHED = ("error trying to reach service", "Error trying to reach service", "Error: 'dial", 'pods "')
+
+
+class RealPods:
+    """The common part of those backends' `Pods`. Any container on a real node has a program."""
+
+    can_run_programs = True
+    exit_notice_seconds = 2.5
+
+    def __init__(self, api: Api, recorder: PodRecorder) -> None:
+        self._api, self._recorder, self.changed = api, recorder, recorder.changed
+        self._logs = KubeletLogs(api, recorder.add_output)
+        self._leaving: set[str] = set()
+        self._probed: set[str] = set()  # the ids of the containers' runs that need no further try
+        self._unprobed: dict[str, None] = {}
+
+    def activity(self) -> Activity:
+        return Activity()
+
+    def expire_lock(self, lock: ObjectKey, is_abandoned: Callable[[], bool]) -> None:
+        """A leader on a node that is cut off may still be at work, so the lock runs out by itself."""
+
+    def log(self, pod: Object, container: str) -> str | None:
+        return self._logs.read(pod, container)
+
+    def is_log_complete(self, pod: Object) -> bool:
+        return self._logs.is_complete(pod)
+
+    def save_log_if_leaving(self, pod: Object) -> None:
+        if is_terminating(pod) and uid_of(pod) not in self._leaving:
+            self._leaving.add(uid_of(pod))
+            for status in container_statuses(pod):
+                if dig(status, "state", "running"):
+                    in_background("logs", self._logs.read_to_the_end, pod, status["name"])
+
+    def would_fail_on_a_cluster(self, webhook_error: str) -> bool:
+        return True
+
+    def liveness_failure(self, pod: Object, container: Object) -> str | None:
+        """The kubelet's first try may come after the test, so an HTTP probe is sent through the API server."""
+        run = next(item.get("containerID", "") for item in container_statuses(pod) if item["name"] == container["name"])
+        if run in self._probed:
+            return None
+        try:
+            self._probe(pod, container)
+        except (ApiError, Unreachable, _CannotProbe) as error:
+            if isinstance(error, ApiError) and _is_the_containers_fault(error):
+                if error.status >= 400:  # A kubelet accepts a redirect.
+                    return f"statuscode {error.status}: {clip(one_line(error.message), 200)}"
+            else:
+                self._unprobed[workload_title_of(pod)] = None
+        self._probed.add(run)
+        return None
+
+    def not_exercised(self) -> list[Note]:
+        why = "before its delay, since only an HTTP probe that the API server can reach is tried early"
+        return [Note(NoteKind.NOT_EXERCISED, f"the liveness probe of {title} {why}") for title in self._unprobed]
+
+    def _probe(self, pod: Object, container: Object) -> None:
+        action = container["livenessProbe"].get("httpGet")
+        if not action or action.get("host") or action.get("httpHeaders"):  # The server would alter some headers.
+            raise _CannotProbe
+        ports = {port.get("name"): port["containerPort"] for port in maps(container, "ports")}
+        target = f"{action.get('scheme', 'HTTP').lower()}:{name_of(pod)}:{ports.get(action['port'], action['port'])}"
+        path = quote(action.get("path", "").lstrip("/"), safe="/?=&%")
+        self._api.send_once("GET", f"{PODS.path(namespace_of(pod))}/{target}/proxy/{path}", headers={"Accept": "*/*"})
+
+
+class _CannotProbe(Exception):
+    """The probe is not one that the API server can send."""
+
+
+def _is_the_containers_fault(error: ApiError) -> bool:
+    if isinstance(error, NotAllowed):
+        return False
+    return not error.message.startswith(_NOT_REACHED) or "connection refused" in error.message

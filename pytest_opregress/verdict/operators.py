@@ -1,0 +1,73 @@
+"""What an operator is, on every backend."""
+
+from collections.abc import Sequence
+
+from pytest_opregress.checks.view import View
+from pytest_opregress.checks.workloads import Workload, all_workloads
+from pytest_opregress.kube.objects import (
+    ACCOUNT_PREFIX,
+    Object,
+    containers_of,
+    controller_of,
+    dig,
+    is_terminating,
+    name_of,
+    namespace_of,
+    owners_of,
+    uid_of,
+)
+from pytest_opregress.results.entries import ObjectChange, ObjectKey, Request
+from pytest_opregress.verdict.conduct import WORKLOADS, Conduct
+from pytest_opregress.verdict.work import Loop
+
+
+def operators_of(view: View, conduct: Conduct) -> list[Workload]:
+    """The workloads that the test installed and has not removed, that have a program and are meant to keep running."""
+    if not view.can_run_programs:
+        return []
+    return [
+        workload
+        for workload in all_workloads(view)
+        if is_the_tests(workload, conduct)
+        and not is_terminating(workload.object)
+        and dig(workload.template, "spec", "restartPolicy") == "Always"
+        and has_program(view, workload)
+    ]
+
+
+def is_the_tests(workload: Workload, conduct: Conduct) -> bool:
+    obj = workload.object
+    if any(owner.get("kind") == "ClusterServiceVersion" for owner in owners_of(obj)):
+        return True
+    # The request that creates an object does not know a name that the server generates.
+    prefix = dig(obj, "metadata", "generateName")
+    names = [name_of(obj), prefix, ""] if prefix else [name_of(obj)]
+    return not controller_of(obj) and any(key_of(workload, name) in conduct.created for name in names)
+
+
+def key_of(workload: Workload, name: str | None = None) -> ObjectKey:
+    obj = workload.object
+    return ObjectKey.of(WORKLOADS[workload.kind], namespace_of(obj), name_of(obj) if name is None else name)
+
+
+def has_program(view: View, workload: Workload) -> bool:
+    pods = [*workload.pods, *workload.outdated] or [workload.template]
+    return any(view.has_program(pod, container) for pod in pods for container in containers_of(pod))
+
+
+def is_sent_by(request: Request, pod: Object) -> bool:
+    if request.pod_uid:
+        return request.pod_uid == uid_of(pod)
+    return request.user == f"{ACCOUNT_PREFIX}{namespace_of(pod)}:{pod['spec'].get('serviceAccountName')}"
+
+
+def operator_behind(loop: Loop, operators: Sequence[Workload], conduct: Conduct) -> Workload | None:
+    write = loop.writes[-1]
+    if isinstance(write, ObjectChange):  # Only the name of its field manager is known, which Kubernetes' own give away.
+        return operators[0] if operators and not write.manager.startswith("kube-controller") else None
+    pod = conduct.pods.get(write.pod_uid)
+    for operator in operators:
+        has_sent_it = any(is_sent_by(write, item) for item in operator.pods)
+        if has_sent_it or (pod and (pod.namespace, pod.workload) == (namespace_of(operator.object), operator.title)):
+            return operator
+    return None
