@@ -184,7 +184,7 @@ class Rounds:
         line = self._waiter.allowances.syntax.line("transient", True)
         remark = f"`expect {passed.expect}` was true at first, and had stopped being so {when}"
         first = with_hint(
-            replace(first, details=(*first.details, remark)),
+            replace(first, details=(*first.details, remark), expected=(*first.expected, remark)),
             f"if it is a passing state, add {line} to that expectation",
         )
         return Lapsed([with_hint(first, hint), *rest], passed.number)

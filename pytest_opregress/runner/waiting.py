@@ -2,8 +2,9 @@
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 
@@ -32,7 +33,7 @@ from pytest_opregress.verdict.health import Health
 from pytest_opregress.verdict.policy import Decision, Goal, WaitPolicy
 from pytest_opregress.verdict.symptoms import StepSymptom
 from pytest_opregress.verdict.timing import Timing
-from pytest_opregress.verdict.work import Loop, Work
+from pytest_opregress.verdict.work import Work
 
 # A pod whose image could not be pulled could be the reason for any of these.
 _NEED_RUNNING_PODS = (
@@ -42,6 +43,7 @@ _NEED_RUNNING_PODS = (
 )
 
 
+_HAD_HELD = "it had been true, and `holds` asks that it stays so"
 _OUT_OF_TIME = {
     Decision.CAME_TOO_LATE: "it came true just afterwards",
     Decision.STILL_MOVING: "pods were still progressing, or a program was still at work",
@@ -108,7 +110,7 @@ class Waiter:
                 del look  # With a thousand pods, two looks at once take a sixth more memory.
         if policy.has_seen_rest:
             self.history.note_rest()
-        self._conclude(decision, look, policy.loops)
+        self._conclude(decision, look, policy)
 
     def hurry(self, restart_controllers: Callable[[], None]) -> None:
         """A controller manager that is restarted starts each timed toleration anew, so one that is due forbids it."""
@@ -161,7 +163,7 @@ class Waiter:
             # An operator may yet label them.
             return [Finding(Cause.MISSING, "nodes", str(error), outlook=Outlook.PENDING)]
 
-    def _conclude(self, decision: Decision, look: Look, loops: Sequence[Loop]) -> None:
+    def _conclude(self, decision: Decision, look: Look, policy: WaitPolicy) -> None:
         goal, findings = look.goal, [] if decision is Decision.LOOPING else look.findings
         needs_pods = goal.needs_rest
         if findings:
@@ -171,8 +173,10 @@ class Waiter:
         if decision is Decision.PASS:
             return
         self._check_health()
+        if decision is Decision.FAIL and policy.is_holding and goal.holds:
+            findings = [replace(findings[0], details=(*findings[0].details, _HAD_HELD)), *findings[1:]]
         if decision in (Decision.FAIL, Decision.LOOPING):
-            culprits = [(loop, operator) for loop in loops if (operator := look.health.operator_behind(loop))]
+            culprits = [(loop, operator) for loop in policy.loops if (operator := look.health.operator_behind(loop))]
             looping = loop_findings(self._lease.plane.client.api, culprits, self.allowances)
             raise ExpectationFailed(explained(look.health, [*findings, *looping]))
         seen = f"\n\nAt the last look:\n{explain(look.explained_findings[:3])}" if findings else ""

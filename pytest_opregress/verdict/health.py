@@ -92,7 +92,8 @@ class Health:
         """A crash is judged first, since the rollout would call it only a pod that is not Ready."""
         crashes = [self._judge_crash(operator, *container) for container in self._crashed_containers(operator)]
         findings = list(filter(None, crashes)) or judge_workload(self.view, operator, ("Running",), _ANY_RESTARTS)
-        return ((finding, operator.title) for finding in findings or self._judge_liveness(operator))
+        for finding in findings or self._judge_liveness(operator):
+            yield finding, finding.brief if finding.cause is Cause.CRASHED and finding.brief else operator.title
 
     def _crashed_containers(self, operator: Workload) -> Iterator[tuple[Object, Object]]:
         for pod in operator.pods:
@@ -116,9 +117,8 @@ class Health:
         else:
             remark, outlook = ", and has yet to show that it stays up", Outlook.PROGRESSING
         finding = crashed(self.view, pod, status, remark)
-        return _about(
-            operator, pod, replace(finding, outlook=outlook, gist=frozenset([finding.message[: -len(remark)]]))
-        )
+        brief = finding.message.removesuffix(remark)
+        return _about(operator, pod, replace(finding, outlook=outlook, gist=frozenset([brief]), brief=brief))
 
     def _has_recovered(self, status: Object) -> bool:
         """Whether the container has outlived its last run by the quiet time."""

@@ -95,8 +95,9 @@ class Work:
     def _rests(self, now: float) -> Iterator[tuple[float, float]]:
         """From when to when the programs have been at rest, since the test's last change."""
         quiet, work = self._timing.quiet, self._work()
-        for earlier, later in pairwise(work):
-            # Other entries tell only when something was noticed, and it may have been going on all along.
+        # Only a request has its exact time. Anything else may have been going on for long when it was noticed.
+        noticed_at = max((entry.time for entry in work if isinstance(entry, Busy)), default=-math.inf)
+        for earlier, later in pairwise(entry for entry in work if entry.time >= noticed_at):
             if isinstance(later, Request) and later.time - earlier.time >= quiet:
                 yield earlier.time + quiet, later.time
         rest_begins = work[-1].time + quiet if work else -math.inf
