@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 ENVIRONMENT := .venv/installed
 # In this order there is one cluster at a time, and the parity tests share theirs with a scenario.
-ON_PARITY_SHAPE := tests/kind/test_existing.py tests/kind/test_volumes.py $(sort $(wildcard tests/cluster/test_parity*.py))
+ON_PARITY_SHAPE := tests/kind/test_existing.py tests/kind/test_health.py tests/kind/test_volumes.py $(sort $(wildcard tests/cluster/test_parity*.py))
 ON_OWN_CLUSTERS := $(filter-out $(ON_PARITY_SHAPE),$(sort $(wildcard tests/kind/test_*.py)))
 ALL_ON_KIND := $(ON_OWN_CLUSTERS) tests/go/test_example.py::test_pulled $(ON_PARITY_SHAPE) examples/go-operator scenarios
 # What this leaves out runs on embedded for every change, or is marked exhaustive.

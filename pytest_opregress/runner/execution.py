@@ -13,7 +13,7 @@ from pytest_opregress.platforms.addons.interface import AddonHost
 from pytest_opregress.platforms.addons.running import Addons
 from pytest_opregress.platforms.registry import platform_of
 from pytest_opregress.results.causes import Cause
-from pytest_opregress.results.findings import ExpectationFailed, Finding
+from pytest_opregress.results.findings import ExpectationFailed, Finding, Outlook
 from pytest_opregress.results.notes import Note, NoteKind
 from pytest_opregress.results.record import Record
 from pytest_opregress.runner import evidence
@@ -33,6 +33,7 @@ from pytest_opregress.text import last_lines
 from pytest_opregress.tools.programs import Programs
 from pytest_opregress.tools.versions import Version
 from pytest_opregress.verdict.allowances import Allowances, Syntax
+from pytest_opregress.verdict.explanations import faults_behind
 from pytest_opregress.verdict.health import Health
 from pytest_opregress.verdict.symptoms import StepSymptom
 from pytest_opregress.verdict.timing import DEFAULT_QUIET, Timing
@@ -167,12 +168,15 @@ class Execution:
     @contextmanager
     def _judging(self) -> Iterator[None]:
         """A Python test that goes on after a failure expects it, so it is not held against the operator again."""
-        allowances = self.context.waiter.allowances
+        waiter = self.context.waiter
         try:
             with self.rounds.in_the_plugin():
                 yield
         except ExpectationFailed as failure:
-            allowances.note_caught(failure.findings)
+            waiter.allowances.note_caught(failure.findings)
+            if waiter.allowances.syntax is Syntax.PYTHON:  # The failure's explanation has named these.
+                faults = faults_behind(waiter.health(self.context.view()), failure.findings)
+                waiter.allowances.note_caught(fault for fault in faults if fault.outlook is not Outlook.PROGRESSING)
             raise
 
     def close(self, symptom: StepSymptom | None = None) -> None:

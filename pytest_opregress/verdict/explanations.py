@@ -16,24 +16,34 @@ from pytest_opregress.verdict.health import Health
 _WARNING = re.compile(r"^[EWF]\d{4} |error|warn|panic|fatal|forbidden|exception", re.IGNORECASE)
 # An operator that did nothing, or the wrong thing, could be behind any of these.
 _MAY_BE_ITS_DOING = (Cause.API_NOT_SERVED, Cause.NODE_NOT_COVERED, Cause.MISSING, Cause.MISMATCH, Cause.LOOPING)
-MOST_REFUSALS = 8
+MOST_NAMED = 8  # of faults, and of refusals
 
 
 def explained(health: Health, findings: Sequence[Finding]) -> list[Finding]:
     first, view, lines = findings[0], health.view, []
-    if first.cause in _MAY_BE_ITS_DOING:
-        said = {(finding.cause, finding.workload) for finding in findings}
-        faults = [fault for fault in health.faults if (fault.cause, fault.workload) not in said]
-        summaries = [f"{fault.workload}: {fault.cause}: {one_line(fault.brief or fault.message)}" for fault in faults]
-        lines += _section("the operator is unhealthy:", summaries[:3])
+    lines += _section("the operator is unhealthy:", list(map(summary_of, faults_behind(health, findings))))
     if first.cause in (*_MAY_BE_ITS_DOING, Cause.CRASHED):
         refusals = list(dict.fromkeys(map(str, health.refusals)))
-        lines += _section("the operator's refused requests:", refusals[:MOST_REFUSALS])
+        lines += _section("the operator's refused requests:", refusals[:MOST_NAMED])
     if first.cause in _MAY_BE_ITS_DOING:
         lines += _section("the operator's last warnings:", _last_warnings(view))
     if first.cause is Cause.MISSING and not view.running_programs():
         lines.append("no operator is running")
     return [replace(first, details=(*first.details, *lines)), *findings[1:]]
+
+
+def faults_behind(health: Health, findings: Sequence[Finding]) -> list[Finding]:
+    """The faults that could have led to these findings, and are not among them."""
+    cause, said = findings[0].cause, {(finding.cause, finding.workload) for finding in findings}
+    if cause is Cause.CRASHED:
+        faults = [fault for fault in health.faults if fault.cause is Cause.REJECTED]
+    else:
+        faults = health.faults if cause in _MAY_BE_ITS_DOING else []
+    return [fault for fault in faults if (fault.cause, fault.workload) not in said][:MOST_NAMED]
+
+
+def summary_of(fault: Finding) -> str:
+    return f"{fault.workload}: {fault.cause}: {clip(one_line(fault.brief or fault.message), 300)}"
 
 
 def warnings_in(log: str) -> list[str]:

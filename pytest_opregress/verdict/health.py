@@ -162,7 +162,7 @@ class Health:
                     brief=clip(line[line.index(PANIC) :], 200),
                     objects=(operator.object,),
                 )
-                yield finding, clip(line[line.index(PANIC) :], 80).removesuffix(" ...")
+                yield finding, _lasting_words(line[line.index(PANIC) :])
 
     def _lines_after(self, pod: PodKey, line: str) -> tuple[str, ...]:
         """The stack trace follows the line, and ends at the latest where the next panic is logged."""
@@ -219,6 +219,12 @@ def refusal_finding(request: Request) -> Finding:
         brief=f"the operator was refused: {request.action} ({request.code})",
         objects=(account,),
     )
+
+
+def _lasting_words(panic: str) -> str:
+    """Its first words, up to one with a digit, which may be an address or an id that differs on the next run."""
+    words = takewhile(lambda word: not any(map(str.isdigit, word)), panic.split(" ")[:12])
+    return max(PANIC, " ".join(words), key=len)
 
 
 def _about(operator: Workload, pod: Object, finding: Finding) -> Finding:

@@ -9,8 +9,7 @@ from pytest_opregress.kube.resources import EVENTS
 from pytest_opregress.results.causes import Cause
 from pytest_opregress.results.findings import Finding
 from pytest_opregress.scenario.model import Symptom, Wording
-from pytest_opregress.text import clip, one_line
-from pytest_opregress.verdict.explanations import warning_events, warnings_in
+from pytest_opregress.verdict.explanations import summary_of, warning_events, warnings_in
 from pytest_opregress.verdict.health import Health
 
 
@@ -60,10 +59,8 @@ class StepSymptom:
         if symptom.event:
             is_named |= any(event_holds(event, symptom.event) for event in warning_events(view))
         if not is_named:
-            fault = faults[0]
-            why = f"{fault.workload}: {fault.cause}: {clip(one_line(fault.brief or fault.message), 200)}"
             remedy = "if that is the bug, name it in the symptom's `text`, `log` or `event`"
-            yield f"anything would be missing, since the operator is unhealthy ({why}); {remedy}"
+            yield f"anything would be missing, since the operator is unhealthy ({summary_of(faults[0])}); {remedy}"
 
 
 def _every_log(view: View) -> Iterable[str]:

@@ -202,3 +202,43 @@ def test_a_frozen_container_is_not_restarted_by_its_probe(operator_cluster):
     operator_cluster.nodes("a", ready=True)
     operator_cluster.expect_pods("pod/boxed")
     operator_cluster.expect_event("failed liveness probe", absent=True)
+
+
+def test_the_controller_manager_is_not_restarted_under_a_timed_toleration(operator_cluster, monkeypatch):
+    restarts = []
+    monkeypatch.setattr(lease_of(operator_cluster).plane, "learn_new_kinds", lambda: restarts.append(None))
+    toleration = {"key": "a", "operator": "Exists", "tolerationSeconds": 25}
+    operator_cluster.apply(
+        [pod("a", nodeName="worker-0", tolerations=[toleration]), thing("Secret", "a"), thing("Secret", "b")]
+    )
+    operator_cluster.delete("secret/a")
+    operator_cluster.nodes("worker", taints=["a:NoExecute"])
+    operator_cluster.delete("secret/b")
+    assert len(restarts) == 1
+
+
+def test_a_barrier_that_admission_defeats_is_named(operator_cluster, monkeypatch):
+    monkeypatch.setattr("pytest_opregress.runner.steps.nodes.REACTION_SECONDS", 1)
+    version = "admissionregistration.k8s.io/v1"
+    rules = [
+        {
+            "apiGroups": [""],
+            "apiVersions": ["*"],
+            "operations": ["DELETE"],
+            "resources": ["pods"],
+            "resourceNames": ["a"],
+        },
+        {"apiGroups": ["apps"], "apiVersions": ["*"], "operations": ["CREATE"], "resources": ["replicasets"]},
+    ]
+    policy = {"matchConstraints": {"resourceRules": rules}, "validations": [{"expression": "false"}]}
+    binding = {"policyName": "no", "validationActions": ["Deny"]}
+    operator_cluster.apply(pod("a", nodeName="worker-0"))
+    operator_cluster.apply(
+        [
+            thing("ValidatingAdmissionPolicy", "no", version, spec=policy),
+            thing("ValidatingAdmissionPolicyBinding", "no", version, spec=binding),
+        ]
+    )
+    operator_cluster.nodes("worker", taints=["a:NoExecute"])
+    notes = final_notes(operator_cluster)
+    assert ("had not evicted the pods" in notes, "a round trip through the controllers" in notes) == (True, True)

@@ -1,8 +1,16 @@
 """A step judges what the operator did, and its failure says why the operator did not."""
 
+import subprocess
+from functools import partial
+
 import pytest
-from builders import SCRIPTED, deployment, failure, scripted, thing
+from builders import SCRIPTED, deployment, failure, pod, scripted, thing
 from kubernetes import client
+from project import after_looks, api_of
+
+from pytest_opregress import HarnessError
+from pytest_opregress.kube.resources import CONFIG_MAPS, PODS
+from pytest_opregress.tools.programs import Programs
 
 pytestmark = pytest.mark.operator_cluster(images=SCRIPTED)
 CHANGE = thing("ConfigMap", "change")
@@ -57,3 +65,67 @@ def test_a_new_operator_is_not_at_rest_until_it_leads(operator_cluster):
     operator_cluster.expect_object("lease/op")
     operator_cluster.apply(scripted(new))
     assert failure(operator_cluster.expect_pods, "deploy/web", timeout=8).cause == "Unschedulable"
+
+
+def test_a_new_leader_need_not_wait_out_the_lock_of_the_old_one_and_renewals_are_no_work(operator_cluster):
+    elect = """
+KEY, LOCK = 'control-plane.alpha.kubernetes.io/leader', CONFIG_MAPS + '/lock'
+mine = {'metadata': {'name': 'lock', 'annotations': {KEY: json.dumps({'holderIdentity': os.environ['HOSTNAME']})}}}
+if call('POST', CONFIG_MAPS, mine) != 201:
+    while json.loads(read(LOCK)['metadata']['annotations'][KEY])['holderIdentity']: time.sleep(3)
+    make('took-over')
+while True: call('PATCH', LOCK, mine); time.sleep(0.2)
+"""
+    operator_cluster.apply(scripted(elect))
+    operator_cluster.restart("deploy/op")
+    assert operator_cluster.kubectl("get", "cm/took-over", "--output=name") == "configmap/took-over\n"
+
+
+def test_what_comes_and_goes_between_two_looks_ends_a_hold(operator_cluster, monkeypatch):
+    def blink():
+        api = api_of(operator_cluster)
+        for resource, obj in (
+            (CONFIG_MAPS, thing("ConfigMap", "a", namespace="default")),
+            (PODS, pod("a", namespace="default")),
+        ):
+            api.delete(resource, api.create(resource, obj), gracePeriodSeconds=0)
+
+    for hold in (
+        partial(operator_cluster.expect_object, "cm/a", absent=True),
+        partial(operator_cluster.expect_pods, "app=a", count=0),
+    ):
+        with monkeypatch.context() as patch:
+            after_looks(patch, 3, blink)
+            assert failure(hold, holds=20).cause == "Mismatch"
+
+
+def test_reading_the_kubeconfig_switches_nothing_off_and_a_write_with_it_is_a_change(operator_cluster):
+    kubectl = [Programs().path("kubectl"), f"--kubeconfig={operator_cluster.kubeconfig}"]
+    operator_cluster.apply(thing("ConfigMap", "mine"))
+    operator_cluster.expect_object("cm/mine")
+    subprocess.run([*kubectl, "delete", "cm/mine"], check=True)
+    operator_cluster.apply(scripted("make('busy'); think(); call('DELETE', CONFIG_MAPS + '/busy')"))
+    operator_cluster.expect_object("cm/busy")
+    assert "add `transient=True`" in str(failure(operator_cluster.apply, CHANGE))
+
+
+def test_an_earlier_expectation_that_has_lapsed_is_the_failure(operator_cluster):
+    operator_cluster.apply([*scripted("think(); think(); strand('web')"), deployment("web")])
+    operator_cluster.expect_pods("deploy/web")
+    assert failure(operator_cluster.expect_object, "cm/never", timeout=1).cause == "Unschedulable"
+
+
+def test_since_counts_only_what_came_from_that_step_on(operator_cluster):
+    event = thing("Event", "e", involvedObject={"namespace": "default"}, reason="Early", count=1)
+    operator_cluster.apply(
+        [*scripted("print('early', flush=True); wait_for('change'); print('late', flush=True)"), event]
+    )
+    operator_cluster.apply(CHANGE, name="batched")
+    operator_cluster.patch("cm/change", {"data": {"a": "b"}}, name="second")
+    operator_cluster.expect_log("late", of="deploy/op", since="batched")
+    operator_cluster.expect_log("early", of="deploy/op", since="second", absent=True)
+    operator_cluster.expect_event("Early", since="second", absent=True)
+    operator_cluster.patch("event/e", {"count": 2})
+    operator_cluster.expect_event("Early", since="second")
+    with pytest.raises(HarnessError, match="did you mean 'second'"):
+        operator_cluster.expect_event("Early", since="secnod")

@@ -170,13 +170,14 @@ def test_a_log_that_was_unreadable_is_looked_at_again(operator_cluster, monkeypa
 
 def test_one_that_floods_forks_and_ignores_sigterm_is_contained(operator_cluster):
     operator_cluster.apply(pod("op", **running(UNRULY)))
-    operator_cluster.expect_log("the middle of this log was dropped", of="pod/op", timeout=120)
-    lines = operator_cluster.kubectl("logs", "op").splitlines()[:2]
+    eventually(lambda: operator_cluster._execution.record.shortened_logs)
+    operator_cluster.expect_log("escaped", of="pod/op")
+    lines = operator_cluster.kubectl("logs", "op", immediately=True).splitlines()[:2]
     processes = [psutil.Process(int(line.split()[1])) for line in lines]
     assert (
         sum(file.stat().st_size for file in lease_of(operator_cluster).folder.path.glob("*-op-main.log*")) < 13 * 2**20
     )
     with pytest.raises(HarnessError, match="too long to keep whole"):
         operator_cluster.expect_log("panic", of="pod/op", absent=True)
-    operator_cluster.delete("pod/op")
+    operator_cluster.delete("pod/op", immediately=True)
     assert eventually(lambda: not still_running(processes))

@@ -169,6 +169,7 @@ FAILING_PROBES = {
 
 
 @in_a_sandbox
+@pytest.mark.operator_cluster(allow=[{"cause": "Mismatch", "text": "not Ready"}])
 def test_a_failing_probe_keeps_a_pod_from_being_ready(sandbox, operator_cluster):
     *objects, server = served(IMAGE, "parity")
     for name, (probe, _) in FAILING_PROBES.items():

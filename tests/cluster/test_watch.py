@@ -61,3 +61,19 @@ def test_a_broken_watch_resumes_and_an_expired_one_lists_again(operator_cluster,
     line.is_cut = False
     eventually(lambda: present.get("third"))
     assert (present["first"], present["second"], line.lists) == (False, True, 2)
+
+
+def test_a_change_is_not_lost_when_its_listener_fails(operator_cluster, request, monkeypatch):
+    def listen(obj, is_gone):
+        heard.append(obj["metadata"]["name"])
+        if heard[-1] == "hopeless" or heard.count(heard[-1]) < 3:
+            raise OSError("disk full")
+
+    heard, api = [], lease_of(operator_cluster).plane.client.api
+    watch = Watch(api, CONFIG_MAPS, listen, since=lease_of(operator_cluster).access.revision())
+    request.addfinalizer(watch.stop)
+    operator_cluster.apply(thing("ConfigMap", "first"))
+    eventually(lambda: heard == ["first"] * 3, seconds=20)
+    monkeypatch.setattr("pytest_opregress.kube.watch.PATIENCE_SECONDS", 0)
+    operator_cluster.apply(thing("ConfigMap", "hopeless"))
+    assert "could not be handled: disk full" in str(eventually(lambda: watch.failure))

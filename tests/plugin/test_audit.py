@@ -4,7 +4,18 @@ import shutil
 import pytest
 import yaml
 from audits import CAREFUL, CONTROL_PLANE, MASTER, PLATFORM, findings, healthy, write_operator
-from builders import apart_from_itself, budget, daemon_set, deployment, expect, thing, widget, widget_crd
+from builders import (
+    SCRIPTED,
+    apart_from_itself,
+    budget,
+    daemon_set,
+    deployment,
+    expect,
+    scripted,
+    thing,
+    widget,
+    widget_crd,
+)
 from project import FIXTURES, git
 
 pytestmark = pytest.mark.slow
@@ -209,6 +220,26 @@ def test_operands_are_known_by_their_owner_and_refused_requests_are_findings(pro
     ]
     assert outcome.verdicts["arm64-node", "default"] == "verified"
     assert "time ran out" not in outcome.text
+
+
+def test_an_operator_that_panics_and_loops_fails_the_plain_install_and_the_other_shapes_go_on(project):
+    loop = "while True: call('PATCH', CONFIG_MAPS + '/a', {'data': {}}); time.sleep(0.1)"
+    binding, operator = scripted(f"print('Observed a panic: nil', flush=True); make('a')\n{loop}")
+    binding["subjects"][0]["namespace"] = "operator"
+    project.write("images.yaml", SCRIPTED)
+    # The audit's own timeout would make this slow.
+    project.write(
+        "conftest.py", "from pytest_opregress.audit import composition\ncomposition.SECONDS_WITH_AN_OPERATOR = 8"
+    )
+    outcome = project.run(
+        write_operator(project, binding, operator), "--audit-images=images.yaml", "-k", "plain or single"
+    )
+    found = [
+        (f["cause"], f["workload"], f["audit"]["standing"])
+        for f in outcome.results["plain-install", "default"]["findings"]
+    ]
+    assert found == [("Crashed", "deployment/op", "failing"), ("Looping", "deployment/op", "failing")]
+    assert (outcome.results["single-node", "default"]["findings"], "allow" in outcome.text) == ([], False)
 
 
 def test_a_rule_that_does_not_reach_the_workloads_has_not_judged_them(project):

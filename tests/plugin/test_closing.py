@@ -36,8 +36,12 @@ def test_an_operator_can_spoil_a_test_after_its_last_step(project):
         made,
         variants=symptom(cause="Unschedulable", step="web"),
     )
-    scenario("vanishes", "make('made'); strand('op')", made, variants=symptom(cause="Crashed", text="operator is down"))
-    scenario("beats", "while True: make('made'); call('DELETE', CONFIG_MAPS + '/made'); time.sleep(0.5)", web)
+    scenario(
+        "vanishes", "make('made'); strand('op')", made, variants=symptom(cause="Unschedulable", text="must be healthy")
+    )
+    scenario(
+        "beats", "while True: make('made'); call('DELETE', CONFIG_MAPS + '/made'); time.sleep(0.2)", web, timeout=8
+    )
     blocked = deployment("op", image="example.test/scripted", nodeSelector={"a": "b"})
     project.scenario("unstarted", apply(blocked), expect(object="cm/bad", absent=True), images=SCRIPTED)
     project.write("test_dies.py", PYTHON_TEST.format(images=SCRIPTED, objects=scripted(dies)))
@@ -47,13 +51,13 @@ def test_an_operator_can_spoil_a_test_after_its_last_step(project):
         "recovers": ("verified", None),
         "undoes": ("regressed", "Missing"),
         "strands": ("reproduced", "Unschedulable"),
-        "vanishes": ("reproduced", "Crashed"),
-        "beats": ("verified", None),
-        "unstarted": ("regressed", "Crashed"),
+        "vanishes": ("reproduced", "Unschedulable"),
+        "beats": ("regressed", "Looping"),
+        "unstarted": ("regressed", "Unschedulable"),
         "test_dies.py::test_a": ("regressed", "Crashed"),
     }
     assert "warning: the operator crashed and recovered" in str(outcome.results["recovers", "default"]["notes"])
-    assert "never stopped, and was not waited for" in str(outcome.results["beats", "default"]["notes"])
+    assert "it is deleted and made again" in outcome.results["beats", "default"]["explanation"]
     assert outcome.results["dies", "default"]["steps"][-1]["title"] == "the closing check"
 
 
@@ -98,6 +102,7 @@ def test_nothing_passes_by_looking_in_the_wrong_place_and_the_result_says_what_w
         assert words in outcome.text
     listed, not_reached = outcome.results["listed", "default"], outcome.results["not-reached", "default"]
     assert listed["notes"] == [
+        "not exercised: what a program does after more than 2s of silence (`quiet`)",
         "not exercised: the arguments, mounts and probes of deployment/op",
         "not exercised: the image and init containers of job/once",
         "having no program, job/once succeeded at once",

@@ -70,7 +70,7 @@ def test_all_that_a_test_does_is_undone(cluster, project):
         import pytest
         from kubernetes import client
 
-        @pytest.mark.operator_cluster(namespace="team")
+        @pytest.mark.operator_cluster(namespace="team", allow=[{{"cause": "Unschedulable"}}])
         def test_a(operator_cluster):
             operator_cluster.install({str(FIXTURES / "chart")!r}, values={{"replicas": 1}})
             operator_cluster.kubectl("create", "deployment", "typed", "--image=a", "--namespace=theirs")

@@ -200,7 +200,7 @@ def test_every_report_tells_of_an_earlier_try_and_of_what_was_not_exercised(proj
             operator_cluster.apply({unanswered!r})
             if not pathlib.Path("tried").exists():
                 pathlib.Path("tried").touch()
-                raise ValueError("unlucky")
+                raise AssertionError("unlucky")
     """
     project.write("test_python.py", test)
     outcome = project.run("--reruns=1", *OUTPUTS)
@@ -213,7 +213,7 @@ def test_every_report_tells_of_an_earlier_try_and_of_what_was_not_exercised(proj
     assert [text.count("not exercised: apiservice/") for text in (outcome.text, *in_allure)] == [1, 1, 1]
     for text in (*map(written.get, ["terminal", "report.json", "out/summary.md", "out/junit.xml"]), "".join(in_allure)):
         assert "try 1 ended as regressed: Mismatch: command sh" in text
-        assert "try 1 ended as regressed: ValueError: unlucky" in text
+        assert "try 1 ended as regressed: AssertionError: unlucky" in text
         assert "v1.example.test" in text
     for case in ElementTree.parse(project.path / "out/junit.xml").iter("testcase"):
         assert case.find(".//property[@name='opregress.not_exercised']").get("value").startswith("apiservice/")

@@ -146,7 +146,7 @@ def test_a_python_test(project, monkeypatch):
     project.write("test_python.py", test)
     outcome = project.run("-v", *OUTPUTS)
 
-    outcome.assert_outcomes(failed=4, errors=2, passed=1)
+    outcome.assert_outcomes(failed=3, errors=3, passed=1)
     assert leaks(project, outcome) == set()
     assert "test_parameter[ann-password]" in outcome.text
     assert "test_without_a_cluster[comma]" in outcome.text

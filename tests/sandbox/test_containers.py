@@ -183,7 +183,7 @@ def test_it_gets_sigterm_and_nothing_of_it_outlives_its_pod(operator_cluster):
     operator_cluster.expect_pods("pod/op")
     family = [child for child in psutil.Process().children(recursive=True) if "asked to stop" in str(child.cmdline())]
     operator_cluster.kubectl("delete", "pod/op", "--wait=false")
-    eventually(lambda: "asked to stop" in operator_cluster.kubectl("logs", "op"))
+    eventually(lambda: "asked to stop" in operator_cluster.kubectl("logs", "op", immediately=True))
     assert len(family) == 4, "its guard, bubblewrap, the program and its child"
     eventually(lambda: not still_running(family))
 

@@ -302,5 +302,5 @@ def test_a_deployment_whose_replica_set_is_refused_says_so():
 
 def test_a_pod_that_was_seen_running_is_about_a_program_that_has_just_ended(monkeypatch):
     view = FakeView(placed(pod("a")), placed(pod("b")), logs={"a": ""})
-    monkeypatch.setattr(view, "operators", list)
+    monkeypatch.setattr(view, "running_programs", list)
     assert [selects_a_program(view, Expect(pods=f"pod/{name}"), "default") for name in "ab"] == [True, False]

@@ -13,6 +13,9 @@ class Program:
     def exit_code(self):
         return self.code
 
+    def new_output(self):
+        return ""
+
     def kill(self):
         pass
 

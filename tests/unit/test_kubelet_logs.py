@@ -66,3 +66,10 @@ def test_a_crash_tells_a_lost_log_from_an_empty_one(monkeypatch, answer, words):
     logs, pod = logs_from([answer]), pod_with(ENDED)
     view = SimpleNamespace(log=logs.read, is_log_complete=logs.is_complete, items=lambda *_: [])
     assert crashed(view, pod, pod["status"]["containerStatuses"][0]).details == (words,)
+
+
+def test_the_listener_hears_each_part_of_a_log_once():
+    logs = logs_from([b"a", b"ab", b"a", b"abc"], told=(told := []))
+    for _ in range(5):
+        logs.read(pod_with(RUNNING), "c")
+    assert told == ["a", "b", "c"]

@@ -60,7 +60,7 @@ def server(monkeypatch):
 
 @pytest.fixture
 def node(server, tmp_path):
-    made = kubelet.Kubelet(server, [NODE], ImagePlan({}, tmp_path, {}), ())
+    made = kubelet.Kubelet(server, [NODE], ImagePlan({}, tmp_path, {}), (), print)
     yield made
     made.stop()
 

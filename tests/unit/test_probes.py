@@ -51,3 +51,9 @@ def test_a_startup_probe_holds_the_others_back_and_its_early_tries_do_not_count(
         15.2
     ]
     assert changes(container, Program(lambda now: False), lambda probes: probes.killed_by) == [20]
+
+
+def test_liveness_is_tried_without_its_delay_until_it_passes_and_those_tries_cannot_kill():
+    container = {"livenessProbe": {"initialDelaySeconds": 15, "periodSeconds": 20}}
+    assert changes(container, Program(lambda now: now > 3), lambda probes: probes.liveness_failure is None) == [3.2]
+    assert changes(container, Program(lambda now: False), lambda probes: probes.killed_by) == [55]
