@@ -92,9 +92,9 @@ class FakeView:
         self.can_run_programs = True
         return self
 
-    def health(self, allow=(), now=None):
+    def health(self, allow=(), now=None, seconds=1):
         allowances = Allowances([Allowance.model_validate(item) for item in allow])
-        return Health(self, self.conduct, allowances, Timing(), now or datetime.now(UTC))
+        return Health(self, self.conduct, allowances, Timing(), seconds, now or datetime.now(UTC))
 
     def items(self, resource, namespace=None):
         return [obj for obj in self.objects if obj["kind"] == resource.kind and namespace in (None, namespace_of(obj))]
@@ -114,6 +114,9 @@ class FakeView:
 
     def is_preinstalled(self, obj):
         return False
+
+    def has_had_namespace(self, name):
+        return name != "never"
 
     def own_pods(self):
         return self.items(resources.PODS)

@@ -25,7 +25,6 @@ from pytest_opregress.tools.images.store import ImageStore
 from pytest_opregress.tools.versions import Version
 from pytest_opregress.verdict.allowances import Syntax
 from pytest_opregress.verdict.conduct import PANIC
-from pytest_opregress.verdict.health import is_refused_by_policy, refusal_finding
 
 _UNSERVED = re.compile(r"(\S+): (Kubernetes \S+ does not serve .*)")
 
@@ -74,13 +73,16 @@ class Survey:
             self._require_images_used()
         execution.check_health()
 
-    def _perform(self, step: Step) -> None:
+    def _perform(self, step: Step, is_second_try: bool = False) -> None:
         try:
             self._execution.perform(step)
         except ExpectationFailed as failure:
             self._add(finding for finding in failure.findings if finding.cause is Cause.LOOPING)
             if failure.cause is Cause.LOOPING:  # It kept the step from being judged, and is excused from now on.
-                self._perform(step)
+                if is_second_try:
+                    self.obstacle = "the operator never comes to rest"
+                else:
+                    self._perform(step, is_second_try=True)
                 return
             if step.install and not step.name and any("unknown field" in item.message for item in failure.findings):
                 self._send_leniently(step.install)
@@ -97,15 +99,15 @@ class Survey:
         context = self._execution.context
         if not context.lease.pods.can_run_programs:
             return
-        while self._shape.is_plain:
+        for _ in range(2 if self._shape.is_plain else 0):
             try:
                 self._execution.close()
                 break
             except ExpectationFailed as failure:
-                self._add(failure.findings)  # What is caught is excused, so the next check gets further.
+                self._add(failure.findings)  # A loop is excused from now on, so a second check gets past it.
         health = context.waiter.health(context.view())
         self._add(finding for finding in health.faults if finding.cause is Cause.CRASHED and PANIC in finding.gist)
-        self._add(map(refusal_finding, filter(is_refused_by_policy, health.refusals)))
+        self._add(item.finding for item in health.refusals if item.is_by_policy and item.outlook)
 
     def _send_leniently(self, step: Install) -> None:
         """The server drops a field that it does not know unless it is asked to refuse it, so the shape can go on."""

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 
 from pytest_opregress.checks.events import describe_event, event_holds
 from pytest_opregress.checks.missing import missing, no_pods
@@ -69,8 +68,14 @@ def _check_log(view: View, expect: Expect, default_namespace: str) -> list[Findi
     workloads = select(view, expect.of, namespace)
     pods = [pod for workload in workloads for pod in workload.pods]
     logs = [(pod, item["name"], view.log(pod, item["name"])) for pod in pods for item in containers_of(pod)]
-    is_selected = partial(_selects, expect.of, namespace, set(map(uid_of, pods)))
-    for (key, container), text in view.record.logs(is_selected, _start_of(view, expect)).items():
+    selection, present, since = expect.of, set(map(uid_of, pods)), _start_of(view, expect)
+
+    def is_selected(pod: PodKey) -> bool:
+        """What an old pod logs while a step replaces it did not come of that step."""
+        is_ours = namespace in (None, pod.namespace) and _selects(selection, pod)
+        return pod.uid in present or (is_ours and view.record.time_of_pod(pod) >= since)
+
+    for (key, container), text in view.record.logs(is_selected, since).items():
         if (start := text.find(expect.log)) >= 0:
             if not expect.absent:
                 return []
@@ -96,10 +101,8 @@ def _check_log(view: View, expect: Expect, default_namespace: str) -> list[Findi
     return [replace(finding, details=(*finding.details, "end of the log:", *(f"  {line}" for line in ends)))]
 
 
-def _selects(selection: Selection, namespace: str | None, present: set[str], pod: PodKey) -> bool:
-    """Whether the pod is one of the present ones, or was one that the selection meant before it was replaced."""
-    if pod.uid in present or namespace not in (None, pod.namespace):
-        return pod.uid in present
+def _selects(selection: Selection, pod: PodKey) -> bool:
+    """For a pod that may have gone, so that its owners cannot be asked."""
     if selection.selector:
         return selection.selector.matches(pod.labels)
     kind, _, name = pod.workload.partition("/")

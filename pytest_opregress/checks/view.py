@@ -36,6 +36,9 @@ class View(Protocol):
     def is_preinstalled(self, obj: Object) -> bool:
         """Whether it came with the cluster, or was made by something that did."""
 
+    def has_had_namespace(self, name: str) -> bool:
+        """Whether it has existed at any time in the test."""
+
     def own_pods(self) -> list[Object]:
         """The pods that did not come with the cluster."""
 

@@ -33,9 +33,12 @@ class ObjectKey:
     def of(cls, resource: Resource, namespace: str, name: str) -> "ObjectKey":
         return cls(resource.group, resource.plural, namespace, name, resource)
 
+    @property
+    def title(self) -> str:
+        return f"{self.resource.kind.lower() or self.plural}/{self.name or '*'}"
+
     def __str__(self) -> str:
-        title = f"{self.resource.kind.lower() or self.plural}/{self.name or '*'}"
-        return f"{title} in namespace {self.namespace}" if self.namespace else title
+        return f"{self.title} in namespace {self.namespace}" if self.namespace else self.title
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,7 +94,7 @@ class Request(Entry):
 
     @property
     def is_by_the_plugin(self) -> bool:
-        return self.is_by_the_test and self.agent == FIELD_MANAGER
+        return self.is_by_the_test and FIELD_MANAGER in self.agent
 
     @property
     def is_incidental(self) -> bool:

@@ -9,7 +9,17 @@ from operator import attrgetter
 
 from pytest_opregress.errors import HarnessError, suggest
 from pytest_opregress.kube.objects import Object, uid_of
-from pytest_opregress.results.entries import WRITE_VERBS, Change, Entry, EventSeen, Output, PodKey, Request, StepStart
+from pytest_opregress.results.entries import (
+    WRITE_VERBS,
+    Change,
+    Entry,
+    EventSeen,
+    Output,
+    PodChange,
+    PodKey,
+    Request,
+    StepStart,
+)
 
 MOST_ENTRIES = 20_000
 MOST_LOG_CHARACTERS = 32 * 2**20
@@ -34,6 +44,7 @@ class Record:
         self._followers: list[Callable[[Entry], None]] = []
         self._step_times: dict[str, float] = {}
         self._event_times: dict[tuple[str, str], float] = {}
+        self._pod_times: dict[str, float] = {}
         self.shortened_logs: set[PodKey] = set()
         self.changed_at = -math.inf  # when the test last changed the cluster
 
@@ -50,6 +61,8 @@ class Record:
                     return
                 case Request() if entry.is_on_a_lock or (entry.is_accepted and entry.verb not in WRITE_VERBS):
                     return  # Reads and renewals would crowd out all else.
+                case PodChange():
+                    self._pod_times.setdefault(entry.pod.uid, entry.time)
                 case StepStart():
                     self._step_times[entry.name or entry.title] = entry.time
                 case Change():
@@ -82,6 +95,10 @@ class Record:
 
     def time_of_event(self, event: Object) -> float:
         return self._event_times.get(_version_of(event), math.inf)
+
+    def time_of_pod(self, pod: PodKey) -> float:
+        """When it was first seen."""
+        return self._pod_times.get(pod.uid, math.inf)
 
     def time_of_step(self, name: str) -> float:
         if name not in self._step_times:

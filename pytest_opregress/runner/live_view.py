@@ -92,6 +92,9 @@ class LiveView:
     def is_preinstalled(self, obj: Object) -> bool:
         return self._lease.is_preinstalled(obj)
 
+    def has_had_namespace(self, name: str) -> bool:
+        return self._lease.has_had_namespace(name)
+
     def injected_selector(self, namespace: str) -> InjectedSelector:
         return self.platform.injected_selector(self.get(NAMESPACES, None, namespace) or {}, self._plane.spec.admission)
 

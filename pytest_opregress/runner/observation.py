@@ -11,7 +11,15 @@ from pytest_opregress.checks.replicas import judge_workload
 from pytest_opregress.checks.silent_nodes import blame_silent_nodes, is_stranded
 from pytest_opregress.checks.view import View
 from pytest_opregress.checks.workloads import Workload, all_workloads
-from pytest_opregress.kube.objects import dig, is_terminating, is_true, maps, uid_of, workload_title_of
+from pytest_opregress.kube.objects import (
+    container_statuses,
+    dig,
+    is_terminating,
+    is_true,
+    maps,
+    uid_of,
+    workload_title_of,
+)
 from pytest_opregress.kube.placement import seconds_until_eviction
 from pytest_opregress.results.causes import Cause
 from pytest_opregress.results.findings import Finding, Outlook
@@ -71,6 +79,12 @@ class Look:
         final = [f for f in self.findings if f.cause is Cause.CRASHED or ": StartError: " in f.message]
         crashed = {uid_of(obj) for finding in final for obj in finding.objects}
         return any(uid_of(pod) not in crashed for pod in self.view.running_programs())
+
+    @property
+    def is_starting(self) -> bool:
+        pending = [pod for pod in self.view.own_pods() if dig(pod, "status", "phase") == "Pending"]
+        is_initializing = any(dig(item, "state", "running") for pod in pending for item in container_statuses(pod))
+        return is_initializing or self.health.is_an_operator_starting
 
     @property
     def is_about_a_program(self) -> bool:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 from pydantic import ValidationError
 
 from pytest_opregress.errors import HarnessError
+from pytest_opregress.kube.api import FIELD_MANAGER
 from pytest_opregress.kube.errors import require_allowed
 from pytest_opregress.redaction import commands, manifests
 from pytest_opregress.runner.barriers import await_kinds_seen
@@ -269,6 +270,7 @@ class OperatorCluster:
         if endpoint.certificate:
             configuration.cert_file, configuration.key_file = str(endpoint.certificate), str(endpoint.key)
         api_client = client.ApiClient(configuration)
+        api_client.user_agent += f" {FIELD_MANAGER}"  # Its writes are then not taken for unannounced changes.
         if endpoint.token:
             # Releases of the package disagree on the name of this key.
             configuration.api_key = dict.fromkeys(("authorization", "BearerToken"), f"Bearer {endpoint.token}")

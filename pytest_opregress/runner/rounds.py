@@ -204,5 +204,6 @@ class Rounds:
     def _record_logs_and_events(self) -> None:
         """A real kubelet's log is known only as far as it has been read."""
         view = self._context.view()
+        self._context.lease.pods.update_record(view)
         logs_of(view, view.running_programs())
         self._record.add_events(view.items(EVENTS), describe_event, time.monotonic())

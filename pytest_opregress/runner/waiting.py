@@ -76,7 +76,7 @@ class Waiter:
         return self._lease.access.is_shared or self.has_own_program()
 
     def health(self, view: View) -> Health:
-        return Health(view, self._conduct, self.allowances, self.timing, datetime.now(UTC))
+        return Health(view, self._conduct, self.allowances, self.timing, time.monotonic(), datetime.now(UTC))
 
     def wait(self, goal: Goal, symptom: StepSymptom | None) -> None:
         """Raises ExpectationFailed, or HarnessError if time runs out before there is an answer."""

@@ -8,6 +8,7 @@ from enum import Enum, auto
 from pytest_opregress.results.causes import Cause
 from pytest_opregress.results.findings import Finding
 from pytest_opregress.scenario.model import Allowance
+from pytest_opregress.verdict.conduct import PANIC
 
 
 class Syntax(Enum):
@@ -31,14 +32,14 @@ class Allowances:
 
     def note_caught(self, findings: Iterable[Finding]) -> None:
         for finding in findings:
-            subjects = finding.gist if finding.cause is Cause.LOOPING else [finding.workload]
+            subjects = finding.gist if finding.cause is Cause.LOOPING else [_subject_of(finding)]
             self._caught |= {(finding.cause, subject) for subject in subjects}
 
     def excuses(self, fault: Finding) -> bool:
         if any(item.covers(fault.cause, fault.shows) for item in self._allowed):
             self.used[f"{fault.cause}: {fault.workload}: {fault.brief or fault.message}"] = None
             return True
-        return (fault.cause, fault.workload) in self._caught
+        return (fault.cause, _subject_of(fault)) in self._caught
 
     def excuses_writes(self, written: str, writer: str) -> bool:
         text = f"{written}, written by {writer}"
@@ -54,6 +55,12 @@ class Allowances:
             line = self.syntax.line("allow", [{"cause": cause.value, "text": text}])
             return f"to put up with it, add {line} to the marker"
         return f"to put up with it, add `allow: [{{cause: {cause}, text: {json.dumps(text, ensure_ascii=False)}}}]`"
+
+
+def _subject_of(finding: Finding) -> str:
+    """To catch an exit does not excuse a panic, and to catch one refusal does not excuse another."""
+    is_one_of_several = PANIC in finding.gist or finding.workload.startswith("serviceaccount/")
+    return " ".join([finding.workload, *sorted(finding.gist)]) if is_one_of_several else finding.workload
 
 
 def with_hint(finding: Finding, hint: str) -> Finding:

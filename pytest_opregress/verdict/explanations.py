@@ -23,7 +23,7 @@ def explained(health: Health, findings: Sequence[Finding]) -> list[Finding]:
     first, view, lines = findings[0], health.view, []
     lines += _section("the operator is unhealthy:", list(map(summary_of, faults_behind(health, findings))))
     if first.cause in (*_MAY_BE_ITS_DOING, Cause.CRASHED):
-        refusals = list(dict.fromkeys(map(str, health.refusals)))
+        refusals = list(dict.fromkeys(str(item.request) for item in health.refusals))
         lines += _section("the operator's refused requests:", refusals[:MOST_NAMED])
     if first.cause in _MAY_BE_ITS_DOING:
         lines += _section("the operator's last warnings:", _last_warnings(view))

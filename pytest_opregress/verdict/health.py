@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from datetime import datetime
 from functools import cached_property
-from itertools import takewhile
+from itertools import chain, takewhile
 
 from pytest_opregress.checks.containers import LOG_LINES, crashed, is_down, last_exit
 from pytest_opregress.checks.replicas import judge_workload
@@ -12,7 +12,6 @@ from pytest_opregress.checks.silent_nodes import blame_silent_nodes
 from pytest_opregress.checks.view import View, logs_of
 from pytest_opregress.checks.workloads import Workload, all_workloads
 from pytest_opregress.kube.objects import (
-    ACCOUNT_PREFIX,
     Object,
     container_statuses,
     containers_of,
@@ -24,13 +23,14 @@ from pytest_opregress.kube.objects import (
 )
 from pytest_opregress.kube.resources import NAMESPACES
 from pytest_opregress.results.causes import Cause
-from pytest_opregress.results.entries import Exit, PodKey, Request
+from pytest_opregress.results.entries import Exit, ObjectKey, PodKey
 from pytest_opregress.results.findings import Finding, Outlook, in_order
 from pytest_opregress.scenario.quantities import Count
 from pytest_opregress.text import clip, one_line
 from pytest_opregress.verdict.allowances import Allowances, with_hint
 from pytest_opregress.verdict.conduct import PANIC, Conduct
-from pytest_opregress.verdict.operators import is_sent_by, is_the_tests, operator_behind, operators_of
+from pytest_opregress.verdict.operators import is_idle, is_sent_by, is_the_tests, operator_behind, operators_of
+from pytest_opregress.verdict.refusals import Refusal
 from pytest_opregress.verdict.timing import EXITS_OF_A_CRASH_LOOP, Timing
 from pytest_opregress.verdict.work import Loop
 
@@ -43,8 +43,12 @@ Fault = tuple[Finding, str]  # with the text by which `allow` can name it
 class Health:
     """The health of a test's operators at one look. The `Waiter` makes it."""
 
-    def __init__(self, view: View, conduct: Conduct, allowances: Allowances, timing: Timing, now: datetime) -> None:
-        self.view, self._conduct, self._allowances, self._timing, self._now = view, conduct, allowances, timing, now
+    def __init__(
+        self, view: View, conduct: Conduct, allowances: Allowances, timing: Timing, now: float, date: datetime
+    ) -> None:
+        """`now` is on the record's clock, and `date` is the same moment on that of the pods' statuses."""
+        self.view, self._conduct, self._allowances, self._timing = view, conduct, allowances, timing
+        self._now, self._date = now, date.isoformat()
 
     @cached_property
     def operators(self) -> list[Workload]:
@@ -53,22 +57,27 @@ class Health:
     @cached_property
     def faults(self) -> list[Finding]:
         """What is wrong with the operators, and is not excused."""
-        found: dict[tuple[Cause, str, str], Finding] = {}
+        faults = [self._unexcused(key.title, [_deleted_itself(key)]) for key in self._gone_by_their_own_act()]
         for operator in self.operators:
-            role = f"{operator.title} is an operator of this test, so it must be healthy"
-            for finding, text in [*self._pod_faults(operator), *self._panics(operator), *self._rejections(operator)]:
-                finding = replace(finding, details=(role, *finding.details))
-                if not self._allowances.excuses(finding):
-                    remedy = self._allowances.remedy(finding.cause, text)
-                    found.setdefault((finding.cause, finding.subject, text), with_hint(finding, remedy))
-        return in_order(blame_silent_nodes(self.view, list(found.values())))
+            found = [*self._pod_faults(operator), *self._panics(operator), *self._rejections(operator)]
+            faults.append(self._unexcused(operator.title, found))
+        return in_order(chain.from_iterable(faults))
+
+    @property
+    def is_an_operator_starting(self) -> bool:
+        for operator in self.operators:
+            findings = judge_workload(self.view, operator, ("Running",))
+            if any(
+                item.outlook.is_pending for item in self._unexcused(operator.title, [(item, "") for item in findings])
+            ):
+                return True
+        return False
 
     @cached_property
-    def refusals(self) -> list[Request]:
-        """What the server still refuses the pods that are there. A pod's successor asks again for what it needs."""
-        refusals = self._conduct.refusals()
-        pods = self.view.own_pods() if refusals else []
-        return [item for item in refusals if any(is_sent_by(item, pod) for pod in pods) and self._still_stands(item)]
+    def refusals(self) -> list[Refusal]:
+        """Those of the pods that are there. A pod's successor asks again for what it needs."""
+        standing = self._conduct.refusals.standing(self.view, self._timing, self._now)
+        return [item for item in standing if any(is_sent_by(item.request, pod) for pod in self.view.own_pods())]
 
     def operator_behind(self, loop: Loop) -> Workload | None:
         return operator_behind(loop, self.operators, self._conduct)
@@ -81,17 +90,47 @@ class Health:
                     code = last_exit(status).get("exitCode")
                     what = f"container {status['name']} of pod {name_of(pod)} exited with exit code {code}"
                     yield f"the operator crashed and recovered: {what}"
-            yield from (f"the operator was refused: {item}" for item in self._refused(operator) if not item.is_write)
+            for refusal in self._refusals_of(operator):
+                if not (refusal.request.is_write and refusal.outlook):
+                    yield f"the operator was refused: {refusal.request}"
+        judged = {(namespace_of(operator.object), operator.title) for operator in self.operators}
+        others = {pod.workload for pod, _ in list(self._conduct.panics) if (pod.namespace, pod.workload) not in judged}
+        yield from (f"{title}, which is not an operator at the end, logged `{PANIC}`" for title in sorted(others))
         for workload in all_workloads(self.view):
             if not is_the_tests(workload, self._conduct) and not is_terminating(workload.object):
                 for finding in in_order(judge_workload(self.view, workload, ("Running", "Succeeded")))[:1]:
                     why = clip(one_line(finding.brief or finding.message), 200)
                     yield f"the operand {workload.title} is unhealthy at the end ({finding.cause}): {why}"
 
+    def _unexcused(self, title: str, faults: list[Fault]) -> list[Finding]:
+        found: dict[tuple[Cause, str, str], Finding] = {}
+        for finding, text in faults:
+            finding = replace(
+                finding, details=(f"{title} is an operator of this test, so it must be healthy", *finding.details)
+            )
+            if not self._allowances.excuses(finding):
+                remedy = self._allowances.remedy(finding.cause, text)
+                found.setdefault((finding.cause, finding.subject, text), with_hint(finding, remedy))
+        return blame_silent_nodes(self.view, list(found.values()))
+
+    def _gone_by_their_own_act(self) -> list[ObjectKey]:
+        keys = list(self._conduct.changed_itself)
+        return [
+            key
+            for key in keys
+            if not self.view.get(key.resource, key.namespace, key.name)
+            and self.view.get(NAMESPACES, None, key.namespace)
+        ]
+
     def _pod_faults(self, operator: Workload) -> Iterator[Fault]:
         """A crash is judged first, since the rollout would call it only a pod that is not Ready."""
         crashes = [self._judge_crash(operator, *container) for container in self._crashed_containers(operator)]
         findings = list(filter(None, crashes)) or judge_workload(self.view, operator, ("Running",), _ANY_RESTARTS)
+        if not findings and is_idle(operator):
+            message = "it has 0 replicas, so it does not run"
+            findings = [
+                Finding(Cause.MISSING, operator.title, message, workload=operator.title, objects=(operator.object,))
+            ]
         for finding in findings or self._judge_liveness(operator):
             yield finding, finding.brief if finding.cause is Cause.CRASHED and finding.brief else operator.title
 
@@ -105,13 +144,13 @@ class Health:
 
     def _judge_crash(self, operator: Workload, pod: Object, status: Object) -> Finding | None:
         """Exits count from the test's last change, which may have mended their cause."""
-        if self._has_recovered(status):
-            return None
         record = self.view.record
         exits = [entry for entry in record.since(record.changed_at) if isinstance(entry, Exit)]
         count = sum((entry.pod.uid, entry.container) == (uid_of(pod), status["name"]) for entry in exits)
         if count >= EXITS_OF_A_CRASH_LOOP:
             remark, outlook = ", and keeps doing so", Outlook.STEADY
+        elif self._has_recovered(status):
+            return None
         elif dig(pod, "status", "phase") == "Failed":
             remark, outlook = ", and is down", Outlook.STEADY
         else:
@@ -126,7 +165,7 @@ class Health:
             return False
         last = last_exit(status)
         lasted = min(_seconds_between(last.get("startedAt"), last.get("finishedAt")), self._timing.longest_proof)
-        return _seconds_between(started, self._now.isoformat()) >= lasted + self._timing.quiet + _ROUNDING
+        return _seconds_between(started, self._date) >= lasted + self._timing.quiet + _ROUNDING
 
     def _judge_liveness(self, operator: Workload) -> Iterator[Finding]:
         for pod in operator.pods:
@@ -136,7 +175,7 @@ class Health:
             for container in containers_of(pod):
                 probe, started = container.get("livenessProbe"), starts.get(container["name"])
                 if probe and started and (failure := self.view.liveness_failure(pod, container)):
-                    is_due = _seconds_between(started, self._now.isoformat()) > probe.get("initialDelaySeconds", 0)
+                    is_due = _seconds_between(started, self._date) > probe.get("initialDelaySeconds", 0)
                     brief = f"container {container['name']} has never passed its liveness probe"
                     finding = Finding(
                         Cause.CRASHED,
@@ -162,7 +201,7 @@ class Health:
                     brief=clip(line[line.index(PANIC) :], 200),
                     objects=(operator.object,),
                 )
-                yield finding, _lasting_words(line[line.index(PANIC) :])
+                yield finding, _lasting_part(line)
 
     def _lines_after(self, pod: PodKey, line: str) -> tuple[str, ...]:
         """The stack trace follows the line, and ends at the latest where the next panic is logged."""
@@ -175,56 +214,29 @@ class Health:
         return ()
 
     def _rejections(self, operator: Workload) -> Iterator[Fault]:
-        refused = self._refused(operator)
-        writes = [request for request in refused if request.is_write]
-        yield from ((refusal_finding(request), request.action) for request in writes)
-        asked = [request for request in refused if not request.is_incidental]
+        refusals = [item for item in self._refusals_of(operator) if item.outlook]
+        writes = [item for item in refusals if item.request.is_write]
+        yield from ((item.finding, item.request.action) for item in writes)
+        asked = [item.request for item in refusals if not item.request.is_incidental]
         if asked and not writes and not any((item.pod_uid or item.user) in self._conduct.served for item in asked):
             message = "the server has refused all that it asked for"
             details, hint = tuple(map(str, asked[:LOG_LINES])), "bind its ServiceAccount to a role that grants this"
             finding = Finding(Cause.REJECTED, operator.title, message, details, hint, operator.title)
             yield replace(finding, objects=(operator.object,)), operator.title
 
-    def _refused(self, operator: Workload) -> list[Request]:
-        by_policy = filter(is_refused_by_policy, self.refusals)
-        return [request for request in by_policy if any(is_sent_by(request, pod) for pod in operator.pods)]
-
-    def _still_stands(self, request: Request) -> bool:
-        if request.key.namespace and is_refused_by_policy(request):
-            namespace = self.view.get(NAMESPACES, None, request.key.namespace)
-            if not namespace or is_terminating(namespace) or "because it is being terminated" in request.message:
-                return False
-        # A right may have been granted since, while the operator is backing off.
-        return not request.is_rbac_denial or not self.view.is_authorized(request)
+    def _refusals_of(self, operator: Workload) -> list[Refusal]:
+        by_policy = [item for item in self.refusals if item.is_by_policy]
+        return [item for item in by_policy if any(is_sent_by(item.request, pod) for pod in operator.pods)]
 
 
-def is_refused_by_policy(request: Request) -> bool:
-    """Whether RBAC, admission or validation said no. Other failures tell of probing or of passing trouble."""
-    return request.code in (400, 403, 422) or "webhook" in request.message
+def _deleted_itself(key: ObjectKey) -> Fault:
+    return Finding(Cause.MISSING, key.title, "it has deleted itself", workload=key.title), key.title
 
 
-def refusal_finding(request: Request) -> Finding:
-    namespace, _, name = request.user.removeprefix(ACCOUNT_PREFIX).partition(":")
-    account = {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": name, "namespace": namespace}}
-    verb, _, resource = request.action.partition(" ")
-    return Finding(
-        Cause.REJECTED,
-        f"serviceaccount/{name}",
-        str(request),
-        hint=f"grant it `{verb}` on {resource}, or stop asking" if request.is_rbac_denial else "",
-        workload=f"serviceaccount/{name}",
-        # Only the operator's next try can show whether admission still refuses it.
-        outlook=Outlook.STEADY if request.is_rbac_denial else Outlook.PENDING,
-        gist=frozenset([request.action]),
-        brief=f"the operator was refused: {request.action} ({request.code})",
-        objects=(account,),
-    )
-
-
-def _lasting_words(panic: str) -> str:
-    """Its first words, up to one with a digit, which may be an address or an id that differs on the next run."""
-    words = takewhile(lambda word: not any(map(str.isdigit, word)), panic.split(" ")[:12])
-    return max(PANIC, " ".join(words), key=len)
+def _lasting_part(line: str) -> str:
+    """A digit may be in an address that differs on the next run. Cut short, the text could show part of a secret."""
+    panic = line[line.index(PANIC) :].rstrip()
+    return PANIC if len(panic) > 120 or any(map(str.isdigit, panic)) else panic
 
 
 def _about(operator: Workload, pod: Object, finding: Finding) -> Finding:

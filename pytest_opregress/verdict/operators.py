@@ -25,14 +25,25 @@ def operators_of(view: View, conduct: Conduct) -> list[Workload]:
     """The workloads that the test installed and has not removed, that have a program and are meant to keep running."""
     if not view.can_run_programs:
         return []
-    return [
+    candidates = [
         workload
         for workload in all_workloads(view)
         if is_the_tests(workload, conduct)
-        and not is_terminating(workload.object)
+        and (not is_terminating(workload.object) or key_of(workload) in conduct.changed_itself)
         and dig(workload.template, "spec", "restartPolicy") == "Always"
         and has_program(view, workload)
     ]
+    # A chart may ship a DaemonSet for other nodes, or a Deployment with no replicas. But something must have run.
+    titles = {(namespace_of(item.object), item.title) for item in candidates}
+    if all(map(is_idle, candidates)) and not any(
+        (pod.namespace, pod.workload) in titles for pod in list(conduct.pods.values())
+    ):
+        return candidates
+    return [item for item in candidates if not is_idle(item) or key_of(item) in conduct.changed_itself]
+
+
+def is_idle(workload: Workload) -> bool:
+    return not workload.wanted and not workload.pods
 
 
 def is_the_tests(workload: Workload, conduct: Conduct) -> bool:
@@ -42,7 +53,9 @@ def is_the_tests(workload: Workload, conduct: Conduct) -> bool:
     # The request that creates an object does not know a name that the server generates.
     prefix = dig(obj, "metadata", "generateName")
     names = [name_of(obj), prefix, ""] if prefix else [name_of(obj)]
-    return not controller_of(obj) and any(key_of(workload, name) in conduct.created for name in names)
+    # An operator in a thread of a Python test makes its operands with the test's credentials.
+    is_an_operand = controller_of(obj) and key_of(workload) not in conduct.changed_itself
+    return not is_an_operand and any(key_of(workload, name) in conduct.created for name in names)
 
 
 def key_of(workload: Workload, name: str | None = None) -> ObjectKey:

@@ -79,6 +79,10 @@ class Observation(Protocol):
         """What operators wrote over and over between these times."""
 
     @property
+    def is_starting(self) -> bool:
+        """Whether an operator is not yet rolled out, or a pod's init container still runs."""
+
+    @property
     def is_about_a_program(self) -> bool: ...
 
     @property
@@ -156,7 +160,10 @@ class WaitPolicy:
         if decision not in (Decision.WAIT, Decision.FLUSH) or self._is_reached or now <= self._deadline:
             return decision
         if self._overtime_ends is None:
-            self._overtime_ends = now + self._timing.quiet + self._timing.overtime
+            # Rest has the scenario's timeout, even in a step with a shorter one.
+            self._overtime_ends = (
+                max(now, self._started + self._timing.timeout) + self._timing.quiet + self._timing.overtime
+            )
             return Decision.FLUSH  # A stalled control plane is then an error of its own.
         return Decision.STILL_MOVING if now > self._overtime_ends and decision is Decision.WAIT else decision
 
@@ -166,7 +173,7 @@ class WaitPolicy:
         half, end = self._started + timeout / 2, self._started + timeout
         self.loops = look.loops(half, end) if now > end else ()
         if not self.loops and self._overtime_ends is not None and now > self._overtime_ends:
-            self.loops = look.loops(self._started + self._goal.timeout / 2, now)
+            self.loops = look.loops(half, now)
         if not self.loops:
             return None
         if self._goal.is_judged_at_rest or self._was_ever_true:
@@ -186,7 +193,7 @@ class WaitPolicy:
                 self._is_stale = goal.can_be_stale and not goal.needs_rest and look.was_true_before_change
             if goal.needs_rest or goal.is_judged_at_rest or self._is_stale:
                 quiet = timing.quiet_for_latecomers if goal.can_lag else timing.quiet_alone
-                if wait := self._rest.await_rest(look, quiet, now, self.is_overtime or goal.is_judged_at_rest):
+                if wait := self._rest.await_rest(look, quiet, now, self._may_be_stuck(look)):
                     return wait
                 self.has_seen_rest = True
             # A program that dies while it starts must never be seen Running.
@@ -207,12 +214,15 @@ class WaitPolicy:
         if quiet is None and not self.is_overtime:
             self._rest.start_over()
             return Decision.WAIT
-        may_be_stuck = self.is_overtime or self._goal.is_judged_at_rest
-        if wait := self._rest.await_rest(look, quiet or self._timing.quiet_alone, now, may_be_stuck):
+        if wait := self._rest.await_rest(look, quiet or self._timing.quiet_alone, now, self._may_be_stuck(look)):
             return wait
         if is_symptom_too_brief:
             return Decision.SYMPTOM_TOO_BRIEF if self.is_overtime else Decision.WAIT
         return Decision.FAIL
+
+    def _may_be_stuck(self, look: Observation) -> bool:
+        """An operand that never gets Ready must not cost every change the whole timeout."""
+        return self.is_overtime or (self._goal.is_judged_at_rest and not look.is_starting)
 
     def _is_symptom_too_brief(self, look: Observation, now: float) -> bool:
         if not self._symptom_must_last or not look.shows_symptom:

@@ -9,6 +9,8 @@ from pytest_opregress.kube.resources import EVENTS
 from pytest_opregress.results.causes import Cause
 from pytest_opregress.results.findings import Finding
 from pytest_opregress.scenario.model import Symptom, Wording
+from pytest_opregress.text import last_lines
+from pytest_opregress.verdict.conduct import PANIC
 from pytest_opregress.verdict.explanations import summary_of, warning_events, warnings_in
 from pytest_opregress.verdict.health import Health
 
@@ -52,15 +54,19 @@ class StepSymptom:
             return
         symptom, view, missing = self.symptom, health.view, replace(findings[0], details=())
         texts = [*symptom.text.all_of, *symptom.text.any_of] if symptom.text else []
-        telling = [text for text in (*texts, symptom.log, symptom.event) if text and not missing.shows(text)]
-        is_named = any(fault.shows(text) for fault in faults for text in telling)
-        if log := symptom.log:
-            is_named |= any(log in line for whole in _every_log(view) for line in warnings_in(whole))
+        is_named = any(fault.shows(text) for fault in faults for text in texts if not missing.shows(text))
+        if symptom.log:
+            is_named |= any(symptom.log in text for log in _every_log(view) for text in _complaints_in(log))
         if symptom.event:
             is_named |= any(event_holds(event, symptom.event) for event in warning_events(view))
         if not is_named:
             remedy = "if that is the bug, name it in the symptom's `text`, `log` or `event`"
             yield f"anything would be missing, since the operator is unhealthy ({summary_of(faults[0])}); {remedy}"
+
+
+def _complaints_in(log: str) -> list[str]:
+    """Its warnings, its last line, which tells why a program exited, and all from a panic on."""
+    return [*warnings_in(log), last_lines(log, 1), log.partition(PANIC)[2]]
 
 
 def _every_log(view: View) -> Iterable[str]:

@@ -6,7 +6,7 @@ import time
 
 import pytest
 from builders import SCRIPTED, TOLERATE_ALL, daemon_set, deployment, failure, pod, scripted, thing, workload
-from project import REPOSITORY, eventually, lease_of
+from project import REPOSITORY, eventually, final_notes, lease_of
 
 from pytest_opregress import HarnessError
 from pytest_opregress.kubelet.sandbox.process import SHORTEST_TIMEOUT
@@ -207,12 +207,12 @@ def test_a_frozen_container_is_not_restarted_by_its_probe(operator_cluster):
 def test_the_controller_manager_is_not_restarted_under_a_timed_toleration(operator_cluster, monkeypatch):
     restarts = []
     monkeypatch.setattr(lease_of(operator_cluster).plane, "learn_new_kinds", lambda: restarts.append(None))
-    toleration = {"key": "a", "operator": "Exists", "tolerationSeconds": 25}
+    toleration = {"key": "a", "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 25}
     operator_cluster.apply(
-        [pod("a", nodeName="worker-0", tolerations=[toleration]), thing("Secret", "a"), thing("Secret", "b")]
+        [pod("a", nodeName="a-0", tolerations=[toleration]), thing("Secret", "a"), thing("Secret", "b")]
     )
     operator_cluster.delete("secret/a")
-    operator_cluster.nodes("worker", taints=["a:NoExecute"])
+    operator_cluster.nodes("a", taints=["a:NoExecute"])
     operator_cluster.delete("secret/b")
     assert len(restarts) == 1
 
@@ -232,13 +232,13 @@ def test_a_barrier_that_admission_defeats_is_named(operator_cluster, monkeypatch
     ]
     policy = {"matchConstraints": {"resourceRules": rules}, "validations": [{"expression": "false"}]}
     binding = {"policyName": "no", "validationActions": ["Deny"]}
-    operator_cluster.apply(pod("a", nodeName="worker-0"))
+    operator_cluster.apply(pod("a", nodeName="a-0"))
     operator_cluster.apply(
         [
             thing("ValidatingAdmissionPolicy", "no", version, spec=policy),
             thing("ValidatingAdmissionPolicyBinding", "no", version, spec=binding),
         ]
     )
-    operator_cluster.nodes("worker", taints=["a:NoExecute"])
+    operator_cluster.nodes("a", taints=["a:NoExecute"])
     notes = final_notes(operator_cluster)
     assert ("had not evicted the pods" in notes, "a round trip through the controllers" in notes) == (True, True)

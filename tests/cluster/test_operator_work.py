@@ -1,6 +1,7 @@
 """A step judges what the operator did, and its failure says why the operator did not."""
 
 import subprocess
+import threading
 from functools import partial
 
 import pytest
@@ -129,3 +130,20 @@ def test_since_counts_only_what_came_from_that_step_on(operator_cluster):
     operator_cluster.expect_event("Early", since="second")
     with pytest.raises(HarnessError, match="did you mean 'second'"):
         operator_cluster.expect_event("Early", since="secnod")
+
+
+def test_since_leaves_out_what_the_old_pod_logs_while_it_is_replaced(operator_cluster):
+    operator_cluster.apply(scripted("import signal; signal.signal(15, lambda *_: exit(print('OLD')))"))
+    operator_cluster.restart("deploy/op", name="again")
+    operator_cluster.expect_log("OLD", of="deploy/op")
+    operator_cluster.expect_log("OLD", of="deploy/op", since="again", absent=True)
+
+
+def test_a_threads_write_through_the_client_does_not_end_the_round(operator_cluster):
+    operator_cluster.apply([*scripted("pass"), thing("ConfigMap", "mine")])
+    operator_cluster.expect_object("cm/mine")
+    core = client.CoreV1Api(operator_cluster.api_client)
+    thread = threading.Thread(target=core.delete_namespaced_config_map, args=("mine", "default"))
+    thread.start()
+    thread.join()
+    assert failure(operator_cluster.apply, CHANGE).cause == "Missing"

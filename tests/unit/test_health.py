@@ -8,7 +8,7 @@ from fakes import FakeView, placed, rolled_out, stored
 
 from pytest_opregress import Cause, Finding
 from pytest_opregress.kube.objects import api_time
-from pytest_opregress.kube.resources import CONFIG_MAPS, EVENTS, SECRETS
+from pytest_opregress.kube.resources import CONFIG_MAPS, DEPLOYMENTS, EVENTS, SECRETS
 from pytest_opregress.results.entries import Change, Exit, ObjectKey, Output, PodKey, Request
 from pytest_opregress.results.findings import Outlook
 from pytest_opregress.scenario.model import Symptom
@@ -32,9 +32,11 @@ def with_operator(*others, log="", container=None, **status):
     return FakeView(*objects, thing("Namespace", "default"), *others, logs={"op-a-0": log}).installed(objects[0])
 
 
-def asks(view, verb="create", code=403, resource=CONFIG_MAPS, name="", by="Pod/op-a-0", namespace="default", **keys):
+def asks(
+    view, verb="create", code=403, resource=CONFIG_MAPS, name="", by="Pod/op-a-0", namespace="default", time=1, **keys
+):
     keys = {"is_rbac_denial": code == 403, "user": "system:serviceaccount:default:op", **keys}
-    view.record.add(Request(1, verb, ObjectKey.of(resource, namespace, name), code, pod_uid=by, **keys))
+    view.record.add(Request(time, verb, ObjectKey.of(resource, namespace, name), code, pod_uid=by, **keys))
     return view
 
 
@@ -64,8 +66,8 @@ def test_a_crash_is_a_loop_at_its_third_exit_since_the_last_change_and_else_must
         return view.health(now=NOW)
 
     assert [fault.outlook for fault in restarted(running=7, exits=2).faults] == [Outlook.PROGRESSING]
-    assert [fault.outlook for fault in restarted(running=7, exits=3).faults] == [Outlook.STEADY]
-    recovered = restarted(running=8, exits=3)
+    assert [fault.outlook for fault in restarted(running=8, exits=3).faults] == [Outlook.STEADY]
+    recovered = restarted(running=8, exits=2)
     assert (recovered.faults, [text[:34] for text in recovered.warnings()]) == (
         [],
         ["the operator crashed and recovered"],
@@ -98,6 +100,7 @@ def test_a_panic_counts_in_a_replaced_pod_across_pieces_and_is_not_hidden_by_an_
         ({}, True),
         ({"code": 422}, True),
         ({"code": 500, "message": "failed calling webhook"}, True),
+        ({"code": 404, "namespace": "never"}, True),
         ({"verb": "list"}, False),
         ({"code": 409}, False),
         ({"code": 404}, False),
@@ -123,12 +126,46 @@ def test_which_refusals_are_faults(refusal, is_a_fault):
         ({}, {"code": 201, "name": "a", "is_dry_run": True}, True),
         ({}, {"code": 201, "name": "a", "resource": SECRETS}, True),
         ({"code": 422, "name": "a"}, {"code": 201, "name": "b"}, True),
+        ({"code": 422, "name": "a", "verb": "update"}, {"code": 409, "name": "a", "verb": "update"}, True),
         ({"code": 422, "name": "a", "verb": "update"}, {"code": 200, "name": "a", "verb": "delete"}, False),
         ({"code": 422, "name": "a", "verb": "update"}, {"code": 200, "name": "a", "verb": "get"}, True),
     ],
 )
 def test_what_settles_a_refusal(refused, later, still_stands):
     assert bool(causes(asks(asks(with_operator(), **refused), **later))) is still_stands
+
+
+def test_a_refusal_that_comes_back_after_a_success_stands_until_it_stops():
+    view = with_operator()
+    for time, code in ((1, 422), (1, 200), (4, 422), (4, 200)):
+        asks(view, "patch", code, name="a", time=time)
+    assert (causes(view, seconds=8), causes(view, seconds=9)) == (["Rejected"], [])
+
+
+def test_a_refusal_ends_once_the_test_has_revised_something_and_the_next_try_has_not_come():
+    view = asks(asks(with_operator(), "patch", 422, name="a", time=1), "patch", 422, name="a", time=4)
+    asks(view, "create", 201, SECRETS, "new", by="", user="admin", time=5)
+    assert causes(view, seconds=99) == ["Rejected"]
+    asks(view, "patch", 200, SECRETS, "spec", by="", user="admin", time=5)
+    assert (causes(view, seconds=8), causes(view, seconds=9)) == (["Rejected"], [])
+    assert len(list(view.health(now=NOW, seconds=9).warnings())) == 1
+
+
+def test_an_operator_cannot_escape_by_its_own_act_and_an_idle_one_counts_only_if_none_has_run():
+    idle = stored(deployment("spare", replicas=0, restartPolicy="Always"), observedGeneration=1)
+    for view, expected in ((FakeView(idle), ["Missing"]), (with_operator(idle), [])):
+        view.installed(idle).has_program = lambda *_: True
+        assert causes(view) == expected
+    view = asks(with_operator(), "delete", 200, DEPLOYMENTS, "op")
+    view.objects = [obj for obj in view.objects if obj["kind"] in ("Namespace", "Node")]
+    assert causes(view) == ["Missing"]
+    assert causes(asks(view, "delete", 200, DEPLOYMENTS, "op", by="", user="admin")) == []
+
+
+@pytest.mark.parametrize("rest", ["as admin: " + "long words " * 20, "with tiger Lamp4 river"])
+def test_the_remedy_for_a_panic_never_holds_a_part_of_its_line(rest):
+    (fault,) = with_operator(log=f"Observed a panic: {rest}\n").health(now=NOW).faults
+    assert 'text: "Observed a panic"}' in fault.hint
 
 
 def test_a_right_that_has_been_granted_since_is_no_longer_refused():
@@ -138,7 +175,7 @@ def test_a_right_that_has_been_granted_since_is_no_longer_refused():
 
 
 def test_refused_reads_are_a_fault_only_if_nothing_was_served():
-    view = asks(asks(with_operator(), "list"), code=201, resource=EVENTS)
+    view = asks(asks(asks(with_operator(), "list"), code=201, resource=EVENTS), "update", 200, is_on_a_lock=True)
     assert causes(view) == ["Rejected"]
     health = asks(view, "get", 404, SECRETS, "a").health(now=NOW)
     assert (health.faults, [text[:41] for text in health.warnings()]) == (
@@ -159,7 +196,7 @@ def test_refused_reads_are_a_fault_only_if_nothing_was_served():
     ids=str,
 )
 def test_a_missing_symptom_must_name_the_fault_of_an_unhealthy_operator(keys, is_named):
-    health = asks(with_operator(log="starting\nERROR cannot reconcile\n")).health(now=NOW)
+    health = asks(with_operator(log="starting\nERROR cannot reconcile\nretrying\n")).health(now=NOW)
     findings = explained(health, [Finding(Cause.MISSING, "configmap/a", "never appeared")])
     symptom = StepSymptom(Symptom.model_validate({"cause": "Missing", **keys}), None)
     assert (findings[0].cause, not list(symptom.differences(findings, health))) == ("Missing", is_named)
@@ -178,6 +215,13 @@ def test_a_caught_failure_excuses_only_its_own_cause_and_workload():
         False,
         False,
     ]
+
+
+def test_a_caught_exit_does_not_excuse_a_panic():
+    allowances, exited = Allowances(), Finding(Cause.CRASHED, "", "", workload="deployment/op")
+    allowances.note_caught([exited])
+    (panic,) = with_operator(log=PANIC).health(now=NOW).faults
+    assert (allowances.excuses(exited), allowances.excuses(panic)) == (True, False)
 
 
 def test_a_remedy_is_written_as_the_test_is():

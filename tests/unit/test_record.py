@@ -5,8 +5,8 @@ from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 
 import pytest
-from builders import pod
-from fakes import placed
+from builders import pod, thing
+from fakes import FakeView, placed
 
 from pytest_opregress.backends import audit_log
 from pytest_opregress.backends.pod_recorder import PodRecorder
@@ -16,6 +16,7 @@ from pytest_opregress.results.entries import Busy, Change, Exit, ObjectKey, Outp
 from pytest_opregress.results.record import Record
 from pytest_opregress.tools.tail import Tail
 from pytest_opregress.verdict.conduct import Conduct
+from pytest_opregress.verdict.timing import Timing
 
 LOUD, QUIET = (PodKey(name, "default", name, f"pod/{name}", {}) for name in ("loud", "quiet"))
 
@@ -40,7 +41,8 @@ def test_it_is_bounded_and_a_verdict_forgets_nothing_by_that(monkeypatch):
     logs = record.logs(lambda _: True)
     assert (len(record.since(0)), record.shortened_logs, logs[QUIET, "main"]) == (10, {LOUD}, "hello")
     assert [text in logs[LOUD, "main"] for text in ("line 0\n", "panic", "line 99")] == [True, False, True]
-    assert (len(conduct.refusals()), list(conduct.panics.values())) == (1, ["Observed a panic"])
+    refusals = list(conduct.refusals.standing(FakeView(thing("Namespace", "default")), Timing(), 0))
+    assert (len(refusals), list(conduct.panics.values())) == (1, ["Observed a panic"])
 
 
 def test_each_exit_is_recorded_once_even_if_no_look_saw_it():

@@ -30,6 +30,7 @@ class Look:
     has_outside_actor: bool = False
     rested_at: float = math.inf
     is_about_a_program: bool = False
+    is_starting: bool = False
     was_true_before_change: bool = False
     has_timer: bool = False
     is_getting_image: bool = False
@@ -190,6 +191,16 @@ def test_a_check_that_needs_rest_never_passes_without_it():
     assert wait({0: Look(**AT_WORK), 2: Look(has_operator=True)}, needs_rest=True, timeout=1) == (PASS, 2)
     assert wait({0: Look(workloads=PENDING)}, needs_rest=True) == (PASS, 30.17)
     assert wait({0: Look(workloads=PENDING)}, needs_rest=True, is_judged_at_rest=True) == (PASS, 5.15)
+
+
+def test_an_operator_that_is_starting_is_not_stuck_before_the_timeout():
+    starting = Look(workloads=PENDING, is_starting=True)
+    assert wait({0: starting, 20: Look()}, is_judged_at_rest=True) == (PASS, 20.15)
+    assert wait({0: starting}, is_judged_at_rest=True) == (PASS, 30.17)
+
+
+def test_rest_has_the_scenarios_timeout_in_a_step_with_a_shorter_one():
+    assert wait({0: Look(**AT_WORK), 40: Look(has_operator=True)}, needs_rest=True, timeout=3) == (PASS, 40)
 
 
 def test_a_timed_toleration_is_waited_for():

@@ -2,7 +2,7 @@
 
 import math
 import random
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import pytest
 
@@ -109,9 +109,12 @@ def test_computing_is_work_once_it_is_steady_and_until_its_limit():
 
 
 def test_a_lock_is_abandoned_while_someone_asks_for_it_and_its_holder_has_gone_or_exited():
-    story = Story(on_lock(1, "create", "old"))
+    assert not Story(on_lock(1, "create", "old"), on_lock(2, "get", "new")).conduct.abandoned_locks({"new"})
+    pods = [PodChange(0, pod, "Ready", "") for pod in (OLD, NEW)]
+    story = Story(*pods, *(replace(on_lock(1, verb, "old"), user=f"{ACCOUNT}-v1") for verb in ("create", "update")))
+    story.record.add(replace(on_lock(1, "get", "observer"), user=f"{ACCOUNT}-observer"))
     abandoned = story.conduct.abandoned_locks
-    assert not abandoned({"new"})
+    assert not abandoned({"new", "observer"})
     story.record.add(on_lock(2, "get", "new"))
     assert (bool(abandoned({"old", "new"})), bool(abandoned({"new"}))) == (False, True)
     story.record.add(on_lock(3, "update", "new"))
@@ -130,7 +133,7 @@ class Look:
     findings: list
     workloads: Workloads = field(default_factory=Workloads)
     has_operator = True
-    has_outside_actor = has_timer = is_getting_image = shows_symptom = lacks_symptom_event = False
+    has_outside_actor = is_starting = has_timer = is_getting_image = shows_symptom = lacks_symptom_event = False
 
     @property
     def rested_at(self):
