@@ -14,7 +14,7 @@ from pytest_opregress.kube.resources import EVENTS
 from pytest_opregress.results.causes import Cause
 from pytest_opregress.results.entries import Change, Request, StepStart
 from pytest_opregress.results.findings import ExpectationFailed, Finding, in_order
-from pytest_opregress.results.notes import NoteKind
+from pytest_opregress.results.notes import Note, NoteKind
 from pytest_opregress.runner.context import StepContext
 from pytest_opregress.runner.draft import Lapsed
 from pytest_opregress.scenario.steps import Expect, Step
@@ -124,16 +124,19 @@ class Rounds:
         def check(view: View) -> list[Finding]:
             return self._check_round(view) or waiter.health(view).faults
 
-        can_run_programs = self._context.lease.pods.can_run_programs
-        if not (self._passed or can_run_programs) or not self._may_be_spoiled():
-            return
-        self._judge_at_rest(Goal("rest after the last step", check, self._context.timeout, needs_rest=True), symptom)
-        self._record_logs_and_events()
-        for text in waiter.health(self._context.view()).warnings() if can_run_programs else ():
-            draft.note(NoteKind.WARNING, text)
-        if can_run_programs or waiter.has_outside_actor:
-            text = f"what a program does after more than {waiter.timing.quiet:g}s of silence (`quiet`)"
-            draft.note(NoteKind.NOT_EXERCISED, text)
+        view = self._context.view()
+        if view.can_run_programs:
+            self._context.lease.pods.update_record(view, is_exact=True)
+        is_worth_a_wait = (self._passed or view.can_run_programs) and self._may_be_spoiled()
+        if is_worth_a_wait or waiter.health(view).faults:  # An operator may have deleted itself.
+            goal = Goal("rest after the last step", check, self._context.timeout, needs_rest=True)
+            self._judge_at_rest(goal, symptom)
+            self._record_logs_and_events()
+            if view.can_run_programs or waiter.has_outside_actor:
+                text = f"what a program does after more than {waiter.timing.quiet:g}s of silence (`quiet`)"
+                draft.note(NoteKind.NOT_EXERCISED, text)
+        if view.can_run_programs:
+            draft.add_notes(Note(NoteKind.WARNING, text) for text in waiter.health(self._context.view()).warnings())
 
     def _may_be_spoiled(self) -> bool:
         """Where no program runs and no timer is due, nothing needs to be waited for."""

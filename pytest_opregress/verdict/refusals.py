@@ -117,8 +117,8 @@ def _supersedes(later: Request, refused: Request) -> bool:
     new, old = later.key, refused.key
     if later.is_dry_run or (new.group, new.plural, new.namespace) != (old.group, old.plural, old.namespace):
         return False
-    # RBAC refuses a create before its name has been read.
-    if old.name and old.name != new.name and not refused.is_incidental:
+    # RBAC refuses a create before its name has been read. For admission, no name means one that is to be generated.
+    if old.name != new.name and (old.name or not refused.is_rbac_denial) and not refused.is_incidental:
         return False
     is_same = (later.user, later.action) == (refused.user, refused.action)
     if refused.is_rbac_denial:

@@ -126,6 +126,8 @@ def test_which_refusals_are_faults(refusal, is_a_fault):
         ({}, {"code": 201, "name": "a", "is_dry_run": True}, True),
         ({}, {"code": 201, "name": "a", "resource": SECRETS}, True),
         ({"code": 422, "name": "a"}, {"code": 201, "name": "b"}, True),
+        ({"code": 422}, {"code": 201, "name": "b"}, True),
+        ({"code": 422}, {"code": 201}, False),
         ({"code": 422, "name": "a", "verb": "update"}, {"code": 409, "name": "a", "verb": "update"}, True),
         ({"code": 422, "name": "a", "verb": "update"}, {"code": 200, "name": "a", "verb": "delete"}, False),
         ({"code": 422, "name": "a", "verb": "update"}, {"code": 200, "name": "a", "verb": "get"}, True),
