@@ -1,5 +1,6 @@
 """Decides when a wait is over. It reads no clock and no cluster, so that every rule can be tested at once."""
 
+import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -136,7 +137,8 @@ class WaitPolicy:
         self._true_since: float | None = None
         self._symptom_since: float | None = None
         self._is_stale: bool | None = None
-        self._is_reached = self._was_ever_true = self._was_false_in_overtime = False
+        self._last_true_at = -math.inf
+        self._is_reached = self._was_false_in_overtime = False
         self._overtime_ends: float | None = None
         self.has_seen_rest = False
         self.loops: Sequence[Loop] = ()
@@ -176,7 +178,7 @@ class WaitPolicy:
             self.loops = look.loops(half, now)
         if not self.loops:
             return None
-        if self._goal.is_judged_at_rest or self._was_ever_true:
+        if self._goal.is_judged_at_rest or self._last_true_at >= half:  # The loop may flip what the goal is about.
             return Decision.LOOPING
         is_undecided = not look.findings or any(item.outlook is Outlook.PROGRESSING for item in look.findings)
         return None if is_undecided else Decision.FAIL
@@ -185,7 +187,7 @@ class WaitPolicy:
         goal, timing = self._goal, self._timing
         if self._was_false_in_overtime:
             return Decision.CAME_TOO_LATE
-        self._symptom_since, self._was_ever_true = None, True
+        self._symptom_since, self._last_true_at = None, now
         if self._true_since is None:
             self._true_since = now
         if not self._is_reached:

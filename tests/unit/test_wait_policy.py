@@ -38,8 +38,10 @@ class Look:
     is_symptom_explained: bool = True
     lacks_symptom_event: bool = False
 
+    is_looping: bool = False
+
     def loops(self, start, end):
-        return []
+        return ["a loop"] if self.is_looping else []
 
 
 AT_WORK = {"has_operator": True, "rested_at": -math.inf}
@@ -201,6 +203,13 @@ def test_an_operator_that_is_starting_is_not_stuck_before_the_timeout():
 
 def test_rest_has_the_scenarios_timeout_in_a_step_with_a_shorter_one():
     assert wait({0: Look(**AT_WORK), 40: Look(has_operator=True)}, needs_rest=True, timeout=3) == (PASS, 40)
+
+
+def test_a_loop_is_the_cause_only_where_it_keeps_a_goal_from_being_judged():
+    true, false = (Look(findings, **AT_WORK, is_looping=True) for findings in ([], STUCK))
+    assert wait({0: true}, needs_rest=True) == (Decision.LOOPING, 30)
+    assert wait({0: false, 20: true, 21: false}, needs_rest=True) == (Decision.LOOPING, 30)
+    assert wait({0: true, 1: false}, needs_rest=True) == (FAIL, 30)
 
 
 def test_a_timed_toleration_is_waited_for():

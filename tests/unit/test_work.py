@@ -81,6 +81,11 @@ def test_what_is_not(entry):
     assert Story(on_lock(0, "create", "new"), entry).rests_from() == 2
 
 
+def test_a_silence_that_has_ended_was_rest_only_if_its_end_is_known_exactly():
+    seen = ObjectChange(5, ObjectKey.of(CONFIG_MAPS, "default", "state"), "manager")
+    assert [Story(entry).work.rested_at(6) for entry in (request(5), seen)] == [5, -math.inf]
+
+
 def test_an_allowed_write_is_not_work_and_hides_no_other():
     story = Story(request(5, "other"), request(9, "beat"), allow=[{"cause": "Looping", "text": "configmap/beat"}])
     assert story.rests_from() == 7
