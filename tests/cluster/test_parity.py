@@ -112,12 +112,13 @@ def test_each_change_of_the_annotation_binds_the_very_next_pod(operator_cluster,
     openshift, upstream = "openshift.io/node-selector", "scheduler.alpha.kubernetes.io/node-selector"
     changes = [({}, default), ({openshift: ""}, None), ({openshift: "a=b"}, {"a": "b"}), ({openshift: None}, default)]
     changes += [({upstream: "c=d"}, {"c": "d"}), ({openshift: "e=f"}, {"c": "d"})]
+    at_once = {"immediately": True}
     for number, (annotations, selector) in enumerate(changes):
-        operator_cluster.patch(f"ns/{namespace}", {"metadata": {"annotations": annotations}})
-        operator_cluster.apply(pod(f"p{number}", image=IMAGE, namespace=namespace, schedulerName="none"))
-        made = json.loads(operator_cluster.kubectl("get", f"pod/p{number}", f"-n={namespace}", "-o=json"))
+        operator_cluster.patch(f"ns/{namespace}", {"metadata": {"annotations": annotations}}, **at_once)
+        operator_cluster.apply(pod(f"p{number}", image=IMAGE, namespace=namespace, schedulerName="none"), **at_once)
+        made = json.loads(operator_cluster.kubectl("get", f"pod/p{number}", f"-n={namespace}", "-o=json", **at_once))
         assert made["spec"].get("nodeSelector") == selector
-        operator_cluster.delete(f"pod/p{number}", namespace=namespace)  # The closing check would wait for it.
+        operator_cluster.delete(f"pod/p{number}", namespace=namespace, **at_once)  # The closing check would wait for it.
 
 
 @in_a_sandbox

@@ -60,6 +60,8 @@ def test_what_others_have_changed_since_is_kept(before, after, current, wanted, 
         ("/api/v1/watch/namespaces/a/secrets/b", ("secrets", "a", "b", "")),
         ("/apis/apps/v1/namespaces/a/deployments/b/scale", ("deployments", "a", "b", "scale")),
         ("/api/v1/nodes/a/proxy/logs/b", ("nodes", "", "a", "proxy")),
+        ("/api/v1/namespaces/a/pods/b:80/proxy/", ("pods", "a", "b", "proxy")),
+        ("/api/v1/namespaces/a/pods/https:b:80/proxy/healthz", ("pods", "a", "b", "proxy")),
     ],
 )
 def test_a_path_is_read_as_the_server_reads_it(path, parts):

@@ -33,7 +33,10 @@ class Target:
         if not (found := _PATH.fullmatch(path)):
             return None
         resource = Resource(found["core"] or found["grouped"], "", found["plural"], bool(found["namespace"]))
-        return cls(resource, *(found[part] or "" for part in ("namespace", "name", "subresource")))
+        namespace, name, subresource = (found[part] or "" for part in ("namespace", "name", "subresource"))
+        if subresource == "proxy":  # Its name is NAME, NAME:PORT or SCHEME:NAME:PORT.
+            name = name.split(":")[1 if name.count(":") == 2 else 0]
+        return cls(resource, namespace, name, subresource)
 
     def is_of(self, resource: Resource) -> bool:
         return (self.resource.group, self.resource.plural) == (resource.group, resource.plural)
