@@ -118,7 +118,7 @@ def test_each_change_of_the_annotation_binds_the_very_next_pod(operator_cluster,
         operator_cluster.apply(pod(f"p{number}", image=IMAGE, namespace=namespace, schedulerName="none"), **at_once)
         made = json.loads(operator_cluster.kubectl("get", f"pod/p{number}", f"-n={namespace}", "-o=json", **at_once))
         assert made["spec"].get("nodeSelector") == selector
-        operator_cluster.delete(f"pod/p{number}", namespace=namespace, **at_once)  # The closing check would wait for it.
+        operator_cluster.delete(f"pod/p{number}", namespace=namespace, **at_once)  # Rest would wait for it.
 
 
 @in_a_sandbox
