@@ -3,13 +3,14 @@
 import math
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 
 from pytest_opregress.checks import expectations
 from pytest_opregress.checks.events import describe_event
 from pytest_opregress.checks.view import View, logs_of
 from pytest_opregress.checks.workloads import all_workloads
+from pytest_opregress.kube.errors import ApiError, NotAllowed
 from pytest_opregress.kube.resources import EVENTS
 from pytest_opregress.results.causes import Cause
 from pytest_opregress.results.entries import Change, Request, StepStart
@@ -208,5 +209,8 @@ class Rounds:
         """A real kubelet's log is known only as far as it has been read."""
         view = self._context.view()
         self._context.lease.pods.update_record(view)
-        logs_of(view, view.running_programs())
-        self._record.add_events(view.items(EVENTS), describe_event, time.monotonic())
+        for pod in view.running_programs():
+            with suppress(ApiError):  # Whatever needs this log will read it again, and say why it cannot.
+                logs_of(view, [pod])
+        with suppress(NotAllowed):  # The result lists the reads that were not allowed.
+            self._record.add_events(view.items(EVENTS), describe_event, time.monotonic())

@@ -35,7 +35,7 @@ class Conduct:
         self.pods: dict[str, PodKey] = {}  # by uid
         self.created: set[ObjectKey] = set()  # the workloads that the test itself made
         self.served: set[str] = set()  # the pods, or else the users, that RBAC has let through to more than a lock
-        self.changed_itself: set[ObjectKey] = set()  # those of the test's workloads that their own pods wrote last
+        self.own_acts: dict[ObjectKey, str] = {}  # the verb, where its own pod was the last to write such a workload
         self.panics: dict[tuple[PodKey, str], str] = {}  # one line for each distinct panic of each pod
         self.took_lock_at = -math.inf
         self.refusals = Refusals()
@@ -96,10 +96,10 @@ class Conduct:
             self.served.add(request.pod_uid or request.user)
         if is_on_a_workload and request.is_write and request.is_accepted:
             if request.is_by_the_test:
-                self.changed_itself.discard(request.key)
+                self.own_acts.pop(request.key, None)
                 self.created |= {request.key} if request.code == 201 and not request.subresource else set()
             elif request.key in self.created and self.writer_of(request) == request.key.title:
-                self.changed_itself.add(request.key)
+                self.own_acts[request.key] = request.verb
 
     def _take_lock_request(self, request: Request) -> None:
         if not (request.is_accepted and request.pod_uid):

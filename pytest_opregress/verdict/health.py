@@ -1,9 +1,10 @@
 """Whether a test's operators are healthy."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import chain, takewhile
 
 from pytest_opregress.checks.containers import LOG_LINES, crashed, is_down, last_exit
@@ -11,6 +12,7 @@ from pytest_opregress.checks.replicas import judge_workload
 from pytest_opregress.checks.silent_nodes import blame_silent_nodes
 from pytest_opregress.checks.view import View, logs_of
 from pytest_opregress.checks.workloads import Workload, all_workloads
+from pytest_opregress.kube.errors import NotAllowed
 from pytest_opregress.kube.objects import (
     Object,
     container_statuses,
@@ -21,20 +23,27 @@ from pytest_opregress.kube.objects import (
     namespace_of,
     uid_of,
 )
-from pytest_opregress.kube.resources import NAMESPACES
 from pytest_opregress.results.causes import Cause
-from pytest_opregress.results.entries import Exit, ObjectKey, PodKey
+from pytest_opregress.results.entries import Exit, ObjectKey
 from pytest_opregress.results.findings import Finding, Outlook, in_order
 from pytest_opregress.scenario.quantities import Count
 from pytest_opregress.text import clip, one_line
 from pytest_opregress.verdict.allowances import Allowances, with_hint
 from pytest_opregress.verdict.conduct import PANIC, Conduct
-from pytest_opregress.verdict.operators import is_idle, is_sent_by, is_the_tests, operator_behind, operators_of
+from pytest_opregress.verdict.operators import (
+    deleted_by_themselves,
+    is_idle,
+    is_sent_by,
+    is_the_tests,
+    operator_behind,
+    operators_of,
+)
 from pytest_opregress.verdict.refusals import Refusal
 from pytest_opregress.verdict.timing import EXITS_OF_A_CRASH_LOOP, Timing
 from pytest_opregress.verdict.work import Loop
 
 _ANY_RESTARTS = Count(">=", 0)
+_LONGEST_TRACE = 20_000  # characters
 _ROUNDING = 1  # A container's times are given in whole seconds.
 
 Fault = tuple[Finding, str]  # with the text by which `allow` can name it
@@ -57,7 +66,8 @@ class Health:
     @cached_property
     def faults(self) -> list[Finding]:
         """What is wrong with the operators, and is not excused."""
-        faults = [self._unexcused(key.title, [_deleted_itself(key)]) for key in self._gone_by_their_own_act()]
+        gone = deleted_by_themselves(self.view, self._conduct)
+        faults = [self._unexcused(key.title, [_deleted_itself(key)]) for key in gone]
         for operator in self.operators:
             found = [*self._pod_faults(operator), *self._panics(operator), *self._rejections(operator)]
             faults.append(self._unexcused(operator.title, found))
@@ -66,10 +76,8 @@ class Health:
     @property
     def is_an_operator_starting(self) -> bool:
         for operator in self.operators:
-            findings = judge_workload(self.view, operator, ("Running",))
-            if any(
-                item.outlook.is_pending for item in self._unexcused(operator.title, [(item, "") for item in findings])
-            ):
+            faults = [(finding, operator.title) for finding in judge_workload(self.view, operator, ("Running",))]
+            if any(fault.outlook.is_pending for fault in self._unexcused(operator.title, faults)):
                 return True
         return False
 
@@ -104,23 +112,13 @@ class Health:
 
     def _unexcused(self, title: str, faults: list[Fault]) -> list[Finding]:
         found: dict[tuple[Cause, str, str], Finding] = {}
+        role = f"{title} is an operator of this test, so it must be healthy"
         for finding, text in faults:
-            finding = replace(
-                finding, details=(f"{title} is an operator of this test, so it must be healthy", *finding.details)
-            )
+            finding = replace(finding, details=(role, *finding.details))
             if not self._allowances.excuses(finding):
                 remedy = self._allowances.remedy(finding.cause, text)
                 found.setdefault((finding.cause, finding.subject, text), with_hint(finding, remedy))
         return blame_silent_nodes(self.view, list(found.values()))
-
-    def _gone_by_their_own_act(self) -> list[ObjectKey]:
-        keys = list(self._conduct.changed_itself)
-        return [
-            key
-            for key in keys
-            if not self.view.get(key.resource, key.namespace, key.name)
-            and self.view.get(NAMESPACES, None, key.namespace)
-        ]
 
     def _pod_faults(self, operator: Workload) -> Iterator[Fault]:
         """A crash is judged first, since the rollout would call it only a pod that is not Ready."""
@@ -188,30 +186,22 @@ class Health:
                     yield _about(operator, pod, finding)
 
     def _panics(self, operator: Workload) -> Iterator[Fault]:
-        logs_of(self.view, [*operator.pods, *operator.outdated])  # Reading a log brings it into the record.
+        with suppress(NotAllowed):  # The result lists the reads that were not allowed.
+            logs_of(self.view, [*operator.pods, *operator.outdated])  # Reading a log brings it into the record.
+        log_of = cache(lambda pod: "".join(self.view.record.logs(pod.__eq__).values()))
         for (pod, _), line in list(self._conduct.panics.items()):
             if (pod.namespace, pod.workload) == (namespace_of(operator.object), operator.title):
                 finding = Finding(
                     Cause.CRASHED,
                     f"pod {pod.name} ({operator.title})",
                     f"it recovered from a panic: {clip(line, 1000)}",
-                    self._lines_after(pod, line),
+                    _trace_after(line, log_of(pod)),
                     workload=operator.title,
                     gist=frozenset([PANIC]),
                     brief=clip(line[line.index(PANIC) :], 200),
                     objects=(operator.object,),
                 )
                 yield finding, _lasting_part(line)
-
-    def _lines_after(self, pod: PodKey, line: str) -> tuple[str, ...]:
-        """The stack trace follows the line, and ends at the latest where the next panic is logged."""
-        for text in self.view.record.logs(pod.__eq__).values():
-            if line in text:
-                trace = text.partition(line)[2].split("\n", LOG_LINES + 1)[1 : LOG_LINES + 1]
-                return tuple(
-                    f"  {clip(item, 300)}" for item in takewhile(lambda item: PANIC not in item, trace) if item
-                )
-        return ()
 
     def _rejections(self, operator: Workload) -> Iterator[Fault]:
         refusals = [item for item in self._refusals_of(operator) if item.outlook]
@@ -231,6 +221,14 @@ class Health:
 
 def _deleted_itself(key: ObjectKey) -> Fault:
     return Finding(Cause.MISSING, key.title, "it has deleted itself", workload=key.title), key.title
+
+
+def _trace_after(line: str, log: str) -> tuple[str, ...]:
+    """A stack trace follows the line, and ends at the latest where the next panic is logged."""
+    if (start := log.find(line)) < 0:
+        return ()
+    after = log[start : start + _LONGEST_TRACE].split("\n")[1:-1][:LOG_LINES]
+    return tuple(f"  {clip(item, 300)}" for item in takewhile(lambda item: PANIC not in item, after))
 
 
 def _lasting_part(line: str) -> str:

@@ -16,6 +16,7 @@ from pytest_opregress.kube.objects import (
     owners_of,
     uid_of,
 )
+from pytest_opregress.kube.resources import JOBS
 from pytest_opregress.results.entries import ObjectChange, ObjectKey, Request
 from pytest_opregress.verdict.conduct import WORKLOADS, Conduct
 from pytest_opregress.verdict.work import Loop
@@ -29,17 +30,23 @@ def operators_of(view: View, conduct: Conduct) -> list[Workload]:
         workload
         for workload in all_workloads(view)
         if is_the_tests(workload, conduct)
-        and (not is_terminating(workload.object) or key_of(workload) in conduct.changed_itself)
+        and not is_terminating(workload.object)
         and dig(workload.template, "spec", "restartPolicy") == "Always"
         and has_program(view, workload)
     ]
     # A chart may ship a DaemonSet for other nodes, or a Deployment with no replicas. But something must have run.
     titles = {(namespace_of(item.object), item.title) for item in candidates}
-    if all(map(is_idle, candidates)) and not any(
-        (pod.namespace, pod.workload) in titles for pod in list(conduct.pods.values())
-    ):
+    has_one_run = any((pod.namespace, pod.workload) in titles for pod in list(conduct.pods.values()))
+    if all(map(is_idle, candidates)) and not has_one_run:
         return candidates
-    return [item for item in candidates if not is_idle(item) or key_of(item) in conduct.changed_itself]
+    return [item for item in candidates if not is_idle(item) or key_of(item) in conduct.own_acts]
+
+
+def deleted_by_themselves(view: View, conduct: Conduct) -> list[ObjectKey]:
+    """The test has not removed these. A Job is left out, since it is not meant to stay."""
+    keys = [key for key, verb in list(conduct.own_acts.items()) if verb == "delete" and key.plural != JOBS.plural]
+    found = {key: view.get(key.resource, key.namespace, key.name) for key in keys}
+    return [key for key, obj in found.items() if not obj or is_terminating(obj)]
 
 
 def is_idle(workload: Workload) -> bool:
@@ -54,7 +61,7 @@ def is_the_tests(workload: Workload, conduct: Conduct) -> bool:
     prefix = dig(obj, "metadata", "generateName")
     names = [name_of(obj), prefix, ""] if prefix else [name_of(obj)]
     # An operator in a thread of a Python test makes its operands with the test's credentials.
-    is_an_operand = controller_of(obj) and key_of(workload) not in conduct.changed_itself
+    is_an_operand = controller_of(obj) and key_of(workload) not in conduct.own_acts
     return not is_an_operand and any(key_of(workload, name) in conduct.created for name in names)
 
 

@@ -245,3 +245,14 @@ def test_the_cluster_block_is_a_requirement(operator_cluster, project):
         "annotations"
         not in json.loads(operator_cluster.kubectl("get", "namespace/default", "--output=json"))["metadata"]
     )
+
+
+def test_a_user_who_may_not_read_logs_or_events_is_told_so_and_gets_a_verdict(cluster, project):
+    kinds = ["namespaces", "configmaps", "services", "serviceaccounts", "pods", "secrets", "replicationcontrollers"]
+    rules = [{"apiGroups": [""], "resources": kinds, "verbs": ["*"]}]
+    rules.append({"apiGroups": ["apps", "batch"], "resources": ["*"], "verbs": ["*"]})
+    cluster.outer.apply(thing("ClusterRole", "no-logs", "rbac.authorization.k8s.io/v1", rules=rules))
+    project.scenario("a", apply(deployment("ours")), expect(pods="deploy/ours"), namespace="team")
+    outcome = project.run(*cluster.options({"token": cluster.token("RoleBinding", "no-logs")}))
+    assert list(outcome.verdicts.values()) == ["verified"], outcome.text
+    assert "/log" in str(outcome.results["a", "default"]["notes"])

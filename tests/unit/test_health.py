@@ -158,9 +158,10 @@ def test_an_operator_cannot_escape_by_its_own_act_and_an_idle_one_counts_only_if
     for view, expected in ((FakeView(idle), ["Missing"]), (with_operator(idle), [])):
         view.installed(idle).has_program = lambda *_: True
         assert causes(view) == expected
-    view = asks(with_operator(), "delete", 200, DEPLOYMENTS, "op")
+    view = asks(with_operator(), "patch", 200, DEPLOYMENTS, "op")
     view.objects = [obj for obj in view.objects if obj["kind"] in ("Namespace", "Node")]
-    assert causes(view) == ["Missing"]
+    assert causes(view) == []
+    assert causes(asks(view, "delete", 200, DEPLOYMENTS, "op")) == ["Missing"]
     assert causes(asks(view, "delete", 200, DEPLOYMENTS, "op", by="", user="admin")) == []
 
 
