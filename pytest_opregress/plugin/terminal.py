@@ -56,10 +56,10 @@ def _show_notes(terminal: pytest.TerminalReporter, results: Sequence[Result], is
 
 
 def _most_telling(notes: list[Note], most_not_exercised: int) -> list[Note]:
-    """Every warning, and as many of the others as there is room for."""
-    warnings = [note for note in notes if note.kind is NoteKind.WARNING]
+    """Every warning, all that was allowed, and as many of the others as there is room for."""
+    warnings = [note for note in notes if note.kind in (NoteKind.WARNING, NoteKind.ALLOWED)]
     not_exercised = [note for note in notes if note.kind is NoteKind.NOT_EXERCISED]
-    others = [note for note in notes if note.kind not in (NoteKind.WARNING, NoteKind.NOT_EXERCISED)]
+    others = [note for note in notes if note.kind not in (NoteKind.WARNING, NoteKind.ALLOWED, NoteKind.NOT_EXERCISED)]
     others.sort(key=lambda note: note.kind is not NoteKind.STUBBED)
     return warnings + others[:MOST_NOTES] + not_exercised[: min(MOST_NOTES, most_not_exercised)]
 
