@@ -21,6 +21,7 @@ def advice(outcome, name, key):
     return yaml.safe_load(re.search(rf"`({key}: .*?)`", outcome.results[name, "default"]["explanation"])[1])
 
 
+@pytest.mark.slow
 def test_each_failure_gives_the_line_that_excuses_it(project):
     _, without_rights = scripted("make('wanted')")
     running, go = expect(pods="deploy/op", transient=True), apply(thing("ConfigMap", "go"))
@@ -61,6 +62,7 @@ def test_each_failure_gives_the_line_that_excuses_it(project):
     assert "allowed: Looping: configmap/beat" in str(excused.results["loops", "default"]["notes"])
 
 
+@pytest.mark.slow
 def test_a_change_waits_for_rest_and_a_longer_quiet_sees_more(project):
     made_late = apply(*scripted("think(); make('late')"))
     project.scenario("run", made_late, {"run": ["kubectl", "get", "cm/late"]}, images=SCRIPTED)
