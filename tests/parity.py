@@ -23,6 +23,8 @@ ON_ONE_SHAPE = [
         namespace="parity",
     ),
 ]
+# On a real node every pod that a test makes is an operator, and these tests make some that are meant not to run.
+WITH_BROKEN_PODS = pytest.mark.operator_cluster(allow=[{"cause": "CannotStart"}, {"cause": "Mismatch"}])
 
 
 def phase_and_reason(operator_cluster):
@@ -44,7 +46,7 @@ def in_group(group, name, spec):
 
 
 def statuses(operator_cluster):
-    pods = json.loads(operator_cluster.kubectl("get", "pods", "-n=parity", "-o=json"))["items"]
+    pods = json.loads(operator_cluster.kubectl("get", "pods", "-n=parity", "-o=json", immediately=True))["items"]
     return {item["metadata"]["name"]: item["status"] for item in pods}
 
 

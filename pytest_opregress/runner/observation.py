@@ -12,7 +12,6 @@ from pytest_opregress.checks.silent_nodes import blame_silent_nodes, is_stranded
 from pytest_opregress.checks.view import View
 from pytest_opregress.checks.workloads import Workload, all_workloads
 from pytest_opregress.kube.objects import (
-    container_statuses,
     dig,
     is_terminating,
     is_true,
@@ -82,9 +81,7 @@ class Look:
 
     @property
     def is_starting(self) -> bool:
-        pending = [pod for pod in self.view.own_pods() if dig(pod, "status", "phase") == "Pending"]
-        is_initializing = any(dig(item, "state", "running") for pod in pending for item in container_statuses(pod))
-        return is_initializing or self.health.is_an_operator_starting
+        return self.health.is_something_starting
 
     @property
     def is_about_a_program(self) -> bool:

@@ -24,7 +24,7 @@ from pytest_opregress.kube.objects import (
     uid_of,
 )
 from pytest_opregress.results.causes import Cause
-from pytest_opregress.results.entries import Exit, ObjectKey
+from pytest_opregress.results.entries import Exit, ObjectKey, PodKey
 from pytest_opregress.results.findings import Finding, Outlook, in_order
 from pytest_opregress.scenario.quantities import Count
 from pytest_opregress.text import clip, one_line
@@ -74,11 +74,21 @@ class Health:
         return in_order(chain.from_iterable(faults))
 
     @property
-    def is_an_operator_starting(self) -> bool:
+    def is_something_starting(self) -> bool:
+        """Whether an init container runs, or an operator is not yet rolled out.
+
+        Each pod gets the timeout once, or one that never starts would cost every change as much.
+        """
+        oldest = self._now - self._timing.timeout
+        young = [pod for pod in self.view.own_pods() if self.view.record.time_of_pod(PodKey.of(pod)) > oldest]
+        pending = [pod for pod in young if dig(pod, "status", "phase") == "Pending"]
+        if any(dig(status, "state", "running") for pod in pending for status in container_statuses(pod)):
+            return True
         for operator in self.operators:
-            faults = [(finding, operator.title) for finding in judge_workload(self.view, operator, ("Running",))]
-            if any(fault.outlook.is_pending for fault in self._unexcused(operator.title, faults)):
-                return True
+            if any(pod in young for pod in operator.pods):
+                faults = [(finding, operator.title) for finding in judge_workload(self.view, operator, ("Running",))]
+                if any(fault.outlook.is_pending for fault in self._unexcused(operator.title, faults)):
+                    return True
         return False
 
     @cached_property

@@ -13,6 +13,7 @@ from parity import (
     NAMED,
     NODES,
     ON_ONE_SHAPE,
+    WITH_BROKEN_PODS,
     asking,
     in_group,
     mounting,
@@ -21,7 +22,7 @@ from parity import (
 )
 from project import eventually
 
-pytestmark = ON_ONE_SHAPE
+pytestmark = [*ON_ONE_SHAPE, WITH_BROKEN_PODS]
 KUBELET_CONFIG = "/var/lib/kubelet/config.yaml"
 PRESSURE_SIGNALS = {"memory": "memory.available", "disk": "nodefs.available"}
 WINDOWS_IMAGE = "example.test/windows"
@@ -68,7 +69,7 @@ def no_deletion_of(operator_cluster, name):
     finally:
         operator_cluster.delete("validatingadmissionpolicybinding/hold")
         eventually(lambda: not is_held(), 30)
-        operator_cluster.delete("pod/canary")  # The closing check would wait for it.
+        operator_cluster.delete("pod/canary")  # Rest would wait for it.
 
 
 def test_a_no_execute_taint_refuses_a_pod_that_names_the_node(operator_cluster):

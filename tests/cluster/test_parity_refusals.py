@@ -8,6 +8,7 @@ from parity import (
     MOUNT,
     NAMED,
     ON_ONE_SHAPE,
+    WITH_BROKEN_PODS,
     asking,
     in_group,
     mounting,
@@ -18,7 +19,7 @@ from parity import (
 )
 from project import REPOSITORY, lease_of
 
-pytestmark = ON_ONE_SHAPE
+pytestmark = [*ON_ONE_SHAPE, WITH_BROKEN_PODS]
 
 
 def from_key(field, name):

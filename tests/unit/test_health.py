@@ -82,6 +82,14 @@ def test_a_liveness_probe_that_has_not_passed_is_no_verdict_within_its_delay(del
     assert [(fault.cause, fault.outlook) for fault in view.health(now=NOW).faults] == [("Crashed", outlook)]
 
 
+def test_an_operator_that_is_not_ready_is_waited_for_until_its_pod_is_as_old_as_the_timeout():
+    view = with_operator()
+    assert not view.health(now=NOW).is_something_starting
+    view.own_pods()[0]["status"]["conditions"] = []
+    assert [view.health(now=NOW, seconds=age).is_something_starting for age in (29, 31)] == [True, False]
+    assert not view.health([{"cause": "Mismatch"}], NOW).is_something_starting
+
+
 def test_a_panic_counts_in_a_replaced_pod_across_pieces_and_is_not_hidden_by_an_allowed_one():
     view, gone = with_operator(log=PANIC), PodKey("gone", "default", "op-b-0", "deployment/op", {})
     allow = [{"cause": "Crashed", "text": "no such file"}]
