@@ -144,6 +144,8 @@ class Health:
 
     def _crashed_containers(self, operator: Workload) -> Iterator[tuple[Object, Object]]:
         for pod in operator.pods:
+            if dig(pod, "status", "phase") == "Failed":  # A kubelet has evicted it, which is no crash.
+                continue
             for status in container_statuses(pod):
                 has_restarted = status.get("restartCount") and not dig(status, "state", "terminated")
                 has_started = last_exit(status).get("reason") != "StartError"
@@ -159,8 +161,6 @@ class Health:
             remark, outlook = ", and keeps doing so", Outlook.STEADY
         elif self._has_recovered(status):
             return None
-        elif dig(pod, "status", "phase") == "Failed":
-            remark, outlook = ", and is down", Outlook.STEADY
         else:
             remark, outlook = ", and has yet to show that it stays up", Outlook.PROGRESSING
         finding = crashed(self.view, pod, status, remark)

@@ -90,6 +90,12 @@ def test_an_operator_that_is_not_ready_is_waited_for_until_its_pod_is_as_old_as_
     assert not view.health([{"cause": "Mismatch"}], NOW).is_something_starting
 
 
+def test_a_pod_that_was_preempted_has_its_own_cause():
+    view = with_operator(state={"terminated": {"exitCode": 137}})
+    view.own_pods()[0]["status"] |= {"phase": "Failed", "reason": "Preempting", "message": "for a critical pod"}
+    assert causes(view) == ["CannotStart"]
+
+
 def test_a_panic_counts_in_a_replaced_pod_across_pieces_and_is_not_hidden_by_an_allowed_one():
     view, gone = with_operator(log=PANIC), PodKey("gone", "default", "op-b-0", "deployment/op", {})
     allow = [{"cause": "Crashed", "text": "no such file"}]
