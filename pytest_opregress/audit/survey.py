@@ -99,15 +99,20 @@ class Survey:
         context = self._execution.context
         if not context.lease.pods.can_run_programs:
             return
-        for _ in range(2 if self._shape.is_plain else 0):
-            try:
-                self._execution.close()
-                break
-            except ExpectationFailed as failure:
-                self._add(failure.findings)  # A loop is excused from now on, so a second check gets past it.
+        # A loop that the first check finds is excused from then on, so a second one gets past it.
+        if self._shape.is_plain and not self._passes_closing_check():
+            self._passes_closing_check()
         health = context.waiter.health(context.view())
         self._add(finding for finding in health.faults if finding.cause is Cause.CRASHED and PANIC in finding.gist)
         self._add(item.finding for item in health.refusals if item.is_by_policy and item.outlook)
+
+    def _passes_closing_check(self) -> bool:
+        try:
+            self._execution.close()
+        except ExpectationFailed as failure:
+            self._add(failure.findings)
+            return False
+        return True
 
     def _send_leniently(self, step: Install) -> None:
         """The server drops a field that it does not know unless it is asked to refuse it, so the shape can go on."""

@@ -132,9 +132,9 @@ class RequestLog:
 
     def _is_on_a_lock(self, request: Request) -> bool:
         key = request.key
-        if (key.group, key.plural) == (LEASES.group, LEASES.plural):
+        if key.is_of(LEASES):
             return True
-        may_be_one = (key.group, key.plural) in [(kind.group, kind.plural) for kind in OLDER_LOCKS] and key.name
+        may_be_one = key.name and any(map(key.is_of, OLDER_LOCKS))
         is_unknown = may_be_one and key not in self._is_lock and request.is_write and not request.is_by_the_test
         if is_unknown and (found := self._client.api.metadata(key.resource, key.namespace, key.name)):
             self._is_lock[key] = is_older_lock(found)

@@ -12,12 +12,12 @@ from pytest_opregress.kube.objects import (
     container_statuses,
     dig,
     is_terminating,
-    maps,
     name_of,
     namespace_of,
     uid_of,
     workload_title_of,
 )
+from pytest_opregress.kube.pod_rules import probe_port
 from pytest_opregress.kube.resources import PODS
 from pytest_opregress.results.entries import ObjectKey
 from pytest_opregress.results.notes import Note, NoteKind
@@ -88,8 +88,7 @@ class RealPods:
         action = container["livenessProbe"].get("httpGet")
         if not action or action.get("host") or action.get("httpHeaders"):  # The server would alter some headers.
             raise _CannotProbe
-        ports = {port.get("name"): port["containerPort"] for port in maps(container, "ports")}
-        target = f"{action.get('scheme', 'HTTP').lower()}:{name_of(pod)}:{ports.get(action['port'], action['port'])}"
+        target = f"{action.get('scheme', 'HTTP').lower()}:{name_of(pod)}:{probe_port(container, action)}"
         path = quote(action.get("path", "").lstrip("/"), safe="/?=&%")
         self._api.send_once("GET", f"{PODS.path(namespace_of(pod))}/{target}/proxy/{path}", headers={"Accept": "*/*"})
 

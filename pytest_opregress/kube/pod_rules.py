@@ -1,6 +1,7 @@
 """What a kubelet objects to in a pod's own spec, in its words. `minor` is that of the kubelet's version."""
 
 import re
+from typing import Any
 
 from pytest_opregress.kube.objects import Object, dig, maps, name_of, namespace_of, security_setting, uid_of
 from pytest_opregress.tools.versions import DEFAULT
@@ -100,3 +101,9 @@ def unknown_probe_ports(container: Object) -> dict[str, str]:
         for action in ("httpGet", "tcpSocket")
         if isinstance(port := dig(container, probe, action, "port"), str) and port not in names
     }
+
+
+def probe_port(container: Object, action: Object) -> Any:
+    """The number of the port that a probe's action names. A name that the container lacks stays as it is."""
+    ports = {port.get("name"): port["containerPort"] for port in maps(container, "ports")}
+    return ports.get(action["port"], action["port"])

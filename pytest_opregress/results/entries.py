@@ -33,6 +33,9 @@ class ObjectKey:
     def of(cls, resource: Resource, namespace: str, name: str) -> "ObjectKey":
         return cls(resource.group, resource.plural, namespace, name, resource)
 
+    def is_of(self, resource: Resource) -> bool:
+        return (self.group, self.plural) == (resource.group, resource.plural)
+
     @property
     def title(self) -> str:
         return f"{self.resource.kind.lower() or self.plural}/{self.name or '*'}"
@@ -109,6 +112,16 @@ class Request(Entry):
     @property
     def is_accepted(self) -> bool:
         return self.code < 300
+
+    @property
+    def is_accepted_write(self) -> bool:
+        return self.is_write and self.is_accepted
+
+    @property
+    def account(self) -> tuple[str, str]:
+        """The namespace and name of the ServiceAccount that sent it."""
+        namespace, _, name = self.user.removeprefix(ACCOUNT_PREFIX).partition(":")
+        return namespace, name
 
     @property
     def action(self) -> str:

@@ -11,7 +11,6 @@ from pytest_opregress.backends.interface import Lease
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.kube.errors import NotAllowed, Refused, WebhookUnavailable
 from pytest_opregress.kube.objects import (
-    ACCOUNT_PREFIX,
     SYSTEM_NAMESPACE,
     Object,
     name_of,
@@ -132,7 +131,7 @@ class LiveView:
         return self._lease.pods.liveness_failure(pod, container)
 
     def is_authorized(self, request: Request) -> bool:
-        key, namespace = request.key, request.user.removeprefix(ACCOUNT_PREFIX).partition(":")[0]
+        key, (namespace, _) = request.key, request.account
         asked = {"verb": request.verb, "group": key.group, "resource": key.plural, "subresource": request.subresource}
         spec = {
             "user": request.user,

@@ -24,7 +24,6 @@ from pytest_opregress.verdict.explanations import explained
 from pytest_opregress.verdict.operators import has_program, key_of
 from pytest_opregress.verdict.policy import Goal
 from pytest_opregress.verdict.symptoms import StepSymptom
-from pytest_opregress.verdict.work import is_accepted_write
 
 CLIENT_WRITE = "a write of api_client"
 _BATCHED = ("apply", CLIENT_WRITE)  # Several of one of these in a row are one change.
@@ -162,7 +161,7 @@ class Rounds:
 
     def _own_writes(self, since: float) -> list[Request]:
         requests = [entry for entry in self._record.since(since) if isinstance(entry, Request)]
-        return [request for request in requests if request.is_by_the_test and is_accepted_write(request)]
+        return [request for request in requests if request.is_by_the_test and request.is_accepted_write]
 
     def _judge_at_rest(self, goal: Goal, symptom: StepSymptom | None, hint: str = "") -> None:
         try:

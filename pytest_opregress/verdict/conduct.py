@@ -14,7 +14,6 @@ from pytest_opregress.verdict.refusals import Refusals
 PANIC = "Observed a panic"  # apimachinery and controller-runtime log this for each panic that they recover from.
 MOST_PANICS = 1000
 WORKLOADS = {resource.kind: resource for resource in (*CONTROLLERS.values(), PODS)}
-_WORKLOAD_KINDS = {(resource.group, resource.plural) for resource in WORKLOADS.values()}
 _LONGEST_LINE = 4000
 _VARYING = re.compile(r"[0-9a-f-]*[0-9][0-9a-f-]*")  # Times, addresses and ids differ each time that a line is logged.
 
@@ -89,12 +88,11 @@ class Conduct:
 
     def _take_request(self, request: Request) -> None:
         self.refusals.take(request)
-        is_on_a_workload = (request.key.group, request.key.plural) in _WORKLOAD_KINDS
         if request.is_on_a_lock:
             self._take_lock_request(request)
         elif not request.is_rbac_denial and not request.is_incidental:
             self.served.add(request.pod_uid or request.user)
-        if is_on_a_workload and request.is_write and request.is_accepted:
+        if request.is_accepted_write and any(map(request.key.is_of, WORKLOADS.values())):
             if request.is_by_the_test:
                 self.own_acts.pop(request.key, None)
                 self.created |= {request.key} if request.code == 201 and not request.subresource else set()

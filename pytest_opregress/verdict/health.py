@@ -20,7 +20,6 @@ from pytest_opregress.kube.objects import (
     dig,
     is_terminating,
     name_of,
-    namespace_of,
     uid_of,
 )
 from pytest_opregress.results.causes import Cause
@@ -33,6 +32,7 @@ from pytest_opregress.verdict.conduct import PANIC, Conduct
 from pytest_opregress.verdict.operators import (
     deleted_by_themselves,
     is_idle,
+    is_pod_of,
     is_sent_by,
     is_the_tests,
     operator_behind,
@@ -111,8 +111,8 @@ class Health:
             for refusal in self._refusals_of(operator):
                 if not (refusal.request.is_write and refusal.outlook):
                     yield f"the operator was refused: {refusal.request}"
-        judged = {(namespace_of(operator.object), operator.title) for operator in self.operators}
-        others = {pod.workload for pod, _ in list(self._conduct.panics) if (pod.namespace, pod.workload) not in judged}
+        panicked = {pod for pod, _ in list(self._conduct.panics)}
+        others = {pod.workload for pod in panicked if not any(is_pod_of(item, pod) for item in self.operators)}
         yield from (f"{title}, which is not an operator at the end, logged `{PANIC}`" for title in sorted(others))
         for workload in all_workloads(self.view):
             if not is_the_tests(workload, self._conduct) and not is_terminating(workload.object):
@@ -200,7 +200,7 @@ class Health:
             logs_of(self.view, [*operator.pods, *operator.outdated])  # Reading a log brings it into the record.
         log_of = cache(lambda pod: "".join(self.view.record.logs(pod.__eq__).values()))
         for (pod, _), line in list(self._conduct.panics.items()):
-            if (pod.namespace, pod.workload) == (namespace_of(operator.object), operator.title):
+            if is_pod_of(operator, pod):
                 finding = Finding(
                     Cause.CRASHED,
                     f"pod {pod.name} ({operator.title})",

@@ -17,7 +17,7 @@ from pytest_opregress.kube.objects import (
     uid_of,
 )
 from pytest_opregress.kube.resources import JOBS
-from pytest_opregress.results.entries import ObjectChange, ObjectKey, Request
+from pytest_opregress.results.entries import ObjectChange, ObjectKey, PodKey, Request
 from pytest_opregress.verdict.conduct import WORKLOADS, Conduct
 from pytest_opregress.verdict.work import Loop
 
@@ -35,8 +35,7 @@ def operators_of(view: View, conduct: Conduct) -> list[Workload]:
         and has_program(view, workload)
     ]
     # A chart may ship a DaemonSet for other nodes, or a Deployment with no replicas. But something must have run.
-    titles = {(namespace_of(item.object), item.title) for item in candidates}
-    has_one_run = any((pod.namespace, pod.workload) in titles for pod in list(conduct.pods.values()))
+    has_one_run = any(is_pod_of(item, pod) for pod in list(conduct.pods.values()) for item in candidates)
     if all(map(is_idle, candidates)) and not has_one_run:
         return candidates
     return [item for item in candidates if not is_idle(item) or key_of(item) in conduct.own_acts]
@@ -75,6 +74,11 @@ def has_program(view: View, workload: Workload) -> bool:
     return any(view.has_program(pod, container) for pod in pods for container in containers_of(pod))
 
 
+def is_pod_of(workload: Workload, pod: PodKey) -> bool:
+    """The pod may have gone."""
+    return (pod.namespace, pod.workload) == (namespace_of(workload.object), workload.title)
+
+
 def is_sent_by(request: Request, pod: Object) -> bool:
     if request.pod_uid:
         return request.pod_uid == uid_of(pod)
@@ -88,6 +92,6 @@ def operator_behind(loop: Loop, operators: Sequence[Workload], conduct: Conduct)
     pod = conduct.pods.get(write.pod_uid)
     for operator in operators:
         has_sent_it = any(is_sent_by(write, item) for item in operator.pods)
-        if has_sent_it or (pod and (pod.namespace, pod.workload) == (namespace_of(operator.object), operator.title)):
+        if has_sent_it or (pod and is_pod_of(operator, pod)):
             return operator
     return None

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from pytest_opregress.checks.view import View
-from pytest_opregress.kube.objects import ACCOUNT_PREFIX, is_terminating
+from pytest_opregress.kube.objects import is_terminating
 from pytest_opregress.kube.resources import NAMESPACES
 from pytest_opregress.results.causes import Cause
 from pytest_opregress.results.entries import ObjectKey, Request
@@ -24,7 +24,7 @@ class Refusal:
     @property
     def finding(self) -> Finding:
         request = self.request
-        namespace, _, name = request.user.removeprefix(ACCOUNT_PREFIX).partition(":")
+        namespace, name = request.account
         account = {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": name, "namespace": namespace}}
         verb, _, resource = request.action.partition(" ")
         return Finding(

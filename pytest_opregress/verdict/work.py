@@ -113,7 +113,7 @@ class Work:
                 workload = (entry.pod.namespace, entry.pod.workload)
                 is_work = failures[workload] < EXITS_OF_A_CRASH_LOOP  # A crash loop would never end.
                 failures[workload] += isinstance(entry, Exit) or entry.stage == "Failed"
-            elif isinstance(entry, ObjectChange) or (isinstance(entry, Request) and is_accepted_write(entry)):
+            elif isinstance(entry, ObjectChange) or (isinstance(entry, Request) and entry.is_accepted_write):
                 if (key := (entry.key, self._writer_of(entry))) not in excused:
                     excused[key] = self._allowances.excuses_writes(str(entry.key), key[1])
                 is_work = not excused[key]
@@ -126,7 +126,3 @@ class Work:
 
     def _writer_of(self, write: Write) -> str:
         return self._conduct.writer_of(write) if isinstance(write, Request) else write.manager
-
-
-def is_accepted_write(request: Request) -> bool:
-    return request.is_write and request.is_accepted

@@ -59,9 +59,10 @@ class SimulatedPods:
         return Activity(any(samples), cpu_seconds, self._sandbox.volume_writes if self._sandbox else 0)
 
     def expire_lock(self, lock: ObjectKey, is_abandoned: Callable[[], bool]) -> None:
-        if found := self._api.get(lock.resource, lock.namespace, lock.name):
+        found = self._api.get(lock.resource, lock.namespace, lock.name)
+        if found and locks.is_held(found):
             self._requests.catch_up(is_exact=True)  # A new leader may have taken it just before it was read.
-            if is_abandoned() and locks.is_held(found):
+            if is_abandoned():
                 with suppress(Refused, WebhookUnavailable):
                     self._api.patch(lock.resource, found, locks.release_patch(found))
 
@@ -73,11 +74,8 @@ class SimulatedPods:
         if simulated := self._container(pod, container):
             simulated.pass_on_output()
             return simulated.log()
-        return (
-            ""
-            if any(item["name"] == container and self.has_program(pod, item) for item in containers_of(pod))
-            else None
-        )
+        specs = [item for item in containers_of(pod) if item["name"] == container]
+        return "" if any(self.has_program(pod, spec) for spec in specs) else None
 
     def log_by_name(self, namespace: str, name: str, container: str) -> str | None:
         pods = [simulated.pod for simulated in self._kubelet.pods()]

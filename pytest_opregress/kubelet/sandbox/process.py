@@ -10,7 +10,8 @@ from pathlib import Path
 import psutil
 
 from pytest_opregress.errors import HarnessError
-from pytest_opregress.kube.objects import Object, maps, name_of
+from pytest_opregress.kube.objects import Object, name_of
+from pytest_opregress.kube.pod_rules import probe_port
 from pytest_opregress.kubelet.sandbox.network import REMEDY, PodNetwork
 from pytest_opregress.kubelet.sandbox.probe_requests import grpc_health, http_get
 from pytest_opregress.text import clip, one_line
@@ -76,8 +77,7 @@ class SandboxedProcess(Process):
             return self._execute(probe["exec"].get("command") or [""], timeout)
         kind = next(kind for kind in ("httpGet", "grpc", "tcpSocket") if kind in probe)
         action = probe[kind]
-        ports = {port.get("name"): port["containerPort"] for port in maps(self._container, "ports")}
-        port = ports.get(action["port"], action["port"])
+        port = probe_port(self._container, action)
         authority = f"{self._address}:{port}"
         try:
             with self._network.connect(self._address, port, timeout) as connection:
