@@ -1,6 +1,6 @@
 """Where each kind of object lives in the API."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from urllib.parse import quote
 
 from pytest_opregress.kube.objects import Object
@@ -38,13 +38,15 @@ def api_root(api_version: str) -> str:
 
 @dataclass(frozen=True)
 class Resource:
+    """What only discovery knows is not compared, so that a constant such as `PODS` equals what discovery finds."""
+
     api_version: str
     kind: str
     plural: str
     namespaced: bool = True
-    short_names: tuple[str, ...] = ()
-    verbs: tuple[str, ...] = ()
-    has_status: bool = False  # whether its status is a subresource
+    short_names: tuple[str, ...] = field(default=(), compare=False)
+    verbs: tuple[str, ...] = field(default=(), compare=False)
+    has_status: bool = field(default=False, compare=False)  # whether its status is a subresource
 
     @property
     def group(self) -> str:

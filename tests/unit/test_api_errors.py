@@ -4,10 +4,12 @@ from types import SimpleNamespace
 import pytest
 import trustme
 import urllib3
+from fake_api import FakeCluster
 
 from pytest_opregress.kube import api, errors
 from pytest_opregress.kube.discovery import Discovery
 from pytest_opregress.kube.endpoint import Endpoint
+from pytest_opregress.kube.resources import PODS
 
 DENIAL = 'admission webhook "a.test" denied the request: timeout is too long, try again later'
 
@@ -135,3 +137,9 @@ def test_a_busy_group_is_asked_again_when_it_says_and_a_dead_one_is_not(tmp_path
     monkeypatch.setattr("time.sleep", slept.append)
     discovery = Discovery(api.Api(Endpoint("https://a.test", tmp_path), transport=transport))
     assert ([resource.kind for resource in discovery.served_by("example.test/v1")], slept) == (kinds, pauses)
+
+
+def test_a_kind_is_one_key_whatever_discovery_adds_to_it():
+    served = Discovery(FakeCluster().api).resolve("pod")
+    assert served.verbs
+    assert {PODS: "watched"}.get(served) == "watched"
