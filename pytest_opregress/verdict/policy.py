@@ -135,6 +135,7 @@ class WaitPolicy:
         self._deadline = started + goal.timeout + self._symptom_must_last
         self._rest = _Rest(timing, goal.timeout)
         self._true_since: float | None = None
+        self._holding_since: float | None = None
         self._symptom_since: float | None = None
         self._is_stale: bool | None = None
         self._last_true_at = -math.inf
@@ -150,7 +151,7 @@ class WaitPolicy:
     @property
     def is_holding(self) -> bool:
         """Whether the goal fails if it is false even for a moment from now on."""
-        return self._is_reached or (self._goal.must_not_lapse and self._true_since is not None)
+        return self._holding_since is not None
 
     def decide(self, look: Observation, now: float) -> Decision:
         if not self._is_reached:
@@ -190,6 +191,8 @@ class WaitPolicy:
         self._symptom_since, self._last_true_at = None, now
         if self._true_since is None:
             self._true_since = now
+            if goal.must_not_lapse:
+                self._holding_since = now
         if not self._is_reached:
             if self._is_stale is None:
                 self._is_stale = goal.can_be_stale and not goal.needs_rest and look.was_true_before_change
@@ -204,7 +207,9 @@ class WaitPolicy:
             if goal.has_program and now - self._true_since < timing.exit_notice:
                 return Decision.WAIT
             self._is_reached = True
-        return Decision.PASS if now - self._true_since >= goal.holds else Decision.WAIT
+        if self._holding_since is None:
+            self._holding_since = now
+        return Decision.PASS if now - self._holding_since >= goal.holds else Decision.WAIT
 
     def _while_false(self, look: Observation, now: float) -> Decision:
         if self.is_holding or any(finding.outlook is Outlook.FINAL for finding in look.findings):

@@ -113,6 +113,13 @@ def test_holds():
     assert wait({0: Look()}, holds=60) == (PASS, 60)
 
 
+def test_holds_counts_only_the_time_in_which_a_lapse_would_fail():
+    story = {0: Look(**AT_WORK), 6: Look()}
+    assert wait(story, holds=5, needs_rest=True) == (PASS, 11)
+    assert wait(story | {8: Look(STARTING), 8.1: Look()}, holds=5, needs_rest=True) == (FAIL, 8)
+    assert wait(story, holds=5, needs_rest=True, must_not_lapse=True) == (PASS, 6)
+
+
 def test_running_must_outlast_a_kubelets_slowness_to_notice_an_exit():
     story = {0: Look(), 2: Look(STARTING), 3: Look()}
     assert wait(story, timing=Timing(exit_notice=2.5), has_program=bool) == (PASS, 5.5)
