@@ -7,8 +7,8 @@ import tarfile
 
 from registry import OWN_PLATFORM
 
-from pytest_opregress.tools.images.store import ImageStore
-from pytest_opregress.tools.programs import Programs
+from pytest_opregress.images.store import ImageStore
+from pytest_opregress.programs.cache import Programs
 
 
 def member(name, data=b"", kind=tarfile.REGTYPE, **fields):

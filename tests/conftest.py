@@ -6,9 +6,9 @@ import pytest
 from project import Project
 from registry import running_registry
 
-from pytest_opregress.kubelet.sandbox.network import PodNetwork, SandboxUnavailable
-from pytest_opregress.platforms.addons.running import Addons
-from pytest_opregress.tools.programs import cache_folder
+from pytest_opregress.cluster.running_addons import Addons
+from pytest_opregress.programs.cache import cache_folder
+from pytest_opregress.sandbox.network import PodNetwork, SandboxUnavailable
 
 # Found before pytester moves HOME, so that inner runs share the downloads.
 CACHE = cache_folder()

@@ -12,7 +12,7 @@ from pytest_opregress.backends.existing.scope import Scope
 from pytest_opregress.kube.api import JSON, MERGE_PATCH
 from pytest_opregress.kube.objects import name_of, namespace_of
 from pytest_opregress.kube.resources import CONFIG_MAPS
-from pytest_opregress.kube.secrets import Redactor
+from pytest_opregress.redaction.redactor import Redactor
 
 
 @pytest.fixture

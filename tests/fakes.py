@@ -6,11 +6,11 @@ from datetime import UTC, datetime
 from builders import CONTROL_PLANE, thing
 
 from pytest_opregress.checks import expectations
+from pytest_opregress.cluster.platform import InjectedSelector
+from pytest_opregress.cluster.topology import GROUP_ANNOTATION
 from pytest_opregress.kube import resources
 from pytest_opregress.kube.objects import name_of, namespace_of
-from pytest_opregress.platforms.interface import InjectedSelector
 from pytest_opregress.platforms.registry import PLATFORMS
-from pytest_opregress.platforms.topology import GROUP_ANNOTATION
 from pytest_opregress.results.entries import ObjectKey, Output, PodChange, PodKey, Request
 from pytest_opregress.results.findings import in_order
 from pytest_opregress.results.record import Record

@@ -11,11 +11,11 @@ from pathlib import Path
 
 import psutil
 
-from pytest_opregress.tools.folders import RunFolder
-from pytest_opregress.tools.images.manifests import own_architecture
-from pytest_opregress.tools.process import Process
-from pytest_opregress.tools.programs import Programs
-from pytest_opregress.tools.waiting import wait_until
+from pytest_opregress.images.manifests import own_architecture
+from pytest_opregress.processes.folders import RunFolder
+from pytest_opregress.processes.process import Process
+from pytest_opregress.processes.waiting import wait_until
+from pytest_opregress.programs.cache import Programs
 
 OWN_PLATFORM = f"linux/{own_architecture()}"
 # Made before a test moves HOME or the cache, so that crane is downloaded once.

@@ -14,10 +14,10 @@ from pytest_opregress.kube.api import Api
 from pytest_opregress.kube.endpoint import Endpoint
 from pytest_opregress.kube.objects import Object
 from pytest_opregress.kube.resources import NODES, PODS
-from pytest_opregress.tools.folders import RunFolder
-from pytest_opregress.tools.process import Process
-from pytest_opregress.tools.programs import Programs
-from pytest_opregress.tools.waiting import wait_until
+from pytest_opregress.processes.folders import RunFolder
+from pytest_opregress.processes.process import Process
+from pytest_opregress.processes.waiting import wait_until
+from pytest_opregress.programs.cache import Programs
 
 ETCD = "--unsafe-no-fsync --listen-client-urls=unix://client:0 --advertise-client-urls=unix://client:0"
 ETCD += " --listen-peer-urls=unix://peer:0 --initial-advertise-peer-urls=unix://peer:0"

@@ -60,7 +60,7 @@ build_system_image() { # TAG, as kubeadm expects it
 
 build_node_image() {
   local node=$work/node tag tags units
-  "$PYTHON" -m pytest_opregress.tools.conda_install "$work/programs" \
+  "$PYTHON" -m pytest_opregress.programs.conda_install "$work/programs" \
     "kubernetes-server==$KUBERNETES" "kubernetes-client==$KUBERNETES" coredns
   mmdebstrap --quiet --variant=minbase \
     --include=busybox-static,conntrack,containerd,containernetworking-plugins,iproute2,iptables,procps,runc,systemd,systemd-sysv \

@@ -15,16 +15,16 @@ from pytest_opregress.audit.subject import Subject
 from pytest_opregress.audit.survey import Survey
 from pytest_opregress.checks.replicas import MATCHES_NO_NODE
 from pytest_opregress.errors import HarnessError, display_path
-from pytest_opregress.kube.secrets import Redactor
+from pytest_opregress.images.store import ImageStore
+from pytest_opregress.live.draft import ResultDraft
+from pytest_opregress.programs.cache import Programs
+from pytest_opregress.programs.versions import Version
+from pytest_opregress.redaction.redactor import Redactor
 from pytest_opregress.results.audit_details import AuditDetails, Standing
 from pytest_opregress.results.causes import Cause
 from pytest_opregress.results.findings import Finding
-from pytest_opregress.runner.draft import ResultDraft
 from pytest_opregress.runner.execution import Execution, SharedResources
 from pytest_opregress.text import one_line
-from pytest_opregress.tools.images.store import ImageStore
-from pytest_opregress.tools.programs import Programs
-from pytest_opregress.tools.versions import Version
 from pytest_opregress.verdict import judgements
 from pytest_opregress.verdict.judgements import Judgement
 

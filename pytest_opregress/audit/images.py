@@ -4,13 +4,13 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
+from pytest_opregress.images.store import ImageStore
 from pytest_opregress.kube.objects import Object, containers_of, pod_template
 from pytest_opregress.scenario import documents, wording
 from pytest_opregress.scenario.documents import SCENARIO, Document, refuse
 from pytest_opregress.scenario.images import ImageSpec
 from pytest_opregress.scenario.model import ScenarioFile
 from pytest_opregress.scenario.variables import Substitution, TooLarge
-from pytest_opregress.tools.images.store import ImageStore
 
 
 def pulled_images(objects: Iterable[Object]) -> dict[str, ImageSpec]:

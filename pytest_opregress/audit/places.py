@@ -13,14 +13,14 @@ from tempfile import TemporaryDirectory
 from pytest_opregress.audit.releases import AuditedRelease
 from pytest_opregress.audit.subject import Subject
 from pytest_opregress.errors import HarnessError
+from pytest_opregress.install import manifests, renderers
+from pytest_opregress.install.sources import Format, identify
+from pytest_opregress.install.workspace import workspace
 from pytest_opregress.kube.objects import Object, annotations_of, maps, name_of, pod_template
+from pytest_opregress.olm.bundle import is_service_version
 from pytest_opregress.scenario import documents
 from pytest_opregress.scenario.documents import MANIFEST
 from pytest_opregress.scenario.source_steps import Install
-from pytest_opregress.sources import manifests, renderers
-from pytest_opregress.sources.bundles.bundle import is_service_version
-from pytest_opregress.sources.source import Format, identify
-from pytest_opregress.sources.workspace import workspace
 
 
 @dataclass(frozen=True)

@@ -5,15 +5,15 @@ from pathlib import Path
 
 from pytest_opregress.audit.namespaces import FALLBACK
 from pytest_opregress.errors import HarnessError
+from pytest_opregress.install.charts import Helm, copy_folder
+from pytest_opregress.install.differences import too_big_for_kubectl, with_their_crds
+from pytest_opregress.install.sources import Format, Source, Sources
+from pytest_opregress.install.workspace import workspace
 from pytest_opregress.kube.objects import Object, name_of, namespace_of, title_of
+from pytest_opregress.programs.cache import Programs
 from pytest_opregress.results.notes import Note, NoteKind
 from pytest_opregress.runner.steps import install
 from pytest_opregress.scenario.source_steps import Install
-from pytest_opregress.sources.differences import too_big_for_kubectl, with_their_crds
-from pytest_opregress.sources.helm import Helm, copy_folder
-from pytest_opregress.sources.source import Format, Source, Sources
-from pytest_opregress.sources.workspace import workspace
-from pytest_opregress.tools.programs import Programs
 
 _PATIENCE = "120s"  # Megabytes of CRDs take a busy machine longer than a step's usual timeout.
 _STUBS = dict.fromkeys(("missingCRDs", "missingSecrets", "missingNamespaces", "missingVolumes"), "stub")

@@ -8,25 +8,25 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
+from pytest_opregress.addons.registry import addon_defining
 from pytest_opregress.audit import images
 from pytest_opregress.audit.namespaces import FALLBACK, FOR_SAMPLES, is_a_namespace, namespace_for, watches_everywhere
 from pytest_opregress.audit.releases import AuditedRelease
 from pytest_opregress.audit.request import PULL, AuditRequest, users_path
 from pytest_opregress.errors import HarnessError, InputError, Problem
+from pytest_opregress.install import manifests
+from pytest_opregress.install.sources import Format, Source, Sources, absence, identify
 from pytest_opregress.kube.objects import Object, annotations_of, dig, name_of, pod_template
 from pytest_opregress.kube.resources import group_of
-from pytest_opregress.kube.secrets import Redactor
-from pytest_opregress.platforms.addons.registry import addon_defining
+from pytest_opregress.olm.bundle import is_service_version
+from pytest_opregress.programs.cache import Programs
+from pytest_opregress.programs.versions import Version
+from pytest_opregress.redaction.redactor import Redactor
 from pytest_opregress.results.notes import Note, NoteKind
 from pytest_opregress.scenario.documents import refuse
 from pytest_opregress.scenario.images import ImageSpec
 from pytest_opregress.scenario.secrets import learn_scenario
 from pytest_opregress.scenario.source_steps import Apply
-from pytest_opregress.sources import manifests
-from pytest_opregress.sources.bundles.bundle import is_service_version
-from pytest_opregress.sources.source import Format, Source, Sources, absence, identify
-from pytest_opregress.tools.programs import Programs
-from pytest_opregress.tools.versions import Version
 
 
 class Subject:

@@ -11,8 +11,11 @@ from pytest_opregress.audit.request import PULL
 from pytest_opregress.audit.subject import Subject
 from pytest_opregress.checks.cron_jobs import select_cron_jobs
 from pytest_opregress.checks.workloads import Workload, all_workloads, select
+from pytest_opregress.cluster.images import ImagePlan
 from pytest_opregress.errors import HarnessError
+from pytest_opregress.images.store import ImageStore
 from pytest_opregress.kube.objects import annotations_of, containers_of, dig, is_true, name_of, pod_template, title_of
+from pytest_opregress.programs.versions import Version
 from pytest_opregress.results.causes import Cause
 from pytest_opregress.results.findings import ExpectationFailed, Finding
 from pytest_opregress.results.notes import NoteKind
@@ -20,9 +23,6 @@ from pytest_opregress.runner.execution import Execution
 from pytest_opregress.scenario.references import Selection
 from pytest_opregress.scenario.source_steps import Apply, Install, SourceStep
 from pytest_opregress.scenario.steps import Step
-from pytest_opregress.sources.images import ImagePlan
-from pytest_opregress.tools.images.store import ImageStore
-from pytest_opregress.tools.versions import Version
 from pytest_opregress.verdict.allowances import Syntax
 from pytest_opregress.verdict.conduct import PANIC
 

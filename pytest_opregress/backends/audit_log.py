@@ -15,11 +15,11 @@ from pytest_opregress.kube.client import KubeClient
 from pytest_opregress.kube.locks import OLDER_LOCKS, is_older_lock
 from pytest_opregress.kube.objects import SYSTEM_NAMESPACE, Object, dig
 from pytest_opregress.kube.resources import CONFIG_MAPS, LEASES, Resource
+from pytest_opregress.processes.folders import RunFolder
+from pytest_opregress.processes.tail import Tail
 from pytest_opregress.results.entries import WRITE_VERBS, ObjectKey, Request
 from pytest_opregress.results.record import Record
 from pytest_opregress.text import clip, one_line
-from pytest_opregress.tools.folders import RunFolder
-from pytest_opregress.tools.tail import Tail
 
 POLICY_FILE, LOG_FILE = "policy.json", "requests.log"
 ADMINISTRATOR = "opregress-admin"

@@ -7,22 +7,22 @@ from threading import Event
 from typing import Protocol
 
 from pytest_opregress.checks.view import View
+from pytest_opregress.cluster.admission import Admission
+from pytest_opregress.cluster.images import ImagePlan
+from pytest_opregress.cluster.platform import Platform
 from pytest_opregress.errors import HarnessError
+from pytest_opregress.install.manifests import Rendered
 from pytest_opregress.kube.client import KubeClient
 from pytest_opregress.kube.objects import Object
 from pytest_opregress.kube.resources import Resource
-from pytest_opregress.kube.secrets import Redactor
-from pytest_opregress.platforms.admission import Admission
-from pytest_opregress.platforms.interface import Platform
+from pytest_opregress.processes.folders import RunFolder
+from pytest_opregress.programs.versions import Version
+from pytest_opregress.redaction.redactor import Redactor
 from pytest_opregress.results.entries import ObjectKey
 from pytest_opregress.results.notes import Note
 from pytest_opregress.results.record import Record
 from pytest_opregress.scenario.cluster import ClusterSpec, NodeGroup
 from pytest_opregress.scenario.steps import ChangeNodes, Step
-from pytest_opregress.sources.images import ImagePlan
-from pytest_opregress.sources.manifests import Rendered
-from pytest_opregress.tools.folders import RunFolder
-from pytest_opregress.tools.versions import Version
 from pytest_opregress.verdict.work import Activity
 
 

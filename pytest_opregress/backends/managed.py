@@ -11,7 +11,10 @@ from pytest_opregress.backends.full_access import FullAccess
 from pytest_opregress.backends.interface import LeaseRequest, PlaneSpec
 from pytest_opregress.backends.pod_recorder import PodRecorder
 from pytest_opregress.backends.snapshot import Snapshot
+from pytest_opregress.cluster.admission_hooks import Hook
+from pytest_opregress.cluster.topology import PlannedNode
 from pytest_opregress.errors import HarnessError
+from pytest_opregress.images.store import ImageStore
 from pytest_opregress.kube.client import KubeClient
 from pytest_opregress.kube.endpoint import Endpoint
 from pytest_opregress.kube.objects import (
@@ -29,12 +32,9 @@ from pytest_opregress.kube.watch import Listener, Watch
 from pytest_opregress.kubelet.coverage import Coverage
 from pytest_opregress.kubelet.kubelet import Kubelet
 from pytest_opregress.kubelet.runtime import Runtime
-from pytest_opregress.platforms.hooks import Hook
-from pytest_opregress.platforms.topology import PlannedNode
+from pytest_opregress.processes.folders import RunFolder
+from pytest_opregress.processes.process import keep_running
 from pytest_opregress.results.notes import Note, NoteKind
-from pytest_opregress.tools.folders import RunFolder
-from pytest_opregress.tools.images.store import ImageStore
-from pytest_opregress.tools.process import keep_running
 
 
 class ManagedPlane(ABC):

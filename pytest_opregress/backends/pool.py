@@ -16,7 +16,7 @@ from pytest_opregress.backends.interface import (
     PlaneSpec,
 )
 from pytest_opregress.errors import HarnessError
-from pytest_opregress.tools.threads import THREAD_PREFIX
+from pytest_opregress.processes.threads import THREAD_PREFIX
 
 log = logging.getLogger(__name__)
 

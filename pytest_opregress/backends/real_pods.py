@@ -19,10 +19,10 @@ from pytest_opregress.kube.objects import (
 )
 from pytest_opregress.kube.pod_rules import probe_port
 from pytest_opregress.kube.resources import PODS
+from pytest_opregress.processes.threads import in_background
 from pytest_opregress.results.entries import ObjectKey
 from pytest_opregress.results.notes import Note, NoteKind
 from pytest_opregress.text import clip, one_line
-from pytest_opregress.tools.threads import in_background
 from pytest_opregress.verdict.work import Activity
 
 # These start the answers that come from the API server, and not from the container.

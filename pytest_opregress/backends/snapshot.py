@@ -23,7 +23,7 @@ from pytest_opregress.kube.objects import (
 )
 from pytest_opregress.kube.resources import CRDS, NAMESPACES, PODS, Resource
 from pytest_opregress.kube.round_trips import POLICY_SECONDS, RoundTrips
-from pytest_opregress.tools.threads import THREAD_PREFIX
+from pytest_opregress.processes.threads import THREAD_PREFIX
 
 RESET_SECONDS = 60
 _POD_MAKERS = ("CronJob", "Deployment", "DaemonSet", "StatefulSet", "Job", "ReplicaSet", "ReplicationController")

@@ -10,6 +10,7 @@ from pytest_opregress.checks.scheduling import no_node_would_take, wrong_nodes
 from pytest_opregress.checks.start_failures import MISSING_REFERENCE_HINT, foreseen_refusals
 from pytest_opregress.checks.view import View
 from pytest_opregress.checks.workloads import Workload
+from pytest_opregress.cluster.platform import ADMISSION_DOUBT
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.kube.objects import (
     Object,
@@ -27,7 +28,6 @@ from pytest_opregress.kube.placement import would_take
 from pytest_opregress.kube.references import required_references
 from pytest_opregress.kube.resources import CLAIMS, NODES
 from pytest_opregress.kube.templates import next_pod
-from pytest_opregress.platforms.interface import ADMISSION_DOUBT
 from pytest_opregress.results.causes import Cause
 from pytest_opregress.results.findings import Finding, Outlook
 from pytest_opregress.scenario.references import Selection

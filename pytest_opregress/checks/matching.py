@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from pytest_opregress.kube.secrets import HIDDEN
+from pytest_opregress.redaction.redactor import HIDDEN
 from pytest_opregress.text import clip
 
 

@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from pytest_opregress.checks.view import View
+from pytest_opregress.cluster.topology import GROUP_ANNOTATION
 from pytest_opregress.kube.errors import NotAllowed
 from pytest_opregress.kube.objects import Object, annotations_of, labels_of, name_of
 from pytest_opregress.kube.resources import NODES
-from pytest_opregress.platforms.topology import GROUP_ANNOTATION
 from pytest_opregress.scenario.references import NodeSet
 from pytest_opregress.text import table
 

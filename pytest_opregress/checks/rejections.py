@@ -2,9 +2,9 @@
 
 import re
 
+from pytest_opregress.cluster.admission_hooks import Denial
 from pytest_opregress.kube.labels import CURLY_QUOTES
 from pytest_opregress.kube.objects import Object, title_of
-from pytest_opregress.platforms.hooks import Denial
 from pytest_opregress.results.causes import Cause
 from pytest_opregress.results.findings import Finding
 

@@ -4,6 +4,7 @@ import json
 from collections.abc import Hashable
 from dataclasses import dataclass
 
+from pytest_opregress.addons.storage import REFUSAL
 from pytest_opregress.checks.view import View
 from pytest_opregress.kube.objects import Object, annotations_of, dig, name_of, namespace_of
 from pytest_opregress.kube.resources import CLAIMS, PODS, VOLUMES
@@ -15,7 +16,6 @@ from pytest_opregress.kube.volumes import (
     is_reserved_for,
     is_within_reach,
 )
-from pytest_opregress.platforms.addons.storage import REFUSAL
 
 PROVIDE_A_VOLUME = "provide a PersistentVolume; `missingVolumes: stub` makes one"
 _ADD_STORAGE = "add `addons: [storage]` to `cluster`"

@@ -6,7 +6,7 @@ from pytest_opregress.kube.api import Api
 from pytest_opregress.kube.discovery import Discovery
 from pytest_opregress.kube.endpoint import Endpoint
 from pytest_opregress.kube.round_trips import RoundTrips
-from pytest_opregress.tools.versions import Version
+from pytest_opregress.programs.versions import Version
 
 
 class KubeClient:

@@ -9,7 +9,7 @@ from pytest_opregress.kube.api import Api
 from pytest_opregress.kube.errors import ApiError
 from pytest_opregress.kube.objects import Object, container_statuses, containers_of, dig, name_of, namespace_of, uid_of
 from pytest_opregress.kube.resources import PODS
-from pytest_opregress.tools.waiting import wait_until
+from pytest_opregress.processes.waiting import wait_until
 
 _NO_SUCH_CONTAINER = "unable to retrieve container logs for "  # A kubelet sends this as if it were the log.
 _STATUS_LAG_SECONDS = 3

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from pytest_opregress.kube.objects import Object, dig, maps, name_of, namespace_of, security_setting, uid_of
-from pytest_opregress.tools.versions import DEFAULT
+from pytest_opregress.programs.versions import DEFAULT
 
 # Each with the release from which it is safe, given a kernel that is recent enough.
 _SAFE_SYSCTLS = {

@@ -17,8 +17,8 @@ from pytest_opregress.kube.objects import (
     is_true,
 )
 from pytest_opregress.kube.resources import CONFIG_MAPS, NAMESPACES, PODS, REPLICA_SETS, SERVICE_ACCOUNTS
-from pytest_opregress.tools.versions import Version
-from pytest_opregress.tools.waiting import wait_until
+from pytest_opregress.processes.waiting import wait_until
+from pytest_opregress.programs.versions import Version
 
 PATIENCE = 60
 POLICY_SECONDS = 1.3  # the server reloads its admission policies once a second

@@ -13,7 +13,7 @@ from pytest_opregress.kube.api import Api
 from pytest_opregress.kube.errors import ApiError
 from pytest_opregress.kube.objects import Object, dig, namespace_of, uid_of
 from pytest_opregress.kube.resources import Resource
-from pytest_opregress.tools.threads import in_background
+from pytest_opregress.processes.threads import in_background
 
 PAUSE_SECONDS = 0.1
 # A server that has just restarted refuses requests until it has read its RBAC rules.

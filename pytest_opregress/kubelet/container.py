@@ -7,7 +7,7 @@ from pytest_opregress.kube.objects import Object, timestamp
 from pytest_opregress.kube.pod_rules import unknown_probe_ports
 from pytest_opregress.kubelet.probes import Probes, keep_probing
 from pytest_opregress.kubelet.runtime import Isolated
-from pytest_opregress.tools.process import Process
+from pytest_opregress.processes.process import Process
 
 LONGEST_BACKOFF = 10
 LONGEST_GRACE = 3

@@ -4,6 +4,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from pytest_opregress.cluster.images import ImagePlan
 from pytest_opregress.kube.objects import (
     Object,
     annotations_of,
@@ -17,10 +18,9 @@ from pytest_opregress.kube.objects import (
 )
 from pytest_opregress.kube.pod_rules import PROBES
 from pytest_opregress.kubelet.runtime import Runtime, runtime_for
-from pytest_opregress.kubelet.sandbox.volumes import PROJECTED
 from pytest_opregress.kubelet.tokens import is_token_mount
 from pytest_opregress.results.notes import Note, NoteKind
-from pytest_opregress.sources.images import ImagePlan
+from pytest_opregress.sandbox.volumes import PROJECTED
 
 MOST_NAMED = 3
 _SANDBOX_VOLUMES = {"name", *PROJECTED, "emptyDir", "persistentVolumeClaim", "ephemeral"}

@@ -6,6 +6,9 @@ from collections.abc import Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
+from pytest_opregress.cluster.node_changes import WantedNode, taints_to_write, wanted_after
+from pytest_opregress.cluster.platform import Platform
+from pytest_opregress.cluster.topology import DEFAULT_ARCH, GROUP_ANNOTATION, PlannedNode, plan_group
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.kube.client import KubeClient
 from pytest_opregress.kube.errors import Conflict
@@ -31,14 +34,11 @@ from pytest_opregress.kube.resources import LEASES, NODES
 from pytest_opregress.kube.watch import Watch
 from pytest_opregress.kubelet import lost_pods
 from pytest_opregress.kubelet.kubelet import Kubelet
-from pytest_opregress.kubelet.node_changes import WantedNode, taints_to_write, wanted_after
 from pytest_opregress.kubelet.nodes import LEASE_NAMESPACE, node_object, status_conditions
-from pytest_opregress.platforms.interface import Platform
-from pytest_opregress.platforms.topology import DEFAULT_ARCH, GROUP_ANNOTATION, PlannedNode, plan_group
+from pytest_opregress.processes.threads import THREAD_PREFIX
 from pytest_opregress.results.notes import Note, NoteKind
 from pytest_opregress.scenario.cluster import MOST_NODES, NodeGroup
 from pytest_opregress.scenario.steps import ChangeNodes
-from pytest_opregress.tools.threads import THREAD_PREFIX
 
 MONITOR_SECONDS = 1  # Both backends have the node lifecycle controller look at the nodes this often.
 SETTLE_SECONDS = 60

@@ -2,19 +2,19 @@
 
 from pathlib import Path
 
+from pytest_opregress.cluster.images import ImagePlan
+from pytest_opregress.cluster.topology import PlannedNode
 from pytest_opregress.kube.api import Api
 from pytest_opregress.kube.objects import Object, maps, name_of, namespace_of, uid_of
 from pytest_opregress.kube.resources import Resource
 from pytest_opregress.kubelet.environment import container_environment
 from pytest_opregress.kubelet.host_environment import host_environment
 from pytest_opregress.kubelet.tokens import is_token_mount, request_token
-from pytest_opregress.platforms.topology import PlannedNode
+from pytest_opregress.processes.commands import find_executable
+from pytest_opregress.processes.folders import RunFolder, unwritable
+from pytest_opregress.processes.process import Process
 from pytest_opregress.scenario.images import ImageSpec
 from pytest_opregress.scenario.variables import KUBECONFIG
-from pytest_opregress.sources.images import ImagePlan
-from pytest_opregress.tools.commands import find_executable
-from pytest_opregress.tools.folders import RunFolder, unwritable
-from pytest_opregress.tools.process import Process
 
 
 class HostProcesses:

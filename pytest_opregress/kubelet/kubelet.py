@@ -9,6 +9,8 @@ import time
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
+from pytest_opregress.cluster.images import ImagePlan
+from pytest_opregress.cluster.topology import PlannedNode
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.kube.api import Api
 from pytest_opregress.kube.errors import ApiError, Conflict, NotFound, Unreachable, WebhookUnavailable
@@ -27,10 +29,8 @@ from pytest_opregress.kube.objects import (
 from pytest_opregress.kube.resources import PODS, Resource
 from pytest_opregress.kubelet.pod import OutputListener, PodServices, SimulatedPod, send_status
 from pytest_opregress.kubelet.runtime import Runtime
-from pytest_opregress.platforms.topology import PlannedNode
-from pytest_opregress.sources.images import ImagePlan
-from pytest_opregress.tools.process import Process
-from pytest_opregress.tools.threads import in_background
+from pytest_opregress.processes.process import Process
+from pytest_opregress.processes.threads import in_background
 
 WORKERS = 3
 TICK_SECONDS = 0.05

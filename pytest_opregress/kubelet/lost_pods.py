@@ -7,7 +7,7 @@ from pytest_opregress.kube.api import STRATEGIC_PATCH, Api
 from pytest_opregress.kube.errors import Conflict
 from pytest_opregress.kube.objects import Object, dig, is_true, name_of, namespace_of, timestamp, uid_of
 from pytest_opregress.kube.resources import PODS
-from pytest_opregress.tools.versions import Version
+from pytest_opregress.programs.versions import Version
 
 DISRUPTION_TARGET_SINCE = 26
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Collection, Sequence
 
+from pytest_opregress.cluster.topology import GROUP_ANNOTATION, PlannedNode
 from pytest_opregress.kube.node_conditions import CONDITIONS, NO_NETWORK, PRESSURES, UNREACHABLE
 from pytest_opregress.kube.objects import Object, timestamp
-from pytest_opregress.platforms.topology import GROUP_ANNOTATION, PlannedNode
-from pytest_opregress.tools.versions import Version
+from pytest_opregress.programs.versions import Version
 
 LEASE_NAMESPACE = "kube-node-lease"
 

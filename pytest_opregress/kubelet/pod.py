@@ -6,6 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from pytest_opregress.cluster.images import ImagePlan
+from pytest_opregress.cluster.topology import PlannedNode
 from pytest_opregress.kube.api import STRATEGIC_PATCH, Api
 from pytest_opregress.kube.errors import ApiError, Conflict, NotFound
 from pytest_opregress.kube.image_names import image_name_fault
@@ -29,10 +31,8 @@ from pytest_opregress.kubelet.container import LONGEST_GRACE, Container
 from pytest_opregress.kubelet.environment import declared_environment, linked_services, service_variables
 from pytest_opregress.kubelet.mounts import claim_faults, reference_faults, sub_path_faults
 from pytest_opregress.kubelet.runtime import Runtime, runtime_for
-from pytest_opregress.kubelet.services.names import CLUSTER_DOMAIN
 from pytest_opregress.kubelet.tenant import Refusal, Tenant
-from pytest_opregress.platforms.topology import PlannedNode
-from pytest_opregress.sources.images import ImagePlan
+from pytest_opregress.sandbox.dns import CLUSTER_DOMAIN
 
 OutputListener = Callable[[Object, str, str], None]  # the pod, the container's name, and what it has printed
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from pytest_opregress.kube.objects import Object
 from pytest_opregress.kubelet.runtime import Isolated
-from pytest_opregress.tools.threads import in_background
+from pytest_opregress.processes.threads import in_background
 
 # Until a probe first succeeds it is also tried this often, which spares a test most of a period.
 EAGER_PERIOD = 0.2

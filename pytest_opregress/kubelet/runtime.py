@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from typing import Protocol, runtime_checkable
 
+from pytest_opregress.cluster.topology import PlannedNode
 from pytest_opregress.kube.objects import Object
-from pytest_opregress.platforms.topology import PlannedNode
+from pytest_opregress.processes.process import Process
 from pytest_opregress.scenario.images import ImageSpec
-from pytest_opregress.tools.process import Process
 
 
 class Runtime(Protocol):

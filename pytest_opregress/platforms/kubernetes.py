@@ -2,16 +2,16 @@
 
 from collections.abc import Callable
 
+from pytest_opregress.cluster.admission import Admission
+from pytest_opregress.cluster.admission_hooks import AS_A_CONTROLLER
+from pytest_opregress.cluster.platform import InjectedSelector, PlatformHost
 from pytest_opregress.kube.client import KubeClient
 from pytest_opregress.kube.labels import Taint, parse_pairs
 from pytest_opregress.kube.objects import UPSTREAM_SELECTOR, Object, annotations_of
 from pytest_opregress.kube.resources import PODS
-from pytest_opregress.platforms.admission import Admission
-from pytest_opregress.platforms.hooks import AS_A_CONTROLLER
-from pytest_opregress.platforms.interface import InjectedSelector, PlatformHost
+from pytest_opregress.programs.versions import Version
 from pytest_opregress.results.notes import Note
 from pytest_opregress.scenario.cluster import ClusterSpec, NodeGroup
-from pytest_opregress.tools.versions import Version
 
 CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
 

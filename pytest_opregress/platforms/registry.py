@@ -1,6 +1,6 @@
 """The platforms, by the name of their profile."""
 
-from pytest_opregress.platforms.interface import Platform
+from pytest_opregress.cluster.platform import Platform
 from pytest_opregress.platforms.kubernetes import Kubernetes
 from pytest_opregress.platforms.openshift.platform import OpenShift
 from pytest_opregress.platforms.openshift.platform_4 import OpenShift4

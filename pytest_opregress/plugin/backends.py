@@ -12,9 +12,9 @@ import pytest
 from pytest_opregress.backends.interface import Backend
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.plugin.options import option_path
-from pytest_opregress.tools.kind_releases import version_in_tag
-from pytest_opregress.tools.programs import Programs
-from pytest_opregress.tools.versions import DEFAULT, Version
+from pytest_opregress.programs.cache import Programs
+from pytest_opregress.programs.kind_releases import version_in_tag
+from pytest_opregress.programs.versions import DEFAULT, Version
 
 if TYPE_CHECKING:
     from pytest_opregress.backends.existing.connection import Connection

@@ -18,12 +18,12 @@ from pytest_opregress.plugin.pytest_internals import SyntheticModule
 from pytest_opregress.plugin.selection import project_folders
 from pytest_opregress.plugin.settings import why_skipped
 from pytest_opregress.plugin.state import PluginState
+from pytest_opregress.programs.versions import Version
 from pytest_opregress.results.result import ResultHeader, Verdict
 from pytest_opregress.runner.execution import Execution
 from pytest_opregress.runner.scenario_runner import ImageOverrides, ScenarioRunner
 from pytest_opregress.scenario.model import Variant
 from pytest_opregress.text import one_line, printable
-from pytest_opregress.tools.versions import Version
 
 
 class ScenarioFailed(AssertionError):

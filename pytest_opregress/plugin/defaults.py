@@ -6,7 +6,7 @@ import pytest
 
 from pytest_opregress.errors import InputError, Problem, suggest
 from pytest_opregress.plugin import pytest_internals
-from pytest_opregress.tools.versions import Version
+from pytest_opregress.programs.versions import Version
 
 DEFAULT_BACKEND = "embedded"
 PYTEST_KIND = "pytest-kind"

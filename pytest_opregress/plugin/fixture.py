@@ -11,11 +11,13 @@ from pydantic import ValidationError
 from pydantic.alias_generators import to_camel, to_snake
 
 from pytest_opregress.backends.interface import ClusterUnfit
+from pytest_opregress.cluster.images import ImagePlan
 from pytest_opregress.errors import HarnessError, InputError, Problem, display_path, suggest
 from pytest_opregress.plugin.items import ITEM_STATE, ItemState
 from pytest_opregress.plugin.options import FIXTURE
 from pytest_opregress.plugin.settings import why_skipped
 from pytest_opregress.plugin.state import PluginState
+from pytest_opregress.programs.versions import Version
 from pytest_opregress.results.findings import ExpectationFailed
 from pytest_opregress.results.result import ResultHeader
 from pytest_opregress.runner.execution import Execution
@@ -25,9 +27,7 @@ from pytest_opregress.scenario.cluster import ClusterSpec
 from pytest_opregress.scenario.fields import Context
 from pytest_opregress.scenario.model import ScenarioFile
 from pytest_opregress.scenario.variables import Substitution
-from pytest_opregress.sources.images import ImagePlan
 from pytest_opregress.text import one_line
-from pytest_opregress.tools.versions import Version
 from pytest_opregress.verdict.allowances import Syntax
 
 _TOP_LEVEL = ("images", "namespace", "timeout", "quiet", "allow")

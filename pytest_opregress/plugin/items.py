@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 import pytest
 
+from pytest_opregress.live.draft import build_result
 from pytest_opregress.results.result import Result, ResultHeader
-from pytest_opregress.runner.draft import build_result
 from pytest_opregress.runner.execution import Execution
 from pytest_opregress.verdict.judgements import UNFINISHED, Judgement
 

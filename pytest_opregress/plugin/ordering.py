@@ -6,8 +6,8 @@ from collections.abc import Hashable, Sequence
 import pytest
 
 from pytest_opregress.backends.interface import PlaneSpec
+from pytest_opregress.cluster.forecast import foresee
 from pytest_opregress.errors import InputError
-from pytest_opregress.platforms.forecast import foresee
 from pytest_opregress.platforms.registry import platform_of
 from pytest_opregress.plugin import fixture
 from pytest_opregress.plugin.collection import ScenarioModule

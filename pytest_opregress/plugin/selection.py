@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING
 
 import pytest
 
+from pytest_opregress.cluster.images import names_image
 from pytest_opregress.errors import InputError, Problem, suggest
+from pytest_opregress.install.validation import load_checked
 from pytest_opregress.plugin.settings import Settings
+from pytest_opregress.programs.cache import Programs
 from pytest_opregress.scenario import loader
 from pytest_opregress.scenario.catalog import BUILT_IN, Catalog, is_unasked_built_in
 from pytest_opregress.scenario.file_names import is_misnamed_scenario, misnaming
 from pytest_opregress.scenario.model import Variant
-from pytest_opregress.sources.images import names_image
-from pytest_opregress.sources.validation import load_checked
-from pytest_opregress.tools.programs import Programs
 
 if TYPE_CHECKING:
     from pytest_opregress.audit.auditor import Auditor

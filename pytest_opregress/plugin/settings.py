@@ -12,12 +12,12 @@ from pytest_opregress.errors import HarnessError
 from pytest_opregress.plugin import arguments, defaults
 from pytest_opregress.plugin.audit_options import audit_problems, audit_request
 from pytest_opregress.plugin.backends import BACKENDS
+from pytest_opregress.programs.cache import Programs
+from pytest_opregress.programs.versions import DEFAULT, Version
 from pytest_opregress.scenario.fields import parse_timeout
 from pytest_opregress.scenario.loader import BUILT_IN_VARS
 from pytest_opregress.scenario.quantities import VersionRange
 from pytest_opregress.text import printable
-from pytest_opregress.tools.programs import Programs
-from pytest_opregress.tools.versions import DEFAULT, Version
 
 
 @contextmanager

@@ -8,17 +8,17 @@ from pytest_opregress.audit.auditor import Auditor
 from pytest_opregress.audit.export import export
 from pytest_opregress.audit.request import users_path
 from pytest_opregress.backends.embedded.parking import stop_parked
+from pytest_opregress.cluster.validation import check_node_sets
 from pytest_opregress.errors import HarnessError, InputError, display_path
-from pytest_opregress.platforms.validation import check_node_sets
+from pytest_opregress.install.validation import load_checked
 from pytest_opregress.plugin.pytest_internals import terminal_writer
 from pytest_opregress.plugin.selection import argument_paths, project_folders
 from pytest_opregress.plugin.settings import Settings, as_usage_error
+from pytest_opregress.programs.cache import Programs
+from pytest_opregress.programs.packages import CONTROL_PLANE_PROGRAMS, can_run_control_plane
 from pytest_opregress.scenario import loader
 from pytest_opregress.scenario.catalog import BUILT_IN, Catalog, misnamed_under
-from pytest_opregress.sources.validation import load_checked
 from pytest_opregress.text import one_line, printable, table
-from pytest_opregress.tools.packages import CONTROL_PLANE_PROGRAMS, can_run_control_plane
-from pytest_opregress.tools.programs import Programs
 
 
 def run_command(config: pytest.Config) -> int:

@@ -13,9 +13,9 @@ from pytest_opregress.plugin.selection import ScenarioSelection
 from pytest_opregress.plugin.settings import Settings, as_usage_error
 from pytest_opregress.plugin.summary import KEPT, SHARD_IS_EMPTY
 from pytest_opregress.plugin.warning_redaction import WarningRedaction
+from pytest_opregress.programs.cache import Programs
 from pytest_opregress.runner.execution import SharedResources
 from pytest_opregress.text import one_line
-from pytest_opregress.tools.programs import Programs
 
 TESTS_AHEAD = 8  # A boot takes about as long as this many small tests.
 

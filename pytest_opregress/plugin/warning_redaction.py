@@ -5,7 +5,7 @@ import warnings
 
 import pytest
 
-from pytest_opregress.kube.secrets import Redactor
+from pytest_opregress.redaction.redactor import Redactor
 
 
 class WarningRedaction:

@@ -1,1 +1,1 @@
-"""Finds the passwords in what a test is given, and their places in text. `kube.secrets` puts the two together."""
+"""Finds the passwords in what a test is given, and their places in text."""

@@ -9,7 +9,7 @@ from pytest_opregress.checks import expectations
 from pytest_opregress.errors import HarnessError, suggest
 from pytest_opregress.kube.objects import SYSTEM_NAMESPACE, Object, name_of, namespace_of
 from pytest_opregress.kube.resources import EVENTS, NAMESPACES, PODS
-from pytest_opregress.runner.context import StepContext
+from pytest_opregress.live.context import StepContext
 from pytest_opregress.scenario.steps import Expect, Step
 
 

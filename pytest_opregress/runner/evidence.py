@@ -22,8 +22,8 @@ from pytest_opregress.kube.objects import (
     namespace_of,
 )
 from pytest_opregress.kube.resources import EVENTS
+from pytest_opregress.live.view import LiveView
 from pytest_opregress.results.findings import Finding
-from pytest_opregress.runner.live_view import LiveView
 from pytest_opregress.text import last_lines, table
 
 MOST_LOGS, MOST_LOG_LINES, MOST_OBJECTS, MOST_EVENTS = 50, 1000, 50, 1000

@@ -13,14 +13,14 @@ from pydantic import ValidationError
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.kube.api import FIELD_MANAGER
 from pytest_opregress.kube.errors import require_allowed
+from pytest_opregress.live.barriers import await_kinds_seen
+from pytest_opregress.live.environment import command_environment
+from pytest_opregress.processes.threads import THREAD_PREFIX
 from pytest_opregress.redaction import commands, manifests
-from pytest_opregress.runner.barriers import await_kinds_seen
-from pytest_opregress.runner.environment import command_environment
 from pytest_opregress.runner.execution import Execution
 from pytest_opregress.scenario import secrets, wording
 from pytest_opregress.scenario.fields import Context, parse_timeout
 from pytest_opregress.scenario.steps import Step
-from pytest_opregress.tools.threads import THREAD_PREFIX
 
 if TYPE_CHECKING:
     from kubernetes.client import ApiClient

@@ -12,12 +12,12 @@ from pytest_opregress.checks.view import View, logs_of
 from pytest_opregress.checks.workloads import all_workloads
 from pytest_opregress.kube.errors import ApiError, NotAllowed
 from pytest_opregress.kube.resources import EVENTS
+from pytest_opregress.live.context import StepContext
+from pytest_opregress.live.draft import Lapsed
 from pytest_opregress.results.causes import Cause
 from pytest_opregress.results.entries import Change, Request, StepStart
 from pytest_opregress.results.findings import ExpectationFailed, Finding, in_order
 from pytest_opregress.results.notes import Note, NoteKind
-from pytest_opregress.runner.context import StepContext
-from pytest_opregress.runner.draft import Lapsed
 from pytest_opregress.scenario.steps import Expect, Step
 from pytest_opregress.verdict.allowances import with_hint
 from pytest_opregress.verdict.explanations import explained

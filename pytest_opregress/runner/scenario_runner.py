@@ -5,19 +5,19 @@ from dataclasses import dataclass, field
 from pathlib import PurePath
 
 from pytest_opregress.backends.interface import ClusterUnfit
+from pytest_opregress.cluster.forecast import foresee
+from pytest_opregress.cluster.images import ImagePlan
 from pytest_opregress.errors import HarnessError, InputError, display_path, suggest
-from pytest_opregress.platforms.forecast import foresee
+from pytest_opregress.install.sources import Sources
+from pytest_opregress.live.draft import Lapsed
 from pytest_opregress.platforms.registry import platform_of
+from pytest_opregress.programs.versions import Version
 from pytest_opregress.results.findings import ExpectationFailed
 from pytest_opregress.results.result import StepResult, StepStatus
-from pytest_opregress.runner.draft import Lapsed
 from pytest_opregress.runner.execution import Execution
 from pytest_opregress.runner.steps import install
 from pytest_opregress.scenario.model import Variant
 from pytest_opregress.scenario.steps import Step
-from pytest_opregress.sources.images import ImagePlan
-from pytest_opregress.sources.source import Sources
-from pytest_opregress.tools.versions import Version
 from pytest_opregress.verdict import judgements
 from pytest_opregress.verdict.judgements import Judgement
 from pytest_opregress.verdict.symptoms import StepSymptom

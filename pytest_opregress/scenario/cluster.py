@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field, PlainValidator, ValidationInfo, mod
 
 from pytest_opregress.errors import InputError
 from pytest_opregress.kube.objects import Object
+from pytest_opregress.programs.versions import OLDEST
 from pytest_opregress.scenario import documents
 from pytest_opregress.scenario.fields import (
     DnsLabel,
@@ -25,7 +26,6 @@ from pytest_opregress.scenario.fields import (
 )
 from pytest_opregress.scenario.quantities import VersionRange
 from pytest_opregress.scenario.scalars import unwrap
-from pytest_opregress.tools.versions import OLDEST
 
 MOST_NODES = 5000
 POD_SECURITY_SINCE = 25

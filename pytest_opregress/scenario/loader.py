@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from pytest_opregress.errors import InputError, Problem, suggest
-from pytest_opregress.kube.secrets import Redactor
+from pytest_opregress.redaction.redactor import Redactor
 from pytest_opregress.scenario import documents, secrets, wording
 from pytest_opregress.scenario.documents import Document, Location, refuse
 from pytest_opregress.scenario.fields import Context, describe_type, listed

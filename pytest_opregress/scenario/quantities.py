@@ -4,7 +4,7 @@ import operator
 import re
 from dataclasses import dataclass
 
-from pytest_opregress.tools.versions import NEWEST_TESTED, OLDEST, Version
+from pytest_opregress.programs.versions import NEWEST_TESTED, OLDEST, Version
 
 _NUMBER = r"(?:[0-9]{1,9}(?:\.[0-9]{1,9})?|\.[0-9]{1,9})"
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}

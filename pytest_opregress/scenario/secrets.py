@@ -8,8 +8,8 @@ from typing import Any
 
 from pytest_opregress.kube.objects import dig, maps
 from pytest_opregress.kube.resources import SECRETS
-from pytest_opregress.kube.secrets import Redactor
 from pytest_opregress.redaction import commands, lenient, manifests, passwords
+from pytest_opregress.redaction.redactor import Redactor
 from pytest_opregress.scenario.scalars import Scalar, unwrap
 
 

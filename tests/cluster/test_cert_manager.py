@@ -12,6 +12,10 @@ from builders import deployment, failure, thing, widget_crd
 from project import api_of, eventually, final_notes, lease_of, notes_of
 
 from pytest_opregress import HarnessError
+from pytest_opregress.addons.cert_manager.definitions import CERTIFICATES, CLUSTER_ISSUERS, ISSUERS, REQUESTS
+from pytest_opregress.addons.tls import markers, pki
+from pytest_opregress.addons.tls.bundles import API_SERVICES, MUTATING_WEBHOOKS, VALIDATING_WEBHOOKS
+from pytest_opregress.cluster import running_addons as running
 from pytest_opregress.kube.errors import WebhookUnavailable
 from pytest_opregress.kube.objects import condition
 from pytest_opregress.kube.resources import (
@@ -20,10 +24,6 @@ from pytest_opregress.kube.resources import (
     NAMESPACES,
     SECRETS,
 )
-from pytest_opregress.platforms.addons import running
-from pytest_opregress.platforms.addons.cert_manager.definitions import CERTIFICATES, CLUSTER_ISSUERS, ISSUERS, REQUESTS
-from pytest_opregress.platforms.addons.tls import markers, pki
-from pytest_opregress.platforms.addons.tls.bundles import API_SERVICES, MUTATING_WEBHOOKS, VALIDATING_WEBHOOKS
 
 pytestmark = pytest.mark.operator_cluster(addons=["cert-manager"], namespace="certs")
 V1 = "cert-manager.io/v1"

@@ -9,7 +9,7 @@ from builders import SCRIPTED, TOLERATE_ALL, daemon_set, deployment, failure, po
 from project import REPOSITORY, eventually, final_notes, lease_of
 
 from pytest_opregress import HarnessError
-from pytest_opregress.kubelet.sandbox.process import SHORTEST_TIMEOUT
+from pytest_opregress.sandbox.process import SHORTEST_TIMEOUT
 
 NOT_READY, UNREACHABLE = "node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"
 PAIR = [{"name": "a", "simulated": True}, {"name": "b", "simulated": True}]

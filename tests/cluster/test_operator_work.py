@@ -11,7 +11,7 @@ from project import after_looks, api_of
 
 from pytest_opregress import HarnessError
 from pytest_opregress.kube.resources import CONFIG_MAPS, PODS
-from pytest_opregress.tools.programs import Programs
+from pytest_opregress.programs.cache import Programs
 
 pytestmark = pytest.mark.operator_cluster(images=SCRIPTED)
 CHANGE = thing("ConfigMap", "change")

@@ -7,7 +7,7 @@ import pytest
 from builders import deployment, failure, pod, python, thing, widget, widget_crd
 from project import lease_of
 
-from pytest_opregress.tools.versions import DEFAULT, OLDEST, TESTED_PATCHES
+from pytest_opregress.programs.versions import DEFAULT, OLDEST, TESTED_PATCHES
 
 MINORS = list(TESTED_PATCHES) if os.environ.get("ALL_VERSIONS") else [OLDEST, DEFAULT.minor]
 LIST_PODS = (

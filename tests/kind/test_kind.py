@@ -9,7 +9,7 @@ import pytest
 from builders import apply, deployment, expect, pod
 from project import REPOSITORY, eventually
 
-from pytest_opregress.tools.programs import Programs
+from pytest_opregress.programs.cache import Programs
 
 SINGLE = {"nodes": [{"name": "only", "role": "control-plane", "taints": []}]}
 IDLE = {"example.test/app": {"build": str(REPOSITORY / "scenarios/stand-in/operand")}}

@@ -17,12 +17,12 @@ from builders import expect
 from loopback import serving
 
 from pytest_opregress import HarnessError
-from pytest_opregress.tools.programs import Programs
+from pytest_opregress.programs.cache import Programs
 
 pytestmark = [pytest.mark.slow, pytest.mark.own_planes]
 
 PROGRAM = b"#!/bin/sh\n#" + random.Random(0).randbytes(100_000)
-FETCH = [sys.executable, "-c", "from pytest_opregress.tools.programs import Programs; print(Programs().path('etcd'))"]
+FETCH = [sys.executable, "-c", "from pytest_opregress.programs.cache import Programs; print(Programs().path('etcd'))"]
 
 
 def package():

@@ -39,7 +39,7 @@ from pytest_opregress.errors import HarnessError
 from pytest_opregress.kube import api as api_module
 from pytest_opregress.kube.errors import NotAllowed, ServerError, Unauthorized, Unreachable
 from pytest_opregress.kube.resources import CONFIG_MAPS, NAMESPACES, PODS, SECRETS
-from pytest_opregress.tools.programs import Programs
+from pytest_opregress.programs.cache import Programs
 
 pytestmark = [pytest.mark.slow, pytest.mark.own_planes]
 

@@ -15,7 +15,7 @@ from pytest_opregress.backends.existing import bodies
 from pytest_opregress.backends.existing.requests import Request
 from pytest_opregress.kube.objects import labels_of, uid_of
 from pytest_opregress.kube.resources import CONFIG_MAPS, DEPLOYMENTS, ENDPOINTS, PODS, VOLUMES, Resource
-from pytest_opregress.tools.programs import Programs
+from pytest_opregress.programs.cache import Programs
 
 pytestmark = [pytest.mark.slow, pytest.mark.own_planes]
 

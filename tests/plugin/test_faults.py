@@ -17,10 +17,10 @@ from pytest_opregress import HarnessError
 from pytest_opregress.backends.embedded.backend import EmbeddedBackend
 from pytest_opregress.backends.local import servers
 from pytest_opregress.platforms.kubernetes import Kubernetes
+from pytest_opregress.processes.folders import RunFolder
+from pytest_opregress.programs.cache import Programs
+from pytest_opregress.programs.versions import DEFAULT
 from pytest_opregress.scenario.cluster import ClusterSpec
-from pytest_opregress.tools.folders import RunFolder
-from pytest_opregress.tools.programs import Programs
-from pytest_opregress.tools.versions import DEFAULT
 
 pytestmark = [pytest.mark.slow, pytest.mark.own_planes]
 

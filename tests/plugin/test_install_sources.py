@@ -12,7 +12,7 @@ from project import git
 from registry import PROGRAMS, running_registry
 
 from pytest_opregress.errors import InputError
-from pytest_opregress.sources.validation import load_checked
+from pytest_opregress.install.validation import load_checked
 
 pytestmark = pytest.mark.slow
 

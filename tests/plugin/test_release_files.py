@@ -16,8 +16,8 @@ from builders import expect
 from loopback import serving
 
 from pytest_opregress import HarnessError
-from pytest_opregress.tools.programs import Programs
-from pytest_opregress.tools.versions import DEFAULT, Version
+from pytest_opregress.programs.cache import Programs
+from pytest_opregress.programs.versions import DEFAULT, Version
 
 pytestmark = pytest.mark.own_planes
 
@@ -28,7 +28,7 @@ KIND = "/github.com/kubernetes-sigs/kind/releases/download"
 FETCH_KUBECTL = [
     sys.executable,
     "-c",
-    "from pytest_opregress.tools.programs import Programs, Version; Programs().path('kubectl', Version(36))",
+    "from pytest_opregress.programs.cache import Programs, Version; Programs().path('kubectl', Version(36))",
 ]
 
 

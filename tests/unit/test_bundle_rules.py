@@ -10,17 +10,17 @@ from builders import thing, widget_crd
 from bundles import OWNS_WIDGETS, conversion, csv, may, operator, webhook, widgets_with
 from cryptography import x509
 
+from pytest_opregress.install.manifests import Rendered
 from pytest_opregress.kube.objects import name_of
 from pytest_opregress.kube.references import required_references
+from pytest_opregress.olm import refusals
+from pytest_opregress.olm.bundle import Bundle
+from pytest_opregress.olm.conditions import upgrade_hold
+from pytest_opregress.olm.expansion import expand
+from pytest_opregress.olm.groups import Group, choose_group, contradiction
+from pytest_opregress.olm.plan import goes_with_csv, plan
+from pytest_opregress.olm.schemas import changed_schemas
 from pytest_opregress.scenario.source_steps import Install
-from pytest_opregress.sources.bundles import refusals
-from pytest_opregress.sources.bundles.bundle import Bundle
-from pytest_opregress.sources.bundles.conditions import upgrade_hold
-from pytest_opregress.sources.bundles.groups import Group, choose_group, contradiction
-from pytest_opregress.sources.bundles.plan import goes_with_csv, plan
-from pytest_opregress.sources.bundles.schemas import changed_schemas
-from pytest_opregress.sources.manifests import Rendered
-from pytest_opregress.sources.olm import expand
 
 EVERYWHERE = Group("home")
 CERTS = "/tmp/k8s-webhook-server/serving-certs"

@@ -11,11 +11,11 @@ from cryptography import x509
 from cryptography.x509.oid import ExtendedKeyUsageOID
 from pydantic import ValidationError
 
-from pytest_opregress.platforms.addons.cert_manager import injector, issuers, secrets
-from pytest_opregress.platforms.addons.cert_manager.spec import InvalidSpec, ignored_fields, read_spec
-from pytest_opregress.platforms.addons.cert_manager.status import NotImitated, NotReady
-from pytest_opregress.platforms.addons.running import Addons
-from pytest_opregress.platforms.addons.tls import pki
+from pytest_opregress.addons.cert_manager import injector, issuers, secrets
+from pytest_opregress.addons.cert_manager.spec import InvalidSpec, ignored_fields, read_spec
+from pytest_opregress.addons.cert_manager.status import NotImitated, NotReady
+from pytest_opregress.addons.tls import pki
+from pytest_opregress.cluster.running_addons import Addons
 from pytest_opregress.scenario.cluster import ClusterSpec
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)

@@ -11,12 +11,12 @@ import pytest
 from builders import pod, python
 from project import eventually
 
+from pytest_opregress.cluster.images import ImagePlan
 from pytest_opregress.kube.endpoint import Endpoint
 from pytest_opregress.kubelet.host_environment import host_environment
 from pytest_opregress.kubelet.host_processes import HostProcesses
+from pytest_opregress.processes.folders import RunFolder
 from pytest_opregress.scenario.images import ImageSpec
-from pytest_opregress.sources.images import ImagePlan
-from pytest_opregress.tools.folders import RunFolder
 
 SHOW_HOME = "import os; print(os.environ['HOME'], open(os.path.expanduser('~/.kube/config')).read())"
 

@@ -13,8 +13,8 @@ import yaml
 from builders import deployment, thing
 from charts import chart, write_objects
 
-from pytest_opregress.kube.secrets import Redactor
 from pytest_opregress.redaction import commands, manifests
+from pytest_opregress.redaction.redactor import Redactor
 
 WORD = "Zq7kfh2Xk9"
 

@@ -7,8 +7,8 @@ import pytest
 import yaml
 from project import REPOSITORY
 
+from pytest_opregress.install.validation import load_checked
 from pytest_opregress.scenario import catalog, loader, schema
-from pytest_opregress.sources.validation import load_checked
 
 SCHEMA = REPOSITORY / "docs" / "scenario.schema.json"
 EVERY_KEY = REPOSITORY / "tests" / "stored" / "format-1.yaml"

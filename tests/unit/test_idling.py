@@ -2,7 +2,7 @@
 
 import pytest
 
-from pytest_opregress.tools.process import is_more_than_idling
+from pytest_opregress.processes.process import is_more_than_idling
 
 
 @pytest.mark.parametrize("elapsed", [0.1, 0.5, 1.5, 3])

@@ -8,14 +8,14 @@ import pytest
 from builders import pod
 from project import eventually
 
+from pytest_opregress.cluster.images import ImagePlan
+from pytest_opregress.cluster.topology import plan_nodes
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.kube import errors, watch
 from pytest_opregress.kube.resources import PODS
 from pytest_opregress.kubelet import kubelet
 from pytest_opregress.platforms.registry import PLATFORMS
-from pytest_opregress.platforms.topology import plan_nodes
 from pytest_opregress.scenario.cluster import ClusterSpec
-from pytest_opregress.sources.images import ImagePlan
 
 NODE = plan_nodes(ClusterSpec(), PLATFORMS["kubernetes"])[-1]
 WEBHOOK_DOWN = 'Internal error occurred: failed calling webhook "a.test": connection refused'

@@ -10,7 +10,7 @@ STEPS = "steps:\n  - expect: {pods: a=b}\n  - apply: app.json\n"
 LOAD = """
 import pathlib, sys
 from pytest_opregress.errors import InputError
-from pytest_opregress.sources.validation import load_checked
+from pytest_opregress.install.validation import load_checked
 try:
     load_checked(pathlib.Path("scenario.yaml"))
 except InputError as error:

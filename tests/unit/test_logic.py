@@ -7,10 +7,10 @@ import pytest
 from builders import deployment, thing
 
 from pytest_opregress.checks.matching import differences
-from pytest_opregress.kube.secrets import Redactor
+from pytest_opregress.cluster.images import ImagePlan, names_image
 from pytest_opregress.plugin.ordering import assign_shards
+from pytest_opregress.redaction.redactor import Redactor
 from pytest_opregress.scenario.images import ImageSpec
-from pytest_opregress.sources.images import ImagePlan, names_image
 from pytest_opregress.text import clip, printable
 
 LIVE = {"a": {"b": 1, "on": True}, "list": [{"name": "x", "v": 1}, {"name": "y", "v": 2}]}

@@ -8,8 +8,9 @@ import pytest
 from project import REPOSITORY
 
 from pytest_opregress.errors import InputError
-from pytest_opregress.sources import manifests, source
-from pytest_opregress.tools.programs import Programs
+from pytest_opregress.install import manifests
+from pytest_opregress.install import sources as source
+from pytest_opregress.programs.cache import Programs
 
 CORPUS = REPOSITORY.parent / "shared" / "corpus"
 HEAD = "apiVersion: example.test/v1\nkind: Widget\nmetadata: {name: a}\n"

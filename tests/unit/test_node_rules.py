@@ -11,20 +11,20 @@ from fakes import FakeView, node, placed, stored
 from pytest_opregress.backends.kind import layout
 from pytest_opregress.backends.local import flags
 from pytest_opregress.checks.silent_nodes import blame_silent_nodes
+from pytest_opregress.cluster.forecast import foresee
+from pytest_opregress.cluster.node_changes import WantedNode, taints_to_write, wanted_after
 from pytest_opregress.errors import InputError
+from pytest_opregress.install.validation import load_checked
 from pytest_opregress.kube import node_conditions as rules
 from pytest_opregress.kube.labels import Taint
 from pytest_opregress.kube.node_conditions import CORDONED, NO_NETWORK, NOT_READY, OUT_OF_SERVICE, UNREACHABLE
 from pytest_opregress.kubelet.fleet import MONITOR_SECONDS
-from pytest_opregress.kubelet.node_changes import WantedNode, taints_to_write, wanted_after
 from pytest_opregress.kubelet.nodes import status_conditions
 from pytest_opregress.kubelet.probes import Probes
-from pytest_opregress.platforms.forecast import foresee
 from pytest_opregress.platforms.registry import platform_of
+from pytest_opregress.programs.versions import DEFAULT
 from pytest_opregress.results.findings import Outlook
 from pytest_opregress.scenario.steps import ChangeNodes
-from pytest_opregress.sources.validation import load_checked
-from pytest_opregress.tools.versions import DEFAULT
 
 DISK = "node.kubernetes.io/disk-pressure"
 

@@ -7,8 +7,8 @@ from builders import thing
 from charts import chart, write_objects
 
 from pytest_opregress.errors import InputError
+from pytest_opregress.install.validation import load_checked
 from pytest_opregress.scenario import documents
-from pytest_opregress.sources.validation import load_checked
 
 CLEAN = """\
 db:

@@ -7,7 +7,7 @@ from builders import deployment, thing
 from cryptography import x509
 from cryptography.x509.verification import PolicyBuilder, Store, VerificationError
 
-from pytest_opregress.platforms.addons.tls import pki
+from pytest_opregress.addons.tls import pki
 from pytest_opregress.platforms.openshift.configuration import singletons
 from pytest_opregress.platforms.openshift.service_ca import annotations, certificates, stubbing
 from pytest_opregress.scenario.cluster import ClusterSpec

@@ -8,10 +8,10 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from pytest_opregress.kube.labels import EFFECTS, Requirement, Selector, Taint, parse_pairs
+from pytest_opregress.programs.versions import DEFAULT, Version
 from pytest_opregress.scenario.quantities import Count, VersionRange, parse_duration
 from pytest_opregress.scenario.references import ObjectRef, Selection
 from pytest_opregress.scenario.variables import Substitution
-from pytest_opregress.tools.versions import DEFAULT, Version
 
 PIECES = [*"abz019-_./=!<>,():${} \t\n*“é٣\0", "in", "notin", "NoSchedule", "ms", "1.30", "deploy/", "${a}", "$$"]
 

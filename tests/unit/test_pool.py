@@ -9,10 +9,10 @@ from pytest_opregress import HarnessError
 from pytest_opregress.backends.embedded.backend import EmbeddedBackend
 from pytest_opregress.backends.interface import AdmissionRefused, CannotReset, LeaseRequest
 from pytest_opregress.backends.pool import Pool
-from pytest_opregress.kube.secrets import Redactor
 from pytest_opregress.platforms.registry import platform_of
+from pytest_opregress.programs.versions import Version
+from pytest_opregress.redaction.redactor import Redactor
 from pytest_opregress.scenario.cluster import ClusterSpec
-from pytest_opregress.tools.versions import Version
 
 
 class Backend(EmbeddedBackend):

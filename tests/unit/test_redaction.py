@@ -8,9 +8,9 @@ from urllib.parse import quote, quote_plus
 
 import pytest
 
-from pytest_opregress.kube.secrets import Redactor
+from pytest_opregress.live.draft import ResultDraft, build_result
+from pytest_opregress.redaction.redactor import Redactor
 from pytest_opregress.results.result import ResultHeader
-from pytest_opregress.runner.draft import ResultDraft, build_result
 from pytest_opregress.text import clip, last_lines, one_line
 from pytest_opregress.verdict import judgements
 

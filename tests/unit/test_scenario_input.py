@@ -8,8 +8,8 @@ import yaml
 from project import REPOSITORY
 
 from pytest_opregress.errors import InputError
+from pytest_opregress.install.validation import load_checked
 from pytest_opregress.kube.objects import walk
-from pytest_opregress.sources.validation import load_checked
 
 CLEAN = """\
 title: Café

@@ -10,8 +10,8 @@ from socketserver import ThreadingUnixStreamServer
 
 from pytest_opregress.backends.calls.serving import NamedThreads
 from pytest_opregress.errors import HarnessError
-from pytest_opregress.kubelet.services.proxy import NO_PROGRAM, ServiceProxy
-from pytest_opregress.kubelet.services.relay import relay
+from pytest_opregress.sandbox.relay import relay
+from pytest_opregress.sandbox.service_proxy import NO_PROGRAM, ServiceProxy
 from pytest_opregress.text import one_line
 
 _LOOPBACK = ("127.0.0.1", "localhost")

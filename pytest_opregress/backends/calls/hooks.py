@@ -5,10 +5,10 @@ import json
 from urllib.parse import urlsplit
 
 from pytest_opregress.backends.calls.serving import QuietHandler, TlsServer, new_loopback_certificate
+from pytest_opregress.cluster.admission_hooks import DOMAIN, Hook, review
 from pytest_opregress.kube.api import Api
 from pytest_opregress.kube.objects import Object
 from pytest_opregress.kube.resources import MUTATING_WEBHOOKS, VALIDATING_WEBHOOKS, Resource
-from pytest_opregress.platforms.hooks import DOMAIN, Hook, review
 
 
 class HookServer(TlsServer):

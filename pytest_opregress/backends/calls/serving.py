@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler
 from socketserver import BaseServer, ThreadingMixIn, ThreadingTCPServer
 from typing import Any
 
-from pytest_opregress.tools.threads import in_background
+from pytest_opregress.processes.threads import in_background
 
 
 class NamedThreads(ThreadingMixIn, BaseServer):

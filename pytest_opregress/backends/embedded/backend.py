@@ -3,14 +3,14 @@
 from pytest_opregress.backends.embedded.plane import EmbeddedPlane
 from pytest_opregress.backends.embedded.reusable import ReusablePlane
 from pytest_opregress.backends.interface import ControlPlane, PlaneSpec
-from pytest_opregress.kubelet.sandbox.network import PodNetwork
-from pytest_opregress.platforms.interface import Platform
+from pytest_opregress.cluster.images import ImagePlan
+from pytest_opregress.cluster.platform import Platform
+from pytest_opregress.images.store import ImageStore
+from pytest_opregress.programs.cache import Programs
+from pytest_opregress.programs.packages import CONTROL_PLANE_PROGRAMS
+from pytest_opregress.programs.versions import Version
+from pytest_opregress.sandbox.network import PodNetwork
 from pytest_opregress.scenario.cluster import ClusterSpec
-from pytest_opregress.sources.images import ImagePlan
-from pytest_opregress.tools.images.store import ImageStore
-from pytest_opregress.tools.packages import CONTROL_PLANE_PROGRAMS
-from pytest_opregress.tools.programs import Programs
-from pytest_opregress.tools.versions import Version
 
 
 class EmbeddedBackend:

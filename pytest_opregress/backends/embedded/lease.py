@@ -9,18 +9,18 @@ from pytest_opregress.backends.embedded.pods import SimulatedPods
 from pytest_opregress.backends.embedded.unanswerable import Unanswerable
 from pytest_opregress.backends.interface import LeaseRequest
 from pytest_opregress.backends.managed import ManagedLease, stale_image_notes
+from pytest_opregress.cluster.topology import plan_nodes
 from pytest_opregress.errors import HarnessError
+from pytest_opregress.install.manifests import Rendered
 from pytest_opregress.kube.objects import Object, containers_of, dig, pod_template
 from pytest_opregress.kube.resources import CRDS, PODS, SERVICES, Resource
 from pytest_opregress.kubelet.fleet import Fleet
 from pytest_opregress.kubelet.host_processes import HostProcesses
 from pytest_opregress.kubelet.runtime import Runtime
-from pytest_opregress.kubelet.sandbox.runtime import Sandbox
-from pytest_opregress.kubelet.services.names import NameServer
-from pytest_opregress.kubelet.services.proxy import ServiceProxy
-from pytest_opregress.platforms.topology import plan_nodes
 from pytest_opregress.results.notes import Note, NoteKind
-from pytest_opregress.sources.manifests import Rendered
+from pytest_opregress.sandbox.dns import NameServer
+from pytest_opregress.sandbox.runtime import Sandbox
+from pytest_opregress.sandbox.service_proxy import ServiceProxy
 
 if TYPE_CHECKING:
     from pytest_opregress.backends.embedded.plane import EmbeddedPlane

@@ -15,9 +15,9 @@ from pathlib import Path
 from pydantic import BaseModel, ValidationError
 
 from pytest_opregress.backends.embedded.inventory import Inventory
-from pytest_opregress.tools.folders import PREFIX, AdoptedFolder, RunFolder, parent_of_run_folders
-from pytest_opregress.tools.guard import IN_USE, TICKET
-from pytest_opregress.tools.process import AdoptedProcess, ParkedProcess
+from pytest_opregress.processes.folders import PREFIX, AdoptedFolder, RunFolder, parent_of_run_folders
+from pytest_opregress.processes.guard import IN_USE, TICKET
+from pytest_opregress.processes.process import AdoptedProcess, ParkedProcess
 
 IDLE_SECONDS = 15 * 60
 MOST_PARKED = 4  # Each takes about 500 MB.

@@ -11,6 +11,7 @@ from pytest_opregress.backends.interface import CannotReset, Lease, LeaseRequest
 from pytest_opregress.backends.local.flags import ETCD_SOCKET
 from pytest_opregress.backends.local.servers import LocalServers
 from pytest_opregress.backends.managed import ManagedPlane
+from pytest_opregress.images.store import ImageStore
 from pytest_opregress.kube.endpoint import Endpoint
 from pytest_opregress.kube.objects import dig, maps, name_of, uid_of
 from pytest_opregress.kube.resources import (
@@ -22,10 +23,9 @@ from pytest_opregress.kube.resources import (
     Resource,
     is_built_in,
 )
-from pytest_opregress.tools.folders import RunFolder
-from pytest_opregress.tools.images.store import ImageStore
-from pytest_opregress.tools.process import keep_running
-from pytest_opregress.tools.programs import Programs
+from pytest_opregress.processes.folders import RunFolder
+from pytest_opregress.processes.process import keep_running
+from pytest_opregress.programs.cache import Programs
 
 # The controller manager and the API server never give back all that a test made them take.
 MOST_TESTS = 200

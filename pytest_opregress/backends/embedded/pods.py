@@ -8,6 +8,7 @@ from threading import Event
 from pytest_opregress.backends.audit_log import RequestLog
 from pytest_opregress.backends.embedded.absent_webhooks import NO_POD_IS_READY
 from pytest_opregress.checks.view import View
+from pytest_opregress.cluster.images import ImagePlan
 from pytest_opregress.kube import locks
 from pytest_opregress.kube.api import Api
 from pytest_opregress.kube.errors import Refused, WebhookUnavailable
@@ -15,10 +16,9 @@ from pytest_opregress.kube.objects import Object, containers_of, name_of, namesp
 from pytest_opregress.kubelet.container import Container
 from pytest_opregress.kubelet.kubelet import Kubelet
 from pytest_opregress.kubelet.runtime import Runtime, runtime_for
-from pytest_opregress.kubelet.sandbox.runtime import Sandbox
-from pytest_opregress.kubelet.services.proxy import NO_PROGRAM
 from pytest_opregress.results.entries import ObjectKey
-from pytest_opregress.sources.images import ImagePlan
+from pytest_opregress.sandbox.runtime import Sandbox
+from pytest_opregress.sandbox.service_proxy import NO_PROGRAM
 from pytest_opregress.verdict.work import Activity
 
 

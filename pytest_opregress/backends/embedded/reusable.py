@@ -12,11 +12,11 @@ from pytest_opregress.backends.embedded.plane import EmbeddedPlane
 from pytest_opregress.backends.interface import CannotReset, PlaneSpec
 from pytest_opregress.backends.local import flags
 from pytest_opregress.errors import HarnessError
+from pytest_opregress.images.store import ImageStore
 from pytest_opregress.kube.endpoint import Endpoint
-from pytest_opregress.tools.folders import RunFolder
-from pytest_opregress.tools.images.store import ImageStore
-from pytest_opregress.tools.packages import CONTROL_PLANE_PROGRAMS
-from pytest_opregress.tools.programs import Programs
+from pytest_opregress.processes.folders import RunFolder
+from pytest_opregress.programs.cache import Programs
+from pytest_opregress.programs.packages import CONTROL_PLANE_PROGRAMS
 
 log = logging.getLogger(__name__)
 

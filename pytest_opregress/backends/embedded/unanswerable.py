@@ -4,6 +4,7 @@ import json
 from urllib.parse import urlsplit
 
 from pytest_opregress.backends.embedded.absent_webhooks import AbsentWebhooks
+from pytest_opregress.install.manifests import Rendered
 from pytest_opregress.kube.api import Api
 from pytest_opregress.kube.objects import (
     LEFT_OUT_WEBHOOKS,
@@ -19,9 +20,8 @@ from pytest_opregress.kube.objects import (
     title_of,
 )
 from pytest_opregress.kube.resources import DAEMON_SETS, DEPLOYMENTS, PODS, SERVICES, STATEFUL_SETS
-from pytest_opregress.kubelet.sandbox.runtime import Sandbox
 from pytest_opregress.results.notes import Note, NoteKind
-from pytest_opregress.sources.manifests import Rendered
+from pytest_opregress.sandbox.runtime import Sandbox
 
 _WHY = "its pods do not run in a sandbox"
 _CONTROLLERS = (DEPLOYMENTS, DAEMON_SETS, STATEFUL_SETS, PODS)

@@ -10,6 +10,7 @@ from pytest_opregress.backends.existing.journal import Journal
 from pytest_opregress.backends.existing.requests import Target
 from pytest_opregress.backends.existing.scope import Scope
 from pytest_opregress.backends.interface import LeaseRequest
+from pytest_opregress.cluster.topology import GROUP_ANNOTATION
 from pytest_opregress.kube.client import KubeClient
 from pytest_opregress.kube.errors import NotAllowed
 from pytest_opregress.kube.objects import (
@@ -26,9 +27,8 @@ from pytest_opregress.kube.objects import (
 )
 from pytest_opregress.kube.resources import CONFIG_MAPS, EVENTS, NODES, PODS, SECRETS, Resource
 from pytest_opregress.kube.watch import Watch
-from pytest_opregress.platforms.topology import GROUP_ANNOTATION
+from pytest_opregress.processes.waiting import wait_until
 from pytest_opregress.results.notes import Note
-from pytest_opregress.tools.waiting import wait_until
 
 WATCH_SECONDS = 1  # If a watch takes longer to start, looks list every namespace meanwhile.
 

@@ -3,12 +3,12 @@
 from pytest_opregress.backends.existing.connection import Connection
 from pytest_opregress.backends.existing.plane import ExistingPlane
 from pytest_opregress.backends.interface import ControlPlane, PlaneSpec
-from pytest_opregress.platforms.admission import Admission
-from pytest_opregress.platforms.interface import Platform
+from pytest_opregress.cluster.admission import Admission
+from pytest_opregress.cluster.images import ImagePlan
+from pytest_opregress.cluster.platform import Platform
+from pytest_opregress.programs.cache import Progress
+from pytest_opregress.programs.versions import Version
 from pytest_opregress.scenario.cluster import ClusterSpec
-from pytest_opregress.sources.images import ImagePlan
-from pytest_opregress.tools.programs import Progress
-from pytest_opregress.tools.versions import Version
 
 
 class ExistingBackend:

@@ -24,7 +24,7 @@ from pytest_opregress.kube.objects import (
     uid_of,
 )
 from pytest_opregress.kube.resources import CLAIMS, CRDS, EVENTS, NAMESPACES, PODS, VOLUMES, group_of, is_built_in
-from pytest_opregress.tools.waiting import wait_until
+from pytest_opregress.processes.waiting import wait_until
 
 OPERATOR_SECONDS = 60  # The test's operator has this long to do its own cleaning up, before it is removed.
 FINALIZER_SECONDS = 20  # No finalizer is taken off sooner than this after the deletion.

@@ -21,7 +21,7 @@ from pytest_opregress.errors import HarnessError
 from pytest_opregress.kube.api import FIELD_MANAGER, Api
 from pytest_opregress.kube.endpoint import Endpoint
 from pytest_opregress.kube.errors import NotAllowed, Unreachable, from_response
-from pytest_opregress.tools.versions import Version
+from pytest_opregress.programs.versions import Version
 
 PAGE_SIZE = 500
 LOGIN_SECONDS = 600  # A person may have to log in, in a browser and with a second factor.

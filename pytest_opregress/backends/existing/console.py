@@ -8,8 +8,8 @@ from pathlib import Path
 
 import psutil
 
+from pytest_opregress.processes.commands import Command
 from pytest_opregress.text import printable
-from pytest_opregress.tools.commands import Command
 
 
 class Console:

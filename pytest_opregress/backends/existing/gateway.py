@@ -20,7 +20,7 @@ from pytest_opregress.backends.existing.requests import Request
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.kube.endpoint import Endpoint
 from pytest_opregress.kube.errors import NotAllowed
-from pytest_opregress.tools.folders import RunFolder
+from pytest_opregress.processes.folders import RunFolder
 
 _OF_ONE_HOP = {
     *("authorization", "host", "connection", "keep-alive", "transfer-encoding", "date", "server"),

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
+from pytest_opregress.addons.cert_manager.definitions import CERTIFICATE_NAME, CERTIFICATES
 from pytest_opregress.kube.objects import (
     Object,
     annotations_of,
@@ -23,7 +24,6 @@ from pytest_opregress.kube.resources import (
     group_of,
 )
 from pytest_opregress.kube.volumes import is_claim_of
-from pytest_opregress.platforms.addons.cert_manager.definitions import CERTIFICATE_NAME, CERTIFICATES
 
 
 class ObjectGraph:

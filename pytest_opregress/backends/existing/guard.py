@@ -19,7 +19,7 @@ from pytest_opregress.kube.api import JSON
 from pytest_opregress.kube.errors import NotAllowed
 from pytest_opregress.kube.objects import Object, dig, labels_of, namespace_of, placed_title_of, uid_of
 from pytest_opregress.kube.resources import NAMESPACES, NODES, SECRETS, Resource, is_built_in
-from pytest_opregress.kube.secrets import Redactor
+from pytest_opregress.redaction.redactor import Redactor
 
 INVENTORY_SECONDS = 2  # An uninstall deletes dozens of objects at once, and one inventory serves for this long.
 _REVIEWS = Resource("authorization.k8s.io/v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews", namespaced=False)

@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
+from pytest_opregress.addons.cert_manager.definitions import CERTIFICATES
 from pytest_opregress.backends.existing.requests import Target
 from pytest_opregress.kube.api import Api
 from pytest_opregress.kube.discovery import Discovery
@@ -49,7 +50,6 @@ from pytest_opregress.kube.volumes import (
     is_reserved_for,
     is_unbound,
 )
-from pytest_opregress.platforms.addons.cert_manager.definitions import CERTIFICATES
 
 _CRON_JOBS = Resource("batch/v1", "CronJob", "cronjobs")
 _SLICES = Resource("discovery.k8s.io/v1", "EndpointSlice", "endpointslices")

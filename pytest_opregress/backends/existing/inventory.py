@@ -26,7 +26,7 @@ from pytest_opregress.kube.resources import (
     group_of,
     is_built_in,
 )
-from pytest_opregress.tools.threads import THREAD_PREFIX
+from pytest_opregress.processes.threads import THREAD_PREFIX
 
 RETRY_SECONDS = 4  # The lists are made several times, and a broken kind would hold up each of them.
 AT_ONCE = 6

@@ -15,7 +15,7 @@ from pytest_opregress.errors import HarnessError
 from pytest_opregress.kube.errors import Conflict, NotAllowed, WebhookUnavailable
 from pytest_opregress.kube.objects import Object, created_at, dig, labels_of, name_of, namespace_of, title_of, uid_of
 from pytest_opregress.kube.resources import CONFIG_MAPS
-from pytest_opregress.tools.threads import in_background
+from pytest_opregress.processes.threads import in_background
 
 RUN_LABEL = "opregress.test/run"  # on what a test made; its value is the uid of the test's journal
 CHANGED_LABEL = "opregress.test/changed-by"  # likewise, on what it has patched

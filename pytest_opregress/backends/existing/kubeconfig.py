@@ -11,10 +11,10 @@ from urllib.parse import unquote, urlsplit
 
 from pytest_opregress.errors import HarnessError, display_path, suggest
 from pytest_opregress.kube.objects import Object, dig, maps
-from pytest_opregress.kube.secrets import HIDDEN
-from pytest_opregress.tools.commands import capture
-from pytest_opregress.tools.folders import RunFolder
-from pytest_opregress.tools.waiting import wait_until
+from pytest_opregress.processes.commands import capture
+from pytest_opregress.processes.folders import RunFolder
+from pytest_opregress.processes.waiting import wait_until
+from pytest_opregress.redaction.redactor import HIDDEN
 
 _LOGIN_IN_URL = re.compile(r"(?<=://)[^/\s]*@")
 _JSON_WEB_TOKEN = re.compile(r"eyJ[\w-]+\.[\w-]+\.[\w-]*")

@@ -17,12 +17,12 @@ from urllib3.exceptions import ConnectTimeoutError, HTTPError, NewConnectionErro
 from pytest_opregress.backends.existing.console import Console
 from pytest_opregress.backends.existing.kubeconfig import Kubeconfig
 from pytest_opregress.errors import HarnessError, display_path
+from pytest_opregress.processes.commands import Command
+from pytest_opregress.processes.folders import RunFolder
+from pytest_opregress.processes.process import Process
+from pytest_opregress.processes.threads import in_background
+from pytest_opregress.processes.waiting import wait_until
 from pytest_opregress.text import last_lines
-from pytest_opregress.tools.commands import Command
-from pytest_opregress.tools.folders import RunFolder
-from pytest_opregress.tools.process import Process
-from pytest_opregress.tools.threads import in_background
-from pytest_opregress.tools.waiting import wait_until
 
 START_SECONDS = 120
 _SERVING = "Starting to serve on "

@@ -16,12 +16,12 @@ from pytest_opregress.backends.existing.platform import GivenPlatform
 from pytest_opregress.backends.existing.pods import ExistingPods
 from pytest_opregress.backends.existing.scope import Scope
 from pytest_opregress.backends.interface import LeaseRequest
+from pytest_opregress.cluster.platform import Platform
 from pytest_opregress.errors import HarnessError
+from pytest_opregress.install.manifests import Rendered
 from pytest_opregress.kube.objects import Object, dig, labels_of, namespace_of
 from pytest_opregress.kube.resources import EVENTS, NODES
-from pytest_opregress.platforms.interface import Platform
 from pytest_opregress.results.notes import Note, NoteKind
-from pytest_opregress.sources.manifests import Rendered
 
 if TYPE_CHECKING:
     from pytest_opregress.backends.existing.plane import ExistingPlane

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from pytest_opregress.cluster.platform import Platform
 from pytest_opregress.kube.labels import Taint
 from pytest_opregress.kube.node_conditions import CORDONED, is_derived, is_derived_eviction, taints_of
 from pytest_opregress.kube.objects import Object, dig, labels_of, name_of
 from pytest_opregress.kube.quantities import quantity
-from pytest_opregress.platforms.interface import Platform
 from pytest_opregress.scenario.cluster import NodeGroup
 
 _ROLES = {role: NodeGroup.model_construct(name=role, role=role) for role in ("control-plane", "worker")}

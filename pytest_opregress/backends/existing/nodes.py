@@ -4,12 +4,12 @@ from collections.abc import Collection, Sequence
 
 from pytest_opregress.backends.existing.requirements import why_impossible
 from pytest_opregress.backends.interface import Access
+from pytest_opregress.cluster.node_changes import taints_to_write, wanted_after
 from pytest_opregress.kube.client import KubeClient
 from pytest_opregress.kube.errors import NotAllowed
 from pytest_opregress.kube.node_conditions import CORDONED, conditions_of, taints_of
 from pytest_opregress.kube.objects import Object, maps, name_of
 from pytest_opregress.kube.resources import NODES
-from pytest_opregress.kubelet.node_changes import taints_to_write, wanted_after
 from pytest_opregress.scenario.cluster import NodeGroup
 from pytest_opregress.scenario.steps import ChangeNodes
 

@@ -19,9 +19,9 @@ from pytest_opregress.kube.discovery import Discovery
 from pytest_opregress.kube.errors import NotAllowed
 from pytest_opregress.kube.resources import NAMESPACES, NODES
 from pytest_opregress.kube.round_trips import RoundTrips
+from pytest_opregress.processes.folders import RunFolder
+from pytest_opregress.programs.cache import Progress
 from pytest_opregress.results.notes import Note, NoteKind
-from pytest_opregress.tools.folders import RunFolder
-from pytest_opregress.tools.programs import Progress
 
 PAUSE_SECONDS = 1  # Admission and the controllers usually take less than a tenth of it.
 

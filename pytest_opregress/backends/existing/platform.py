@@ -5,15 +5,15 @@ from typing import Any
 
 from pytest_opregress.backends.existing.requirements import injected_labels
 from pytest_opregress.backends.interface import Access
+from pytest_opregress.cluster.admission import Admission
+from pytest_opregress.cluster.platform import InjectedSelector, Platform
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.kube.client import KubeClient
 from pytest_opregress.kube.objects import Object, annotations_of, name_of
 from pytest_opregress.kube.resources import NAMESPACES
-from pytest_opregress.platforms.admission import Admission
-from pytest_opregress.platforms.controller_requests import ControllerRequests
-from pytest_opregress.platforms.interface import InjectedSelector, Platform
+from pytest_opregress.platforms.openshift.controller_requests import ControllerRequests
+from pytest_opregress.programs.versions import Version
 from pytest_opregress.results.notes import Note, NoteKind
-from pytest_opregress.tools.versions import Version
 
 
 class GivenPlatform:

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 
+from pytest_opregress.addons.cert_manager.definitions import CERTIFICATE_NAME
 from pytest_opregress.backends.existing.journal import RUN_LABEL, Journal
 from pytest_opregress.kube.objects import Object, created_at, dig, labels_of, maps
-from pytest_opregress.platforms.addons.cert_manager.definitions import CERTIFICATE_NAME
 
 # A web console writes as its browser, and the last name is that of another run's `apply` step.
 _TOOLS_OF_PEOPLE = re.compile(r"kubectl.*|oc|[hH]elm|k9s|Mozilla|pytest-opregress-apply")

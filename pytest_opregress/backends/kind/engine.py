@@ -6,17 +6,17 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
+from pytest_opregress.cluster.images import split_image
 from pytest_opregress.errors import HarnessError, display_path
+from pytest_opregress.images.cache import OWN_REGISTRY
+from pytest_opregress.images.store import ImageStore, StoredImage
 from pytest_opregress.kube.image_names import qualified_name
 from pytest_opregress.kube.objects import dig
+from pytest_opregress.processes.commands import capture
+from pytest_opregress.programs.cache import Progress
+from pytest_opregress.programs.packages import ARCHITECTURES
 from pytest_opregress.scenario.images import Build
-from pytest_opregress.sources.images import split_image
 from pytest_opregress.text import last_lines
-from pytest_opregress.tools.commands import capture
-from pytest_opregress.tools.images.cache import OWN_REGISTRY
-from pytest_opregress.tools.images.store import ImageStore, StoredImage
-from pytest_opregress.tools.packages import ARCHITECTURES
-from pytest_opregress.tools.programs import Progress
 
 PROVIDER = "KIND_EXPERIMENTAL_PROVIDER"
 _GREETINGS = {"docker": "Docker version", "podman": "podman version"}

@@ -9,7 +9,7 @@ from pytest_opregress.kube.api import Api
 from pytest_opregress.kube.objects import timestamp
 from pytest_opregress.kube.resources import LEASES
 from pytest_opregress.kubelet.nodes import LEASE_NAMESPACE
-from pytest_opregress.tools.threads import in_background
+from pytest_opregress.processes.threads import in_background
 
 
 class NodeHeartbeat:

@@ -4,8 +4,8 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
+from pytest_opregress.cluster.forecast import DisruptedGroup
 from pytest_opregress.kube.node_conditions import CORDONED, conditions_named
-from pytest_opregress.platforms.forecast import DisruptedGroup
 from pytest_opregress.scenario.cluster import NodeGroup
 
 MOST_REAL_IN_GROUP = 10

@@ -8,13 +8,13 @@ from pytest_opregress.backends.kind.heartbeat import NodeHeartbeat
 from pytest_opregress.backends.kind.node_images import NodeImages
 from pytest_opregress.backends.kind.pods import KindPods
 from pytest_opregress.backends.managed import ManagedLease, stale_image_notes
+from pytest_opregress.cluster.images import image_references, split_image
+from pytest_opregress.cluster.topology import plan_nodes
+from pytest_opregress.install.manifests import Rendered
 from pytest_opregress.kube.objects import Object
 from pytest_opregress.kube.resources import PODS
 from pytest_opregress.kubelet.fleet import Fleet
-from pytest_opregress.platforms.topology import plan_nodes
 from pytest_opregress.results.notes import Note
-from pytest_opregress.sources.images import image_references, split_image
-from pytest_opregress.sources.manifests import Rendered
 
 if TYPE_CHECKING:
     from pytest_opregress.backends.kind.plane import KindPlane

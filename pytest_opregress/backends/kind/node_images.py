@@ -2,8 +2,8 @@
 
 from pytest_opregress.backends.kind.engine import Engine
 from pytest_opregress.backends.kind.provisioner import GuardedKindCluster
+from pytest_opregress.cluster.images import split_image
 from pytest_opregress.kube.image_names import qualified_name
-from pytest_opregress.sources.images import split_image
 
 
 class NodeImages:

@@ -17,9 +17,9 @@ from pytest_opregress.errors import HarnessError
 from pytest_opregress.kube.objects import COMPONENT_NAMESPACES, SYSTEM_NAMESPACE, maps, name_of
 from pytest_opregress.kube.resources import NODES, PODS, Resource
 from pytest_opregress.kube.volumes import DEFAULT_MARKS, STORAGE_CLASSES
+from pytest_opregress.processes.folders import RunFolder
+from pytest_opregress.processes.process import Process
 from pytest_opregress.text import last_lines
-from pytest_opregress.tools.folders import RunFolder
-from pytest_opregress.tools.process import Process
 
 
 class KindPlane(ManagedPlane):

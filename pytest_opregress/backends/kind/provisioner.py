@@ -11,11 +11,11 @@ from pytest_kind import KindCluster
 from pytest_opregress.backends.kind.engine import PROVIDER, Engine
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.kube.endpoint import Endpoint
+from pytest_opregress.processes.commands import Command, capture
+from pytest_opregress.processes.folders import RunFolder
+from pytest_opregress.processes.process import Process
+from pytest_opregress.processes.waiting import wait_until
 from pytest_opregress.text import last_lines
-from pytest_opregress.tools.commands import Command, capture
-from pytest_opregress.tools.folders import RunFolder
-from pytest_opregress.tools.process import Process
-from pytest_opregress.tools.waiting import wait_until
 
 CREATE_SECONDS = 900
 

@@ -4,8 +4,8 @@ import json
 from collections.abc import Mapping
 from pathlib import Path
 
-from pytest_opregress.platforms.admission import Admission
-from pytest_opregress.tools.versions import Version
+from pytest_opregress.cluster.admission import Admission
+from pytest_opregress.programs.versions import Version
 
 REQUESTS_PER_SECOND = 2000
 SERVICE_NETWORK = "127.96.0.0/16"  # so that calls to a Service stay on loopback

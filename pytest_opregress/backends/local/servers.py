@@ -14,17 +14,17 @@ from tenacity import Retrying, retry_if_exception_type, stop_after_attempt
 from pytest_opregress.backends.audit_log import ADMINISTRATOR
 from pytest_opregress.backends.interface import AdmissionRefused, PlaneSpec
 from pytest_opregress.backends.local import flags
+from pytest_opregress.cluster.admission_hooks import CONTROLLERS_USER
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.kube.api import Api
 from pytest_opregress.kube.endpoint import Endpoint
 from pytest_opregress.kube.errors import ApiError, Unreachable
-from pytest_opregress.platforms.hooks import CONTROLLERS_USER
+from pytest_opregress.processes.folders import RunFolder
+from pytest_opregress.processes.process import AdoptedProcess, ParkedProcess, Process
+from pytest_opregress.processes.threads import in_background
+from pytest_opregress.processes.waiting import wait_until
+from pytest_opregress.programs.cache import Programs
 from pytest_opregress.text import last_lines
-from pytest_opregress.tools.folders import RunFolder
-from pytest_opregress.tools.process import AdoptedProcess, ParkedProcess, Process
-from pytest_opregress.tools.programs import Programs
-from pytest_opregress.tools.threads import in_background
-from pytest_opregress.tools.waiting import wait_until
 
 BOOT_SECONDS = 120
 DISK_MEGABYTES = 200  # etcd sets aside two 64 MB files

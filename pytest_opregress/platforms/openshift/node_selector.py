@@ -5,6 +5,8 @@ The two read different annotations of a namespace, so OpenShift's is copied to u
 
 from contextlib import suppress
 
+from pytest_opregress.cluster.admission_hooks import Consent, Hook, writes_of
+from pytest_opregress.cluster.platform import PlatformHost
 from pytest_opregress.kube.api import Api
 from pytest_opregress.kube.client import KubeClient
 from pytest_opregress.kube.errors import ApiError, Conflict
@@ -16,9 +18,7 @@ from pytest_opregress.kube.objects import (
     with_annotations,
 )
 from pytest_opregress.kube.resources import NAMESPACES, Resource
-from pytest_opregress.platforms.hooks import Consent, Hook, writes_of
-from pytest_opregress.platforms.interface import PlatformHost
-from pytest_opregress.tools.versions import Version
+from pytest_opregress.programs.versions import Version
 
 OPENSHIFT_SELECTOR = "openshift.io/node-selector"
 COPIED = "opregress.test/copied-node-selector"  # tells our copy from an upstream annotation of the user's

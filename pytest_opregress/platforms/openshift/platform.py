@@ -4,6 +4,8 @@ import json
 from collections.abc import Callable
 from functools import partial
 
+from pytest_opregress.cluster.admission import Admission
+from pytest_opregress.cluster.platform import PlatformHost
 from pytest_opregress.kube.api import Api
 from pytest_opregress.kube.client import KubeClient
 from pytest_opregress.kube.labels import Taint
@@ -19,15 +21,13 @@ from pytest_opregress.kube.objects import (
 )
 from pytest_opregress.kube.placement import target_node
 from pytest_opregress.kube.resources import NAMESPACES, NODES, PODS
-from pytest_opregress.platforms.admission import Admission
-from pytest_opregress.platforms.interface import PlatformHost
 from pytest_opregress.platforms.kubernetes import CONTROL_PLANE, Kubernetes
 from pytest_opregress.platforms.openshift import node_selector
 from pytest_opregress.platforms.openshift.node_selector import OPENSHIFT_SELECTOR
+from pytest_opregress.processes.waiting import wait_until
+from pytest_opregress.programs.versions import Version
 from pytest_opregress.results.notes import Note, NoteKind
 from pytest_opregress.scenario.cluster import ClusterSpec, NodeGroup
-from pytest_opregress.tools.versions import Version
-from pytest_opregress.tools.waiting import wait_until
 
 MASTER = "node-role.kubernetes.io/master"
 WORKER = "node-role.kubernetes.io/worker"

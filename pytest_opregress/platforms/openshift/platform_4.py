@@ -3,18 +3,18 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+from pytest_opregress.cluster.admission import Admission
+from pytest_opregress.cluster.platform import PlatformHost
 from pytest_opregress.kube.objects import Object, name_of, namespace_of
-from pytest_opregress.platforms.admission import Admission
-from pytest_opregress.platforms.interface import PlatformHost
 from pytest_opregress.platforms.openshift import node_selector, scc_objects
 from pytest_opregress.platforms.openshift.configuration import definitions
 from pytest_opregress.platforms.openshift.platform import OpenShift
 from pytest_opregress.platforms.openshift.pod_admission import OWN_NAMESPACES, PodAdmission
 from pytest_opregress.platforms.openshift.release import release_of
 from pytest_opregress.platforms.openshift.scc.admission import is_exempt
+from pytest_opregress.programs.versions import Version
 from pytest_opregress.results.notes import Note, NoteKind
 from pytest_opregress.scenario.cluster import AdmissionConfig, ClusterSpec
-from pytest_opregress.tools.versions import Version
 
 _PLUGINS = ("OwnerReferencesPermissionEnforcement", "PodTolerationRestriction")
 

@@ -3,6 +3,7 @@
 import copy
 import re
 
+from pytest_opregress.cluster.admission_hooks import Consent, Denial, Hook, writes_of
 from pytest_opregress.kube.api import Api
 from pytest_opregress.kube.objects import (
     COMPONENT_NAMESPACES,
@@ -14,7 +15,6 @@ from pytest_opregress.kube.objects import (
     name_of,
 )
 from pytest_opregress.kube.resources import NAMESPACES, PODS
-from pytest_opregress.platforms.hooks import Consent, Denial, Hook, writes_of
 from pytest_opregress.platforms.openshift.scc import admission
 from pytest_opregress.platforms.openshift.scc.advice import least_scc
 from pytest_opregress.platforms.openshift.scc_grants import Grants

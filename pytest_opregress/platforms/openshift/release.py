@@ -1,6 +1,6 @@
 """Which OpenShift goes with a version of Kubernetes."""
 
-from pytest_opregress.tools.versions import Version
+from pytest_opregress.programs.versions import Version
 
 
 def release_of(version: Version) -> int:

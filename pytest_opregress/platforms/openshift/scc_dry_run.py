@@ -1,10 +1,10 @@
 """A dry run by the user, whose own SCCs OpenShift lends to the pod. A controller has none to lend."""
 
+from pytest_opregress.cluster.platform import ADMISSION_DOUBT
 from pytest_opregress.kube.client import KubeClient
 from pytest_opregress.kube.errors import NotAllowed, Refused
 from pytest_opregress.kube.objects import Object, annotations_of, dig, name_of, namespace_of, with_annotations
 from pytest_opregress.kube.resources import PODS, Resource
-from pytest_opregress.platforms.interface import ADMISSION_DOUBT
 from pytest_opregress.platforms.openshift.release import release_of
 from pytest_opregress.platforms.openshift.scc.admission import CHOSEN_SCC, REQUIRED_SCC, SUBJECT_TYPE
 from pytest_opregress.platforms.openshift.scc.defaults import default_sccs

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from pytest_opregress.cluster.admission_hooks import AS_A_CONTROLLER, CONTROLLERS_USER
 from pytest_opregress.kube.api import Api
 from pytest_opregress.kube.objects import ACCOUNT_PREFIX, Object, dig, name_of
 from pytest_opregress.kube.resources import Resource
-from pytest_opregress.platforms.hooks import AS_A_CONTROLLER, CONTROLLERS_USER
 from pytest_opregress.platforms.openshift.scc_objects import SCCS
 
 _REVIEWS = Resource("authorization.k8s.io/v1", "SubjectAccessReview", "subjectaccessreviews", namespaced=False)

@@ -2,13 +2,13 @@
 
 import zlib
 
+from pytest_opregress.cluster.admission_hooks import Consent, Denial, Hook, writes_of
+from pytest_opregress.cluster.platform import PlatformHost
 from pytest_opregress.kube.api import Api
+from pytest_opregress.kube.crds import create_at_once
 from pytest_opregress.kube.errors import ApiError
 from pytest_opregress.kube.objects import Object, annotations_of, name_of, with_annotations
 from pytest_opregress.kube.resources import NAMESPACES, Resource
-from pytest_opregress.platforms.addons.loose_crds import create_at_once
-from pytest_opregress.platforms.hooks import Consent, Denial, Hook, writes_of
-from pytest_opregress.platforms.interface import PlatformHost
 from pytest_opregress.platforms.openshift.release import release_of
 from pytest_opregress.platforms.openshift.scc import defaults, ranges, writing
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from pytest_opregress.runner.context import StepContext
+from pytest_opregress.live.context import StepContext
 from pytest_opregress.runner.steps import apply, delete, drain, expect, install, nodes, patch, restart, run
 
 # Each takes the value of its key, and raises ExpectationFailed or HarnessError.

@@ -6,24 +6,24 @@ from contextlib import nullcontext, suppress
 from functools import partial
 from itertools import groupby
 
+from pytest_opregress.addons.registry import addon_defining
 from pytest_opregress.checks.rejections import rejected_object
+from pytest_opregress.install import stubs
+from pytest_opregress.install.charts import Helm
+from pytest_opregress.install.differences import unlike_installer
+from pytest_opregress.install.sources import Format, identify, locate
 from pytest_opregress.kube.errors import Refused
 from pytest_opregress.kube.objects import Addition, Object, maps, name_of, namespace_of, pod_template, title_of
 from pytest_opregress.kube.resources import SECRETS, Resource, group_of, is_built_in
-from pytest_opregress.platforms.addons.registry import addon_defining
+from pytest_opregress.live.barriers import await_effect
+from pytest_opregress.live.context import StepContext
+from pytest_opregress.live.refusals import judge_refusals, not_served
+from pytest_opregress.live.webhooks import WebhookNeverAnswered, once_answered
+from pytest_opregress.processes.threads import THREAD_PREFIX
 from pytest_opregress.results.causes import Cause
 from pytest_opregress.results.findings import ExpectationFailed, Finding
 from pytest_opregress.results.notes import NoteKind
-from pytest_opregress.runner import stubs
-from pytest_opregress.runner.barriers import await_effect
-from pytest_opregress.runner.context import StepContext
-from pytest_opregress.runner.refusals import judge_refusals, not_served
-from pytest_opregress.runner.webhooks import WebhookNeverAnswered, once_answered
 from pytest_opregress.scenario.source_steps import Apply
-from pytest_opregress.sources.differences import unlike_installer
-from pytest_opregress.sources.helm import Helm
-from pytest_opregress.sources.source import Format, identify, locate
-from pytest_opregress.tools.threads import THREAD_PREFIX
 from pytest_opregress.verdict.policy import Goal
 
 NAMESPACES, DEFINITIONS, RULES, OTHERS, FOR_ADDONS, WORKLOADS, CUSTOM, HOOKS = range(8)

@@ -5,12 +5,12 @@ from functools import partial
 from pytest_opregress.checks.objects import check_object
 from pytest_opregress.checks.view import View
 from pytest_opregress.kube.objects import pod_template, uid_of
+from pytest_opregress.live.barriers import await_kinds_seen
+from pytest_opregress.live.context import StepContext
+from pytest_opregress.live.refusals import refusal_as_finding, require_refusal
+from pytest_opregress.live.webhooks import once_answered
 from pytest_opregress.results.findings import Finding
-from pytest_opregress.runner.barriers import await_kinds_seen
-from pytest_opregress.runner.context import StepContext
-from pytest_opregress.runner.refusals import refusal_as_finding, require_refusal
 from pytest_opregress.runner.steps.targets import await_object
-from pytest_opregress.runner.webhooks import once_answered
 from pytest_opregress.scenario.steps import Delete
 from pytest_opregress.verdict.policy import Goal
 

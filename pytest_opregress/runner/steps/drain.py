@@ -25,9 +25,9 @@ from pytest_opregress.kube.objects import (
     uid_of,
 )
 from pytest_opregress.kube.resources import NODES, PODS
+from pytest_opregress.live.context import StepContext
 from pytest_opregress.results.causes import Cause
 from pytest_opregress.results.findings import ExpectationFailed, Finding, Outlook
-from pytest_opregress.runner.context import StepContext
 from pytest_opregress.scenario.references import NodeSet
 from pytest_opregress.verdict.policy import Goal
 

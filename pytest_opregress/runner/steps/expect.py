@@ -6,7 +6,7 @@ from functools import partial
 from pytest_opregress.checks import expectations
 from pytest_opregress.checks.cron_jobs import SECONDS_BETWEEN_RUNS
 from pytest_opregress.checks.pods import scope, selects_a_program
-from pytest_opregress.runner.context import StepContext
+from pytest_opregress.live.context import StepContext
 from pytest_opregress.scenario.steps import Expect
 from pytest_opregress.verdict.policy import Goal, Subject
 

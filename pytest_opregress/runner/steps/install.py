@@ -4,19 +4,19 @@ import re
 from contextlib import suppress
 from copy import deepcopy
 
+from pytest_opregress.install import helm, kubectl, stubs
+from pytest_opregress.install.charts import Helm
+from pytest_opregress.install.sources import Format, Sources
 from pytest_opregress.kube.errors import NotAllowed
 from pytest_opregress.kube.objects import dig, maps
+from pytest_opregress.live.barriers import await_kinds_seen
+from pytest_opregress.live.context import StepContext
+from pytest_opregress.live.refusals import is_the_refusal
+from pytest_opregress.olm import installer as olm
 from pytest_opregress.results.causes import Cause
 from pytest_opregress.results.findings import ExpectationFailed, Finding
 from pytest_opregress.results.notes import NoteKind
-from pytest_opregress.runner import stubs
-from pytest_opregress.runner.barriers import await_kinds_seen
-from pytest_opregress.runner.context import StepContext
-from pytest_opregress.runner.installers import helm, kubectl, olm
-from pytest_opregress.runner.refusals import is_the_refusal
 from pytest_opregress.scenario.source_steps import Install, Uninstall
-from pytest_opregress.sources.helm import Helm
-from pytest_opregress.sources.source import Format, Sources
 
 _CALLERS = ("validatingwebhookconfiguration", "mutatingwebhookconfiguration", "apiservice")
 

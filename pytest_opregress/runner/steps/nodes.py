@@ -9,12 +9,12 @@ from pytest_opregress.kube.node_conditions import taints_of
 from pytest_opregress.kube.objects import Object, dig, is_terminating, is_true, maps, name_of, namespace_of, uid_of
 from pytest_opregress.kube.placement import seconds_until_eviction
 from pytest_opregress.kube.resources import ENDPOINTS, NODES, PODS, SERVICES
+from pytest_opregress.live.barriers import await_kinds_seen
+from pytest_opregress.live.context import StepContext
+from pytest_opregress.live.refusals import refusal_as_finding
+from pytest_opregress.processes.waiting import wait_until
 from pytest_opregress.results.notes import NoteKind
-from pytest_opregress.runner.barriers import await_kinds_seen
-from pytest_opregress.runner.context import StepContext
-from pytest_opregress.runner.refusals import refusal_as_finding
 from pytest_opregress.scenario.steps import ChangeNodes
-from pytest_opregress.tools.waiting import wait_until
 from pytest_opregress.verdict.policy import Goal
 
 # The test's own admission can keep a controller from acting for good, which is for an expectation to find.

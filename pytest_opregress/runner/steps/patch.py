@@ -4,14 +4,14 @@ import copy
 from functools import partial
 
 from pytest_opregress.errors import HarnessError
-from pytest_opregress.runner.barriers import await_effect
-from pytest_opregress.runner.context import StepContext
-from pytest_opregress.runner.refusals import refusal_as_finding, require_refusal
+from pytest_opregress.install.manifests import selector_faults
+from pytest_opregress.live.barriers import await_effect
+from pytest_opregress.live.context import StepContext
+from pytest_opregress.live.refusals import refusal_as_finding, require_refusal
+from pytest_opregress.live.stub_status import patch_status
+from pytest_opregress.live.webhooks import once_answered
 from pytest_opregress.runner.steps.targets import await_object
-from pytest_opregress.runner.stub_status import patch_status
-from pytest_opregress.runner.webhooks import once_answered
 from pytest_opregress.scenario.steps import Patch
-from pytest_opregress.sources.manifests import selector_faults
 
 
 def perform(context: StepContext, step: Patch) -> None:

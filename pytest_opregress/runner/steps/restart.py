@@ -5,11 +5,11 @@ from functools import partial
 
 from pytest_opregress.checks.pods import scope
 from pytest_opregress.checks.workloads import CONTROLLERS, select
-from pytest_opregress.runner.context import StepContext
-from pytest_opregress.runner.refusals import refusal_as_finding
+from pytest_opregress.live.context import StepContext
+from pytest_opregress.live.refusals import refusal_as_finding
+from pytest_opregress.live.webhooks import once_answered
 from pytest_opregress.runner.steps import expect
 from pytest_opregress.runner.steps.targets import await_object
-from pytest_opregress.runner.webhooks import once_answered
 from pytest_opregress.scenario.references import ObjectRef
 from pytest_opregress.scenario.steps import Expect, Restart
 

@@ -9,18 +9,18 @@ from pathlib import Path
 
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.kube.errors import require_allowed
+from pytest_opregress.live.context import StepContext
+from pytest_opregress.live.environment import command_environment
+from pytest_opregress.processes.commands import find_executable
+from pytest_opregress.processes.process import Process
+from pytest_opregress.programs.cache import Programs
+from pytest_opregress.programs.versions import Version
 from pytest_opregress.redaction import commands, passwords
 from pytest_opregress.redaction.keys import names_a_password
 from pytest_opregress.results.causes import Cause
 from pytest_opregress.results.findings import ExpectationFailed, Finding
-from pytest_opregress.runner.context import StepContext
-from pytest_opregress.runner.environment import command_environment
 from pytest_opregress.scenario.variables import KUBECONFIG
 from pytest_opregress.text import clip, last_lines
-from pytest_opregress.tools.commands import find_executable
-from pytest_opregress.tools.process import Process
-from pytest_opregress.tools.programs import Programs
-from pytest_opregress.tools.versions import Version
 
 _NOT_RUN = {126: "a program cannot be executed", 127: "a program is not found"}
 

@@ -4,8 +4,8 @@ from pytest_opregress.checks.objects import check_object
 from pytest_opregress.checks.view import View
 from pytest_opregress.kube.objects import Object
 from pytest_opregress.kube.resources import Resource
+from pytest_opregress.live.context import StepContext
 from pytest_opregress.results.findings import Finding
-from pytest_opregress.runner.context import StepContext
 from pytest_opregress.scenario.references import ObjectRef
 from pytest_opregress.verdict.policy import Goal
 

@@ -14,15 +14,15 @@ from archives import files, hard_link, member, new_run, saved, tar
 from registry import OWN_PLATFORM, crane, push_image, push_index, push_layers
 
 from pytest_opregress import HarnessError
-from pytest_opregress.tools.images import store as store_module
-from pytest_opregress.tools.images.store import ImageStore
-from pytest_opregress.tools.programs import Programs
-from pytest_opregress.tools.waiting import wait_until
+from pytest_opregress.images import store as store_module
+from pytest_opregress.images.store import ImageStore
+from pytest_opregress.processes.waiting import wait_until
+from pytest_opregress.programs.cache import Programs
 
 PULL = """
 import sys
-from pytest_opregress.tools.images.store import ImageStore
-from pytest_opregress.tools.programs import Programs
+from pytest_opregress.images.store import ImageStore
+from pytest_opregress.programs.cache import Programs
 print(ImageStore(Programs()).pull(sys.argv[1]).root)
 """
 

@@ -2,10 +2,10 @@
 
 from datetime import UTC, datetime
 
+from pytest_opregress.cluster.addon import AddonHost, Round
+from pytest_opregress.kube.crds import create_at_once
 from pytest_opregress.kube.objects import Object, dig, uid_of
 from pytest_opregress.kube.resources import CONFIG_MAPS, Resource
-from pytest_opregress.platforms.addons.interface import AddonHost, Round
-from pytest_opregress.platforms.addons.loose_crds import create_at_once
 from pytest_opregress.platforms.openshift.configuration import definitions, singletons, trusted_bundle
 from pytest_opregress.platforms.openshift.configuration.definitions import KINDS, ROUTES, SCHEDULERS
 from pytest_opregress.platforms.openshift.configuration.routes import Router

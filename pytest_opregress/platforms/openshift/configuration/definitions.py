@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 from pytest_opregress.kube.api import Api
 from pytest_opregress.kube.client import KubeClient
+from pytest_opregress.kube.crds import OPEN_SCHEMA, crd_of, schema_with
 from pytest_opregress.kube.objects import Object, dig, maps, name_of
 from pytest_opregress.kube.resources import CRDS, Resource
-from pytest_opregress.platforms.addons.loose_crds import OPEN_SCHEMA, crd_of, schema_with
 
 
 def _configuration(kind: str, plural: str, *short_names: str) -> Resource:

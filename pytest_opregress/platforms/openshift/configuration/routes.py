@@ -1,8 +1,8 @@
 """Gives each Route a host, and the status that a router would."""
 
+from pytest_opregress.cluster.addon import Round
 from pytest_opregress.kube.api import Api
 from pytest_opregress.kube.objects import Object, dig, is_terminating, maps, name_of, namespace_of, timestamp, uid_of
-from pytest_opregress.platforms.addons.interface import Round
 from pytest_opregress.platforms.openshift.configuration.definitions import ROUTES
 from pytest_opregress.platforms.openshift.configuration.singletons import APPS_DOMAIN
 from pytest_opregress.results.notes import NoteKind

@@ -1,9 +1,9 @@
 """Fills the ConfigMaps that ask for the CAs which the cluster trusts. A pod that mounts one needs its key to start."""
 
+from pytest_opregress.cluster.addon import Round
 from pytest_opregress.kube.api import Api
 from pytest_opregress.kube.objects import dig, is_terminating
 from pytest_opregress.kube.resources import CONFIG_MAPS
-from pytest_opregress.platforms.addons.interface import Round
 from pytest_opregress.platforms.openshift.service_ca.annotations import asks_for_ca
 from pytest_opregress.results.notes import NoteKind
 

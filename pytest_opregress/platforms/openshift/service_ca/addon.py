@@ -1,9 +1,9 @@
 """Puts the parts of the service CA together."""
 
+from pytest_opregress.addons.tls.bundles import TARGETS
+from pytest_opregress.cluster.addon import AddonHost, Round
 from pytest_opregress.kube.objects import Identity, Object, identity_of, is_terminating, name_of, namespace_of
 from pytest_opregress.kube.resources import CONFIG_MAPS, NAMESPACES, SECRETS, SERVICES, Resource
-from pytest_opregress.platforms.addons.interface import AddonHost, Round
-from pytest_opregress.platforms.addons.tls.bundles import TARGETS
 from pytest_opregress.platforms.openshift.service_ca import annotations, stubbing
 from pytest_opregress.platforms.openshift.service_ca.injection import Injection
 from pytest_opregress.platforms.openshift.service_ca.serving import ServingSecrets

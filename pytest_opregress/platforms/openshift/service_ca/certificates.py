@@ -6,6 +6,8 @@ from functools import cache
 
 from cryptography import x509
 
+from pytest_opregress.addons.tls import pki
+from pytest_opregress.addons.tls.contents import Contents, KeySpec
 from pytest_opregress.kube.objects import (
     Object,
     annotations_of,
@@ -16,8 +18,6 @@ from pytest_opregress.kube.objects import (
     owners_of,
     uid_of,
 )
-from pytest_opregress.platforms.addons.tls import pki
-from pytest_opregress.platforms.addons.tls.contents import Contents, KeySpec
 from pytest_opregress.platforms.openshift.service_ca import annotations
 from pytest_opregress.platforms.openshift.service_ca.annotations import ALPHA, BETA
 

@@ -2,6 +2,9 @@
 
 from collections.abc import Collection
 
+from pytest_opregress.addons.cert_manager import injector as cert_manager
+from pytest_opregress.addons.tls.bundles import BundleWriter, bundle_changes
+from pytest_opregress.cluster.addon import Round
 from pytest_opregress.kube.client import KubeClient
 from pytest_opregress.kube.objects import (
     COMPONENT_NAMESPACES,
@@ -13,9 +16,6 @@ from pytest_opregress.kube.objects import (
     uid_of,
 )
 from pytest_opregress.kube.resources import CONFIG_MAPS, Resource
-from pytest_opregress.platforms.addons.cert_manager import injector as cert_manager
-from pytest_opregress.platforms.addons.interface import Round
-from pytest_opregress.platforms.addons.tls.bundles import BundleWriter, bundle_changes
 from pytest_opregress.platforms.openshift.configuration.definitions import IMAGES
 from pytest_opregress.platforms.openshift.service_ca import annotations, certificates
 from pytest_opregress.platforms.openshift.service_ca.published import CONFIG_MAP, KEY

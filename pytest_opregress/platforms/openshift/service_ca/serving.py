@@ -2,6 +2,9 @@
 
 import base64
 
+from pytest_opregress.addons.tls import pki
+from pytest_opregress.addons.tls.secrets import find_secret
+from pytest_opregress.cluster.addon import Round
 from pytest_opregress.kube.api import FIELD_MANAGER, Api
 from pytest_opregress.kube.objects import (
     STUB_ANNOTATION,
@@ -14,12 +17,9 @@ from pytest_opregress.kube.objects import (
     uid_of,
 )
 from pytest_opregress.kube.resources import SECRETS, SERVICES
-from pytest_opregress.kube.secrets import Redactor
-from pytest_opregress.platforms.addons.interface import Round
-from pytest_opregress.platforms.addons.tls import pki
-from pytest_opregress.platforms.addons.tls.secrets import find_secret
 from pytest_opregress.platforms.openshift.service_ca import annotations, certificates
 from pytest_opregress.platforms.openshift.service_ca.annotations import ERROR, SIGNED_BY, in_both_forms
+from pytest_opregress.redaction.redactor import Redactor
 from pytest_opregress.results.notes import NoteKind
 
 

@@ -1,0 +1,186 @@
+"""The `storage` add-on: a default StorageClass, and a provisioner of volumes that are tied to their node.
+
+The scheduler chooses the node, and Kubernetes' own controller binds and releases the volume.
+"""
+
+from pytest_opregress.addons.node_folders import make_folder
+from pytest_opregress.cluster.addon import AddonHost, Round
+from pytest_opregress.kube.labels import HOSTNAME_LABEL
+from pytest_opregress.kube.objects import (
+    SYSTEM_NAMESPACE,
+    Object,
+    annotations_of,
+    dig,
+    is_terminating,
+    labels_of,
+    name_of,
+    namespace_of,
+    title_of,
+    uid_of,
+)
+from pytest_opregress.kube.resources import CLAIMS, NODES, PODS, VOLUMES, Resource
+from pytest_opregress.kube.volumes import (
+    DEFAULT_MARKS,
+    PROVISIONED_BY,
+    SELECTED_NODE,
+    STORAGE_CLASSES,
+    claim_names,
+    class_of,
+    is_default_class,
+)
+from pytest_opregress.results.notes import NoteKind
+
+CLASS_NAME = "opregress"  # It cannot be `standard`, since kind has that, and a class's provisioner cannot be changed.
+PROVISIONER = "opregress.test/storage"
+REFUSAL = "opregress.test/not-provisioned"  # on a claim, with the reason
+_ASKED_OF = "volume.beta.kubernetes.io/storage-provisioner"  # Only this spelling is set by every version.
+_IGNORED_IN_CLASS = ("parameters", "mountOptions", "allowVolumeExpansion")
+
+
+class Storage:
+    """Imitates a provisioner of folders on a node's disk. The test's `Addons` holds it. See `Addon`."""
+
+    stand_in = "an imitation of a provisioner, whose volumes are folders on one node, with no size limit"
+    watched: tuple[Resource, ...] = (CLAIMS, VOLUMES, STORAGE_CLASSES)
+
+    def __init__(self, host: AddonHost) -> None:
+        self._client, self._api = host.client, host.client.api
+
+    def install(self) -> None:
+        metadata = {"name": CLASS_NAME, "annotations": {DEFAULT_MARKS[0]: "true"}}
+        own = {"metadata": metadata, "provisioner": PROVISIONER, "volumeBindingMode": "WaitForFirstConsumer"}
+        self._api.create(STORAGE_CLASSES, own)
+        self._client.round_trips.require(self._is_given_to_claims, "admission to see the default StorageClass")
+        self._client.round_trips.await_controllers()
+
+    def reconcile(self, this_round: Round) -> None:
+        api = self._api
+        all_classes, volumes = api.items(STORAGE_CLASSES), api.items(VOLUMES)
+        classes = {name_of(item): item for item in all_classes if item["provisioner"] == PROVISIONER}
+        _note_classes(this_round, all_classes)
+        made = set(map(name_of, volumes))
+        for claim in api.items(CLAIMS):
+            storage_class = classes.get(class_of(claim) or "")
+            if storage_class and dig(claim, "spec", "volumeAttributesClassName"):
+                this_round.note(NoteKind.NOT_EXERCISED, claim, "its volumeAttributesClassName")
+            is_served = dig(claim, "spec", "volumeName") or _volume_name(claim) in made
+            if storage_class and not is_served and not is_terminating(claim):
+                with this_round.writing(claim):
+                    self._serve(this_round, claim, storage_class)
+        for volume in filter(_is_due_for_deletion, volumes):
+            with this_round.writing(volume):
+                unchanged = {"resourceVersion": volume["metadata"]["resourceVersion"]}
+                api.delete(VOLUMES, volume, preconditions=unchanged)
+                this_round.is_settled = False
+
+    def await_effect(self) -> None:
+        """There is nothing to wait for, since the checks can tell that a claim is being bound."""
+
+    def _is_given_to_claims(self) -> bool:
+        spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1"}}}
+        marker = {"metadata": {"name": "marker", "namespace": SYSTEM_NAMESPACE}, "spec": spec}
+        return class_of(self._api.create(CLAIMS, marker, dryRun="All")) == CLASS_NAME
+
+    def _serve(self, this_round: Round, claim: Object, storage_class: Object) -> None:
+        annotations = annotations_of(claim)
+        node_name = annotations.get(SELECTED_NODE)
+        if node_name == "" and REFUSAL in annotations:
+            this_round.note(NoteKind.WARNING, claim, f"it was not provisioned: {annotations[REFUSAL]}")
+        elif annotations.get(_ASKED_OF) != PROVISIONER:
+            self._note_bypass(this_round, claim)
+        elif reason := refusal_of(claim) or _refusal_of_class(storage_class):
+            self._refuse(this_round, claim, reason)
+        elif not node_name:
+            return
+        elif not (node := self._api.get(NODES, None, node_name)):
+            self._annotate(this_round, claim, {SELECTED_NODE: None})  # The scheduler then chooses again.
+        elif HOSTNAME_LABEL not in labels_of(node):
+            reason = f"its node lacks the label {HOSTNAME_LABEL}, which would tie the volume to it"
+            self._refuse(this_round, claim, reason)
+        else:
+            volume = _volume(claim, storage_class, node)
+            make_folder(self._client, node, volume["spec"]["hostPath"]["path"])
+            self._api.create(VOLUMES, volume)
+            this_round.is_settled = False
+
+    def _refuse(self, this_round: Round, claim: Object, reason: str) -> None:
+        """A real provisioner leaves the scheduler waiting for minutes. With no node selected, it says Unschedulable."""
+        self._annotate(this_round, claim, {SELECTED_NODE: "", REFUSAL: reason})
+
+    def _annotate(self, this_round: Round, claim: Object, annotations: Object) -> None:
+        metadata = {"annotations": annotations, "resourceVersion": claim["metadata"]["resourceVersion"]}
+        this_round.note_write(claim, self._api.patch(CLAIMS, claim, {"metadata": metadata}))
+
+    def _note_bypass(self, this_round: Round, claim: Object) -> None:
+        for pod in self._api.items(PODS, namespace_of(claim), fieldSelector="spec.nodeName!="):
+            if name_of(claim) in claim_names(pod):
+                text = f"it was not provisioned: {title_of(pod)} names its node, so the scheduler never asks for it"
+                this_round.note(NoteKind.WARNING, claim, text)
+
+
+def would_provision(claim: Object) -> bool:
+    """For a claim as a manifest has it, or a template of one."""
+    return class_of(claim) in (None, CLASS_NAME) and not refusal_of(claim)
+
+
+def refusal_of(claim: Object) -> str | None:
+    """What the claim asks for that a folder on one node cannot give."""
+    spec = found if isinstance(found := claim.get("spec"), dict) else {}  # A manifest may hold anything.
+    for mode in ("ReadWriteMany", "ReadOnlyMany"):
+        if isinstance(modes := spec.get("accessModes"), list) and mode in modes:
+            return f"a volume on one node cannot be {mode}"
+    if spec.get("volumeMode") == "Block":
+        return "a folder cannot have volumeMode Block"
+    if spec.get("selector") is not None:
+        return "a claim with a selector can only take a volume that exists"
+    if spec.get("dataSource") or spec.get("dataSourceRef"):
+        return "a new folder cannot be filled from a data source"
+    return None
+
+
+def _refusal_of_class(storage_class: Object) -> str | None:
+    is_immediate = storage_class.get("volumeBindingMode") != "WaitForFirstConsumer"
+    return "its class chooses no node, since it lacks WaitForFirstConsumer" if is_immediate else None
+
+
+def _note_classes(this_round: Round, classes: list[Object]) -> None:
+    has_two_defaults = sum(map(is_default_class, classes)) > 1
+    for item in classes:
+        if has_two_defaults and is_default_class(item) and name_of(item) != CLASS_NAME:
+            text = f"it is a second default class: delete storageclass/{CLASS_NAME} first"
+            this_round.note(NoteKind.WARNING, item, text)
+        for key in filter(item.get, _IGNORED_IN_CLASS) if item["provisioner"] == PROVISIONER else ():
+            this_round.note(NoteKind.NOT_EXERCISED, item, f"its {key}")
+
+
+def _is_due_for_deletion(volume: Object) -> bool:
+    return (
+        annotations_of(volume).get(PROVISIONED_BY) == PROVISIONER
+        and dig(volume, "status", "phase") == "Released"
+        and bool(dig(volume, "spec", "claimRef", "uid"))  # Without it, someone has just freed it for another claim.
+        and volume["spec"]["persistentVolumeReclaimPolicy"] == "Delete"
+        and not is_terminating(volume)
+    )
+
+
+def _volume_name(claim: Object) -> str:
+    return f"pvc-{uid_of(claim)}"
+
+
+def _volume(claim: Object, storage_class: Object, node: Object) -> Object:
+    """Its folder is named after the claim's uid, so no other claim, in this test or a later one, finds its data."""
+    name = _volume_name(claim)
+    on_node = {"key": HOSTNAME_LABEL, "operator": "In", "values": [labels_of(node)[HOSTNAME_LABEL]]}
+    identity = {"namespace": namespace_of(claim), "name": name_of(claim), "uid": uid_of(claim)}
+    return {
+        "metadata": {"name": name, "annotations": {PROVISIONED_BY: PROVISIONER}},
+        "spec": {
+            "accessModes": claim["spec"]["accessModes"],
+            "capacity": {"storage": claim["spec"]["resources"]["requests"]["storage"]},
+            "claimRef": {"apiVersion": CLAIMS.api_version, "kind": CLAIMS.kind, **identity},
+            "hostPath": {"path": f"/var/opregress-volumes/{name}", "type": "Directory"},
+            "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [on_node]}]}},
+            "persistentVolumeReclaimPolicy": storage_class["reclaimPolicy"],
+            "storageClassName": name_of(storage_class),
+        },
+    }

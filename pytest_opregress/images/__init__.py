@@ -1,0 +1,1 @@
+"""Real images: pulled or read from an archive, checked, unpacked and cached."""

@@ -1,0 +1,129 @@
+"""Indexes, manifests and configs, and the choice of this machine's variant."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Protocol
+
+from pydantic import BaseModel, Field, model_validator
+
+from pytest_opregress.images.errors import BadImage
+from pytest_opregress.programs.packages import host_platform
+
+_ATTESTATION_MARKS = ("vnd.docker.reference.type", "io.containerd.manifest.subject")
+
+
+def own_architecture() -> str:
+    return host_platform()[1]
+
+
+class Document(BaseModel):
+    @model_validator(mode="before")
+    @classmethod
+    def _without_nulls(cls, value: Any) -> Any:
+        """Go writes an empty list or map as null."""
+        return {key: item for key, item in value.items() if item is not None} if isinstance(value, dict) else value
+
+
+class Platform(Document):
+    os: str = "unknown"
+    architecture: str = "unknown"
+    variant: str = ""
+
+    @property
+    def name(self) -> str:
+        return f"{self.os}/{self.architecture}/{self.variant}".rstrip("/")
+
+    @property
+    def is_own(self) -> bool:
+        return (self.os, self.architecture) == ("linux", own_architecture())
+
+
+class Descriptor(Document):
+    digest: Annotated[str, Field(pattern=r"^sha(256|512):[0-9a-f]+$")]
+    size: int = 0
+    platform: Platform | None = None
+    annotations: dict[str, str] = {}
+
+    @property
+    def is_attestation(self) -> bool:
+        is_marked = any(mark in self.annotations for mark in _ATTESTATION_MARKS)
+        return is_marked or (self.platform is not None and self.platform.os == "unknown")
+
+
+class Manifest(Document):
+    """An index has `manifests`. An image's own manifest has the rest."""
+
+    manifests: list[Descriptor] = []
+    config: Descriptor | None = None
+    layers: list[Descriptor] = []
+
+
+class RunSettings(Document):
+    User: str = ""
+    Entrypoint: tuple[str, ...] = ()
+    Cmd: tuple[str, ...] = ()
+    Env: tuple[str, ...] = ()
+    WorkingDir: str = ""
+    StopSignal: str = ""
+
+
+class RootFilesystem(Document):
+    diff_ids: list[str] = []
+
+
+class Config(Platform):
+    config: RunSettings = RunSettings()
+    rootfs: RootFilesystem = RootFilesystem()
+
+
+class Source(Protocol):
+    """A repository in a registry, or an OCI archive."""
+
+    def manifest(self, digest: str) -> Manifest: ...
+
+    def blob(self, digest: str) -> bytes: ...
+
+    def layers(self, digest: str, manifest: Manifest) -> list[Path]: ...
+
+
+@dataclass(frozen=True)
+class Contents:
+    """An image's platforms, with the variant for this machine, or else its first. Layers are fetched on demand."""
+
+    platforms: Sequence[Platform]
+    config: bytes
+    layers: Callable[[], list[Path]]
+
+    @property
+    def runs_here(self) -> bool:
+        return any(platform.is_own for platform in self.platforms)
+
+
+def read_contents(source: Source, top: Manifest, digest: str) -> Contents:
+    variants = _variants(source, top, digest)
+    if not variants:
+        raise BadImage("it is not a container image in the OCI or Docker v2 format")
+    # The lowest variant of an architecture runs on every processor of it.
+    _, chosen = min(variants, key=lambda found: (0, found[0].variant) if found[0].is_own else (1, ""))
+    platforms = [platform for platform, _ in variants]
+    manifest = source.manifest(chosen)
+    if not manifest.config:
+        raise BadImage(f"its manifest {chosen} names no config")
+    return Contents(platforms, source.blob(manifest.config.digest), lambda: source.layers(chosen, manifest))
+
+
+def _variants(source: Source, manifest: Manifest, digest: str) -> list[tuple[Platform, str]]:
+    """Each platform, with the digest of its manifest."""
+    if manifest.config:
+        platform = Platform.model_validate_json(source.blob(manifest.config.digest))
+        return [] if platform.os == "unknown" else [(platform, digest)]
+    found = []
+    for entry in manifest.manifests:
+        if entry.is_attestation:
+            continue
+        if entry.platform:
+            found.append((entry.platform, entry.digest))
+        else:
+            found += _variants(source, source.manifest(entry.digest), entry.digest)
+    return found

@@ -1,0 +1,1 @@
+"""Brings manifests, kustomizations and charts into the cluster."""

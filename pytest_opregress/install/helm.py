@@ -1,0 +1,137 @@
+"""Installs charts through the real Helm."""
+
+import copy
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from pytest_opregress.errors import HarnessError, InputError, display_path
+from pytest_opregress.install import manifests, post_renderer
+from pytest_opregress.install.chart_crds import with_adapted_crds
+from pytest_opregress.install.charts import Helm, isolated
+from pytest_opregress.install.helm_hooks import Hooks
+from pytest_opregress.install.post_renderer import PostRenderer, as_yaml, may_be_altered
+from pytest_opregress.install.preparation import Preparation
+from pytest_opregress.install.program import InstallerRun, installer_environment, refusal, running
+from pytest_opregress.install.renderers import HOOK
+from pytest_opregress.install.sources import Source, Sources
+from pytest_opregress.kube.objects import Object, annotations_of, name_of, namespace_of
+from pytest_opregress.kube.resources import NAMESPACES
+from pytest_opregress.live.barriers import await_effect
+from pytest_opregress.live.context import StepContext
+from pytest_opregress.live.releases import Release
+from pytest_opregress.redaction import manifests as secrets
+from pytest_opregress.results.causes import Cause
+from pytest_opregress.results.findings import ExpectationFailed, Finding
+from pytest_opregress.results.notes import NoteKind
+from pytest_opregress.scenario.source_steps import Install
+from pytest_opregress.text import clip
+
+# Helm reports these once it has read the chart and the values. They depend on the cluster, or are the chart's own.
+_REFUSALS = re.compile(
+    r"execution error at|executing \"|YAML parse error on|meet the specifications of the schema|requires kubeVersion"
+)
+_FAILED_HOOK = re.compile(r"resource (Job|Pod)/\S+/(\S+) not ready\. status: Failed")
+_WARNING = r'^\S.*"Warning: (.*)"$'
+
+
+def check(sources: Sources, helm: Helm, step: Install, chart: Path, default_namespace: str) -> None:
+    """Raise HarnessError if Helm could not install the chart on any cluster."""
+    if not helm.run("version", "--short").startswith("v4."):
+        raise HarnessError(f"`install` needs Helm 4, and {helm.program} is not: replace it")
+    try:
+        sources.template(chart, step, default_namespace)
+    except InputError:
+        raise
+    except HarnessError as error:
+        if not _REFUSALS.search(str(error)):
+            raise HarnessError(f"{step.shown_chart if step.chart else display_path(chart)}: {error}") from None
+
+
+def install(context: StepContext, step: Install, source: Source) -> None:
+    helm, namespace = Helm(context.programs), step.namespace or context.namespace
+    name = step.release or helm.name_of(source.path)
+    preparation, hooks = Preparation(context, step, namespace), Hooks(context.view())
+    if not step.namespace and (first := context.releases.only_elsewhere(namespace, name)):
+        remedy = f"to upgrade the first, add `namespace: {first.namespace}`"
+        context.draft.note(NoteKind.WARNING, f"{name} is a second release, in namespace {namespace}: {remedy}")
+    context.writer.ensure_namespace(namespace)
+    objects: list[Object] = []
+    with ExitStack() as stack:
+        scratch = Path(stack.enter_context(TemporaryDirectory(dir=context.lease.folder.path)))
+        chart = stack.enter_context(helm.with_dependencies(source.path))
+        chart = with_adapted_crds(helm, chart, preparation, scratch / "chart", has_skips=bool(step.skip))
+        plugin = PostRenderer(scratch / "plugins")
+        verb = ["upgrade", "--install", "--hide-notes"]
+        operands = [*stack.enter_context(helm.value_options(step.values)), "--", name, str(chart)]
+        words = [*verb, f"--post-renderer={post_renderer.NAME}", *operands]
+        run = stack.enter_context(_helm(context, words, namespace, HELM_PLUGINS=str(scratch / "plugins")))
+        if run.await_file(plugin.rendered):
+            context.releases.add(Release(name, namespace, partial(_uninstall, name=name, namespace=namespace)))
+            text = plugin.rendered.read_text(encoding="utf-8", errors="replace")
+            context.draft.redactor.learn_values(secrets.in_text(text))  # A chart may generate them anew each time.
+            rendered = manifests.parse(text, f"{step} (as rendered)", leaves_faults_to_installer=True)
+            unsendable = [obj for obj in rendered if any(manifests.faults(obj))]
+            objects = preparation.adapted(copy.deepcopy([obj for obj in rendered if obj not in unsendable]))
+            preparation.make_stubs([obj for obj in objects if annotations_of(obj).get(HOOK) != "test"])
+            _hand_over_namespaces(context, objects, name, namespace)
+            is_unchanged = objects == [obj for obj in rendered if obj not in unsendable]
+            if is_unchanged and may_be_altered(text):
+                plugin.decline()
+                run.await_end()
+                run = stack.enter_context(_helm(context, [*verb, *operands], namespace))
+            else:
+                plugin.answer(text if is_unchanged else as_yaml([*objects, *unsendable]))
+        else:  # The fixture's charts, and those that a `run` step makes, have not been checked yet.
+            check(context.sources, helm, step, source.path, context.namespace)
+        _finish(context, run, hooks, f"helm upgrade --install {name}")
+    for obj in objects:
+        obj["metadata"]["namespace"] = namespace_of(obj) or namespace
+    await_effect(context, [obj for obj in objects if HOOK not in annotations_of(obj)])
+
+
+def _hand_over_namespaces(context: StepContext, objects: list[Object], release: str, namespace: str) -> None:
+    """Helm refuses a namespace that it did not make, but a user's cluster would not have those that the plugin made."""
+    owner = {"meta.helm.sh/release-name": release, "meta.helm.sh/release-namespace": namespace}
+    marks = {"metadata": {"labels": {"app.kubernetes.io/managed-by": "Helm"}, "annotations": owner}}
+    for obj in objects:
+        if obj["kind"] == "Namespace" and name_of(obj) in context.writer.made_namespaces:
+            context.client.api.patch(NAMESPACES, obj, marks)
+            context.writer.made_namespaces.remove(name_of(obj))
+
+
+def _uninstall(context: StepContext, name: str, namespace: str) -> None:
+    hooks = Hooks(context.view())
+    with _helm(context, ["uninstall", "--", name], namespace) as run:
+        _finish(context, run, hooks, f"helm uninstall {name}")
+
+
+@contextmanager
+def _helm(context: StepContext, words: list[str], namespace: str, **env: str) -> Iterator[InstallerRun]:
+    """Helm's own timeout never comes, since its message would not say what it had waited for."""
+    command: list[str | Path] = [context.programs.path("helm"), words[0], f"--namespace={namespace}", "--timeout=999h"]
+    with running(
+        context, f"helm {words[0]}", [*command, *words[1:]], isolated(installer_environment(context)) | env
+    ) as run:
+        yield run
+
+
+def _finish(context: StepContext, run: InstallerRun, hooks: Hooks, title: str) -> None:
+    output = run.await_end(hooks.holdups)
+    run.note_warnings(_WARNING)
+    if output is None:
+        return
+    message = clip(re.split(r"(?m)^Error: ", output, maxsplit=1)[-1].strip(), 6000)
+    if "post-renderer plugin" in message:
+        raise HarnessError(f"{title} could not hand its objects to the plugin: {message}")
+    if hook := _FAILED_HOOK.search(message):
+        workload = f"{hook[1].lower()}/{hook[2]}"
+        hooks.holdups(context.view())
+        crashes = [finding for finding in hooks.crashes if finding.workload == workload][-1:]
+        failed = crashes[0] if crashes else Finding(Cause.CRASHED, workload, "the hook failed", workload=workload)
+        raise ExpectationFailed([replace(failed, details=(*failed.details, f"{title}: {message}"))])
+    raise ExpectationFailed([refusal(context, title, message)])

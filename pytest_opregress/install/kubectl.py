@@ -1,0 +1,115 @@
+"""Installs manifests and kustomizations through the real kubectl."""
+
+import json
+import re
+from collections.abc import Callable
+from functools import partial
+from tempfile import NamedTemporaryFile
+
+from pytest_opregress.checks.deletion import stuck_deletions
+from pytest_opregress.checks.view import View
+from pytest_opregress.install.preparation import Preparation
+from pytest_opregress.install.program import installer_environment, refusal, running
+from pytest_opregress.install.sources import Source
+from pytest_opregress.kube.objects import Object, name_of, namespace_of
+from pytest_opregress.kube.resources import CRDS
+from pytest_opregress.live.barriers import await_effect
+from pytest_opregress.live.context import StepContext
+from pytest_opregress.live.releases import Release
+from pytest_opregress.results.findings import ExpectationFailed, Finding
+from pytest_opregress.scenario.source_steps import Install
+from pytest_opregress.text import clip
+
+# kubectl prints the whole patch that was refused, which can hold a Secret.
+_PATCH = re.compile(r"error when applying patch:\n.*?\nto:\n(.*?)\n(Name: .*?)\n(?:Object: .*?\n)?for: ", re.DOTALL)
+_ERROR = re.compile(r"^(?=Error from server|error:|resource mapping not found|The .* is invalid)", re.MULTILINE)
+_WARNING = r"^Warning: (?!resource \S+ is missing the kubectl)(.*)"
+
+
+def release_name(step: Install, source: Source) -> str:
+    assert step.path
+    is_file = source.path.is_file()
+    return step.release or (
+        step.path.stem if is_file else step.path.name if step.path.suffix == "" else source.path.name
+    )
+
+
+def install(context: StepContext, step: Install, source: Source) -> None:
+    assert step.path
+    namespace = step.namespace or context.namespace
+    preparation = Preparation(context, step, namespace)
+    objects = preparation.adapted(source.content.objects)
+    context.writer.ensure_namespace(namespace)
+    name, file_name = release_name(step, source), "" if step.release else step.path.name
+    context.releases.add(Release(name, namespace, partial(_uninstall, objects=objects), file_name=file_name))
+    verb = ["apply", *(["--server-side"] if step.server_side else [])]
+    # Otherwise it would depend on the machine's speed whether a pod finds its new namespace ready.
+    if namespaces := _leading_namespaces(objects, namespace):
+        _run(context, verb, namespaces, str(step))
+        await_effect(context, namespaces)
+    preparation.make_stubs(objects)  # A stub's scope depends on whether its objects name a namespace of their own.
+    for obj in objects:  # kubectl drops it again from a kind that has none.
+        obj["metadata"]["namespace"] = namespace_of(obj) or namespace
+    if unsent := _without_shared_crds(context, objects):
+        _run(context, verb, unsent, str(step))
+        await_effect(context, unsent)
+
+
+def _without_shared_crds(context: StepContext, objects: list[Object]) -> list[Object]:
+    """Those that an earlier test has left for this one are as kubectl would make them, and large ones take seconds."""
+    shared = context.lease.request.shared_crds
+    present = shared and shared & set(map(name_of, context.client.api.items(CRDS, metadata_only=True)))
+    return [obj for obj in objects if obj["kind"] != CRDS.kind or name_of(obj) not in present]
+
+
+def _leading_namespaces(objects: list[Object], default: str) -> list[Object]:
+    """Those that come before everything in them. kubectl refuses what comes before its namespace."""
+    used, found = set(), []
+    for obj in objects:
+        if obj["kind"] != "Namespace":
+            used.add(namespace_of(obj))
+        elif name_of(obj) not in used and name_of(obj) != default:
+            found.append(obj)
+    return found
+
+
+def _uninstall(context: StepContext, objects: list[Object]) -> None:
+    """An object that has already gone with its namespace or its CRD is no error."""
+    kinds = {(obj["apiVersion"], obj["kind"]) for obj in objects}
+    resources = {key: resource for key in kinds if (resource := context.client.discovery.find(*key))}
+    present = [obj for obj in objects if (obj["apiVersion"], obj["kind"]) in resources]
+
+    def holdups(view: View) -> list[Finding]:
+        places = [(resources[obj["apiVersion"], obj["kind"]], namespace_of(obj), name_of(obj)) for obj in present]
+        return stuck_deletions(view, places)
+
+    if present:
+        _run(context, ["delete", "--ignore-not-found"], present, "the manifests", holdups)
+
+
+def _run(
+    context: StepContext,
+    verb: list[str],
+    objects: list[Object],
+    shown_as: str,
+    holdups: Callable[[View], list[Finding]] = lambda _: [],
+) -> None:
+    kubectl, title = context.programs.path("kubectl", context.client.version), f"kubectl {verb[0]}"
+    with NamedTemporaryFile("w", suffix=".json", dir=context.lease.folder.path) as file:
+        file.writelines(f"{json.dumps(obj)}\n" for obj in objects)
+        file.flush()
+        with running(
+            context, title, [kubectl, *verb, f"--filename={file.name}"], installer_environment(context)
+        ) as run:
+            output = run.await_end(holdups)
+            run.note_warnings(_WARNING)
+    if output is not None:
+        messages = errors_in(output.replace(file.name, shown_as))
+        raise ExpectationFailed(refusal(context, title, message) for message in messages)
+
+
+def errors_in(output: str) -> list[str]:
+    """Each refusal in the output of a kubectl that failed."""
+    progress = r"^(\S+/\S+ (created|configured|unchanged|serverside-applied)|\S+ \".*\" deleted.*|Warning: .*)\n"
+    text = _PATCH.sub(r"\2, in ", re.sub(progress, "", output, flags=re.MULTILINE))
+    return [clip(part.strip(), 3000) for part in _ERROR.split(text) if part.strip()] or ["it failed, and said nothing"]

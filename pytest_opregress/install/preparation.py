@@ -1,0 +1,106 @@
+"""What the scenario asks for on top of an installer's own work: `skip`, `images` and the stubs."""
+
+from collections.abc import Iterator
+
+from pytest_opregress.install import stubs
+from pytest_opregress.install.manifests import Rendered
+from pytest_opregress.install.sources import without_skipped
+from pytest_opregress.kube.objects import Addition, Object, dig, name_of, namespace_of, title_of
+from pytest_opregress.kube.resources import SECRETS, is_built_in
+from pytest_opregress.live.barriers import await_effect
+from pytest_opregress.live.context import StepContext
+from pytest_opregress.live.refusals import not_served, refusal_as_finding
+from pytest_opregress.results.notes import NoteKind
+from pytest_opregress.scenario.source_steps import Install
+
+
+class Preparation:
+    """Serves one `install` step, whose installer gives it the objects that it is about to send."""
+
+    def __init__(self, context: StepContext, step: Install, namespace: str) -> None:
+        self._context, self._step, self._namespace = context, step, namespace
+        self._client = context.client
+
+    def adapted(self, objects: list[Object]) -> list[Object]:
+        """The objects to send in their place. It changes those that it is given."""
+        context = self._context
+        kept = without_skipped(Rendered(objects), self._step)
+        served = [obj for obj in kept.objects if not self._skips_as_unserved(obj)]
+        context.prepare(served)
+        adapted = context.lease.adapt(served)
+        context.draft.add_notes([*kept.notes, *adapted.notes])
+        return adapted.objects
+
+    def make_stubs(self, objects: list[Object]) -> None:
+        """Make what the objects need and do not bring. Raises ExpectationFailed if a stub is refused."""
+        context, step = self._context, self._step
+        self._remove_stubs_of(objects)
+        brought = {name_of(obj) for obj in objects if obj["kind"] == "Namespace"}
+        for obj in objects if step.missing_namespaces == "stub" else ():
+            resource = self._client.discovery.find(obj["apiVersion"], obj["kind"])
+            name = "" if resource and not resource.namespaced else namespace_of(obj)
+            if name and name not in brought and context.writer.stub_namespace(name):
+                context.draft.note(NoteKind.STUBBED, f"namespace/{name}")
+        made = [*self._secrets(objects), *self._definitions(objects)]
+        made += stubs.volumes(context, objects, self._namespace) if step.missing_volumes == "stub" else ()
+        for stub in made:
+            if namespace_of(stub) in brought:
+                context.writer.stub_namespace(namespace_of(stub))
+            self._write(stub)
+        await_effect(context, made)
+
+    def _write(self, stub: Object) -> None:
+        resource = self._client.discovery.find(stub["apiVersion"], stub["kind"])
+        assert resource
+        is_new = not self._client.api.get(resource, namespace_of(stub), name_of(stub))
+        with refusal_as_finding(stub):
+            self._context.writer.write(resource, Addition(stub))
+        self._context.writer.stubs += [stub] if is_new else []
+        self._context.draft.note(NoteKind.STUBBED, stubs.describe(stub))
+
+    def _remove_stubs_of(self, objects: list[Object]) -> None:
+        """A release may bring the Secret that an earlier one lacked, and Helm would refuse to take the stub over."""
+        secrets = {self._place(obj) for obj in objects if obj["kind"] == "Secret"}
+        for stub in [stub for stub in self._context.writer.stubs if stub["kind"] == "Secret"]:
+            if self._place(stub) in secrets:
+                self._client.api.delete(SECRETS, stub)
+                self._context.writer.stubs.remove(stub)
+
+    def _secrets(self, objects: list[Object]) -> Iterator[Object]:
+        if self._step.missing_secrets != "stub":
+            return
+        brought = {self._place(obj): obj for obj in objects if obj["kind"] == "Secret"}
+        issued = {
+            (self._place(obj)[0], dig(obj, "spec", "secretName"))
+            for obj in objects
+            if self._context.addons.defines(obj["apiVersion"])
+        }
+
+        def find(namespace: str, name: str) -> Object | None:
+            if own := brought.get((namespace, name)):
+                return {"data": (own.get("data") or {}) | (own.get("stringData") or {})}
+            return self._client.api.get(SECRETS, namespace, name)
+
+        for stub in stubs.secrets(objects, self._namespace, find):
+            if own := brought.get(self._place(stub)):
+                own["data"] = stub["data"] | (own.get("data") or {})
+                self._context.draft.note(NoteKind.STUBBED, stubs.describe(stub))
+            elif self._place(stub) not in issued and self._context.addons.may_stub(stub, objects, self._namespace):
+                yield stub
+
+    def _definitions(self, objects: list[Object]) -> Iterator[Object]:
+        if self._step.missing_crds == "stub":
+            undefined = stubs.undefined(self._client.discovery, objects)
+            yield from stubs.crds(undefined, self._step.cluster_scoped)
+
+    def _skips_as_unserved(self, obj: Object) -> bool:
+        api_version, kind = obj["apiVersion"], obj["kind"]
+        is_asked = self._step.unserved_apis == "skip" and is_built_in(api_version)
+        if is_asked and not self._client.discovery.find(api_version, kind):
+            text = f"{title_of(obj)}: {not_served(self._client.version, obj)}"
+            self._context.draft.note(NoteKind.SKIPPED, text)
+            return True
+        return False
+
+    def _place(self, obj: Object) -> tuple[str, str]:
+        return namespace_of(obj) or self._namespace, name_of(obj)

@@ -1,0 +1,116 @@
+"""Runs Helm or kubectl against the test's cluster, and says what holds it up or why it gave up."""
+
+import re
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from pytest_opregress.checks.rejections import rejected
+from pytest_opregress.checks.view import View
+from pytest_opregress.errors import HarnessError
+from pytest_opregress.kube.errors import WebhookUnavailable, is_passing_trouble, require_allowed
+from pytest_opregress.kube.resources import is_built_in
+from pytest_opregress.live.context import StepContext
+from pytest_opregress.live.environment import command_environment
+from pytest_opregress.live.view import blame_webhook
+from pytest_opregress.processes.commands import Command
+from pytest_opregress.processes.process import Process
+from pytest_opregress.results.causes import Cause
+from pytest_opregress.results.findings import Finding, Outlook
+from pytest_opregress.verdict.policy import Goal
+
+LONGEST_STOP = 10
+_HINTS = {
+    "may not be more than 262144": "shorten it, or have users apply it with --server-side, which is `serverSide: true`",
+    "must have at most 262144": "shorten it, or have users apply it with --server-side, which is `serverSide: true`",
+    'in version "cert-manager.io/': "add `addons: [cert-manager]` to `cluster`, or install its CRDs first",
+    "no matches for kind": "install its CRD in an earlier step, set `missingCRDs: stub`, or use a served version",
+    "field is immutable": "an upgrade cannot change that field: keep it as it was, or rename the object",
+    "invalid ownership metadata": "something other than this release made that object",
+}
+_UNSERVED = re.compile(r'no matches for kind "[^"]*" in version "([^"]*)"')
+_NO_SERVER = re.compile(
+    r"(?i)cluster unreachable|unable to connect to the server|the connection to the server .* was refused"
+    r"|failed to download openapi|you must be logged in|^panic:|the server is currently unable to handle",
+    re.MULTILINE,
+)
+
+
+class InstallerRun:
+    """One run of an installer's program. `running` makes it."""
+
+    def __init__(self, context: StepContext, title: str, process: Process) -> None:
+        self._context, self._title, self._process = context, title, process
+
+    def await_file(self, file: Path) -> bool:
+        """False if the program ends before it has made the file."""
+        timing = self._context.waiter.timing
+        deadline = time.monotonic() + self._context.timeout + timing.overtime
+        while not file.exists():
+            if self._process.wait(0.01) is not None:
+                return False
+            if time.monotonic() > deadline:
+                self._context.lease.check_health()
+                raise HarnessError(f"time ran out before {self._title} had rendered its chart: raise `timeout`")
+        return True
+
+    def await_end(self, holdups: Callable[[View], list[Finding]] = lambda _: []) -> str | None:
+        """Its output if it failed. Raises ExpectationFailed once what `holdups` finds is hopeless."""
+        context = self._context
+        at_work = Finding(Cause.MISMATCH, self._title, "it is still at work", outlook=Outlook.PROGRESSING)
+
+        def check(view: View) -> list[Finding]:
+            return [] if self._process.wait(0.1) is not None else holdups(view) or [at_work]
+
+        context.wait(Goal(f"{self._title} to finish", check, context.timeout))
+        context.lease.check_health()
+        if (code := self._process.exit_code()) not in (0, 1):
+            raise HarnessError(f"{self._title} ended with the exit code {code}: {self._process.output()[-2000:]}")
+        return self._process.output() if code else None
+
+    def note_warnings(self, pattern: str) -> None:
+        """The pattern's group is a warning of the API server's."""
+        for text in re.findall(pattern, self._process.output(), re.MULTILINE):
+            self._context.draft.note_server_warning(text)
+
+
+@contextmanager
+def running(context: StepContext, title: str, command: Command, env: Mapping[str, str]) -> Iterator[InstallerRun]:
+    """Each run has a discovery cache of its own, since kinds come and go between steps."""
+    with TemporaryDirectory(dir=context.lease.folder.path) as cache:
+        own = {"KUBECACHEDIR": cache, "KUBERC": "off"}
+        process = Process(command, context.lease.folder, title, env={**env, **own})
+        try:
+            yield InstallerRun(context, title, process)
+        finally:
+            if process.exit_code() is None:
+                process.terminate()  # Helm then marks its release as failed, and does not leave it pending.
+                process.wait(LONGEST_STOP)
+            process.kill()
+            process.discard_output()
+
+
+def installer_environment(context: StepContext) -> dict[str, str]:
+    """kubectl's own variables, such as KUBECTL_APPLYSET, could change what it does."""
+    env = command_environment(context.lease)
+    return {name: value for name, value in env.items() if not name.startswith(("KUBECTL_", "POD_NAMESPACE"))}
+
+
+def refusal(context: StepContext, subject: str, message: str) -> Finding:
+    """Raises HarnessError where the message tells of trouble with the cluster, and not of a refusal."""
+    require_allowed(message)
+    if context.lease.access.is_shared and "invalid ownership metadata" in message:
+        raise HarnessError(f"{subject} would overwrite an object that may be someone else's: {message}")
+    if "failed calling webhook" in message:
+        context.lease.pods.require_images(context.view())
+        blame_webhook(context.lease, WebhookUnavailable(subject, 500, message, []))
+    elif _NO_SERVER.search(message) or is_passing_trouble(message):
+        raise HarnessError(f"{subject} could not do its work: {message}")
+    finding = rejected(subject, subject, message, {})
+    hint = next((remedy for text, remedy in _HINTS.items() if text in message), finding.hint)
+    if (unserved := _UNSERVED.search(message)) and is_built_in(unserved[1]):
+        hint = f"use a version that Kubernetes {context.client.version} serves, or set `unservedAPIs: skip`"
+    return replace(finding, hint=hint, objects=())

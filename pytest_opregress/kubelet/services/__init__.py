@@ -1,1 +1,0 @@
-"""What kube-proxy and the cluster's DNS do, for sandboxed pods."""

@@ -1,0 +1,1 @@
+"""A test's live cluster, as each step uses it: looking, waiting and writing."""

@@ -1,0 +1,73 @@
+"""What a step's action is given."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pytest_opregress.backends.interface import Lease
+from pytest_opregress.checks.view import View
+from pytest_opregress.cluster.images import ImagePlan, resolve_as_ko
+from pytest_opregress.cluster.running_addons import Addons
+from pytest_opregress.install.sources import Source, Sources
+from pytest_opregress.kube.client import KubeClient
+from pytest_opregress.kube.objects import Object
+from pytest_opregress.live.draft import ResultDraft
+from pytest_opregress.live.releases import Releases
+from pytest_opregress.live.view import LiveView
+from pytest_opregress.live.waiting import Waiter
+from pytest_opregress.live.writer import Writer
+from pytest_opregress.programs.cache import Programs
+from pytest_opregress.results.notes import NoteKind
+from pytest_opregress.verdict.policy import Goal
+from pytest_opregress.verdict.symptoms import StepSymptom
+
+
+@dataclass(frozen=True)
+class StepContext:
+    """All that an action may use. The `Execution` holds one, and gives each step a copy with its own settings."""
+
+    lease: Lease
+    programs: Programs
+    draft: ResultDraft
+    waiter: Waiter
+    writer: Writer
+    addons: Addons
+    releases: Releases
+    namespace: str  # for whatever names none
+    timeout: float
+    symptom: StepSymptom | None = None
+    built: dict[tuple[Path | None, str | None], Source] = field(default_factory=dict)  # by a step's `path` and `ref`
+
+    @property
+    def client(self) -> KubeClient:
+        return self.lease.plane.client
+
+    @property
+    def images(self) -> ImagePlan:
+        return self.lease.request.images
+
+    @property
+    def sources(self) -> Sources:
+        return Sources(self.programs, self.client.version, self.draft.redactor)
+
+    def view(self) -> View:
+        return LiveView(self.lease)
+
+    def wait(self, goal: Goal) -> None:
+        """Raises ExpectationFailed."""
+        self.waiter.wait(goal, self.symptom)
+
+    def await_rest(self, description: str) -> None:
+        """Return once the cluster is at rest. Pods that get nowhere are left for an expectation to find."""
+        self.waiter.wait(Goal(description, lambda _: [], self.timeout, needs_rest=True, is_judged_at_rest=True), None)
+
+    def learn_new_kinds(self) -> None:
+        self.waiter.hurry(self.lease.plane.learn_new_kinds)
+
+    def prepare(self, objects: list[Object]) -> None:
+        """Do what must come before any object, or a patch, is sent: learn its Secrets, and put its images in place."""
+        for obj in objects:
+            self.draft.redactor.learn(obj)
+            self.images.substitute(obj)
+            for reference in resolve_as_ko(obj):
+                self.draft.note(NoteKind.WARNING, f"the image {reference} runs only once ko has built it and named it")
+        self.lease.provide_images(objects)

@@ -1,0 +1,171 @@
+"""One look at a live cluster.
+
+Every look reads from the server, never from a watch's cache: a cache can still show the state
+from before the last step, and so pass an expectation that has since become false.
+"""
+
+import re
+from functools import cached_property
+
+from pytest_opregress.backends.interface import Lease
+from pytest_opregress.cluster.platform import InjectedSelector, Platform
+from pytest_opregress.errors import HarnessError
+from pytest_opregress.kube.errors import NotAllowed, Refused, WebhookUnavailable
+from pytest_opregress.kube.objects import (
+    SYSTEM_NAMESPACE,
+    Object,
+    name_of,
+    namespace_of,
+)
+from pytest_opregress.kube.resources import NAMESPACES, NODES, PODS, VOLUMES, Resource
+from pytest_opregress.kube.volumes import STORAGE_CLASSES
+from pytest_opregress.results.entries import Request
+from pytest_opregress.results.record import Record
+
+_ACCESS_REVIEWS = Resource("authorization.k8s.io/v1", "SubjectAccessReview", "subjectaccessreviews", namespaced=False)
+
+
+class LiveView:
+    """The `View` of a leased cluster. It remembers its answers, so each look needs a new one."""
+
+    def __init__(self, lease: Lease) -> None:
+        self._lease, self._plane, self._client = lease, lease.plane, lease.plane.client
+        self._api = self._client.api
+        self._lists: dict[tuple[Resource, str | None], list[Object]] = {}
+        self._objects: dict[tuple[Resource, str | None, str], Object | None] = {}
+        self._logs: dict[tuple[str, str, str], str | None] = {}
+
+    @property
+    def platform(self) -> Platform:
+        return self._lease.request.platform
+
+    @property
+    def record(self) -> Record:
+        return self._lease.request.record
+
+    @property
+    def can_run_programs(self) -> bool:
+        return self._lease.pods.can_run_programs
+
+    def items(self, resource: Resource, namespace: str | None = None) -> list[Object]:
+        if (resource, namespace) not in self._lists:
+            access = self._lease.access
+            if (resource, None) in self._lists and resource.namespaced and not access.is_shared:
+                found = [item for item in self._lists[resource, None] if namespace_of(item) == namespace]
+            else:
+                scopes = [namespace] if namespace else access.scopes(resource)
+                listed = [item for scope in scopes for item in self._list(resource, scope)]
+                found = list(filter(self._is_this_tests, access.sift(listed, namespace)))
+            self._lists[resource, namespace] = found
+        return self._lists[resource, namespace]
+
+    def _list(self, resource: Resource, namespace: str | None, **query: str) -> list[Object]:
+        return self._api.items(resource, namespace, metadata_only=False, **query)
+
+    def _is_this_tests(self, item: Object) -> bool:
+        return not self._lease.is_left_over(item) and namespace_of(item) != SYSTEM_NAMESPACE
+
+    def get(self, resource: Resource, namespace: str | None, name: str) -> Object | None:
+        if (key := (resource, namespace, name)) not in self._objects:
+            self._objects[key] = self._api.get(*key)
+        return self._objects[key]
+
+    def node(self, name: str) -> Object | None:
+        if self._nodes_by_name is None:  # A node that the user may not see is not a missing one.
+            return {"apiVersion": NODES.api_version, "kind": NODES.kind, "metadata": {"name": name}, "spec": {}}
+        return self._nodes_by_name.get(name)
+
+    @cached_property
+    def _nodes_by_name(self) -> dict[str, Object] | None:
+        try:
+            return {name_of(node): node for node in self.items(NODES)}
+        except NotAllowed:
+            return None
+
+    def resolve(self, kind: str) -> Resource | None:
+        return self._client.discovery.resolve(kind)
+
+    def kinds(self) -> list[str]:
+        return [resource.kind.lower() for resource in self._client.discovery.resources()]
+
+    def is_preinstalled(self, obj: Object) -> bool:
+        return self._lease.is_preinstalled(obj)
+
+    def has_had_namespace(self, name: str) -> bool:
+        return self._lease.has_had_namespace(name)
+
+    def injected_selector(self, namespace: str) -> InjectedSelector:
+        return self.platform.injected_selector(self.get(NAMESPACES, None, namespace) or {}, self._plane.spec.admission)
+
+    def dry_run(self, pod: Object) -> Object | str:
+        try:
+            return self.platform.dry_run(self._client, pod)
+        except Refused as error:
+            if "status unknown for quota" in error.message:
+                return pod
+            return re.sub(rf"(?<={re.escape(pod['metadata']['generateName'])})\w{{5}}", "", error.message)
+        except WebhookUnavailable as error:
+            return blame_webhook(self._lease, error)
+
+    def can_bind_volumes(self) -> bool:
+        return bool(self.items(VOLUMES) or (self._plane.can_provision_volumes and self.items(STORAGE_CLASSES)))
+
+    def log(self, pod: Object, container: str) -> str | None:
+        if (key := (namespace_of(pod), name_of(pod), container)) not in self._logs:
+            self._logs[key] = self._lease.pods.log(pod, container)
+        return self._logs[key]
+
+    def is_log_complete(self, pod: Object) -> bool:
+        return self._lease.pods.is_log_complete(pod)
+
+    def own_pods(self) -> list[Object]:
+        return [pod for pod in self.items(PODS) if not self.is_preinstalled(pod)]
+
+    def running_programs(self) -> list[Object]:
+        return self._lease.pods.running_programs(self)
+
+    def has_program(self, pod: Object, container: Object) -> bool:
+        return self._lease.pods.has_program(pod, container)
+
+    def liveness_failure(self, pod: Object, container: Object) -> str | None:
+        return self._lease.pods.liveness_failure(pod, container)
+
+    def is_authorized(self, request: Request) -> bool:
+        key, (namespace, _) = request.key, request.account
+        asked = {"verb": request.verb, "group": key.group, "resource": key.plural, "subresource": request.subresource}
+        spec = {
+            "user": request.user,
+            "groups": ["system:authenticated", "system:serviceaccounts", f"system:serviceaccounts:{namespace}"],
+            "resourceAttributes": asked | {"namespace": key.namespace, "name": key.name},
+        }
+        return bool(self._api.create(_ACCESS_REVIEWS, {"spec": spec})["status"].get("allowed"))
+
+    def is_about_the_cluster(self, event: Object) -> bool:
+        return namespace_of(event) in self._plane.component_namespaces
+
+
+class PastView(LiveView):
+    """The objects as they were at an earlier revision. It raises HarnessError once the server has forgotten that."""
+
+    def __init__(self, lease: Lease, revision: str) -> None:
+        super().__init__(lease)
+        self._revision = revision
+
+    def get(self, resource: Resource, namespace: str | None, name: str) -> Object | None:
+        return next(iter(self._list(resource, namespace, fieldSelector=f"metadata.name={name}")), None)
+
+    def dry_run(self, pod: Object) -> Object | str:
+        return pod
+
+    def _list(self, resource: Resource, namespace: str | None, **query: str) -> list[Object]:
+        return self._api.items_at(self._revision, resource, namespace, **query)
+
+
+def blame_webhook(lease: Lease, error: WebhookUnavailable) -> str:
+    """The server's message. Raises HarnessError unless the call would fail on a real cluster too."""
+    if not lease.pods.would_fail_on_a_cluster(error.message):
+        raise HarnessError(
+            f"{error}\nThis webhook cannot answer here: give its image `files`, `pull` or `archive`, "
+            "or use --cluster-backend kind"
+        )
+    return error.message

@@ -1,0 +1,198 @@
+"""Looks at a cluster again and again, and does what the wait policy decides."""
+
+import math
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import replace
+from datetime import UTC, datetime
+from functools import partial
+
+from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_fixed
+
+from pytest_opregress.backends.interface import Lease
+from pytest_opregress.checks.pods import NoSuchNodes
+from pytest_opregress.checks.silent_nodes import blame_silent_nodes
+from pytest_opregress.checks.view import View
+from pytest_opregress.cluster.running_addons import Addons
+from pytest_opregress.errors import HarnessError, LogUnreadable
+from pytest_opregress.kube.objects import uid_of
+from pytest_opregress.live.history import History
+from pytest_opregress.live.loops import loop_findings
+from pytest_opregress.live.observation import Look, timed_evictions
+from pytest_opregress.live.view import LiveView
+from pytest_opregress.programs.cache import Progress
+from pytest_opregress.results.causes import Cause
+from pytest_opregress.results.entries import ObjectKey
+from pytest_opregress.results.findings import ExpectationFailed, Finding, Outlook, explain, in_order
+from pytest_opregress.text import clip, one_line
+from pytest_opregress.verdict.allowances import Allowances
+from pytest_opregress.verdict.conduct import Conduct
+from pytest_opregress.verdict.explanations import explained
+from pytest_opregress.verdict.health import Health
+from pytest_opregress.verdict.policy import Decision, Goal, WaitPolicy
+from pytest_opregress.verdict.symptoms import StepSymptom
+from pytest_opregress.verdict.timing import Timing
+from pytest_opregress.verdict.work import Work
+
+# A pod whose image could not be pulled could be the reason for any of these.
+_NEED_RUNNING_PODS = (
+    Cause.API_NOT_SERVED,
+    Cause.DRAIN_BLOCKED,
+    *(cause for cause in Cause if cause.rank >= Cause.CANNOT_START.rank),
+)
+
+
+_HAD_HELD = "it had been true, and `holds` asks that it stays so"
+_OUT_OF_TIME = {
+    Decision.CAME_TOO_LATE: "it came true just afterwards",
+    Decision.STILL_MOVING: "pods were still progressing, or a program was still at work",
+    Decision.SYMPTOM_TOO_BRIEF: "the symptom had not yet lasted for `holds`",
+}
+
+
+class Waiter:
+    """Carries out the waits of one test. Its `StepContext` holds it."""
+
+    def __init__(
+        self,
+        lease: Lease,
+        addons: Addons,
+        timing: Timing,
+        allowances: Allowances,
+        progress: Progress,
+        has_own_program: Callable[[], bool],
+    ) -> None:
+        """`has_own_program` tells whether a Python test may have started a thread or a process that can write."""
+        self._lease, self._pods, self._addons, self._progress = lease, lease.pods, addons, progress
+        self.timing, self.allowances, self.has_own_program = timing, allowances, has_own_program
+        self.history = History(lease)
+        self.fails_at_rest = False  # An operator that has stopped working is not given the rest of the timeout.
+        self._conduct = Conduct(lease.request.record)
+        self._work = Work(lease.request.record, self._conduct, allowances, timing)
+
+    @property
+    def has_outside_actor(self) -> bool:
+        return self._lease.access.is_shared or self.has_own_program()
+
+    def health(self, view: View) -> Health:
+        return Health(view, self._conduct, self.allowances, self.timing, time.monotonic(), datetime.now(UTC))
+
+    def wait(self, goal: Goal, symptom: StepSymptom | None) -> None:
+        """Raises ExpectationFailed, or HarnessError if time runs out before there is an answer."""
+        self._addons.catch_up()
+        started = time.monotonic()
+        policy = WaitPolicy(goal, self.timing, started, bool(symptom and symptom.can_show_here), self.fails_at_rest)
+        next_progress, hurry_at = started + self.timing.first_progress, started + self.timing.controller_backoff
+        unfollowed = goal.subject if goal.holds or self._can_be_worked_on else None
+        decision = Decision.WAIT
+        with ExitStack() as stack:
+            while True:
+                now = time.monotonic()
+                look = self._look(goal, symptom, policy.is_overtime, decision is Decision.FLUSH, now)
+                decision = policy.decide(look, now)
+                if decision not in (Decision.WAIT, Decision.FLUSH):
+                    break
+                if unfollowed and policy.is_holding:
+                    stack.enter_context(self.history.following(unfollowed))
+                    unfollowed = None
+                if now > next_progress:
+                    self._show_progress(goal, look.findings, now - started)
+                    next_progress = now + self.timing.progress_every
+                if now > hurry_at and any(finding.outlook is Outlook.BACKING_OFF for finding in look.findings):
+                    self.hurry(self._lease.plane.end_back_offs)
+                    hurry_at = math.inf
+                elif decision is Decision.FLUSH:
+                    self._addons.catch_up()
+                    self._lease.plane.client.round_trips.await_controllers()
+                else:
+                    self._pause(look_seconds=time.monotonic() - now)
+                del look  # With a thousand pods, two looks at once take a sixth more memory.
+        if policy.has_seen_rest:
+            self.history.note_rest()
+        self._conclude(decision, look, policy)
+
+    def hurry(self, restart_controllers: Callable[[], None]) -> None:
+        """A controller manager that is restarted starts each timed toleration anew, so one that is due forbids it."""
+        if not self.is_eviction_due():
+            restart_controllers()
+
+    def is_eviction_due(self) -> bool:
+        return any(seconds <= self.timing.timeout for seconds in timed_evictions(LiveView(self._lease)).values())
+
+    @property
+    def _can_be_worked_on(self) -> bool:
+        return self._pods.can_run_programs or self.has_outside_actor
+
+    def _check_health(self) -> None:
+        self._lease.check_health()
+        self._addons.check_health()
+
+    @retry(
+        retry=retry_if_exception_type(LogUnreadable), stop=stop_after_attempt(40), wait=wait_fixed(0.25), reraise=True
+    )
+    def _look(self, goal: Goal, symptom: StepSymptom | None, is_overtime: bool, is_flushed: bool, now: float) -> Look:
+        self._pods.changed.clear()
+        self._check_health()
+        view = LiveView(self._lease)
+        if self._can_be_worked_on:
+            self._observe_work(view, is_flushed)
+        findings = self._check(goal, view, is_overtime) or in_order(self.history.lapse(goal.check))
+        health = self.health(view)
+        look = Look(health, goal, findings, symptom, self._pods, self.history, self._work, self.has_outside_actor, now)
+        if findings and not look.is_getting_image and findings[0].cause is Cause.CANNOT_START:
+            self._pods.require_images(view)
+        return look
+
+    def _observe_work(self, view: View, is_exact: bool) -> None:
+        def abandoned_locks() -> list[ObjectKey]:
+            return self._conduct.abandoned_locks(set(map(uid_of, view.running_programs())))
+
+        self._pods.update_record(view, is_exact)
+        locks = abandoned_locks()
+        self._work.observe(self._pods.activity(), awaits_lock=bool(locks), now=time.monotonic())
+        for lock in locks:
+            self._pods.expire_lock(lock, is_abandoned=partial(lambda key: key in abandoned_locks(), lock))
+
+    def _check(self, goal: Goal, view: View, is_overtime: bool) -> list[Finding]:
+        try:
+            return in_order(blame_silent_nodes(view, goal.check(view)))
+        except NoSuchNodes as error:
+            if is_overtime or not (self.has_own_program() or view.running_programs()):
+                raise
+            # An operator may yet label them.
+            return [Finding(Cause.MISSING, "nodes", str(error), outlook=Outlook.PENDING)]
+
+    def _conclude(self, decision: Decision, look: Look, policy: WaitPolicy) -> None:
+        goal, findings = look.goal, [] if decision is Decision.LOOPING else look.findings
+        needs_pods = goal.needs_rest
+        if findings:
+            needs_pods = findings[0].cause in _NEED_RUNNING_PODS or "failed calling webhook" in findings[0].message
+        if needs_pods:
+            self._pods.require_images(look.view)
+        if decision is Decision.PASS:
+            return
+        self._check_health()
+        if decision is Decision.FAIL and policy.is_holding and goal.holds:
+            findings = [replace(findings[0], details=(*findings[0].details, _HAD_HELD)), *findings[1:]]
+        if decision in (Decision.FAIL, Decision.LOOPING):
+            culprits = [(loop, operator) for loop in policy.loops if (operator := look.health.operator_behind(loop))]
+            looping = loop_findings(self._lease.plane.client.api, culprits, self.allowances)
+            raise ExpectationFailed(explained(look.health, [*findings, *looping]))
+        seen = f"\n\nAt the last look:\n{explain(look.explained_findings[:3])}" if findings else ""
+        if decision is Decision.STILL_MOVING and self._can_be_worked_on and look.rested_at < look.now:
+            seen = f"\n\nThe last work: {self._work.describe_latest()}.{seen}"
+        raise HarnessError(
+            f"time ran out after {goal.timeout:g}s of waiting for {goal.description}, and {_OUT_OF_TIME[decision]}. "
+            f"That is no verdict: raise `timeout`.{seen}"
+        )
+
+    def _show_progress(self, goal: Goal, findings: list[Finding], waited: float) -> None:
+        why = clip(one_line(f"{findings[0].subject}: {findings[0].message}"), 160) if findings else "true so far"
+        limit = f"of {goal.timeout:g}s" if waited <= goal.timeout else f"(the timeout is {goal.timeout:g}s)"
+        self._progress(f"waiting {waited:.0f}s {limit} for {goal.description} ({why})")
+
+    def _pause(self, look_seconds: float) -> None:
+        # A look that took long is followed by a longer pause, which leaves the cluster most of the CPU.
+        time.sleep(min(look_seconds * (2 if look_seconds > 0.15 else 0.5), 1.5))
+        self._pods.changed.wait(self.timing.longest_pause)

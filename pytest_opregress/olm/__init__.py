@@ -1,0 +1,1 @@
+"""Installs OLM bundles, and imitates OLM where none runs."""

@@ -1,0 +1,120 @@
+"""The ServiceAccounts, roles and bindings that OLM makes of a CSV's permissions."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from itertools import product
+
+from pytest_opregress.kube.objects import Addition, Object, entries, maps
+from pytest_opregress.olm.bundle import Bundle
+from pytest_opregress.olm.groups import Group
+
+RBAC = "rbac.authorization.k8s.io"
+_READ = ["get", "list", "watch"]
+_AGGREGATED = {"admin": ["*"], "edit": ["create", "update", "patch", "delete"], "view": _READ}
+
+
+def digest(*content: object) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True, default=str).encode()).hexdigest()
+
+
+def rule(group: str, resource: str, verbs: list[str], name: str = "") -> Object:
+    return {"apiGroups": [group], "resources": [resource], "verbs": verbs} | ({"resourceNames": [name]} if name else {})
+
+
+def role(name: str, place: str | None, rules: list[Object]) -> Object:
+    """With no place it is a ClusterRole."""
+    metadata = {"name": name} | ({"namespace": place} if place else {})
+    return {
+        "apiVersion": f"{RBAC}/v1",
+        "kind": "Role" if place else "ClusterRole",
+        "metadata": metadata,
+        "rules": rules,
+    }
+
+
+def binding(name: str, place: str | None, role_name: str, namespace: str, accounts: list[str]) -> Object:
+    kind = "Role" if place else "ClusterRole"
+    return {
+        "apiVersion": f"{RBAC}/v1",
+        "kind": f"{kind}Binding",
+        "metadata": {"name": name} | ({"namespace": place} if place else {}),
+        "roleRef": {"apiGroup": RBAC, "kind": kind, "name": role_name},
+        "subjects": [{"kind": "ServiceAccount", "name": account, "namespace": namespace} for account in accounts],
+    }
+
+
+def grant(name: str, place: str | None, rules: list[Object], namespace: str, accounts: list[str]) -> list[Object]:
+    return [role(name, place, rules), binding(name, place, name, namespace, accounts)]
+
+
+def account_names(bundle: Bundle) -> list[str]:
+    permissions = bundle.strategy("clusterPermissions") + bundle.strategy("permissions")
+    return list(dict.fromkeys(filter(None, map(_account_of, permissions))))
+
+
+def accounts(bundle: Bundle) -> Iterator[Object]:
+    """OLM makes no account that only a Deployment names."""
+    for name in account_names(bundle):
+        if name != "default":
+            yield Addition(apiVersion="v1", kind="ServiceAccount", metadata={"name": name})
+
+
+def granted(bundle: Bundle, group: Group) -> Iterator[Object]:
+    def give(entry: Object, place: str | None, *added: Object) -> list[Object]:
+        rules = [*maps(entry, "rules"), *added]
+        name = f"{bundle.name}-{digest(group.namespace, _account_of(entry), rules)[:10]}"
+        return grant(name, place, rules, group.namespace, [_account_of(entry)])
+
+    for entry in bundle.strategy("clusterPermissions"):
+        yield from give(entry, None)
+    is_promoted = not group.targets and not _has_all_everywhere(bundle)
+    for entry in bundle.strategy("permissions"):
+        for place in dict.fromkeys((group.namespace, *group.targets)):
+            yield from give(entry, place)
+        if is_promoted:
+            yield from give(entry, None, rule("", "namespaces", _READ))
+
+
+def aggregated(bundle: Bundle) -> Iterator[Object]:
+    """They add the operator's APIs to Kubernetes' own admin, edit and view roles."""
+
+    def part(name: str, whole: str, allowed: Object) -> Object:
+        made = role(name, None, [allowed])
+        made["metadata"]["labels"] = {f"{RBAC}/aggregate-to-{whole}": "true"}
+        return made
+
+    for api in bundle.crds("owned") + bundle.api_services("owned"):
+        name, prefix = str(api.get("name")), f"{api.get('name')}-{api.get('version')}"
+        plural, _, group = name.partition(".")
+        if api in bundle.crds("owned"):
+            yield part(
+                f"{prefix}-crdview", "view", rule("apiextensions.k8s.io", "customresourcedefinitions", ["get"], name)
+            )
+        else:
+            plural, group = name, str(api.get("group"))
+        for whole, verbs in _AGGREGATED.items():
+            yield part(f"{prefix}-{whole}", whole, rule(group, plural, verbs))
+
+
+def _account_of(permission: Object) -> str:
+    return str(permission.get("serviceAccountName") or "")
+
+
+def _has_all_everywhere(bundle: Bundle) -> bool:
+    """OLM then promotes nothing, so the operator does not get to read namespaces either."""
+    for entry in bundle.strategy("permissions"):
+        own = [other for other in bundle.strategy("clusterPermissions") if _account_of(other) == _account_of(entry)]
+        held = [item for other in own for item in maps(other, "rules")]
+        for needed in maps(entry, "rules"):
+            parts = [entries(needed, key) for key in ("apiGroups", "resources", "verbs")]
+            for request in product(*parts, entries(needed, "resourceNames") or [""]):
+                if not any(_allows(item, *request) for item in held):
+                    return False
+    return True
+
+
+def _allows(held: Object, group: str, resource: str, verb: str, name: str) -> bool:
+    asked = {"apiGroups": group, "resources": resource, "verbs": verb}
+    names = entries(held, "resourceNames")
+    return all({value, "*"} & set(entries(held, key)) for key, value in asked.items()) and (not names or name in names)

@@ -1,0 +1,1 @@
+"""Child processes, threads and working folders, none of which outlives the run."""

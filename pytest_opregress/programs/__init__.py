@@ -1,0 +1,1 @@
+"""Finds, downloads and caches Kubernetes' programs."""

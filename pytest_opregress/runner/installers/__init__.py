@@ -1,1 +1,0 @@
-"""The ways in which users install an operator: Helm, kubectl and OLM."""

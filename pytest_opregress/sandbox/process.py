@@ -1,0 +1,112 @@
+"""One run of a container in its sandbox."""
+
+import re
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from pytest_opregress.errors import HarnessError
+from pytest_opregress.kube.objects import Object, name_of
+from pytest_opregress.kube.pod_rules import probe_port
+from pytest_opregress.processes.commands import Command
+from pytest_opregress.processes.folders import RunFolder
+from pytest_opregress.processes.process import Process
+from pytest_opregress.sandbox.network import REMEDY, PodNetwork
+from pytest_opregress.sandbox.probe_requests import grpc_health, http_get
+from pytest_opregress.text import clip, one_line
+
+ENTER = [sys.executable, "-IS", str(Path(__file__).with_name("enter.py"))]
+# A probe's own timeout is usually one second, which a busy machine would exceed by itself.
+SHORTEST_TIMEOUT = 5
+MOST_STARTUP_CPU = 8
+# A real runtime fails in the same way on these, which are faults of the manifest or the image.
+_START_ERRORS = re.compile(r"bwrap: (execvp |Can't chdir|Can't (mkdir|create file at) .*: (Not a|Is a) directory)")
+
+
+class SandboxedProcess(Process):
+    """An `Isolated` process. Its `Container` holds it."""
+
+    def __init__(
+        self, start: Command, folder: RunFolder, pod: Object, container: Object, network: PodNetwork, stop_signal: str
+    ) -> None:
+        super().__init__([*ENTER, "start", *start], folder, f"{name_of(pod)}-{container['name']}", env={})
+        self._container, self._network, self._address = container, network, pod["status"]["podIP"]
+        self._stop_signal = signal.Signals.__members__.get(
+            f"SIG{stop_signal.upper().removeprefix('SIG')}", signal.SIGTERM
+        )
+
+    def terminate(self) -> None:
+        """bubblewrap would die of the signal instead of passing it on."""
+        if program := self._find_program():
+            with suppress(psutil.Error):
+                program.send_signal(self._stop_signal)
+        else:
+            super().terminate()
+
+    def start_error(self) -> str | None:
+        output = self.output()
+        if self.exit_code() != 1 or not output.startswith("bwrap: "):
+            return None
+        reason = one_line(output.removeprefix("bwrap: "))
+        if _START_ERRORS.match(output):
+            return reason
+        remedy = (
+            REMEDY
+            if "not permitted" in reason or "Permission denied" in reason
+            else "A real image needs Linux 5.11 or later."
+        )
+        raise HarnessError(f"cannot make the sandbox of {self.name}: {reason}\n{remedy}")
+
+    def is_starved(self) -> bool:
+        program = self._find_program()
+        try:
+            family = [program, *program.children(recursive=True)] if program else []
+            threads = [psutil.Process(thread.id) for member in family for thread in member.threads()]
+            is_runnable = any(item.status() in (psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP) for item in threads)
+            return not family or (is_runnable and sum(sum(item.cpu_times()[:2]) for item in family) < MOST_STARTUP_CPU)
+        except psutil.Error:
+            return True
+
+    def probe(self, probe: Object) -> str | None:
+        timeout = max(probe.get("timeoutSeconds", 1), SHORTEST_TIMEOUT)
+        if "exec" in probe:
+            return self._execute(probe["exec"].get("command") or [""], timeout)
+        kind = next(kind for kind in ("httpGet", "grpc", "tcpSocket") if kind in probe)
+        action = probe[kind]
+        port = probe_port(self._container, action)
+        authority = f"{self._address}:{port}"
+        try:
+            with self._network.connect(self._address, port, timeout) as connection:
+                request = {"httpGet": http_get, "grpc": grpc_health}.get(kind)
+                return request(connection, action, authority) if request else None
+        except OSError as error:
+            return f"dial tcp {authority}: {(error.strerror or str(error)).lower()}"
+
+    def _execute(self, command: list[str], timeout: float) -> str | None:
+        if not (program := self._find_program()):
+            return "the container is not running"
+        words = [*ENTER, "exec", str(self._network.pid), str(program.pid), *command]
+        try:
+            done = subprocess.run(
+                words,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                timeout=timeout,
+                env={},
+            )
+        except subprocess.TimeoutExpired:
+            return f"command timed out after {timeout}s"
+        return clip(one_line(done.stdout.decode(errors="replace")), 500) if done.returncode else None
+
+    def _find_program(self) -> psutil.Process | None:
+        """The container's first process, once bubblewrap has finished the sandbox and become it."""
+        with suppress(psutil.Error, ValueError):
+            (bwrap,) = psutil.Process(self.pid).children()
+            (program,) = bwrap.children()
+            return program if program.cmdline() != bwrap.cmdline() else None
+        return None

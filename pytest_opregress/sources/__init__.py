@@ -1,1 +1,0 @@
-"""Turning a path into Kubernetes objects."""

@@ -1,1 +1,0 @@
-"""Real container images: fetching, caching and unpacking them without a container engine."""
