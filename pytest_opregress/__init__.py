@@ -9,14 +9,13 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from pytest_opregress.errors import HarnessError
-    from pytest_opregress.results.causes import Cause
-    from pytest_opregress.results.findings import ExpectationFailed, Finding
+    from pytest_opregress.results.findings import Cause, ExpectationFailed, Finding
     from pytest_opregress.runner.operator_cluster import OperatorCluster
 
 __all__ = ["Cause", "ExpectationFailed", "Finding", "HarnessError", "OperatorCluster"]
 
 _HOMES = {
-    "Cause": "results.causes",
+    "Cause": "results.findings",
     "ExpectationFailed": "results.findings",
     "Finding": "results.findings",
     "HarnessError": "errors",

@@ -19,7 +19,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from loopback import serving
 
-from pytest_opregress.backends.calls.serving import QuietHandler, TlsServer
+from pytest_opregress.backends.http_servers import QuietHandler, TlsServer
 
 PROXY_USER, PROXY_PASSWORD = "someone", "the-proxy-password"
 

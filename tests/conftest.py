@@ -6,7 +6,7 @@ import pytest
 from project import Project
 from registry import running_registry
 
-from pytest_opregress.cluster.running_addons import Addons
+from pytest_opregress.cluster.addons import Addons
 from pytest_opregress.programs.cache import cache_folder
 from pytest_opregress.sandbox.network import PodNetwork, SandboxUnavailable
 

@@ -9,11 +9,10 @@ from urllib.parse import parse_qsl
 
 import urllib3
 
-from pytest_opregress.backends.existing.one_way import changed_fields
+from pytest_opregress.backends.existing.changes import changed_fields
 from pytest_opregress.backends.existing.requests import Target
 from pytest_opregress.kube import resources
-from pytest_opregress.kube.api import Api
-from pytest_opregress.kube.endpoint import Endpoint
+from pytest_opregress.kube.api import Api, Endpoint
 from pytest_opregress.kube.labels import Selector
 from pytest_opregress.kube.objects import (
     api_time,

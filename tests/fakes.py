@@ -5,15 +5,14 @@ from datetime import UTC, datetime
 
 from builders import CONTROL_PLANE, thing
 
+from pytest_opregress import leaves
 from pytest_opregress.checks import expectations
 from pytest_opregress.cluster.platform import InjectedSelector
 from pytest_opregress.cluster.topology import GROUP_ANNOTATION
 from pytest_opregress.kube import resources
 from pytest_opregress.kube.objects import name_of, namespace_of
-from pytest_opregress.platforms.registry import PLATFORMS
-from pytest_opregress.results.entries import ObjectKey, Output, PodChange, PodKey, Request
 from pytest_opregress.results.findings import in_order
-from pytest_opregress.results.record import Record
+from pytest_opregress.results.record import ObjectKey, Output, PodChange, PodKey, Record, Request
 from pytest_opregress.scenario.model import Allowance
 from pytest_opregress.scenario.steps import Expect
 from pytest_opregress.verdict.allowances import Allowances
@@ -75,7 +74,7 @@ def rolled_out(deployment, *nodes, revision="a"):
 class FakeView:
     def __init__(self, *objects, nodes=NODES, profile="kubernetes", injected=None, refusal=None, logs=None):
         self.objects = [*nodes, *objects]
-        self.platform = PLATFORMS[profile]
+        self.platform = leaves.platforms()[profile]
         self._injected, self._refusal, self._logs = injected, refusal, logs or {}
         self.record, self.can_run_programs = Record(), bool(logs)
         self.conduct, self.granted, self.liveness = Conduct(self.record), set(), None

@@ -14,7 +14,7 @@ import psutil
 from pytest_opregress.images.manifests import own_architecture
 from pytest_opregress.processes.folders import RunFolder
 from pytest_opregress.processes.process import Process
-from pytest_opregress.processes.waiting import wait_until
+from pytest_opregress.processes.threads import wait_until
 from pytest_opregress.programs.cache import Programs
 
 OWN_PLATFORM = f"linux/{own_architecture()}"

@@ -8,15 +8,14 @@ from contextlib import ExitStack, suppress
 
 import trustme
 
-from pytest_opregress.backends.local.servers import free_port
+from pytest_opregress.backends.local_servers import free_port
 from pytest_opregress.errors import HarnessError
-from pytest_opregress.kube.api import Api
-from pytest_opregress.kube.endpoint import Endpoint
+from pytest_opregress.kube.api import Api, Endpoint
 from pytest_opregress.kube.objects import Object
 from pytest_opregress.kube.resources import NODES, PODS
 from pytest_opregress.processes.folders import RunFolder
 from pytest_opregress.processes.process import Process
-from pytest_opregress.processes.waiting import wait_until
+from pytest_opregress.processes.threads import wait_until
 from pytest_opregress.programs.cache import Programs
 
 ETCD = "--unsafe-no-fsync --listen-client-urls=unix://client:0 --advertise-client-urls=unix://client:0"

@@ -3,16 +3,21 @@
 The scheduler chooses the node, and Kubernetes' own controller binds and releases the volume.
 """
 
-from pytest_opregress.addons.node_folders import make_folder
-from pytest_opregress.cluster.addon import AddonHost, Round
+from pathlib import PurePosixPath
+
+from pytest_opregress.cluster.addons import AddonHost, Round
+from pytest_opregress.errors import HarnessError
+from pytest_opregress.kube.client import KubeClient
 from pytest_opregress.kube.labels import HOSTNAME_LABEL
 from pytest_opregress.kube.objects import (
     SYSTEM_NAMESPACE,
     Object,
     annotations_of,
+    container_statuses,
     dig,
     is_terminating,
     labels_of,
+    maps,
     name_of,
     namespace_of,
     title_of,
@@ -21,6 +26,7 @@ from pytest_opregress.kube.objects import (
 from pytest_opregress.kube.resources import CLAIMS, NODES, PODS, VOLUMES, Resource
 from pytest_opregress.kube.volumes import (
     DEFAULT_MARKS,
+    NOT_PROVISIONED,
     PROVISIONED_BY,
     SELECTED_NODE,
     STORAGE_CLASSES,
@@ -28,13 +34,14 @@ from pytest_opregress.kube.volumes import (
     class_of,
     is_default_class,
 )
-from pytest_opregress.results.notes import NoteKind
+from pytest_opregress.results.result import NoteKind
 
 CLASS_NAME = "opregress"  # It cannot be `standard`, since kind has that, and a class's provisioner cannot be changed.
 PROVISIONER = "opregress.test/storage"
-REFUSAL = "opregress.test/not-provisioned"  # on a claim, with the reason
 _ASKED_OF = "volume.beta.kubernetes.io/storage-provisioner"  # Only this spelling is set by every version.
 _IGNORED_IN_CLASS = ("parameters", "mountOptions", "allowVolumeExpansion")
+# The pod borrows the node's own mkdir, since the only image that every node has is the one that holds `pause`.
+_SYSTEM_FOLDERS = ("/usr", "/lib", "/lib64")
 
 
 class Storage:
@@ -73,6 +80,9 @@ class Storage:
                 api.delete(VOLUMES, volume, preconditions=unchanged)
                 this_round.is_settled = False
 
+    def would_provision(self, claim: Object) -> bool:
+        return class_of(claim) in (None, CLASS_NAME) and not refusal_of(claim)
+
     def await_effect(self) -> None:
         """There is nothing to wait for, since the checks can tell that a claim is being bound."""
 
@@ -84,8 +94,8 @@ class Storage:
     def _serve(self, this_round: Round, claim: Object, storage_class: Object) -> None:
         annotations = annotations_of(claim)
         node_name = annotations.get(SELECTED_NODE)
-        if node_name == "" and REFUSAL in annotations:
-            this_round.note(NoteKind.WARNING, claim, f"it was not provisioned: {annotations[REFUSAL]}")
+        if node_name == "" and NOT_PROVISIONED in annotations:
+            this_round.note(NoteKind.WARNING, claim, f"it was not provisioned: {annotations[NOT_PROVISIONED]}")
         elif annotations.get(_ASKED_OF) != PROVISIONER:
             self._note_bypass(this_round, claim)
         elif reason := refusal_of(claim) or _refusal_of_class(storage_class):
@@ -105,7 +115,7 @@ class Storage:
 
     def _refuse(self, this_round: Round, claim: Object, reason: str) -> None:
         """A real provisioner leaves the scheduler waiting for minutes. With no node selected, it says Unschedulable."""
-        self._annotate(this_round, claim, {SELECTED_NODE: "", REFUSAL: reason})
+        self._annotate(this_round, claim, {SELECTED_NODE: "", NOT_PROVISIONED: reason})
 
     def _annotate(self, this_round: Round, claim: Object, annotations: Object) -> None:
         metadata = {"annotations": annotations, "resourceVersion": claim["metadata"]["resourceVersion"]}
@@ -116,11 +126,6 @@ class Storage:
             if name_of(claim) in claim_names(pod):
                 text = f"it was not provisioned: {title_of(pod)} names its node, so the scheduler never asks for it"
                 this_round.note(NoteKind.WARNING, claim, text)
-
-
-def would_provision(claim: Object) -> bool:
-    """For a claim as a manifest has it, or a template of one."""
-    return class_of(claim) in (None, CLASS_NAME) and not refusal_of(claim)
 
 
 def refusal_of(claim: Object) -> str | None:
@@ -182,5 +187,66 @@ def _volume(claim: Object, storage_class: Object, node: Object) -> Object:
             "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [on_node]}]}},
             "persistentVolumeReclaimPolicy": storage_class["reclaimPolicy"],
             "storageClassName": name_of(storage_class),
+        },
+    }
+
+
+def make_folder(client: KubeClient, node: Object, path: str) -> None:
+    """Return once any user can write there. A simulated node has no disk: the sandbox makes the folders it needs."""
+    if str(dig(node, "status", "nodeInfo", "containerRuntimeVersion")).startswith("simulated:"):
+        return
+    api, folder = client.api, PurePosixPath(path)
+
+    def is_made() -> bool:
+        # Each round trip through the controllers clears this namespace of pods, so it may have to be made again.
+        if not (pod := api.get(PODS, SYSTEM_NAMESPACE, folder.name)):
+            if image := _pause_image(api.get(NODES, None, name_of(node)) or {}):
+                api.create(PODS, _pod(name_of(node), image, folder))
+            return False
+        if dig(pod, "spec", "nodeSelector"):  # It was made during a round trip through admission, and got its sign.
+            api.delete(PODS, pod, gracePeriodSeconds=0)
+            return False
+        phase = dig(pod, "status", "phase")
+        if phase == "Failed" and not is_terminating(pod):
+            why = dig(pod, "status", "message") or [status["state"] for status in container_statuses(pod)]
+            raise HarnessError(f"cannot make a volume's folder on {name_of(node)}: {why}")
+        if phase == "Succeeded":
+            api.delete(PODS, pod, gracePeriodSeconds=0)
+        return bool(phase == "Succeeded")
+
+    client.round_trips.require(is_made, f"a volume's folder on {name_of(node)}")
+
+
+def _pause_image(node: Object) -> str | None:
+    """None until the kubelet has listed its images."""
+    names = [name for image in maps(node, "status", "images") for name in image.get("names") or ()]
+    return next((name for name in names if "/pause:" in name), None)
+
+
+def _pod(node_name: str, image: str, folder: PurePosixPath) -> Object:
+    paths = {f"host-{number}": path for number, path in enumerate((*_SYSTEM_FOLDERS, str(folder.parent)))}
+    container = {
+        "name": "mkdir",
+        "image": image,
+        "imagePullPolicy": "Never",
+        "command": ["/usr/bin/mkdir", "--parents", "--mode=0777", str(folder)],
+        "securityContext": {"runAsUser": 0},
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "volumeMounts": [
+            {"name": name, "mountPath": path, "readOnly": path in _SYSTEM_FOLDERS} for name, path in paths.items()
+        ],
+    }
+    return {
+        "metadata": {"name": folder.name, "namespace": SYSTEM_NAMESPACE},
+        "spec": {
+            "nodeName": node_name,
+            "tolerations": [{"operator": "Exists"}],
+            "hostNetwork": True,
+            "automountServiceAccountToken": False,
+            "restartPolicy": "Never",
+            "containers": [container],
+            "volumes": [
+                {"name": name, "hostPath": {"path": path, "type": "DirectoryOrCreate"}} for name, path in paths.items()
+            ],
         },
     }

@@ -15,14 +15,11 @@ from pytest_opregress.audit.subject import Subject
 from pytest_opregress.audit.survey import Survey
 from pytest_opregress.checks.replicas import MATCHES_NO_NODE
 from pytest_opregress.errors import HarnessError, display_path
-from pytest_opregress.images.store import ImageStore
 from pytest_opregress.live.draft import ResultDraft
 from pytest_opregress.programs.cache import Programs
 from pytest_opregress.programs.versions import Version
 from pytest_opregress.redaction.redactor import Redactor
-from pytest_opregress.results.audit_details import AuditDetails, Standing
-from pytest_opregress.results.causes import Cause
-from pytest_opregress.results.findings import Finding
+from pytest_opregress.results.findings import AuditDetails, Cause, Finding, Standing
 from pytest_opregress.runner.execution import Execution, SharedResources
 from pytest_opregress.text import one_line
 from pytest_opregress.verdict import judgements
@@ -50,7 +47,7 @@ class Auditor:
             raise HarnessError(secrets.text(str(error))) from None
         wanted = {file: shape for file, shape in shapes.items() if shape.then != "upgrade" or subject.earlier}
         self.shapes = {file: compose(file, shape, subject) for file, shape in wanted.items()}
-        self._places, self._store = Places(subject), ImageStore(programs)
+        self._places = Places(subject)
         self._on_any_cluster: dict[Version, list[Attributed]] = {}
 
     def run(self, execution: Execution, file: Path, version: Version) -> Judgement:
@@ -88,7 +85,7 @@ class Auditor:
         return self._on_any_cluster[version]
 
     def _survey(self, execution: Execution, file: Path, version: Version, known: list[Attributed]) -> Survey:
-        survey = Survey(execution, self.shapes[file], self.subject, self._store)
+        survey = Survey(execution, self.shapes[file], self.subject)
         survey.run(version, self._overrides, known)
         if self.shapes[file].shape.is_plain:
             self._on_any_cluster[version] = survey.findings

@@ -13,7 +13,7 @@ from pytest_opregress.audit.composition import Composed
 from pytest_opregress.errors import HarnessError, display_path
 from pytest_opregress.kube.objects import Object
 from pytest_opregress.redaction import commands, passwords
-from pytest_opregress.redaction.keys import names_a_password, names_a_secret
+from pytest_opregress.redaction.passwords import names_a_password, names_a_secret
 from pytest_opregress.redaction.redactor import HIDDEN, Redactor
 
 

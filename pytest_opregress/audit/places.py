@@ -13,9 +13,10 @@ from tempfile import TemporaryDirectory
 from pytest_opregress.audit.releases import AuditedRelease
 from pytest_opregress.audit.subject import Subject
 from pytest_opregress.errors import HarnessError
-from pytest_opregress.install import manifests, renderers
+from pytest_opregress.install import manifests
+from pytest_opregress.install.charts import by_template, kustomize
+from pytest_opregress.install.git_refs import workspace
 from pytest_opregress.install.sources import Format, identify
-from pytest_opregress.install.workspace import workspace
 from pytest_opregress.kube.objects import Object, annotations_of, maps, name_of, pod_template
 from pytest_opregress.olm.bundle import is_service_version
 from pytest_opregress.scenario import documents
@@ -71,7 +72,7 @@ class Places:
             outer = Path(scratch).resolve()
             asking = {"resources": [os.path.relpath(folder, outer)], "buildMetadata": ["originAnnotations"]}
             (outer / "kustomization.yaml").write_text(json.dumps(asking))
-            objects = renderers.kustomize(self._subject.programs.path("kubectl"), outer).objects
+            objects = kustomize(self._subject.programs.path("kubectl"), outer).objects
         files: dict[Path, list[Entry]] = {}
         for obj in objects:
             origin = documents.parse(annotations_of(obj).get("config.kubernetes.io/origin", ""), folder, MANIFEST)
@@ -92,7 +93,7 @@ class Places:
         chart, subject = release.source.path, self._subject
         step = Install.model_validate(release.keys | {"release": release.name})
         text = subject.sources.template(chart, step, release.namespace)
-        for name, part in renderers.by_template(text):
+        for name, part in by_template(text):
             for obj in manifests.parse(part, name):
                 yield _entry(obj, _in_template(chart / name, obj) if (chart / name).is_file() else _main_file(chart))
 

@@ -1,22 +1,36 @@
-"""One thing that the audit installs, and the steps that install it."""
+"""One thing that the audit installs: its namespace, and the steps that install it."""
 
+import re
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pytest_opregress.audit.namespaces import FALLBACK
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.install.charts import Helm, copy_folder
 from pytest_opregress.install.differences import too_big_for_kubectl, with_their_crds
+from pytest_opregress.install.git_refs import workspace
 from pytest_opregress.install.sources import Format, Source, Sources
-from pytest_opregress.install.workspace import workspace
-from pytest_opregress.kube.objects import Object, name_of, namespace_of, title_of
+from pytest_opregress.kube.objects import (
+    Object,
+    containers_of,
+    dig,
+    entries,
+    maps,
+    name_of,
+    namespace_of,
+    pod_template,
+    title_of,
+)
+from pytest_opregress.kube.pod_rules import required_references
 from pytest_opregress.programs.cache import Programs
-from pytest_opregress.results.notes import Note, NoteKind
+from pytest_opregress.results.result import Note, NoteKind
 from pytest_opregress.runner.steps import install
 from pytest_opregress.scenario.source_steps import Install
 
 _PATIENCE = "120s"  # Megabytes of CRDs take a busy machine longer than a step's usual timeout.
 _STUBS = dict.fromkeys(("missingCRDs", "missingSecrets", "missingNamespaces", "missingVolumes"), "stub")
+FALLBACK, FOR_SAMPLES = "operator", "samples"
 
 
 @dataclass(frozen=True)
@@ -103,3 +117,47 @@ class AuditedRelease:
             if obj["kind"] == "Namespace" and name_of(obj) in used and name_of(obj) != self.namespace:
                 late.append(obj)
         return late
+
+
+def namespace_for(objects: list[Object]) -> str | None:
+    """The one that the surest kind of clue names most often. None if there is no clue."""
+    for clues in _clues(objects):
+        if counted := Counter(name for name in clues if is_a_namespace(name)):
+            return counted.most_common(1)[0][0]
+    return None
+
+
+def watches_everywhere(objects: list[Object], groups: set[str]) -> bool:
+    """Whether the operator may list these API groups in every namespace, and nothing tells it to watch only some."""
+    bound = [dig(obj, "roleRef", "name") for obj in objects if obj["kind"] == "ClusterRoleBinding"]
+    roles = [obj for obj in objects if obj["kind"] == "ClusterRole" and name_of(obj) in bound]
+    rules = [rule for role in roles for rule in maps(role, "rules") if {"list", "*"} & set(entries(rule, "verbs"))]
+    listed = {group for rule in rules for group in entries(rule, "apiGroups")}
+    containers = [item for pod in filter(None, map(pod_template, objects)) for item in containers_of(pod)]
+    settings = [
+        str(item.get("name")) for c in containers for item in maps(c, "env") if item.get("value") or "valueFrom" in item
+    ]
+    settings += [word for container in containers for word in entries(container, "args")]
+    is_confined = any(re.search(r"(?i)watch\w*.namespace|^--namespaces?\b", text) for text in settings)
+    return ("*" in listed or groups <= listed) and not is_confined
+
+
+def is_a_namespace(name: object) -> bool:
+    """A placeholder is not."""
+    return isinstance(name, str) and bool(re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", name))
+
+
+def _clues(objects: list[Object]) -> Iterator[list[str]]:
+    templates = list(filter(None, map(pod_template, objects)))
+    yield [namespace_of(obj) for obj in objects if pod_template(obj)]
+    accounts = {str(dig(pod, "spec", "serviceAccountName") or dig(pod, "spec", "serviceAccount")) for pod in templates}
+    needed = {(item.resource.kind, item.name) for pod in templates for item in required_references(pod)}
+    needed |= {("ServiceAccount", name) for name in accounts}
+    yield [namespace_of(obj) for obj in objects if (obj["kind"], name_of(obj)) in needed]
+    yield [name_of(obj) for obj in objects if obj["kind"] == "Namespace"]
+    services = {name_of(obj) for obj in objects if obj["kind"] == "Service"}
+    called = [dig(hook, "clientConfig", "service") for obj in objects for hook in maps(obj, "webhooks")]
+    called += [dig(obj, "spec", "service") for obj in objects if obj["kind"] == "APIService"]
+    yield [dig(service, "namespace") for service in called if str(dig(service, "name")) in services]
+    subjects = [item for obj in objects for item in maps(obj, "subjects") if item.get("kind") == "ServiceAccount"]
+    yield [dig(subject, "namespace") for subject in subjects if str(subject.get("name")) in accounts]

@@ -3,30 +3,40 @@
 import json
 import os
 import re
+import sys
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from pytest_opregress.addons.registry import addon_defining
-from pytest_opregress.audit import images
-from pytest_opregress.audit.namespaces import FALLBACK, FOR_SAMPLES, is_a_namespace, namespace_for, watches_everywhere
-from pytest_opregress.audit.releases import AuditedRelease
+from pytest_opregress import leaves
+from pytest_opregress.audit.releases import (
+    FALLBACK,
+    FOR_SAMPLES,
+    AuditedRelease,
+    is_a_namespace,
+    namespace_for,
+    watches_everywhere,
+)
 from pytest_opregress.audit.request import PULL, AuditRequest, users_path
 from pytest_opregress.errors import HarnessError, InputError, Problem
 from pytest_opregress.install import manifests
 from pytest_opregress.install.sources import Format, Source, Sources, absence, identify
-from pytest_opregress.kube.objects import Object, annotations_of, dig, name_of, pod_template
+from pytest_opregress.kube.objects import Object, annotations_of, containers_of, dig, name_of, pod_template
 from pytest_opregress.kube.resources import group_of
 from pytest_opregress.olm.bundle import is_service_version
 from pytest_opregress.programs.cache import Programs
 from pytest_opregress.programs.versions import Version
 from pytest_opregress.redaction.redactor import Redactor
-from pytest_opregress.results.notes import Note, NoteKind
-from pytest_opregress.scenario.documents import refuse
+from pytest_opregress.results.result import Note, NoteKind
+from pytest_opregress.scenario import documents, wording
+from pytest_opregress.scenario.documents import SCENARIO, Document, refuse
 from pytest_opregress.scenario.images import ImageSpec
+from pytest_opregress.scenario.model import ScenarioFile
 from pytest_opregress.scenario.secrets import learn_scenario
 from pytest_opregress.scenario.source_steps import Apply
+from pytest_opregress.scenario.variables import Substitution, TooLarge
 
 
 class Subject:
@@ -35,6 +45,7 @@ class Subject:
     def __init__(self, request: AuditRequest, programs: Programs, version: Version, secrets: Redactor) -> None:
         self.request, self.programs, self.version = request, programs, version
         self.secrets, self.sources = secrets, Sources(programs, version, secrets)
+        self._store = leaves.image_store(programs)
         _check_request(request)
         read = [AuditedRelease.read(keys, self.sources) for keys in _sources(request)]
         self.releases = _placed(read, request.namespace)
@@ -69,11 +80,11 @@ class Subject:
     def addons(self) -> list[str]:
         """A program that runs needs real certificates and volumes, where stubs do for one that does not."""
         brought = {
-            addon_defining(f"{dig(obj, 'spec', 'group')}/v1")
+            leaves.addon_defining(str(dig(obj, "spec", "group")))
             for obj in self.objects
             if obj["kind"] == "CustomResourceDefinition"
         }
-        used = {addon_defining(obj["apiVersion"]) for obj in self.objects}
+        used = {leaves.addon_defining(group_of(obj["apiVersion"])) for obj in self.objects}
         return [*sorted(filter(None, used - brought)), "storage"] if self.images else []
 
     @cached_property
@@ -111,6 +122,13 @@ class Subject:
             notes.append(Note(NoteKind.NOT_EXERCISED, f"what the operator makes of a custom resource: add {option}"))
         return notes
 
+    def is_built_for(self, spec: ImageSpec, image: str, platform: str) -> bool:
+        """False also where it is not known."""
+        if spec.is_real and "platforms" not in spec.model_fields_set:
+            stored = self._store.open_archive(spec.archive) if spec.archive else self._store.pull(image)
+            spec = spec.model_copy(update={"platforms": list(stored.platforms)})
+        return "platforms" in spec.model_fields_set and spec.supports(*platform.split("/"))
+
     def _earlier_release(self) -> AuditedRelease | None:
         if not (given := self.request.upgrade_from):
             return None
@@ -133,9 +151,9 @@ class Subject:
 
     def _images(self) -> dict[str, ImageSpec]:
         if self.request.images != PULL:
-            return images.read_images(users_path(self.request.images)) if self.request.images else {}
+            return read_images(users_path(self.request.images)) if self.request.images else {}
         releases = filter(None, (*self.releases, self.earlier))
-        if found := images.pulled_images(obj for release in releases for obj in release.objects):
+        if found := pulled_images(obj for release in releases for obj in release.objects):
             return found
         raise HarnessError("--audit-images=pull: no image can be seen in the manifests: name them in a file instead")
 
@@ -199,3 +217,26 @@ def _examples_of(release: AuditedRelease) -> list[Object]:
     if faults:
         refuse(release.path, None, f"alm-examples of {name_of(csv)}: {faults[0]}. Correct it, or give --audit-sample")
     return list(examples)
+
+
+def pulled_images(objects: Iterable[Object]) -> dict[str, ImageSpec]:
+    """Those of the manifests' own containers. An operand with another image only appears to run."""
+    named = [item.get("image") for pod in filter(None, map(pod_template, objects)) for item in containers_of(pod)]
+    return {image: ImageSpec(pull=True) for image in named if isinstance(image, str) and image}
+
+
+def read_images(file: Path) -> dict[str, ImageSpec]:
+    """The file holds an `images` block, with or without that key. Raises InputError."""
+    found = documents.parse(documents.read_text(file, SCENARIO), file, SCENARIO)
+    if len(found) != 1 or not isinstance(found[0].value, dict) or not found[0].value.get("images", found[0].value):
+        refuse(file, 1, "must hold one `images` block, like `controller: {files: {/manager: bin/manager}}`")
+    (document,) = found
+    if "images" not in document.value:
+        lines = {("images", *location): line for location, line in document.lines.items()}
+        document = Document({"images": document.value}, lines, document.problems)
+    variables = Substitution({}, {"python": sys.executable}, {})
+    try:
+        block = variables.fill(document.value["images"], ("images",))
+    except TooLarge as error:
+        refuse(file, document.line_of(error.location), "is nested too deeply: flatten it")
+    return wording.validated(ScenarioFile, {"images": block}, file, document, variables.problems).images

@@ -6,19 +6,16 @@ from contextlib import suppress
 
 from pytest_opregress.audit.attribution import Attributed, Culprit, attribute, culprit_of
 from pytest_opregress.audit.composition import EARLIER_RELEASE_STARTS, Composed
-from pytest_opregress.audit.images import is_built_for
 from pytest_opregress.audit.request import PULL
 from pytest_opregress.audit.subject import Subject
 from pytest_opregress.checks.cron_jobs import select_cron_jobs
 from pytest_opregress.checks.workloads import Workload, all_workloads, select
 from pytest_opregress.cluster.images import ImagePlan
 from pytest_opregress.errors import HarnessError
-from pytest_opregress.images.store import ImageStore
 from pytest_opregress.kube.objects import annotations_of, containers_of, dig, is_true, name_of, pod_template, title_of
 from pytest_opregress.programs.versions import Version
-from pytest_opregress.results.causes import Cause
-from pytest_opregress.results.findings import ExpectationFailed, Finding
-from pytest_opregress.results.notes import NoteKind
+from pytest_opregress.results.findings import Cause, ExpectationFailed, Finding
+from pytest_opregress.results.result import NoteKind
 from pytest_opregress.runner.execution import Execution
 from pytest_opregress.scenario.references import Selection
 from pytest_opregress.scenario.source_steps import Apply, Install, SourceStep
@@ -32,8 +29,8 @@ _UNSERVED = re.compile(r"(\S+): (Kubernetes \S+ does not serve .*)")
 class Survey:
     """What one shape found, and what it got to look at. The `Auditor` makes it."""
 
-    def __init__(self, execution: Execution, composed: Composed, subject: Subject, store: ImageStore) -> None:
-        self._execution, self._composed, self._subject, self._store = execution, composed, subject, store
+    def __init__(self, execution: Execution, composed: Composed, subject: Subject) -> None:
+        self._execution, self._composed, self._subject = execution, composed, subject
         self._shape = composed.shape
         self.findings: list[Attributed] = []
         self.selected: set[Culprit] = set()  # the workloads that its steps are about
@@ -147,7 +144,9 @@ class Survey:
         platform, images = self._shape.image_needs, self._execution.context.images
         pod = pod_template(finding.objects[-1]) or {}
         named = [container["image"] for container in containers_of(pod)]
-        return bool(platform) and all(is_built_for(images.spec_of(name), name, platform, self._store) for name in named)
+        return bool(platform) and all(
+            self._subject.is_built_for(images.spec_of(name), name, platform) for name in named
+        )
 
     def _add(self, findings: Iterable[Finding]) -> None:
         view = self._execution.context.view()

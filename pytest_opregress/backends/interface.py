@@ -1,5 +1,7 @@
 """What every backend offers: a control plane that outlives tests, and a lease on it for each test."""
 
+import os
+import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,9 +20,8 @@ from pytest_opregress.kube.resources import Resource
 from pytest_opregress.processes.folders import RunFolder
 from pytest_opregress.programs.versions import Version
 from pytest_opregress.redaction.redactor import Redactor
-from pytest_opregress.results.entries import ObjectKey
-from pytest_opregress.results.notes import Note
-from pytest_opregress.results.record import Record
+from pytest_opregress.results.record import ObjectKey, Record
+from pytest_opregress.results.result import Note
 from pytest_opregress.scenario.cluster import ClusterSpec, NodeGroup
 from pytest_opregress.scenario.steps import ChangeNodes, Step
 from pytest_opregress.verdict.work import Activity
@@ -280,3 +281,16 @@ class LeaseSource(Protocol):
     def acquire(self, request: LeaseRequest, test: str) -> Lease: ...
 
     def release(self, lease: Lease, has_failed: bool) -> None: ...
+
+
+def command_environment(lease: Lease) -> dict[str, str]:
+    """The user's own, but aimed at the test's cluster and at no other."""
+    env = {name: value for name, value in os.environ.items() if not re.match(r"KUBERNETES_|HELM_KUBE", name)}
+    direct = ",".join(filter(None, [env.get("NO_PROXY") or env.get("no_proxy"), "127.0.0.1", "localhost"]))
+    cache = str(lease.folder.path / "kubectl-cache")
+    return env | {
+        "KUBECONFIG": str(lease.kubeconfig),
+        "KUBECACHEDIR": cache,
+        "NO_PROXY": direct,
+        "no_proxy": direct,
+    }

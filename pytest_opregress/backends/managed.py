@@ -4,19 +4,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
-from pytest_opregress.backends import audit_log
-from pytest_opregress.backends.audit_log import RequestLog
-from pytest_opregress.backends.calls.hooks import HookServer
-from pytest_opregress.backends.full_access import FullAccess
+from pytest_opregress.backends.http_servers import HookServer
 from pytest_opregress.backends.interface import LeaseRequest, PlaneSpec
-from pytest_opregress.backends.pod_recorder import PodRecorder
+from pytest_opregress.backends.recording import PodRecorder, RequestLog, prepare
 from pytest_opregress.backends.snapshot import Snapshot
 from pytest_opregress.cluster.admission_hooks import Hook
 from pytest_opregress.cluster.topology import PlannedNode
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.images.store import ImageStore
+from pytest_opregress.kube.api import Api, Endpoint
 from pytest_opregress.kube.client import KubeClient
-from pytest_opregress.kube.endpoint import Endpoint
 from pytest_opregress.kube.objects import (
     ACCOUNT_PREFIX,
     SYSTEM_NAMESPACE,
@@ -34,7 +31,7 @@ from pytest_opregress.kubelet.kubelet import Kubelet
 from pytest_opregress.kubelet.runtime import Runtime
 from pytest_opregress.processes.folders import RunFolder
 from pytest_opregress.processes.process import keep_running
-from pytest_opregress.results.notes import Note, NoteKind
+from pytest_opregress.results.result import Note, NoteKind
 
 
 class ManagedPlane(ABC):
@@ -50,7 +47,7 @@ class ManagedPlane(ABC):
         self._cleanup = ExitStack()
         self.folder = folder or RunFolder()
         self._cleanup.callback(self._remove_folder)
-        self.audit_folder = audit_log.prepare(self.folder)
+        self.audit_folder = prepare(self.folder)
 
     @abstractmethod
     def _check_servers(self) -> None:
@@ -230,3 +227,36 @@ def stale_image_notes(store: ImageStore, used: Iterable[str]) -> list[Note]:
         Note(NoteKind.WARNING, f"the registry of {image} could not be reached, so the cached {store.stale[image]} ran")
         for image in sorted(store.stale.keys() & used)
     ]
+
+
+class FullAccess:
+    """The `Access` of a cluster that the plugin made, where a test may see and change everything."""
+
+    is_shared = False
+
+    def __init__(self, api: Api) -> None:
+        self._api = api
+
+    def enter(self, namespace: str) -> None:
+        """Every namespace is open to the test."""
+
+    def require_fit(self) -> None:
+        """The cluster was made to fit."""
+
+    def scopes(self, resource: Resource) -> Sequence[str | None]:
+        return [None]
+
+    def sift(self, items: list[Object], namespace: str | None) -> list[Object]:
+        return items
+
+    def revision(self) -> str:
+        return str(self._api.json("GET", NAMESPACES.path(), query={"limit": "1"})["metadata"]["resourceVersion"])
+
+    def secrets(self) -> list[Object]:
+        return [item | {"kind": "Secret"} for item in self._api.send_once("GET", SECRETS.path()).json()["items"] or ()]
+
+    def patch(self, resource: Resource, obj: Object, changes: Object) -> Object | None:
+        return self._api.patch(resource, obj, changes)
+
+    def closing_notes(self) -> list[Note]:
+        return []

@@ -1,12 +1,16 @@
 """What the pods of kind and of an existing cluster have in common: real kubelets, which show little of a program."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
 from urllib.parse import quote
 
-from pytest_opregress.backends.pod_recorder import PodRecorder
+from pytest_opregress.backends.kubelet_logs import KubeletLogs
+from pytest_opregress.backends.recording import PodRecorder
+from pytest_opregress.checks.start_failures import pull_failure
+from pytest_opregress.checks.view import View
+from pytest_opregress.errors import HarnessError
 from pytest_opregress.kube.api import Api
 from pytest_opregress.kube.errors import ApiError, NotAllowed, Unreachable
-from pytest_opregress.kube.kubelet_logs import KubeletLogs
 from pytest_opregress.kube.objects import (
     Object,
     container_statuses,
@@ -20,13 +24,20 @@ from pytest_opregress.kube.objects import (
 from pytest_opregress.kube.pod_rules import probe_port
 from pytest_opregress.kube.resources import PODS
 from pytest_opregress.processes.threads import in_background
-from pytest_opregress.results.entries import ObjectKey
-from pytest_opregress.results.notes import Note, NoteKind
+from pytest_opregress.results.record import ObjectKey
+from pytest_opregress.results.result import Note, NoteKind
 from pytest_opregress.text import clip, one_line
 from pytest_opregress.verdict.work import Activity
 
 # These start the answers that come from the API server, and not from the container.
 _NOT_REACHED = ("error trying to reach service", "Error trying to reach service", "Error: 'dial", 'pods "')
+# The kubelet has one reason for every failed pull, so only the runtime's words tell that an image lacks a platform.
+_WRONG_PLATFORM = re.compile(
+    r"no match for platform"  # containerd
+    r"|no image found in (image index|manifest list) for architecture"  # CRI-O
+    r"|no matching manifest for .+ in the manifest list entries"  # Docker
+    r"|image operating system .+ cannot be used on this platform"  # Docker, for an image that has only one platform
+)
 
 
 class RealPods:
@@ -101,3 +112,24 @@ def _is_the_containers_fault(error: ApiError) -> bool:
     if isinstance(error, NotAllowed):
         return False
     return not error.message.startswith(_NOT_REACHED) or "connection refused" in error.message
+
+
+def active_pods(view: View) -> list[Object]:
+    """The test's pods that have run a container, and have not finished."""
+
+    def has_run(pod: Object) -> bool:
+        return any(dig(s, "state", "running") or dig(s, "lastState", "terminated") for s in container_statuses(pod))
+
+    return [pod for pod in view.own_pods() if dig(pod, "status", "phase") in ("Pending", "Running") and has_run(pod)]
+
+
+def failed_pulls(view: View) -> Iterator[tuple[Object, str, str]]:
+    """The pod, image and reason of each pull that failed for something other than the platform."""
+    for pod in view.own_pods():
+        if (failure := pull_failure(view, pod)) and not _WRONG_PLATFORM.search(failure[1]):
+            yield pod, *failure
+
+
+def require_pulled(view: View, remedy: str) -> None:
+    for pod, image, reason in failed_pulls(view):
+        raise HarnessError(f"the image {image} of pod {name_of(pod)} cannot be pulled: {reason}\n{remedy}")

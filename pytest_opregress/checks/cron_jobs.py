@@ -25,11 +25,9 @@ from pytest_opregress.kube.objects import (
     pod_template,
 )
 from pytest_opregress.kube.placement import would_take
-from pytest_opregress.kube.references import required_references
+from pytest_opregress.kube.pod_rules import next_pod, required_references
 from pytest_opregress.kube.resources import CLAIMS, NODES
-from pytest_opregress.kube.templates import next_pod
-from pytest_opregress.results.causes import Cause
-from pytest_opregress.results.findings import Finding, Outlook
+from pytest_opregress.results.findings import Cause, Finding, Outlook
 from pytest_opregress.scenario.references import Selection
 from pytest_opregress.scenario.steps import Expect
 

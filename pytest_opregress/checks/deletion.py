@@ -6,8 +6,7 @@ from pytest_opregress.checks.view import View
 from pytest_opregress.checks.workloads import CONTROLLERS, workloads_of
 from pytest_opregress.kube.objects import Object, finalizers_of, is_terminating, maps, name_of, title_of
 from pytest_opregress.kube.resources import Resource
-from pytest_opregress.results.causes import Cause
-from pytest_opregress.results.findings import Finding, Outlook
+from pytest_opregress.results.findings import Cause, Finding, Outlook
 
 _MOST_NAMED = 5
 

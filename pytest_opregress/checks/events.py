@@ -1,8 +1,14 @@
-"""Reading Events."""
+"""Reading Events, and the findings about things that never appeared, which Events may explain."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
 
 from pytest_opregress.checks.view import View
-from pytest_opregress.kube.objects import Object, dig, namespace_of, uid_of
-from pytest_opregress.kube.resources import EVENTS
+from pytest_opregress.checks.workloads import CONTROLLERS
+from pytest_opregress.kube.objects import Object, dig, labels_of, name_of, namespace_of, title_of, uid_of
+from pytest_opregress.kube.resources import EVENTS, PODS, Resource
+from pytest_opregress.results.findings import Cause, Finding
+from pytest_opregress.scenario.references import Selection
 
 
 def event_holds(event: Object, text: str) -> bool:
@@ -17,3 +23,36 @@ def describe_event(event: Object) -> str:
 def events_of(view: View, obj: Object) -> list[Object]:
     events = view.items(EVENTS, namespace_of(obj))
     return [event for event in events if dig(event, "involvedObject", "uid") == uid_of(obj)]
+
+
+def missing(subject: str, message: str, near: Iterable[str] = ()) -> Finding:
+    return Finding(Cause.MISSING, subject, message, tuple(f"near: {name}" for name in near), workload=subject)
+
+
+def near_names(view: View, kinds: Iterable[Resource], name: str, namespace: str | None) -> list[str]:
+    by_name: dict[str, list[str]] = {}
+    for resource in kinds:
+        for item in view.items(resource):
+            elsewhere = namespace_of(item) not in ("", namespace)
+            where = f" in namespace {namespace_of(item)}" if elsewhere else ""
+            by_name.setdefault(name_of(item), []).append(title_of(item) + where)
+    close = get_close_matches(name, by_name, n=3) or [other for other in by_name if name in other][:3]
+    return [title for other in close for title in by_name[other]][:5]
+
+
+def no_pods(view: View, selection: Selection, namespace: str | None, exists: bool) -> Finding:
+    where = f" in namespace {namespace}" if namespace else ""
+    if selection.name and exists:
+        return missing(str(selection), f"it has no pods{where}")
+    if selection.name:
+        kinds = [PODS] if selection.kind == "Pod" else [r for kind, r in CONTROLLERS.items() if kind != "ReplicaSet"]
+        near = near_names(view, kinds, selection.name, namespace)
+        return missing(str(selection), f"never appeared{where}", near)
+    keys = {requirement.key for requirement in selection.selector.requirements} if selection.selector else set()
+    near = [
+        f"pod/{name_of(pod)} in namespace {namespace_of(pod)}, with "
+        + ",".join(f"{key}={labels_of(pod)[key]}" for key in sorted(shared))
+        for pod in view.items(PODS)
+        if (shared := keys & labels_of(pod).keys())
+    ]
+    return missing(f"pods {selection}", f"no pod is selected{where}", near[:3])

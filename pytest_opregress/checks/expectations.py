@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
-from pytest_opregress.checks.events import describe_event, event_holds
-from pytest_opregress.checks.missing import missing, no_pods
+from pytest_opregress.checks.events import describe_event, event_holds, missing, no_pods
 from pytest_opregress.checks.objects import check_object
 from pytest_opregress.checks.pods import check_pods, scope
 from pytest_opregress.checks.replicas import judge_workload
@@ -21,9 +20,8 @@ from pytest_opregress.kube.objects import (
     uid_of,
 )
 from pytest_opregress.kube.resources import EVENTS
-from pytest_opregress.results.causes import Cause
-from pytest_opregress.results.entries import PodKey
-from pytest_opregress.results.findings import Finding, Outlook
+from pytest_opregress.results.findings import Cause, Finding, Outlook
+from pytest_opregress.results.record import PodKey
 from pytest_opregress.scenario.references import Selection
 from pytest_opregress.scenario.steps import Expect
 from pytest_opregress.text import clip, last_lines

@@ -1,25 +1,27 @@
 """The `object` expectation."""
 
+import json
+import re
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Any
 
 from pytest_opregress.checks.deletion import outlook_of_deletion, what_holds
-from pytest_opregress.checks.generations import staleness
-from pytest_opregress.checks.matching import differences, show_value
-from pytest_opregress.checks.missing import missing, near_names
+from pytest_opregress.checks.events import missing, near_names
 from pytest_opregress.checks.view import View
 from pytest_opregress.checks.workloads import CONTROLLERS
 from pytest_opregress.errors import suggest
 from pytest_opregress.kube.cel import CelExpression
-from pytest_opregress.kube.objects import Object, container_statuses, dig, is_terminating, owners_of
-from pytest_opregress.kube.resources import is_built_in
-from pytest_opregress.results.causes import Cause
-from pytest_opregress.results.findings import Finding, Outlook
+from pytest_opregress.kube.objects import Object, container_statuses, dig, is_observed, is_terminating, owners_of, walk
+from pytest_opregress.kube.resources import Resource, is_built_in
+from pytest_opregress.redaction.redactor import HIDDEN
+from pytest_opregress.results.findings import Cause, Finding, Outlook
 from pytest_opregress.scenario.references import ObjectRef
-from pytest_opregress.text import one_line
+from pytest_opregress.text import clip, one_line
 
 # Kubernetes makes or fills these some time after their cause.
 _FILLED_LATE = ("Endpoints", "EndpointSlice", "PersistentVolume", "PersistentVolumeClaim", "Lease")
+_KEY = "observedGeneration"
 
 
 def check_object(
@@ -109,3 +111,103 @@ def _is_settled_path(obj: Object, path: str) -> bool:
     if obj["kind"] == "Pod":  # A kubelet sets the last phase a moment after the containers have ended.
         is_timed = is_timed or any(dig(status, "state", "terminated") for status in container_statuses(obj))
     return obj["kind"] in (*CONTROLLERS, "Pod", "Node") and not is_timed
+
+
+def staleness(resource: Resource, obj: Object, pattern: Object, cel: CelExpression | None) -> str | None:
+    """Why the part of the status that an expectation reads is out of date.
+
+    An expectation that names `observedGeneration` is left to judge that by itself.
+    """
+    expression = cel.text if cel else ""
+    if "status" not in pattern and not re.search(r"\bstatus\b", expression):
+        return None
+    if resource.kind in ("Job", "Pod") and is_built_in(resource.api_version):  # Their generations are not tracked.
+        return None
+    generation = dig(obj, "metadata", "generation") or 0
+    if resource.kind in CONTROLLERS and is_built_in(resource.api_version) and not is_observed(obj):
+        return f"its status is older than its latest change: status.{_KEY} is behind generation {generation}"
+    if _KEY in expression or any(_KEY in mapping for mapping in walk(pattern)):
+        return None
+    # Without the subresource, writing the status is itself a new generation.
+    oldest = generation if resource.has_status else generation - 1
+    for path, part in _parts_read(obj, pattern, expression):
+        if type(observed := part.get(_KEY)) is int and 0 < observed < oldest:
+            return (
+                f"its status is older than its latest change: {path}.{_KEY} is {observed}, of generation {generation}"
+            )
+    return None
+
+
+def _parts_read(obj: Object, pattern: Object, expression: str) -> Iterator[tuple[str, Object]]:
+    """The status, and each part of it that the expectation picks out, such as a condition."""
+    status = obj.get("status")
+    if isinstance(status, dict):
+        yield from _matched_parts(pattern.get("status") or {}, status, "status")
+        typed = [item for item in walk(status) if isinstance(item.get("type"), str)]
+        named = [item for item in typed if re.search(rf"""["']{re.escape(item["type"])}["']""", expression)]
+        for item in named or (typed if "conditions" in expression else []):
+            yield f"status.conditions[{item['type']}]", item
+
+
+def _matched_parts(pattern: Any, actual: Any, path: str) -> Iterator[tuple[str, Object]]:
+    if isinstance(pattern, dict) and isinstance(actual, dict):
+        yield path, actual
+        for key, wanted in pattern.items():
+            yield from _matched_parts(wanted, actual.get(key), f"{path}.{key}")
+    elif isinstance(pattern, list) and isinstance(actual, list):
+        for wanted in pattern:
+            matching = [(index, item) for index, item in enumerate(actual) if not any(differences(wanted, item))]
+            # A list that keeps a history is judged by its newest match.
+            for index, item in sorted(matching, key=lambda entry: _observed_by(entry[1]))[-1:]:
+                yield from _matched_parts(wanted, item, f"{path}[{index}]")
+
+
+def _observed_by(item: Any) -> int:
+    observed = dig(item, _KEY)
+    return observed if isinstance(observed, int) else 0
+
+
+@dataclass(frozen=True)
+class Difference:
+    path: str
+    expected: Any
+    actual: Any
+    is_list_item: bool = False
+
+    def describe(self, hide_values: bool = False) -> str:
+        return f"{self.path}: {self.expectation(hide_values)}, actual {show_value(self.actual, hide_values)}"
+
+    def expectation(self, hide_values: bool = False) -> str:
+        return f"expected {'an item like ' if self.is_list_item else ''}{show_value(self.expected, hide_values)}"
+
+
+def differences(pattern: Any, actual: Any, path: str = "") -> Iterator[Difference]:
+    """Maps match as subsets, each listed item must match some item, and None means absent."""
+    if isinstance(pattern, dict) and (isinstance(actual, dict) or (actual is None and pattern)):
+        for key, wanted in pattern.items():
+            yield from differences(wanted, (actual or {}).get(key), f"{path}.{key}" if path else key)
+    elif isinstance(pattern, list) and pattern and isinstance(actual, list):
+        for wanted in pattern:
+            attempts = [list(differences(wanted, item, f"{path}[{index}]")) for index, item in enumerate(actual)]
+            if all(attempts):
+                namesake = next(
+                    (attempt for attempt, item in zip(attempts, actual, strict=True) if _is_namesake(wanted, item)),
+                    None,
+                )
+                yield from namesake or [Difference(path, wanted, actual, is_list_item=True)]
+    elif pattern == []:  # read as "every one of no items matches", it would check nothing
+        if actual not in (None, []):
+            yield Difference(path, pattern, actual)
+    elif pattern != actual or isinstance(pattern, bool) != isinstance(actual, bool):
+        yield Difference(path, pattern, actual)
+
+
+def _is_namesake(wanted: Any, item: Any) -> bool:
+    both_maps = isinstance(wanted, dict) and isinstance(item, dict)
+    return both_maps and any(key in wanted and wanted[key] == item.get(key) for key in ("name", "type"))
+
+
+def show_value(value: Any, hide: bool) -> str:
+    if value is None:
+        return "absent"
+    return HIDDEN if hide else clip(json.dumps(value, ensure_ascii=False), 2000)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from pytest_opregress.checks.cron_jobs import await_first_run, judge_template, select_cron_jobs
 from pytest_opregress.checks.deletion import what_holds
-from pytest_opregress.checks.missing import no_pods
+from pytest_opregress.checks.events import no_pods
 from pytest_opregress.checks.nodes import groups_of, select_nodes
 from pytest_opregress.checks.objects import check_cel
 from pytest_opregress.checks.replicas import judge_workload
@@ -16,8 +16,7 @@ from pytest_opregress.errors import HarnessError
 from pytest_opregress.kube.objects import Object, containers_of, dig, name_of
 from pytest_opregress.kube.placement import would_take
 from pytest_opregress.kube.resources import NODES
-from pytest_opregress.results.causes import Cause
-from pytest_opregress.results.findings import Finding, Outlook
+from pytest_opregress.results.findings import Cause, Finding, Outlook
 from pytest_opregress.scenario.references import NodeSet, Selection
 from pytest_opregress.scenario.steps import Expect
 

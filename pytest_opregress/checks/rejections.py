@@ -5,8 +5,7 @@ import re
 from pytest_opregress.cluster.admission_hooks import Denial
 from pytest_opregress.kube.labels import CURLY_QUOTES
 from pytest_opregress.kube.objects import Object, title_of
-from pytest_opregress.results.causes import Cause
-from pytest_opregress.results.findings import Finding
+from pytest_opregress.results.findings import Cause, Finding
 
 _REMEDIES = {
     "violates PodSecurity": "set the securityContext that it names, or label the namespace with the level it needs",

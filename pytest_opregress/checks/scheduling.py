@@ -4,18 +4,25 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
 
 from pytest_opregress.checks.nodes import node_table, visible_nodes
 from pytest_opregress.checks.view import View
 from pytest_opregress.checks.volumes import PROVIDE_A_VOLUME, PodClaims
 from pytest_opregress.checks.workloads import Workload
-from pytest_opregress.kube.demand import amounts, requests_of
-from pytest_opregress.kube.labels import HOSTNAME_LABEL
-from pytest_opregress.kube.objects import Object, condition, dig, labels_of, name_of, namespace_of
-from pytest_opregress.kube.placement import Obstacle, obstacles, target_node, would_take, would_take_now
+from pytest_opregress.kube.labels import HOSTNAME_LABEL, Selector
+from pytest_opregress.kube.objects import Object, condition, containers_of, dig, labels_of, maps, name_of, namespace_of
+from pytest_opregress.kube.placement import (
+    Obstacle,
+    amounts,
+    obstacles,
+    requests_of,
+    target_node,
+    would_take,
+    would_take_now,
+)
 from pytest_opregress.kube.resources import NODES
-from pytest_opregress.results.causes import Cause
-from pytest_opregress.results.findings import Finding, Outlook
+from pytest_opregress.results.findings import Cause, Finding, Outlook
 from pytest_opregress.scenario.references import NodeSet
 
 _OTHER_REASONS = {
@@ -27,6 +34,8 @@ _OTHER_REASONS = {
     "topology spread": "use whenUnsatisfiable: ScheduleAnyway",
 }
 _NO_VOLUME = Obstacle("does not hold its volume")
+# By the words of the scheduler's message.
+_REMEDIES = {"anti-affinity": "make the pod anti-affinity preferred", "free ports": "drop the host port"}
 
 
 class _Diagnosis:
@@ -255,3 +264,31 @@ def _telling_label(right: list[Object], wrong: list[Object]) -> str | None:
         if is_shared and key != HOSTNAME_LABEL and all(labels_of(node).get(key) != value for node in wrong):
             return f'{key}: "{value}"'
     return None
+
+
+def explain_crowding(view: View, workload: Workload, finding: Finding) -> Finding:
+    """A rollout's strategy is the remedy only where the replicas fit, and it is the surge that does not."""
+    reason = next((words for words in _REMEDIES if words in finding.gist), None)
+    if not reason or not (nodes := visible_nodes(view)):
+        return finding
+    spec, remedy = workload.placement(view), _REMEDIES[reason]
+    fitting = sum(would_take(spec, node) for node in nodes)
+    if workload.kind != "DaemonSet" and workload.wanted > fitting and _takes_a_whole_node(workload, reason):
+        brief = f"its {workload.wanted} replicas need {workload.wanted} nodes ({reason}), and have {fitting}"
+        return replace(
+            finding, message=f"{finding.message}\n{brief}", brief=brief, hint=f"{remedy}, or run fewer replicas"
+        )
+    strategy = dig(workload.object, "spec", "strategy") or {}
+    surges = strategy.get("type") == "RollingUpdate" and dig(strategy, "rollingUpdate", "maxSurge") not in (0, "0%")
+    return replace(finding, hint=finding.hint if surges else remedy)
+
+
+def _takes_a_whole_node(workload: Workload, reason: str) -> bool:
+    pod = workload.template
+    if reason == "free ports":
+        ports = [port for container in containers_of(pod) for port in maps(container, "ports")]
+        return any(port.get("hostPort") or dig(pod, "spec", "hostNetwork") for port in ports)
+    terms = maps(pod, "spec", "affinity", "podAntiAffinity", "requiredDuringSchedulingIgnoredDuringExecution")
+    return any(
+        "labelSelector" in term and Selector.from_api(term["labelSelector"]).matches(labels_of(pod)) for term in terms
+    )

@@ -16,12 +16,10 @@ from pytest_opregress.kube.objects import (
     maps,
     namespace_of,
 )
-from pytest_opregress.kube.pod_rules import kubelet_minor, root_fault, sysctl_fault
-from pytest_opregress.kube.references import required_references
+from pytest_opregress.kube.pod_rules import kubelet_minor, required_references, root_fault, sysctl_fault
 from pytest_opregress.kube.resources import CLAIMS, VOLUMES
 from pytest_opregress.kube.volumes import SELECTED_NODE, STORAGE_CLASSES, claim_name
-from pytest_opregress.results.causes import Cause
-from pytest_opregress.results.findings import Finding, Outlook
+from pytest_opregress.results.findings import Cause, Finding, Outlook
 
 PULL_FAILURES = (
     "ErrImagePull",

@@ -6,8 +6,7 @@ from typing import Protocol
 from pytest_opregress.cluster.platform import InjectedSelector, Platform
 from pytest_opregress.kube.objects import Object, containers_of
 from pytest_opregress.kube.resources import Resource
-from pytest_opregress.results.entries import Request
-from pytest_opregress.results.record import Record
+from pytest_opregress.results.record import Record, Request
 
 
 class View(Protocol):

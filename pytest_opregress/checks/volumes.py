@@ -4,11 +4,11 @@ import json
 from collections.abc import Hashable
 from dataclasses import dataclass
 
-from pytest_opregress.addons.storage import REFUSAL
 from pytest_opregress.checks.view import View
 from pytest_opregress.kube.objects import Object, annotations_of, dig, name_of, namespace_of
 from pytest_opregress.kube.resources import CLAIMS, PODS, VOLUMES
 from pytest_opregress.kube.volumes import (
+    NOT_PROVISIONED,
     SELECTED_NODE,
     STORAGE_CLASSES,
     claim_names,
@@ -84,7 +84,7 @@ class PodClaims:
         name, wanted = name_of(claim), class_of(claim)
         if any(is_reserved_for(volume, claim) for volume in self._volumes):
             return None
-        if reason := annotations_of(claim).get(REFUSAL):
+        if reason := annotations_of(claim).get(NOT_PROVISIONED):
             return ClaimFault(name, f"was not provisioned: {reason}", f"change the claim, or {PROVIDE_A_VOLUME}", True)
         classes = set(map(name_of, self._view.items(STORAGE_CLASSES)))
         if wanted in classes:

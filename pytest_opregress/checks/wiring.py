@@ -1,23 +1,46 @@
 """The `wiring` expectation: references that the API server takes although they lead nowhere."""
 
+import json
 from collections.abc import Collection, Iterator
 from difflib import get_close_matches
 
-from pytest_opregress.checks.services import pods_behind, why_no_endpoints
 from pytest_opregress.checks.view import View
-from pytest_opregress.checks.webhooks import webhook_faults
-from pytest_opregress.checks.workloads import all_workloads
-from pytest_opregress.kube.objects import STUB_ANNOTATION, Object, annotations_of, maps, name_of, namespace_of, title_of
-from pytest_opregress.kube.references import required_references
-from pytest_opregress.kube.resources import SECRETS, SERVICE_ACCOUNTS, SERVICES, Resource
-from pytest_opregress.results.causes import Cause
-from pytest_opregress.results.findings import Finding
+from pytest_opregress.checks.workloads import CONTROLLERS, all_workloads
+from pytest_opregress.kube.labels import Selector, format_pairs
+from pytest_opregress.kube.objects import (
+    LEFT_OUT_WEBHOOKS,
+    STUB_ANNOTATION,
+    Object,
+    annotations_of,
+    containers_of,
+    dig,
+    labels_of,
+    maps,
+    name_of,
+    namespace_of,
+    pod_template,
+    title_of,
+)
+from pytest_opregress.kube.pod_rules import required_references
+from pytest_opregress.kube.resources import (
+    MUTATING_WEBHOOKS,
+    NAMESPACES,
+    PODS,
+    SECRETS,
+    SERVICE_ACCOUNTS,
+    SERVICES,
+    VALIDATING_WEBHOOKS,
+    Resource,
+)
+from pytest_opregress.results.findings import Cause, Finding
 
 Fault = tuple[Object, list[str], str]  # the object, what is wrong with it, and the remedy
 _RBAC = {
     kind: Resource("rbac.authorization.k8s.io/v1", kind, f"{kind.lower()}s", not kind.startswith("Cluster"))
     for kind in ("Role", "ClusterRole", "RoleBinding", "ClusterRoleBinding")
 }
+_LOCKED_OUT = "exempt its own namespace or pods by a selector, or no pod can be made once they are all down"
+_DANGLING = "name the Service as it is installed; an uninstall must remove the webhook with it"
 
 
 def check_wiring(view: View, parts: Collection[str], namespace: str | None) -> Iterator[Finding]:
@@ -101,3 +124,68 @@ def _near(name: str, others: list[str]) -> list[str]:
     prefixed = [other for other in others if other.endswith(f"-{name}") or name.endswith(f"-{other}")]
     alike_in_length = [other for other in others if abs(len(other) - len(name)) <= 2]
     return get_close_matches(name, alike_in_length, cutoff=1 - 2 / max(len(name), 10)) or prefixed
+
+
+def webhook_faults(view: View, reports_services: bool) -> Iterator[tuple[Object, list[str], str]]:
+    """With `reports_services`, a Service that selects nothing has a finding of its own."""
+    for configuration in (*view.items(MUTATING_WEBHOOKS), *view.items(VALIDATING_WEBHOOKS)):
+        left_out = json.loads(annotations_of(configuration).get(LEFT_OUT_WEBHOOKS, "[]"))
+        hooks = [hook for hook in (*maps(configuration, "webhooks"), *left_out) if dig(hook, "clientConfig", "service")]
+        if view.is_preinstalled(configuration):
+            continue
+        if dangling := [why for hook in hooks if (why := _why_unanswered(view, hook, reports_services))]:
+            yield configuration, list(dict.fromkeys(dangling)), _DANGLING
+        elif locking := [hook for hook in hooks if _locks_itself_out(view, hook)]:
+            yield configuration, [f"{hook.get('name')} fails closed on its own pods" for hook in locking], _LOCKED_OUT
+
+
+def _place_of(hook: Object) -> tuple[str, str]:
+    reference = hook["clientConfig"]["service"]
+    return str(dig(reference, "namespace")), str(dig(reference, "name"))
+
+
+def _why_unanswered(view: View, hook: Object, reports_services: bool) -> str | None:
+    place = _place_of(hook)
+    if not (service := view.get(SERVICES, *place)):
+        return f"it calls the Service {'/'.join(place)}, which does not exist"
+    if not reports_services and why_no_endpoints(view, service) and not pods_behind(view, service):
+        return f"it calls the Service {'/'.join(place)}, which has no pods"
+    return None
+
+
+def _locks_itself_out(view: View, hook: Object) -> bool:
+    def covers_new_pods(rule: Object) -> bool:
+        asked = {"apiGroups": {"", "*"}, "operations": {"CREATE", "*"}, "resources": {"pods", "*", "*/*"}}
+        return rule.get("scope") != "Cluster" and all(words & set(rule.get(key) or ()) for key, words in asked.items())
+
+    def selects(key: str, obj: Object) -> bool:
+        return Selector.from_api(hook.get(key) or {}).matches(labels_of(obj))
+
+    is_closed = hook.get("failurePolicy", "Fail") == "Fail" and not hook.get("matchConditions")
+    if not is_closed or not any(map(covers_new_pods, maps(hook, "rules"))):
+        return False
+    namespace, name = _place_of(hook)
+    pods = pods_behind(view, view.get(SERVICES, namespace, name) or {}) or [{}]
+    is_covered = selects("namespaceSelector", view.get(NAMESPACES, None, namespace) or {})
+    return is_covered and any(selects("objectSelector", pod) for pod in pods)
+
+
+def pods_behind(view: View, service: Object) -> list[Object]:
+    """Templates count too, so a workload that is refused or scaled to nothing is not taken for a wrong selector."""
+    selector = dig(service, "spec", "selector") or {}
+    makers = [
+        item for resource in (PODS, *CONTROLLERS.values()) for item in view.items(resource, namespace_of(service))
+    ]
+    return [pod for pod in map(pod_template, makers) if pod and selector and selector.items() <= labels_of(pod).items()]
+
+
+def why_no_endpoints(view: View, service: Object) -> str | None:
+    selector = dig(service, "spec", "selector")
+    if not selector or service["spec"].get("type") == "ExternalName":
+        return None
+    if not (pods := pods_behind(view, service)):
+        return f"its selector {format_pairs(selector)} matches no pod"
+    declared = {port.get("name") for pod in pods for item in containers_of(pod) for port in maps(item, "ports")}
+    targets = [port.get("targetPort") for port in maps(service, "spec", "ports")]
+    unknown = [target for target in targets if isinstance(target, str) and target not in declared]
+    return f"none of its pods has a port named {', '.join(unknown)}" if unknown else None

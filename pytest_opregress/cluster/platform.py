@@ -12,7 +12,7 @@ from pytest_opregress.kube.objects import Object
 from pytest_opregress.kube.resources import Resource
 from pytest_opregress.kube.watch import Listener
 from pytest_opregress.programs.versions import Version
-from pytest_opregress.results.notes import Note
+from pytest_opregress.results.result import Note
 from pytest_opregress.scenario.cluster import ClusterSpec, NodeGroup
 
 # The annotation of a dry run's pod that says why a controller's own request might still be refused.

@@ -4,10 +4,8 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from pytest_opregress.images.errors import BadImage
-from pytest_opregress.images.layers import unpack
-from pytest_opregress.images.manifests import Contents, Document, Manifest, Platform, read_contents
-from pytest_opregress.images.tree import Tree
+from pytest_opregress.images.layers import Tree, unpack
+from pytest_opregress.images.manifests import BadImage, Contents, Document, Manifest, Platform, read_contents
 
 _NAME_ANNOTATIONS = ("io.containerd.image.name", "org.opencontainers.image.ref.name")
 

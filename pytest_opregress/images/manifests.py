@@ -7,7 +7,6 @@ from typing import Annotated, Any, Protocol
 
 from pydantic import BaseModel, Field, model_validator
 
-from pytest_opregress.images.errors import BadImage
 from pytest_opregress.programs.packages import host_platform
 
 _ATTESTATION_MARKS = ("vnd.docker.reference.type", "io.containerd.manifest.subject")
@@ -127,3 +126,21 @@ def _variants(source: Source, manifest: Manifest, digest: str) -> list[tuple[Pla
         else:
             found += _variants(source, source.manifest(entry.digest), entry.digest)
     return found
+
+
+class BadImage(Exception):
+    """The content is not that of one whole container image."""
+
+
+class CraneFailed(Exception):
+    """crane's own reason, and what the user can do about it."""
+
+    def __init__(self, reason: str, remedy: str) -> None:
+        super().__init__(f"{reason}\n{remedy}")
+
+
+class Unreachable(CraneFailed):
+    """The registry gave no answer, as opposed to a refusal."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason, "Check the network and the registry's name, or give the image as an `archive`.")

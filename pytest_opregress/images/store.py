@@ -16,10 +16,8 @@ from pydantic import ValidationError
 from pytest_opregress.errors import HarnessError, display_path
 from pytest_opregress.images.archive import Archive
 from pytest_opregress.images.cache import ImageCache, StoredImage
-from pytest_opregress.images.crane import PATIENCE_SECONDS, run_crane
-from pytest_opregress.images.errors import BadImage, CraneFailed, Unreachable
-from pytest_opregress.images.manifests import Contents, own_architecture
-from pytest_opregress.images.repository import Repository
+from pytest_opregress.images.manifests import BadImage, Contents, CraneFailed, Unreachable, own_architecture
+from pytest_opregress.images.registry import PATIENCE_SECONDS, Repository, run_crane
 from pytest_opregress.processes.folders import MEGABYTE, require_space, unwritable
 from pytest_opregress.programs.cache import Programs
 from pytest_opregress.text import one_line, printable

@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from pytest_opregress.install.renderers import HOOK
+from pytest_opregress.install.charts import HOOK
 from pytest_opregress.kube.objects import Object, annotations_of, dig, title_of
 from pytest_opregress.kube.resources import group_of
-from pytest_opregress.results.notes import Note, NoteKind
+from pytest_opregress.results.result import Note, NoteKind
 
 MOST_ANNOTATION_BYTES = 262_144
 _ADDED_BY_KUBECTL = 150  # the annotation's name, and the namespace

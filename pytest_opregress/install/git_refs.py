@@ -1,5 +1,6 @@
 """A path as it was at a git ref. The user's work tree, index and refs are only read."""
 
+import atexit
 import os
 import shlex
 from dataclasses import dataclass
@@ -7,8 +8,8 @@ from functools import cache
 from pathlib import Path
 
 from pytest_opregress.errors import SHOWN_AS, HarnessError, display_path, suggest
-from pytest_opregress.install.workspace import workspace
 from pytest_opregress.processes.commands import capture
+from pytest_opregress.processes.folders import RunFolder
 from pytest_opregress.text import last_lines
 
 # A git hook that runs pytest sets these, and they would name its repository in place of the path's.
@@ -69,3 +70,10 @@ def _checkout(root: Path, commit: str, ref: str) -> Path:
 def _git(folder: Path, *arguments: str, **own: str) -> str:
     env = {name: value for name, value in os.environ.items() if name not in _PLACES}
     return capture(["git", *arguments], env=env | own, cwd=folder).removesuffix("\n")
+
+
+@cache
+def workspace() -> RunFolder:
+    folder = RunFolder()
+    atexit.register(folder.remove)
+    return folder

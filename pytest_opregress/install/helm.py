@@ -9,25 +9,32 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from pytest_opregress.checks.replicas import judge_workload
+from pytest_opregress.checks.view import View
+from pytest_opregress.checks.workloads import workloads_of
 from pytest_opregress.errors import HarnessError, InputError, display_path
 from pytest_opregress.install import manifests, post_renderer
-from pytest_opregress.install.chart_crds import with_adapted_crds
-from pytest_opregress.install.charts import Helm, isolated
-from pytest_opregress.install.helm_hooks import Hooks
-from pytest_opregress.install.post_renderer import PostRenderer, as_yaml, may_be_altered
+from pytest_opregress.install.charts import HOOK, Helm, isolated
+from pytest_opregress.install.post_renderer import PostRenderer, as_yaml, may_be_altered, with_adapted_crds
 from pytest_opregress.install.preparation import Preparation
 from pytest_opregress.install.program import InstallerRun, installer_environment, refusal, running
-from pytest_opregress.install.renderers import HOOK
 from pytest_opregress.install.sources import Source, Sources
-from pytest_opregress.kube.objects import Object, annotations_of, name_of, namespace_of
-from pytest_opregress.kube.resources import NAMESPACES
+from pytest_opregress.kube.objects import (
+    Object,
+    annotations_of,
+    dig,
+    is_terminating,
+    is_true,
+    name_of,
+    namespace_of,
+    uid_of,
+)
+from pytest_opregress.kube.resources import JOBS, NAMESPACES, PODS
 from pytest_opregress.live.barriers import await_effect
-from pytest_opregress.live.context import StepContext
-from pytest_opregress.live.releases import Release
+from pytest_opregress.live.context import Release, StepContext
 from pytest_opregress.redaction import manifests as secrets
-from pytest_opregress.results.causes import Cause
-from pytest_opregress.results.findings import ExpectationFailed, Finding
-from pytest_opregress.results.notes import NoteKind
+from pytest_opregress.results.findings import Cause, ExpectationFailed, Finding, Outlook
+from pytest_opregress.results.result import NoteKind
 from pytest_opregress.scenario.source_steps import Install
 from pytest_opregress.text import clip
 
@@ -120,6 +127,23 @@ def _helm(context: StepContext, words: list[str], namespace: str, **env: str) ->
         yield run
 
 
+class Hooks:
+    """Watches the hooks of one run of Helm, and is made before it starts."""
+
+    def __init__(self, view: View) -> None:
+        self._earlier = set(map(uid_of, _hooks(view)))
+        self.crashes: list[Finding] = []  # The last that were seen, since Helm may delete a hook that has failed.
+
+    def holdups(self, view: View) -> list[Finding]:
+        findings = [finding for hook in _hooks(view) if self._is_awaited(hook) for finding in _judge(view, hook)]
+        self.crashes = [finding for finding in findings if finding.cause is Cause.CRASHED] or self.crashes
+        return findings
+
+    def _is_awaited(self, hook: Object) -> bool:
+        is_done = is_true(hook, "Complete") or dig(hook, "status", "phase") == "Succeeded"
+        return uid_of(hook) not in self._earlier and not is_done and not is_terminating(hook)
+
+
 def _finish(context: StepContext, run: InstallerRun, hooks: Hooks, title: str) -> None:
     output = run.await_end(hooks.holdups)
     run.note_warnings(_WARNING)
@@ -135,3 +159,21 @@ def _finish(context: StepContext, run: InstallerRun, hooks: Hooks, title: str) -
         failed = crashes[0] if crashes else Finding(Cause.CRASHED, workload, "the hook failed", workload=workload)
         raise ExpectationFailed([replace(failed, details=(*failed.details, f"{title}: {message}"))])
     raise ExpectationFailed([refusal(context, title, message)])
+
+
+def _hooks(view: View) -> list[Object]:
+    """A Job's pods can carry its annotations too."""
+    pods = [pod for pod in view.items(PODS) if not dig(pod, "metadata", "ownerReferences")]
+    return [obj for obj in (*view.items(JOBS), *pods) if HOOK in annotations_of(obj)]
+
+
+def _judge(view: View, hook: Object) -> list[Finding]:
+    remark = f"Helm waits for this {annotations_of(hook)[HOOK]} hook"
+    has_failed = is_true(hook, "Failed") or dig(hook, "status", "phase") == "Failed"
+    findings = []
+    for workload in workloads_of(view, hook):
+        for finding in judge_workload(view, workload, ("Succeeded",)):
+            # Helm ends by itself when a hook has failed, and until then a crashed one may pass on another try.
+            outlook = Outlook.PROGRESSING if has_failed else Outlook.PENDING if finding.cause is Cause.CRASHED else None
+            findings.append(replace(finding, outlook=outlook or finding.outlook, details=(*finding.details, remark)))
+    return findings

@@ -14,8 +14,7 @@ from pytest_opregress.install.sources import Source
 from pytest_opregress.kube.objects import Object, name_of, namespace_of
 from pytest_opregress.kube.resources import CRDS
 from pytest_opregress.live.barriers import await_effect
-from pytest_opregress.live.context import StepContext
-from pytest_opregress.live.releases import Release
+from pytest_opregress.live.context import Release, StepContext
 from pytest_opregress.results.findings import ExpectationFailed, Finding
 from pytest_opregress.scenario.source_steps import Install
 from pytest_opregress.text import clip

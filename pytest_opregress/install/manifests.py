@@ -7,17 +7,37 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from pytest_opregress import leaves
 from pytest_opregress.errors import InputError, Problem
 from pytest_opregress.kube.labels import parse_pairs
-from pytest_opregress.kube.objects import Object, annotations_of, name_of
-from pytest_opregress.platforms.registry import PLATFORMS
-from pytest_opregress.results.notes import Note, NoteKind
+from pytest_opregress.kube.objects import LAST_APPLIED, Object, annotations_of, dig, labels_of, maps, name_of
+from pytest_opregress.kube.resources import is_built_in
+from pytest_opregress.kube.volumes import SELECTED_NODE
+from pytest_opregress.results.result import Note, NoteKind
 from pytest_opregress.scenario import documents
 from pytest_opregress.scenario.documents import MANIFEST, Document, Location
 
 SUFFIXES = (".yaml", ".yml", ".json")
 # macOS keeps a file's attributes, and Emacs its lock, under these prefixes. kubectl would fail on them.
 _LITTER = ("._", ".#")
+_SERVER_METADATA = (
+    *("uid", "resourceVersion", "creationTimestamp", "generation", "managedFields", "selfLink"),
+    *("deletionTimestamp", "deletionGracePeriodSeconds"),
+)
+_SERVER_ANNOTATIONS = (
+    LAST_APPLIED,
+    "deployment.kubernetes.io/revision",
+    "deprecated.daemonset.template.generation",
+    "pv.kubernetes.io/bind-completed",
+    "pv.kubernetes.io/bound-by-controller",
+    SELECTED_NODE,
+)
+_JOB_LABELS = (
+    "controller-uid",
+    "batch.kubernetes.io/controller-uid",
+    "job-name",
+    "batch.kubernetes.io/job-name",
+)
 
 
 @dataclass
@@ -157,9 +177,44 @@ def faults(obj: Any) -> Iterator[tuple[Location, str]]:
 
 
 def selector_faults(namespace: Object) -> Iterator[str]:
-    for key in dict.fromkeys(platform.selector_annotation for platform in PLATFORMS.values()):
+    for key in dict.fromkeys(platform.selector_annotation for platform in leaves.platforms().values()):
         if isinstance(value := annotations_of(namespace).get(key), str):
             try:
                 parse_pairs(value)
             except ValueError as error:
                 yield f"annotation {key}: {error}"
+
+
+def strip_server_fields(obj: Object) -> None:
+    metadata = obj["metadata"]
+    if metadata.get("uid") or metadata.get("resourceVersion"):
+        # Its owners are in the other cluster, so here the garbage collector would delete it.
+        metadata.pop("ownerReferences", None)
+        for key in _SERVER_ANNOTATIONS:
+            annotations_of(obj).pop(key, None)
+        _strip_assignments(obj)
+    for key in _SERVER_METADATA:
+        metadata.pop(key, None)
+    if obj["kind"] != "Node" and is_built_in(obj["apiVersion"]):
+        obj.pop("status", None)  # a custom resource without the status subresource keeps its own
+
+
+def _strip_assignments(obj: Object) -> None:
+    spec = obj["spec"] if isinstance(obj.get("spec"), dict) else {}
+    match obj["apiVersion"], obj["kind"]:
+        case "v1", "Service" if spec.get("clusterIP") != "None":
+            spec.pop("clusterIP", None)
+            spec.pop("clusterIPs", None)
+        case "v1", "Pod":
+            if any(item.get("type") == "PodScheduled" for item in maps(obj, "status", "conditions")):
+                spec.pop("nodeName", None)
+            spec.pop("priority", None)
+        case "v1", "PersistentVolumeClaim":
+            spec.pop("volumeName", None)
+        case "v1", "ServiceAccount":
+            obj.pop("secrets", None)
+        case "batch/v1", "Job" if not spec.get("manualSelector"):
+            spec.pop("selector", None)
+            for key in _JOB_LABELS:
+                labels_of(obj).pop(key, None)
+                labels_of(dig(spec, "template") or {}).pop(key, None)

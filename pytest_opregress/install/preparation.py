@@ -10,7 +10,7 @@ from pytest_opregress.kube.resources import SECRETS, is_built_in
 from pytest_opregress.live.barriers import await_effect
 from pytest_opregress.live.context import StepContext
 from pytest_opregress.live.refusals import not_served, refusal_as_finding
-from pytest_opregress.results.notes import NoteKind
+from pytest_opregress.results.result import NoteKind
 from pytest_opregress.scenario.source_steps import Install
 
 

@@ -8,18 +8,17 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from pytest_opregress.backends.interface import command_environment
 from pytest_opregress.checks.rejections import rejected
 from pytest_opregress.checks.view import View
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.kube.errors import WebhookUnavailable, is_passing_trouble, require_allowed
 from pytest_opregress.kube.resources import is_built_in
 from pytest_opregress.live.context import StepContext
-from pytest_opregress.live.environment import command_environment
 from pytest_opregress.live.view import blame_webhook
 from pytest_opregress.processes.commands import Command
 from pytest_opregress.processes.process import Process
-from pytest_opregress.results.causes import Cause
-from pytest_opregress.results.findings import Finding, Outlook
+from pytest_opregress.results.findings import Cause, Finding, Outlook
 from pytest_opregress.verdict.policy import Goal
 
 LONGEST_STOP = 10

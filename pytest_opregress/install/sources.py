@@ -12,12 +12,11 @@ from pathlib import Path
 from typing import Any
 
 from pytest_opregress.errors import HarnessError, InputError, Problem, display_path, suggest
-from pytest_opregress.install import manifests, renderers
-from pytest_opregress.install.charts import ARCHIVES, Helm
+from pytest_opregress.install import manifests
+from pytest_opregress.install.charts import ARCHIVES, Helm, by_template, chart_objects, helm_template, kustomize
 from pytest_opregress.install.differences import unlike_helm, unlike_kubectl
-from pytest_opregress.install.exported import strip_server_fields
 from pytest_opregress.install.git_refs import at_ref
-from pytest_opregress.install.manifests import Rendered
+from pytest_opregress.install.manifests import Rendered, strip_server_fields
 from pytest_opregress.kube.objects import Object, containers_of, name_of, pod_template, title_of
 from pytest_opregress.olm.bundle import is_service_version
 from pytest_opregress.olm.expansion import expand
@@ -26,10 +25,9 @@ from pytest_opregress.programs.versions import Version
 from pytest_opregress.redaction import lenient
 from pytest_opregress.redaction import manifests as secrets
 from pytest_opregress.redaction.redactor import Redactor
-from pytest_opregress.results.notes import Note, NoteKind
-from pytest_opregress.scenario.documents import MANIFEST, read_text, refuse
+from pytest_opregress.results.result import Note, NoteKind
+from pytest_opregress.scenario.documents import MANIFEST, read_text, refuse, refuse_odd_spaces
 from pytest_opregress.scenario.source_steps import Apply, Install, SourceStep
-from pytest_opregress.scenario.spaces import refuse_odd_spaces
 
 _PLACEHOLDER = re.compile(r"\$\{\w+\}|\{\{[^{}]*\}\}|^\$[A-Z_]{3,}$")
 
@@ -173,7 +171,7 @@ class Sources:
         check_files(step, kind, path)
         content = read_plain(path) if kind is Format.MANIFESTS else Rendered()
         if kind is Format.KUSTOMIZATION:
-            content = renderers.kustomize(self.programs.path("kubectl"), path)
+            content = kustomize(self.programs.path("kubectl"), path)
         for obj in content.objects:
             self._redactor.learn(obj)
         source = Source(kind, path, Rendered(content.objects, [*notes, *content.notes]))
@@ -195,13 +193,13 @@ class Sources:
     def template(self, chart: Path, step: SourceStep, default_namespace: str, served: Sequence[str] = ()) -> str:
         namespace = step.namespace or default_namespace
         try:
-            text = renderers.helm_template(Helm(self.programs), chart, step, namespace, self.version, served)
+            text = helm_template(Helm(self.programs), chart, step, namespace, self.version, served)
         except HarnessError:
             defaults = lenient.parse(lenient.read(chart / "values.yaml"))
             self._redactor.learn_values(secrets.in_unrendered(chart, [*defaults, *_values_of(step)]))
             raise
         self._redactor.learn_values(secrets.in_text(text))
-        for name, part in renderers.by_template(text):
+        for name, part in by_template(text):
             refuse_odd_spaces(part, f"{display_path(chart / name)} (as rendered)")
         return text
 
@@ -230,7 +228,7 @@ class Sources:
     ) -> Rendered:
         path, content = source.path, source.content
         if source.kind is Format.CHART:
-            chart = renderers.chart_objects(lambda: self.template(path, step, default_namespace, served()), path)
+            chart = chart_objects(lambda: self.template(path, step, default_namespace, served()), path)
             content = Rendered(chart.objects, [*content.notes, *chart.notes])
         if any(map(is_service_version, content.objects)):
             return expand(content, path, step.namespace, default_namespace)

@@ -6,9 +6,8 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from typing import TYPE_CHECKING
 
-from pytest_opregress.addons.storage import would_provision
 from pytest_opregress.kube.api import Api
-from pytest_opregress.kube.discovery import Discovery
+from pytest_opregress.kube.client import Discovery
 from pytest_opregress.kube.objects import (
     STUB_ANNOTATION,
     Object,
@@ -18,10 +17,10 @@ from pytest_opregress.kube.objects import (
     pod_template,
     title_of,
 )
-from pytest_opregress.kube.references import required_references
+from pytest_opregress.kube.pod_rules import required_references
 from pytest_opregress.kube.resources import CRDS, SECRETS, VOLUMES, group_of, is_built_in, version_of
 from pytest_opregress.kube.volumes import claim_templates
-from pytest_opregress.results.notes import NoteKind
+from pytest_opregress.results.result import NoteKind
 
 if TYPE_CHECKING:
     from pytest_opregress.live.context import StepContext
@@ -130,7 +129,6 @@ def secrets(
 
 def volumes(context: "StepContext", objects: list[Object], default_namespace: str) -> Iterator[Object]:
     """A PersistentVolume reserved for each claim that these objects make, but for those that the add-on provisions."""
-    has_provisioner = "storage" in context.lease.request.cluster.addons
     for obj in objects:
         claims = {name_of(obj): obj} if obj["kind"] == "PersistentVolumeClaim" else {}
         replicas = dig(obj, "spec", "replicas")
@@ -139,7 +137,7 @@ def volumes(context: "StepContext", objects: list[Object], default_namespace: st
             claims |= {f"{name_of(template)}-{name_of(obj)}-{number}": template for number in range(count)}
         namespace = namespace_of(obj) or default_namespace
         for name, claim in claims.items():
-            if not dig(claim, "spec", "volumeName") and not (has_provisioner and would_provision(claim)):
+            if not dig(claim, "spec", "volumeName") and not context.addons.would_provision(claim):
                 yield _volume(context.client.api, namespace, name, claim.get("spec") or {})
 
 

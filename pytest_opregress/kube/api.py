@@ -4,17 +4,19 @@ The `kubernetes` package is what users get as `api_client`. The plugin's own tra
 it: its models are several times slower than raw JSON, and it sends loopback requests to a proxy.
 """
 
+import base64
 import itertools
 import json
 import ssl
 from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, Protocol
 from urllib.parse import urlencode, urlsplit
 
 import urllib3
 from tenacity import RetryCallState, Retrying, retry_if_exception, stop_after_delay, wait_exponential
 
-from pytest_opregress.kube.endpoint import Endpoint
 from pytest_opregress.kube.errors import (
     AlreadyExists,
     ApiError,
@@ -46,6 +48,41 @@ class Transport(Protocol):
     def urlopen(self) -> Callable[..., urllib3.BaseHTTPResponse]: ...
 
     def close(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    url: str
+    authority: Path
+    token: str | None = field(default=None, repr=False)
+    certificate: Path | None = None
+    key: Path | None = None
+
+    def with_token(self, token: str | None) -> "Endpoint":
+        return replace(self, token=token, certificate=None, key=None)
+
+    def kubeconfig(self, namespace: str = "default") -> str:
+        """As JSON, which every reader of a kubeconfig's YAML takes."""
+        # Without any credential, kubectl would ask for a password.
+        user = {"token": self.token or "none"}
+        if self.certificate and self.key:
+            user = {
+                "client-certificate-data": _encoded(self.certificate),
+                "client-key-data": _encoded(self.key),
+            }
+        cluster = {"server": self.url, "certificate-authority-data": _encoded(self.authority)}
+        context = {"cluster": "opregress", "user": "opregress", "namespace": namespace}
+        return json.dumps(
+            {
+                "apiVersion": "v1",
+                "kind": "Config",
+                "current-context": "opregress",
+                "clusters": [{"name": "opregress", "cluster": cluster}],
+                "users": [{"name": "opregress", "user": user}],
+                "contexts": [{"name": "opregress", "context": context}],
+            },
+            indent=1,
+        )
 
 
 def _connect(endpoint: Endpoint) -> Transport:
@@ -218,3 +255,7 @@ class Api:
         """The object if it lingers, a Status if it is gone, None if it was not there."""
         path = resource.path(namespace_of(obj), name_of(obj))
         return self.json_if_there("DELETE", path, {"propagationPolicy": "Background", **options})
+
+
+def _encoded(file: Path) -> str:
+    return base64.b64encode(file.read_bytes()).decode()

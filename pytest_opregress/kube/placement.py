@@ -1,13 +1,17 @@
-"""Which nodes would take a pod, by its selector, required node affinity and tolerations."""
+"""Which nodes would take a pod, and what it takes of its node."""
 
+import math
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from decimal import Decimal
 
 from pytest_opregress.kube.labels import HOSTNAME_LABEL, Requirement, Taint
 from pytest_opregress.kube.node_conditions import CONDITION_TAINTS, CORDONED, DOWN, NO_NETWORK, PRESSURES, taints_of
-from pytest_opregress.kube.objects import Object, controller_of, dig, labels_of, maps, name_of
+from pytest_opregress.kube.objects import Object, controller_of, dig, is_sidecar, labels_of, maps, name_of
 
 REQUIRED_AFFINITY = ("affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution")
+_ANY_ADDRESS = "0.0.0.0"
 
 
 @dataclass(frozen=True)
@@ -107,3 +111,53 @@ def target_node(pod: Object) -> str | None:
     terms = maps(pod, "spec", *REQUIRED_AFFINITY, "nodeSelectorTerms")
     fields = maps(terms[0], "matchFields") if terms and controller_of(pod).get("kind") == "DaemonSet" else []
     return pod["spec"].get("nodeName") or (fields[0]["values"][0] if fields else None)
+
+
+@dataclass(frozen=True)
+class HostPort:
+    address: str
+    protocol: str
+    number: int
+
+    def clashes_with(self, other: "HostPort") -> bool:
+        is_same_address = self.address == other.address or _ANY_ADDRESS in (self.address, other.address)
+        return is_same_address and (self.protocol, self.number) == (other.protocol, other.number)
+
+
+def amounts(quantities: Mapping[str, str] | None) -> Counter[str]:
+    """CPU is in thousandths, and all else in whole units."""
+    return Counter(
+        {name: math.ceil(quantity(text) * (1000 if name == "cpu" else 1)) for name, text in (quantities or {}).items()}
+    )
+
+
+def requests_of(pod: Object) -> Counter[str]:
+    """The most that it needs at any stage of its life, with its own place among the node's `pods`."""
+    lasting: Counter[str] = Counter()
+    peak: Counter[str] = Counter()
+    for container in maps(pod, "spec", "initContainers"):
+        beside_sidecars = lasting + amounts(dig(container, "resources", "requests"))
+        peak |= beside_sidecars
+        if is_sidecar(container):
+            lasting = beside_sidecars
+    for container in maps(pod, "spec", "containers"):
+        lasting += amounts(dig(container, "resources", "requests"))
+    needed = Counter({**(peak | lasting), **amounts(dig(pod, "spec", "resources", "requests")), "pods": 1})
+    return needed + amounts(dig(pod, "spec", "overhead"))
+
+
+def host_ports_of(pod: Object) -> list[HostPort]:
+    """The API server has already given each port of a `hostNetwork` pod its `hostPort`."""
+    lasting = [*filter(is_sidecar, maps(pod, "spec", "initContainers")), *maps(pod, "spec", "containers")]
+    return [
+        HostPort(port.get("hostIP") or _ANY_ADDRESS, port.get("protocol") or "TCP", port["hostPort"])
+        for container in lasting
+        for port in maps(container, "ports")
+        if port.get("hostPort")
+    ]
+
+
+def quantity(written: str | float) -> Decimal:
+    from kubernetes.utils import parse_quantity  # It takes a second to import, and few tests need it.
+
+    return Decimal(parse_quantity(written))

@@ -1,9 +1,26 @@
-"""What a kubelet objects to in a pod's own spec, in its words. `minor` is that of the kubelet's version."""
+"""Kubernetes' pure rules about a pod: what a controller makes, what it needs, and what a kubelet objects to."""
 
+import copy
 import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
-from pytest_opregress.kube.objects import Object, dig, maps, name_of, namespace_of, security_setting, uid_of
+from pytest_opregress.kube.objects import (
+    Object,
+    annotations_of,
+    containers_of,
+    dig,
+    labels_of,
+    maps,
+    name_of,
+    namespace_of,
+    pod_template,
+    security_setting,
+    uid_of,
+)
+from pytest_opregress.kube.resources import CONFIG_MAPS, SECRETS, Resource
+from pytest_opregress.kube.volumes import claim_templates
 from pytest_opregress.programs.versions import DEFAULT
 
 # Each with the release from which it is safe, given a kernel that is recent enough.
@@ -20,6 +37,7 @@ _WINDOWS_ROOT = "containeradministrator"
 PROBES = ("startupProbe", "readinessProbe", "livenessProbe")
 LONGEST_HOSTNAME = 63
 LONGEST_FQDN = 64
+Lookup = Callable[[Resource, str], Object | None]
 
 
 def kubelet_minor(node: Object) -> int:
@@ -107,3 +125,80 @@ def probe_port(container: Object, action: Object) -> Any:
     """The number of the port that a probe's action names. A name that the container lacks stays as it is."""
     ports = {port.get("name"): port["containerPort"] for port in maps(container, "ports")}
     return ports.get(action["port"], action["port"])
+
+
+@dataclass(frozen=True)
+class Reference:
+    resource: Resource
+    name: str
+    keys: tuple[str, ...]
+    container: str | None  # None for a volume, which holds up every container
+    volume: str = ""
+
+    def fault(self, lookup: Lookup) -> str | None:
+        """What is missing, in the kubelet's words."""
+        found = lookup(self.resource, self.name)
+        if found is None:
+            return f'{self.resource.kind.lower()} "{self.name}" not found'
+        present = {*(found.get("data") or {}), *(found.get("binaryData") or {})}
+        for key in self.keys:
+            if key not in present and self.container is None:
+                if self.resource is SECRETS:
+                    return f"references non-existent secret key: {key}"
+                return f"configmap references non-existent config key: {key}"
+            if key not in present:
+                where = f"{dig(found, 'metadata', 'namespace')}/{self.name}"
+                return f"couldn't find key {key} in {self.resource.kind} {where}"
+        return None
+
+
+def required_references(pod: Object) -> Iterator[Reference]:
+    containers = containers_of(pod)
+    mounted = {mount.get("name") for container in containers for mount in maps(container, "volumeMounts")}
+    for volume in maps(pod, "spec", "volumes"):
+        if volume.get("name") in mounted:
+            for source in (volume, *maps(volume, "projected", "sources")):
+                yield from _required(source, "secret", "configMap", None, volume["name"])
+    for container in containers:
+        for source in maps(container, "envFrom"):
+            yield from _required(source, "secretRef", "configMapRef", container.get("name"))
+        for variable in maps(container, "env"):
+            yield from _required(variable.get("valueFrom"), "secretKeyRef", "configMapKeyRef", container.get("name"))
+
+
+def _required(
+    source: Object | None, secret: str, config_map: str, container: str | None, volume: str = ""
+) -> Iterator[Reference]:
+    for resource, field in ((SECRETS, secret), (CONFIG_MAPS, config_map)):
+        named = dig(source, field)
+        if isinstance(named, dict) and not named.get("optional"):
+            keys = tuple(str(item["key"]) for item in (named, *maps(named, "items")) if "key" in item)
+            if name := named.get("secretName") or named.get("name"):
+                yield Reference(resource, str(name), keys, container, volume)
+
+
+def next_pod(controller: Object) -> Object:
+    """Its template, with what the controller adds to it and the server could refuse."""
+    pod, name = copy.deepcopy(pod_template(controller) or {}), name_of(controller)
+    pod["metadata"] = {
+        "generateName": f"{name[:50]}-",
+        "namespace": namespace_of(controller),
+        "labels": labels_of(pod),
+        "annotations": annotations_of(pod),
+    }
+    if controller["kind"] == "StatefulSet":
+        _add_identity(pod, controller)
+    return pod | {"apiVersion": "v1", "kind": "Pod"}
+
+
+def _add_identity(pod: Object, stateful_set: Object) -> None:
+    first = f"{name_of(stateful_set)}-0"
+    pod["spec"] |= {"hostname": first, "subdomain": dig(stateful_set, "spec", "serviceName")}
+    pod["metadata"]["labels"] |= {
+        "statefulset.kubernetes.io/pod-name": first,
+        "controller-revision-hash": dig(stateful_set, "status", "updateRevision") or "",
+    }
+    for claim in claim_templates(stateful_set):
+        volumes = [item for item in maps(pod, "spec", "volumes") if item["name"] != name_of(claim)]
+        claimed = {"name": name_of(claim), "persistentVolumeClaim": {"claimName": f"{name_of(claim)}-{first}"}}
+        pod["spec"]["volumes"] = [*volumes, claimed]

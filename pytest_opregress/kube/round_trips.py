@@ -17,7 +17,7 @@ from pytest_opregress.kube.objects import (
     is_true,
 )
 from pytest_opregress.kube.resources import CONFIG_MAPS, NAMESPACES, PODS, REPLICA_SETS, SERVICE_ACCOUNTS
-from pytest_opregress.processes.waiting import wait_until
+from pytest_opregress.processes.threads import wait_until
 from pytest_opregress.programs.versions import Version
 
 PATIENCE = 60

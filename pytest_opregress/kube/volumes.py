@@ -3,9 +3,17 @@
 import re
 
 from pytest_opregress.kube.labels import Selector
-from pytest_opregress.kube.objects import Object, annotations_of, dig, labels_of, maps, name_of, namespace_of, uid_of
-from pytest_opregress.kube.placement import selection_obstacles
-from pytest_opregress.kube.quantities import quantity
+from pytest_opregress.kube.objects import (
+    Object,
+    annotations_of,
+    dig,
+    labels_of,
+    maps,
+    name_of,
+    namespace_of,
+    uid_of,
+)
+from pytest_opregress.kube.placement import quantity, selection_obstacles
 from pytest_opregress.kube.resources import Resource
 
 STORAGE_CLASSES = Resource("storage.k8s.io/v1", "StorageClass", "storageclasses", namespaced=False)
@@ -13,6 +21,7 @@ SELECTED_NODE = "volume.kubernetes.io/selected-node"  # With this the scheduler 
 PROVISIONED_BY = "pv.kubernetes.io/provisioned-by"
 DEFAULT_MARKS = ("storageclass.kubernetes.io/is-default-class", "storageclass.beta.kubernetes.io/is-default-class")
 _OLD_CLASS = "volume.beta.kubernetes.io/storage-class"
+NOT_PROVISIONED = "opregress.test/not-provisioned"  # on a claim, with the reason
 
 
 def is_default_class(storage_class: Object) -> bool:

@@ -2,21 +2,88 @@
 
 import threading
 from collections import Counter, deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 
-from pytest_opregress.kube.demand import amounts
 from pytest_opregress.kube.labels import Taint
 from pytest_opregress.kube.node_conditions import PRESSURES, taints_of
-from pytest_opregress.kube.objects import Object, dig, is_true, labels_of
-from pytest_opregress.kube.placement import selection_obstacles, tolerates
+from pytest_opregress.kube.objects import Object, condition, dig, is_terminating, is_true, labels_of
+from pytest_opregress.kube.placement import (
+    HostPort,
+    amounts,
+    host_ports_of,
+    requests_of,
+    selection_obstacles,
+    tolerates,
+)
 from pytest_opregress.kube.pod_rules import kubelet_minor, sysctl_fault
-from pytest_opregress.kubelet.preemption import choose_victims, still_lacking
-from pytest_opregress.kubelet.tenant import Refusal, Tenant
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """Why a kubelet fails a whole pod."""
+
+    reason: str
+    message: str
+    prefix: str = ""  # what the pod's status puts before the message, and its event does not
+
 
 PREEMPTED = Refusal("Preempting", "Preempted in order to admit critical pod")
 _PRESSURE_TAINTS = {condition: Taint(key, "", "NoSchedule") for key, condition in PRESSURES.items()}
 _REPORTED_FIRST = ("pods", "cpu", "memory", "ephemeral-storage")
 _Objection = tuple[str, str]  # a reason and a message
+CRITICAL_PRIORITY = 2_000_000_000
+
+
+class Tenant:
+    """One pod's standing with its node. Its `SimulatedPod` holds it, and so does the node's `Admission`."""
+
+    def __init__(self, latest: Callable[[], Object], is_fleeting: bool = False) -> None:
+        self._latest = latest
+        # A fleeting pod succeeds as it starts. It takes no room, or chance would decide whether another pod fits.
+        self.is_fleeting = is_fleeting
+        self.names_its_node = not condition(self.pod, "PodScheduled")
+        self.is_decided = self.has_ended = False
+        self.refusal: Refusal | None = None
+        self.victims: list[Tenant] = []  # those that must make way for it
+        self._demand: tuple[int | None, Counter[str], list[HostPort]] | None = None
+
+    @property
+    def pod(self) -> Object:
+        return self._latest()
+
+    @property
+    def has_left(self) -> bool:
+        """A pod that is being deleted has left, so that its successor's fate does not depend on how fast it goes."""
+        pod = self.pod
+        return self.has_ended or is_terminating(pod) or dig(pod, "status", "phase") in ("Succeeded", "Failed")
+
+    @property
+    def priority(self) -> int:
+        return int(self.pod["spec"].get("priority") or 0)
+
+    @property
+    def is_critical(self) -> bool:
+        return self.priority >= CRITICAL_PRIORITY
+
+    @property
+    def quality(self) -> str:
+        return str(dig(self.pod, "status", "qosClass") or "BestEffort")
+
+    @property
+    def requests(self) -> Counter[str]:
+        return self._current_demand()[1]
+
+    @property
+    def host_ports(self) -> list[HostPort]:
+        return self._current_demand()[2]
+
+    def _current_demand(self) -> tuple[int | None, Counter[str], list[HostPort]]:
+        pod = self.pod
+        generation = pod["metadata"].get("generation")  # A resize raises it.
+        if self._demand is None or self._demand[0] != generation:
+            self._demand = (generation, requests_of(pod), host_ports_of(pod))
+        return self._demand
 
 
 class Admission:
@@ -158,3 +225,26 @@ def _os_objection(pod: Object, os: str) -> _Objection | None:
     if os == "windows" and any((dig(pod, "spec", "resources") or {}).values()):
         return "PodLevelResourcesNotSupported", "pod-level resources are not supported on Windows"
     return None
+
+
+def choose_victims(candidates: Sequence[Tenant], lacking: Counter[str]) -> list[Tenant]:
+    """A QoS class loses pods only for what the lower ones cannot free. The candidates must be able to free all."""
+    victims: list[Tenant] = []
+    worse = list(candidates)
+    for quality in ("Guaranteed", "Burstable", "BestEffort"):
+        own = [tenant for tenant in worse if tenant.quality == quality]
+        worse = [tenant for tenant in worse if tenant.quality != quality]
+        while rest := still_lacking(lacking, [*worse, *victims]):
+            victims.append(min(own, key=lambda tenant: _rank(tenant, rest)))
+            own.remove(victims[-1])
+    return victims
+
+
+def still_lacking(lacking: Counter[str], leaving: Iterable[Tenant]) -> Counter[str]:
+    return lacking - sum((tenant.requests for tenant in leaving), Counter[str]())
+
+
+def _rank(tenant: Tenant, lacking: Counter[str]) -> tuple[float, int, int]:
+    """The pod that comes nearest to covering the lack is first, and of several the smallest."""
+    distance = sum((left / lacking[name]) ** 2 for name, left in (lacking - tenant.requests).items())
+    return distance, tenant.requests["memory"], tenant.requests["cpu"]

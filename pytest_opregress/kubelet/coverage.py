@@ -17,13 +17,12 @@ from pytest_opregress.kube.objects import (
     workload_title_of,
 )
 from pytest_opregress.kube.pod_rules import PROBES
-from pytest_opregress.kubelet.runtime import Runtime, runtime_for
-from pytest_opregress.kubelet.tokens import is_token_mount
-from pytest_opregress.results.notes import Note, NoteKind
-from pytest_opregress.sandbox.volumes import PROJECTED
+from pytest_opregress.kubelet.environment import is_token_mount
+from pytest_opregress.kubelet.runtime import PROJECTED_VOLUMES, Runtime, runtime_for
+from pytest_opregress.results.result import Note, NoteKind
 
 MOST_NAMED = 3
-_SANDBOX_VOLUMES = {"name", *PROJECTED, "emptyDir", "persistentVolumeClaim", "ephemeral"}
+_SANDBOX_VOLUMES = {"name", *PROJECTED_VOLUMES, "emptyDir", "persistentVolumeClaim", "ephemeral"}
 
 
 class Coverage:

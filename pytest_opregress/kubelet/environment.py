@@ -1,4 +1,4 @@
-"""The variables that a kubelet gives to a container."""
+"""The variables and the ServiceAccount token that a kubelet gives to a container."""
 
 import base64
 import math
@@ -6,13 +6,14 @@ import re
 from collections.abc import Iterable, Mapping
 
 from pytest_opregress.kube.api import Api
-from pytest_opregress.kube.objects import Object, containers_of, dig, maps, name_of, namespace_of
-from pytest_opregress.kube.pod_rules import hostname_of
-from pytest_opregress.kube.quantities import quantity
-from pytest_opregress.kube.references import Lookup
-from pytest_opregress.kube.resources import CONFIG_MAPS, SECRETS, SERVICES, Resource
+from pytest_opregress.kube.objects import Object, containers_of, dig, maps, name_of, namespace_of, uid_of
+from pytest_opregress.kube.placement import quantity
+from pytest_opregress.kube.pod_rules import Lookup, hostname_of
+from pytest_opregress.kube.resources import CONFIG_MAPS, SECRETS, SERVICE_ACCOUNTS, SERVICES, Resource
 
 VARIABLE = re.compile(r"\$\$|\$\(([^)]*)\)")
+TOKEN_PATH = "/var/run/secrets/kubernetes.io/serviceaccount"
+_A_DAY = 86400  # It is never renewed, and no step can last longer.
 
 
 def container_environment(
@@ -97,3 +98,14 @@ def downward_value(source: Object, pod: Object, container: Object, capacity: Map
         amount = dig(named, "resources", bound, name) or (capacity.get(name, "0") if bound == "limits" else "0")
         return str(math.ceil(quantity(amount) / (quantity(reference.get("divisor", "1")) or 1)))
     return None
+
+
+def request_token(api: Api, pod: Object, audience: str = "") -> str:
+    bound_to = {"apiVersion": "v1", "kind": "Pod", "name": name_of(pod), "uid": uid_of(pod)}
+    spec = {"boundObjectRef": bound_to, "expirationSeconds": _A_DAY, "audiences": [audience] if audience else []}
+    path = SERVICE_ACCOUNTS.path(namespace_of(pod), pod["spec"]["serviceAccountName"], "token")
+    return str(api.json("POST", path, {"spec": spec})["status"]["token"])
+
+
+def is_token_mount(mount: Object) -> bool:
+    return bool(mount["mountPath"].rstrip("/") == TOKEN_PATH)

@@ -8,6 +8,9 @@ from pytest_opregress.kube.objects import Object
 from pytest_opregress.processes.process import Process
 from pytest_opregress.scenario.images import ImageSpec
 
+PROJECTED_VOLUMES = ("secret", "configMap", "downwardAPI", "projected")
+CLUSTER_DOMAIN = "cluster.local"
+
 
 class Runtime(Protocol):
     """One way to run the programs of a test's containers. The test's `Kubelet` holds those that it has."""

@@ -8,8 +8,8 @@ from pytest_opregress.kube.objects import Object, condition, dig, is_terminating
 from pytest_opregress.kube.resources import CRDS, NAMESPACES, QUOTAS, is_built_in
 from pytest_opregress.kube.round_trips import POLICY_SECONDS
 from pytest_opregress.live.context import StepContext
-from pytest_opregress.processes.waiting import wait_until
-from pytest_opregress.results.notes import NoteKind
+from pytest_opregress.processes.threads import wait_until
+from pytest_opregress.results.result import NoteKind
 
 
 def await_effect(context: StepContext, objects: list[Object]) -> None:

@@ -8,13 +8,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 from pytest_opregress.cluster.admission_hooks import WARNING_PREFIX
-from pytest_opregress.redaction.keys import names_a_secret
+from pytest_opregress.redaction.passwords import names_a_secret
 from pytest_opregress.redaction.redactor import HIDDEN, Redactor
 from pytest_opregress.results.findings import MOST_EXPLAINED, ExpectationFailed, Finding
-from pytest_opregress.results.notes import Note, NoteKind
 from pytest_opregress.results.result import (
     EarlierTry,
     FindingResult,
+    Note,
+    NoteKind,
     Result,
     ResultHeader,
     StepResult,

@@ -1,9 +1,11 @@
 """What the wait policy is told about one look at a cluster."""
 
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
+from typing import Any
 
 from pytest_opregress.backends.interface import Pods
 from pytest_opregress.checks.nodes import visible_nodes
@@ -11,7 +13,9 @@ from pytest_opregress.checks.replicas import judge_workload
 from pytest_opregress.checks.silent_nodes import blame_silent_nodes, is_stranded
 from pytest_opregress.checks.view import View
 from pytest_opregress.checks.workloads import Workload, all_workloads
+from pytest_opregress.kube.api import Api
 from pytest_opregress.kube.objects import (
+    Object,
     dig,
     is_terminating,
     is_true,
@@ -20,16 +24,20 @@ from pytest_opregress.kube.objects import (
     workload_title_of,
 )
 from pytest_opregress.kube.placement import seconds_until_eviction
-from pytest_opregress.live.history import History
-from pytest_opregress.results.causes import Cause
-from pytest_opregress.results.findings import Finding, Outlook
-from pytest_opregress.verdict.explanations import explained
+from pytest_opregress.kube.watch import Watch
+from pytest_opregress.live.view import History
+from pytest_opregress.processes.threads import wait_until
+from pytest_opregress.results.findings import Cause, Finding, Outlook
+from pytest_opregress.verdict.allowances import Allowances, with_hint
 from pytest_opregress.verdict.health import Health
 from pytest_opregress.verdict.policy import Goal, Workloads
-from pytest_opregress.verdict.symptoms import StepSymptom
+from pytest_opregress.verdict.symptoms import StepSymptom, explained
 from pytest_opregress.verdict.work import Loop, Work
 
 _ON_A_TIMER = ("cronjob", "horizontalpodautoscaler")
+MOST_WATCHED = 3  # loops
+_WRITES_WATCHED = 3
+_BOOKKEEPING = ("metadata.resourceVersion", "metadata.generation", "metadata.managedFields")
 
 
 @dataclass
@@ -159,3 +167,54 @@ def _fingerprint(workload: Workload) -> Hashable:
     pods = [] if _is_churning(workload) else workload.pods
     places = frozenset((uid_of(pod), pod["spec"].get("nodeName"), dig(pod, "status", "phase")) for pod in pods)
     return uid_of(workload.object), dig(workload.object, "metadata", "generation"), places
+
+
+def loop_findings(api: Api, loops: list[tuple[Loop, Workload]], allowances: Allowances) -> Iterator[Finding]:
+    for number, (loop, operator) in enumerate(loops):
+        brief = f"it writes {loop.key} again and again"
+        rate = f"{loop.writer} wrote it {len(loop.writes)} times, once every {loop.period:.2g}s, and never came to rest"
+        finding = Finding(
+            Cause.LOOPING,
+            str(loop.key),
+            rate,
+            (_effect(api, loop),) if number < MOST_WATCHED else (),
+            "write it only when it differs from what is there",
+            operator.title,
+            gist=frozenset([str(loop.key)]),
+            brief=brief,
+            objects=(operator.object,),
+        )
+        yield with_hint(finding, allowances.remedy(Cause.LOOPING, str(loop.key)))
+
+
+def _effect(api: Api, loop: Loop) -> str:
+    """The audit log holds no content, so the next few writes are watched. No value is shown, as it may be secret."""
+    versions: list[Object | None] = []
+    key = loop.key
+    watch = Watch(
+        api,
+        key.resource,
+        lambda obj, is_gone: versions.append(None if is_gone else obj),
+        namespace=key.namespace,
+        name=key.name,
+    )
+    wait_until(lambda: watch.is_following, 5)
+    wait_until(lambda: len(versions) > _WRITES_WATCHED, max(loop.period * _WRITES_WATCHED, 1))
+    watch.stop()
+    if None in versions:
+        return "it is deleted and made again"
+    paths = dict.fromkeys(path for old, new in pairwise(versions) for path in _changed_paths(old, new, ""))
+    return f"what keeps changing: {', '.join(list(paths)[:8])}" if paths else "its latest writes changed nothing"
+
+
+def _changed_paths(old: Any, new: Any, path: str) -> Iterator[str]:
+    if old == new or path in _BOOKKEEPING:
+        return
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key in {**old, **new}:
+            yield from _changed_paths(old.get(key), new.get(key), f"{path}.{key}".removeprefix("."))
+    elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        for index, pair in enumerate(zip(old, new, strict=True)):
+            yield from _changed_paths(*pair, f"{path}[{index}]")
+    else:
+        yield path

@@ -1,17 +1,21 @@
-"""Turns the server's refusals into findings, and judges those that a step expects."""
+"""Turns the server's refusals into findings. A webhook that never answers refuses, as it would for a user."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from typing import TypeVar
 
 from pytest_opregress.checks.rejections import rejected, rejected_object
-from pytest_opregress.kube.errors import Refused
+from pytest_opregress.kube.errors import Refused, WebhookUnavailable
 from pytest_opregress.kube.objects import Object, title_of
 from pytest_opregress.live.context import StepContext
+from pytest_opregress.live.view import blame_webhook
 from pytest_opregress.programs.versions import Version
-from pytest_opregress.results.causes import Cause
-from pytest_opregress.results.findings import ExpectationFailed, Finding
-from pytest_opregress.results.notes import NoteKind
+from pytest_opregress.results.findings import Cause, ExpectationFailed, Finding
+from pytest_opregress.results.result import NoteKind
+from pytest_opregress.verdict.policy import Goal
+
+T = TypeVar("T")
 
 
 @contextmanager
@@ -56,3 +60,29 @@ def require_refusal(context: StepContext, wanted: str, obj: Object, send: Callab
         refusals.append((obj, error.message))
     if findings := list(judge_refusals(context, wanted, title_of(obj), refusals, 1)):
         raise ExpectationFailed(findings)
+
+
+class WebhookNeverAnswered(Refused):
+    """The step's time went by, and the server still could not call the webhook."""
+
+
+def once_answered(context: StepContext, obj: Object, send: Callable[[], T], is_patient: bool = True) -> T:
+    """Send again for as long as the webhook may yet come up, since its pod or its certificate may be on the way."""
+    answers: list[T] = []
+    failures: list[WebhookUnavailable] = []
+
+    def check(_: object = None) -> list[Finding]:
+        try:
+            answers[:] = answers or [send()]
+        except WebhookUnavailable as error:
+            failures.append(error)
+            return [rejected_object(obj, blame_webhook(context.lease, error))]
+        return []
+
+    if check() and is_patient:
+        with suppress(ExpectationFailed):
+            context.wait(Goal(f"a webhook to answer for {title_of(obj)}", check, context.timeout))
+    if not answers:
+        context.lease.pods.require_images(context.view())
+        raise WebhookNeverAnswered(title_of(obj), failures[-1].status, failures[-1].message, [])
+    return answers[0]

@@ -14,24 +14,20 @@ from pytest_opregress.backends.interface import Lease
 from pytest_opregress.checks.pods import NoSuchNodes
 from pytest_opregress.checks.silent_nodes import blame_silent_nodes
 from pytest_opregress.checks.view import View
-from pytest_opregress.cluster.running_addons import Addons
+from pytest_opregress.cluster.addons import Addons
 from pytest_opregress.errors import HarnessError, LogUnreadable
 from pytest_opregress.kube.objects import uid_of
-from pytest_opregress.live.history import History
-from pytest_opregress.live.loops import loop_findings
-from pytest_opregress.live.observation import Look, timed_evictions
-from pytest_opregress.live.view import LiveView
+from pytest_opregress.live.observation import Look, loop_findings, timed_evictions
+from pytest_opregress.live.view import History, LiveView
 from pytest_opregress.programs.cache import Progress
-from pytest_opregress.results.causes import Cause
-from pytest_opregress.results.entries import ObjectKey
-from pytest_opregress.results.findings import ExpectationFailed, Finding, Outlook, explain, in_order
+from pytest_opregress.results.findings import Cause, ExpectationFailed, Finding, Outlook, explain, in_order
+from pytest_opregress.results.record import ObjectKey
 from pytest_opregress.text import clip, one_line
 from pytest_opregress.verdict.allowances import Allowances
 from pytest_opregress.verdict.conduct import Conduct
-from pytest_opregress.verdict.explanations import explained
 from pytest_opregress.verdict.health import Health
 from pytest_opregress.verdict.policy import Decision, Goal, WaitPolicy
-from pytest_opregress.verdict.symptoms import StepSymptom
+from pytest_opregress.verdict.symptoms import StepSymptom, explained
 from pytest_opregress.verdict.timing import Timing
 from pytest_opregress.verdict.work import Work
 

@@ -4,7 +4,7 @@ import base64
 from datetime import datetime, timedelta
 
 from pytest_opregress.addons.tls import pki
-from pytest_opregress.addons.tls.contents import Contents
+from pytest_opregress.addons.tls.pki import Contents
 from pytest_opregress.kube.objects import Object, dig
 from pytest_opregress.olm.serving import AUTHORITY
 

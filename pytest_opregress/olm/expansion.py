@@ -10,7 +10,7 @@ from pytest_opregress.olm.bundle import Bundle
 from pytest_opregress.olm.deployments import CERTIFICATE_VOLUMES, annotated_deployment
 from pytest_opregress.olm.groups import Group
 from pytest_opregress.olm.rights import RBAC
-from pytest_opregress.results.notes import Note, NoteKind
+from pytest_opregress.results.result import Note, NoteKind
 
 _WHY_NOT = "which needs a certificate from OLM"
 

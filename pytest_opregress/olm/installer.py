@@ -27,10 +27,8 @@ from pytest_opregress.kube.objects import (
 )
 from pytest_opregress.kube.resources import CRDS, DEPLOYMENTS, SECRETS, group_of, is_built_in
 from pytest_opregress.live.barriers import await_effect
-from pytest_opregress.live.context import StepContext
-from pytest_opregress.live.refusals import not_served
-from pytest_opregress.live.releases import Release
-from pytest_opregress.live.webhooks import once_answered
+from pytest_opregress.live.context import Release, StepContext
+from pytest_opregress.live.refusals import not_served, once_answered
 from pytest_opregress.olm import conditions, refusals
 from pytest_opregress.olm.bundle import CRD, Bundle
 from pytest_opregress.olm.conditions import CONDITIONS
@@ -40,9 +38,8 @@ from pytest_opregress.olm.refusals import Refusal
 from pytest_opregress.olm.removal import end_conversions, is_caller, remove
 from pytest_opregress.olm.requirements import invalidated, required_stubs, unmet
 from pytest_opregress.olm.rights import RBAC
-from pytest_opregress.results.causes import Cause
-from pytest_opregress.results.findings import ExpectationFailed, Finding
-from pytest_opregress.results.notes import NoteKind
+from pytest_opregress.results.findings import Cause, ExpectationFailed, Finding
+from pytest_opregress.results.result import NoteKind
 from pytest_opregress.scenario.source_steps import Install
 from pytest_opregress.verdict.policy import Goal
 

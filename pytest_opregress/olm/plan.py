@@ -4,7 +4,7 @@ import copy
 from collections.abc import Callable
 from datetime import datetime
 
-from pytest_opregress.install.exported import strip_server_fields
+from pytest_opregress.install.manifests import strip_server_fields
 from pytest_opregress.kube.objects import (
     Addition,
     Identity,

@@ -7,8 +7,7 @@ from pytest_opregress.kube.objects import Object, controller_of, is_terminating,
 from pytest_opregress.kube.resources import CRDS, DEPLOYMENTS, PODS, REPLICA_SETS
 from pytest_opregress.live.barriers import await_kinds_seen
 from pytest_opregress.live.context import StepContext
-from pytest_opregress.live.refusals import refusal_as_finding
-from pytest_opregress.live.webhooks import once_answered
+from pytest_opregress.live.refusals import once_answered, refusal_as_finding
 
 
 def is_caller(obj: Object) -> bool:

@@ -10,7 +10,7 @@ from pytest_opregress.kube.labels import Taint, parse_pairs
 from pytest_opregress.kube.objects import UPSTREAM_SELECTOR, Object, annotations_of
 from pytest_opregress.kube.resources import PODS
 from pytest_opregress.programs.versions import Version
-from pytest_opregress.results.notes import Note
+from pytest_opregress.results.result import Note
 from pytest_opregress.scenario.cluster import ClusterSpec, NodeGroup
 
 CONTROL_PLANE = "node-role.kubernetes.io/control-plane"

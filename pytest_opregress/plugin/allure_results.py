@@ -18,7 +18,7 @@ import pytest
 from allure_commons.model2 import Label, Link, Status, StatusDetails, TestStepResult
 
 from pytest_opregress.reports.files import web_link
-from pytest_opregress.results.causes import Cause
+from pytest_opregress.results.findings import Cause
 from pytest_opregress.results.result import Result, ResultHeader, StepResult, Verdict
 
 _OWN_PARAMETERS = ("version", "backend")

@@ -13,7 +13,7 @@ from pytest_opregress.backends.interface import Backend
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.plugin.options import option_path
 from pytest_opregress.programs.cache import Programs
-from pytest_opregress.programs.kind_releases import version_in_tag
+from pytest_opregress.programs.packages import version_in_tag
 from pytest_opregress.programs.versions import DEFAULT, Version
 
 if TYPE_CHECKING:
@@ -135,7 +135,7 @@ class ExistingOptions(BackendOptions):
 
     def problems(self, versions: Sequence[Version]) -> Iterator[str]:
         from pytest_opregress.backends.existing.connection import Connection
-        from pytest_opregress.backends.existing.console import Console
+        from pytest_opregress.backends.existing.kubectl_proxy import Console
 
         option = self._config.getoption
         if not (file := option_path(self._config, "cluster_kubeconfig")):
@@ -163,7 +163,7 @@ class ExistingOptions(BackendOptions):
         return words + (["--cluster-allow-disruption"] if self._config.getoption("cluster_allow_disruption") else [])
 
     def create(self) -> Backend:
-        from pytest_opregress.backends.existing.backend import ExistingBackend
+        from pytest_opregress.backends.existing.plane import ExistingBackend
 
         allows_disruption = self._config.getoption("cluster_allow_disruption")
         return ExistingBackend(self._connection, allows_disruption, self._programs.progress)

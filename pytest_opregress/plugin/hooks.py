@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from pytest_opregress.plugin import arguments, defaults, stale_report
-from pytest_opregress.plugin.options import COMMANDS, FIXTURE, add_options, is_asked
+from pytest_opregress.plugin import defaults, stale_report
+from pytest_opregress.plugin.options import COMMANDS, FIXTURE, add_options, arguments_for_files, is_asked
 from pytest_opregress.plugin.summary import Summary
 from pytest_opregress.scenario.file_names import is_misnamed_scenario, is_scenario_file
 
@@ -62,7 +62,7 @@ def pytest_report_header(config: pytest.Config) -> str | None:
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection(session: pytest.Session) -> None:
     if is_asked(session.config) and (selection := _state(session.config).selection).is_exclusive:
-        session.config.args = arguments.for_files(selection.project_files, session.config.invocation_params.dir)
+        session.config.args = arguments_for_files(selection.project_files, session.config.invocation_params.dir)
 
 
 @pytest.hookimpl(tryfirst=True)

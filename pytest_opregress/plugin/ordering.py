@@ -5,10 +5,10 @@ from collections.abc import Hashable, Sequence
 
 import pytest
 
+from pytest_opregress import leaves
 from pytest_opregress.backends.interface import PlaneSpec
 from pytest_opregress.cluster.forecast import foresee
 from pytest_opregress.errors import InputError
-from pytest_opregress.platforms.registry import platform_of
 from pytest_opregress.plugin import fixture
 from pytest_opregress.plugin.collection import ScenarioModule
 from pytest_opregress.plugin.settings import as_usage_error
@@ -44,7 +44,7 @@ def _plane_spec(plugin: PluginState, item: pytest.Item) -> PlaneSpec | None:
     if isinstance(item.parent, ScenarioModule):
         variant, version = item.parent.variant_and_version(item)
         content = variant.content
-        cluster = foresee(content.cluster, platform_of(content.cluster), content.steps)
+        cluster = foresee(content.cluster, leaves.platforms()[content.cluster.profile], content.steps)
     elif fixture.uses_fixture(item):
         try:
             marked = fixture.read_markers(plugin, item)
@@ -53,7 +53,7 @@ def _plane_spec(plugin: PluginState, item: pytest.Item) -> PlaneSpec | None:
         cluster, version = marked.content.cluster, marked.version
     else:
         return None
-    return plugin.pool.backend.plane_spec(cluster, platform_of(cluster), version)
+    return plugin.pool.backend.plane_spec(cluster, leaves.platforms()[cluster.profile], version)
 
 
 def _group(items: list[pytest.Item], keys: dict[pytest.Item, str | None]) -> None:

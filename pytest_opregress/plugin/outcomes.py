@@ -11,10 +11,9 @@ from pytest_opregress.plugin.items import ITEM_STATE, ItemState
 from pytest_opregress.plugin.options import option_path
 from pytest_opregress.plugin.state import PluginState
 from pytest_opregress.plugin.summary import RESULT
-from pytest_opregress.reports.evidence_folder import EvidenceFolder
+from pytest_opregress.reports.files import EvidenceFolder
 from pytest_opregress.results.findings import ExpectationFailed
-from pytest_opregress.results.notes import NoteKind
-from pytest_opregress.results.result import EarlierTry, Result
+from pytest_opregress.results.result import EarlierTry, NoteKind, Result
 from pytest_opregress.text import printable
 from pytest_opregress.verdict import judgements
 

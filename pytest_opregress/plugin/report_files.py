@@ -1,6 +1,6 @@
-"""The end of a run: the report files and the exit status."""
+"""The end of a run: the tries that died with their worker, the report files and the exit status."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ from pytest_opregress.errors import HarnessError, display_path
 from pytest_opregress.plugin.options import option_path
 from pytest_opregress.reports import files
 from pytest_opregress.reports.sarif import sarif_report
-from pytest_opregress.results.result import Result, Verdict
+from pytest_opregress.results.result import EarlierTry, NoteKind, Result, Verdict
 from pytest_opregress.text import one_line, printable
 
 
@@ -81,3 +81,17 @@ def _write(path: Path, mode: str, text: str) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open(mode, encoding="utf-8") as file:
         file.write(text)
+
+
+def add_crashed_try(record: dict[str, Any], crashes: Sequence[str], report: pytest.TestReport) -> dict[str, Any]:
+    """The result with those tries before its own. JUnit learns of them through the report."""
+    result = Result.model_validate(record)
+    crashed = [EarlierTry(verdict=Verdict.ERROR, explanation=text) for text in crashes]
+    tries = [*crashed, *result.earlier_tries]
+    # The notes of the worker's own tries come first, and their numbers have changed.
+    notes = [earlier.note(number) for number, earlier in enumerate(tries, 1)]
+    notes += result.notes[len(result.earlier_tries) :]
+    properties = [(name, value) for name, value in report.user_properties if name != "opregress.warnings"]
+    result = result.model_copy(update={"earlier_tries": tries, "notes": notes})
+    report.user_properties = [*properties, ("opregress.warnings", result.notes_of(NoteKind.WARNING))]
+    return result.model_dump(mode="json")

@@ -8,16 +8,18 @@ from functools import cached_property
 
 import pytest
 
-from pytest_opregress.errors import HarnessError
-from pytest_opregress.plugin import arguments, defaults
-from pytest_opregress.plugin.audit_options import audit_problems, audit_request
+from pytest_opregress.audit.request import AuditRequest, users_path
+from pytest_opregress.errors import HarnessError, suggest
+from pytest_opregress.plugin import defaults
 from pytest_opregress.plugin.backends import BACKENDS
+from pytest_opregress.plugin.options import NEED_AN_AUDIT, arguments_for_test
 from pytest_opregress.programs.cache import Programs
 from pytest_opregress.programs.versions import DEFAULT, Version
-from pytest_opregress.scenario.fields import parse_timeout
+from pytest_opregress.scenario.fields import VersionRange, parse_timeout
 from pytest_opregress.scenario.loader import BUILT_IN_VARS
-from pytest_opregress.scenario.quantities import VersionRange
 from pytest_opregress.text import printable
+
+VARS = ("namespace", "values")
 
 
 @contextmanager
@@ -102,7 +104,7 @@ class Settings:
 
     def rerun(self, selection: list[str], version: Version, needed: VersionRange, variables: set[str]) -> str:
         """The command for one test, with the options that shaped it."""
-        words = ["pytest", *arguments.for_test(selection[0]), *selection[1:]]
+        words = ["pytest", *arguments_for_test(selection[0]), *selection[1:]]
         words += [f"--cluster-version={version}"] if self.versions or version != needed.choose(DEFAULT) else []
         words += [f"--scenario-var={key}={value}" for key, value in self.variables.items() if key in variables]
         words += [f"--scenario-image={name}={image}" for name, image in self.images.items()]
@@ -127,3 +129,46 @@ class Settings:
 
 def why_skipped(version: Version, needed: VersionRange) -> str | None:
     return None if needed.allows(version) else f"needs Kubernetes {needed.text}, not {version}"
+
+
+def audit_request(config: pytest.Config, variables: dict[str, str]) -> AuditRequest | None:
+    option = config.getoption
+    if not option("audit_operator"):
+        return None
+    values = [text.removeprefix("values=") for text in option("scenario_var") if text.startswith("values=")]
+    return AuditRequest(
+        operators=option("audit_operator"),
+        values=list(filter(None, values)),
+        namespace=variables.get("namespace"),
+        samples=option("audit_sample"),
+        images=option("audit_images"),
+        upgrade_from=option("audit_upgrade_from"),
+        is_strict=option("audit_strict"),
+        baseline=option("audit_baseline"),
+        updates_baseline=option("audit_baseline_update"),
+    )
+
+
+def audit_problems(config: pytest.Config, variables: dict[str, str]) -> Iterator[str]:
+    option = config.getoption
+    for name in ("audit_operator", *NEED_AN_AUDIT):
+        value, spelled = option(name), "--" + name.replace("_", "-")
+        if value == "" or (isinstance(value, list) and "" in value):
+            yield f"{spelled} needs a path: write {spelled}=PATH"
+        elif value and not option("audit_operator"):
+            yield f"{spelled} is for an audit: add --audit-operator=PATH"
+    if not option("audit_operator"):
+        return
+    if option("scenario") or option("scenario_variant"):
+        yield "--audit-operator runs its own scenarios: drop --scenario; choose shapes with -k"
+    for name in sorted(variables.keys() - set(VARS)):
+        yield f"--scenario-var: the audit has no var {name!r}: {suggest(name, VARS)}"
+    if option("audit_sample") and not option("audit_images"):
+        yield "--audit-sample: no operator would act on it: add --audit-images=pull or --audit-images=FILE"
+    if option("audit_baseline_update") and not option("audit_baseline"):
+        yield "--audit-baseline-update needs a file to write: add --audit-baseline=FILE"
+    inputs = [*option("audit_operator"), *option("audit_sample"), option("audit_baseline"), option("audit_images")]
+    inputs += [option("audit_upgrade_from"), *(text.partition("=")[2] for text in option("scenario_var"))]
+    for name in ("audit_sarif", "scenario_report", "scenario_markdown"):
+        if option(name) and users_path(option(name)) in map(users_path, filter(None, inputs)):
+            yield f"--{name.replace('_', '-')} would write over {option(name)}, which is read: name another file"

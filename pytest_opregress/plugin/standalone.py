@@ -7,8 +7,8 @@ import pytest
 from pytest_opregress.audit.auditor import Auditor
 from pytest_opregress.audit.export import export
 from pytest_opregress.audit.request import users_path
-from pytest_opregress.backends.embedded.parking import stop_parked
-from pytest_opregress.cluster.validation import check_node_sets
+from pytest_opregress.backends.embedded.reuse import stop_parked
+from pytest_opregress.cluster.forecast import check_node_sets
 from pytest_opregress.errors import HarnessError, InputError, display_path
 from pytest_opregress.install.validation import load_checked
 from pytest_opregress.plugin.pytest_internals import terminal_writer

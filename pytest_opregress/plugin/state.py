@@ -9,10 +9,10 @@ import pytest
 from pytest_opregress.backends.interface import PlaneSpec
 from pytest_opregress.backends.pool import Pool
 from pytest_opregress.plugin import allure_results
+from pytest_opregress.plugin.redaction import WarningRedaction
 from pytest_opregress.plugin.selection import ScenarioSelection
 from pytest_opregress.plugin.settings import Settings, as_usage_error
 from pytest_opregress.plugin.summary import KEPT, SHARD_IS_EMPTY
-from pytest_opregress.plugin.warning_redaction import WarningRedaction
 from pytest_opregress.programs.cache import Programs
 from pytest_opregress.runner.execution import SharedResources
 from pytest_opregress.text import one_line

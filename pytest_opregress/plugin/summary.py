@@ -23,9 +23,9 @@ class Summary:
         if (result := report.__dict__.pop(RESULT, None)) is not None:
             self._results[report.nodeid] = dict(result)
             if crashes := self._crashes.get(report.nodeid):
-                from pytest_opregress.plugin import crashed_tries
+                from pytest_opregress.plugin.report_files import add_crashed_try
 
-                self._results[report.nodeid] = crashed_tries.add(result, crashes, report)
+                self._results[report.nodeid] = add_crashed_try(result, crashes, report)
         elif str(report.outcome) == "rerun" and str(report.when) == "???":  # xdist knows no phase for a crash.
             self._crashes.setdefault(report.nodeid, []).append(str(report.longrepr))
         elif report.failed and report.nodeid in self._results:  # Its xdist worker has died.

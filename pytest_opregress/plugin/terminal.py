@@ -6,8 +6,7 @@ from typing import Any
 import pytest
 
 from pytest_opregress.reports import audit_table, matrix
-from pytest_opregress.results.notes import Note, NoteKind
-from pytest_opregress.results.result import Result, Verdict
+from pytest_opregress.results.result import Note, NoteKind, Result, Verdict
 from pytest_opregress.text import table
 
 MOST_NOTES = 8  # under one heading, without -v

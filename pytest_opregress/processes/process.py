@@ -1,6 +1,7 @@
 """Child processes that cannot outlive pytest."""
 
 import codecs
+import os
 import signal
 import subprocess
 import sys
@@ -9,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 import psutil
 
@@ -16,8 +18,7 @@ from pytest_opregress.errors import HarnessError
 from pytest_opregress.processes import guard
 from pytest_opregress.processes.commands import Command
 from pytest_opregress.processes.folders import RunFolder
-from pytest_opregress.processes.tail import Tail
-from pytest_opregress.processes.waiting import wait_until
+from pytest_opregress.processes.threads import wait_until
 
 
 def is_more_than_idling(cpu_seconds: float, elapsed: float) -> bool:
@@ -247,3 +248,37 @@ def keep_running(processes: Sequence[Process], folder: RunFolder) -> str:
     # A process id can be given out again, so each must still be the one that was started in this folder.
     is_ours = f'ps -ww -o args= -p "$pid" | grep -qF {folder.path}/'
     return f'for pid in {pids}; do\n  {is_ours} && kill "$pid"\n  while {is_ours}; do sleep 0.1; done\ndone'
+
+
+class Tail:
+    def __init__(self, *parts: Path) -> None:
+        """The oldest part comes first."""
+        self._parts = parts
+        self._files: dict[int, BinaryIO] = {}  # by inode, which is not given out again while its file is open
+
+    def read(self) -> bytes:
+        """What has been added since the last call."""
+        present = self._open()
+        data = b"".join(file.read() for file in self._files.values())
+        for inode in self._files.keys() - present:
+            self._files.pop(inode).close()
+        return data
+
+    def skip_to_end(self) -> None:
+        self._open()
+        for file in self._files.values():
+            file.seek(0, os.SEEK_END)
+
+    def close(self) -> None:
+        while self._files:
+            self._files.popitem()[1].close()
+
+    def _open(self) -> set[int]:
+        present = set()
+        for part in self._parts:
+            with suppress(FileNotFoundError):
+                file = part.open("rb")
+                present.add(inode := os.fstat(file.fileno()).st_ino)
+                if self._files.setdefault(inode, file) is not file:
+                    file.close()
+        return present

@@ -1,10 +1,10 @@
 """Which release of each program a version of Kubernetes needs, and where that is published."""
 
 import platform
+import re
 from dataclasses import dataclass
 
 from pytest_opregress.errors import HarnessError
-from pytest_opregress.programs.kind_releases import TESTED_KIND, kind_release
 from pytest_opregress.programs.versions import NEWEST_TESTED, TESTED_PATCHES, Version
 
 SERVER_PROGRAMS = ("kube-apiserver", "kube-controller-manager", "kube-scheduler")
@@ -15,6 +15,11 @@ _CONDA_PLATFORM = ("linux", "amd64")  # conda-forge has a control plane for no o
 _CONDA_KUBERNETES = {f"1.{minor}.{patch}" for minor, patch in TESTED_PATCHES.items()}
 _CONDA_KUBERNETES |= {"1.21.0", "1.23.5", "1.32.2", "1.33.2", "1.34.0"}
 _CONDA_ETCD, _OFFICIAL_ETCD = "3.4.16", "3.6.6"
+TESTED_KIND, NEWEST_KIND = "0.31.0", "0.33.0"
+# The newest patch release that the kind project had published an image for, as of each of those.
+_TESTED_KINDS_IMAGES = {20: 15, 21: 14, 22: 17, 23: 17, 24: 17, 25: 16, 26: 15, 27: 16, 28: 15, 29: 14}
+_TESTED_KINDS_IMAGES |= {30: 13, 31: 14, 32: 11, 33: 7, 34: 3}
+_NEWEST_KINDS_IMAGES = {35: 8, 36: 4, 37: 0}
 
 
 def host_platform() -> tuple[str, str]:
@@ -92,3 +97,20 @@ class Package:
 
     def __str__(self) -> str:
         return f"{self.name} {self.release.replace('*', 'x')}"
+
+
+def official_image(version: Version) -> str:
+    """For a version that is newer than the tables, the first release of it is the best guess."""
+    usual = (_TESTED_KINDS_IMAGES | _NEWEST_KINDS_IMAGES).get(version.minor, 0)
+    return f"kindest/node:v1.{version.minor}.{usual if version.patch is None else version.patch}"
+
+
+def kind_release(version: Version) -> str:
+    """kind cannot load anything into a node image that was built for a later kind, whatever its Kubernetes."""
+    return TESTED_KIND if (version.patch or 0) <= _TESTED_KINDS_IMAGES.get(version.minor, -1) else NEWEST_KIND
+
+
+def version_in_tag(image: str | None) -> Version | None:
+    """Raises ValueError if it is too old."""
+    found = re.search(r":v?(1\.\d+(\.\d{1,3}\b)?)", image or "")
+    return Version.parse(found[1]) if found else None

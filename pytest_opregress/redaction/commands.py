@@ -8,7 +8,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from pytest_opregress.redaction import lenient, manifests, passwords
-from pytest_opregress.redaction.keys import names_a_secret
+from pytest_opregress.redaction.passwords import names_a_secret
 
 MOST_LAYERS = 4  # of scripts that run scripts
 _STDIN = "/dev/stdin"

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from pytest_opregress.redaction import lenient, passwords
-from pytest_opregress.redaction.keys import names_a_password
+from pytest_opregress.redaction.passwords import names_a_password
 
 KUSTOMIZATIONS = ("kustomization.yaml", "kustomization.yml", "Kustomization")
 SUFFIXES = (".yaml", ".yml", ".json")

@@ -8,8 +8,9 @@ from typing import Any
 
 from pytest_opregress.errors import Problem
 from pytest_opregress.kube.objects import LAST_APPLIED, Object, annotations_of
-from pytest_opregress.redaction import base64_runs, escapes, fragments, manifests, passwords
+from pytest_opregress.redaction import manifests, passwords
 from pytest_opregress.redaction.object_names import ObjectNames
+from pytest_opregress.redaction.occurrences import base64_cores, find_fragments, find_in_base64, unescaped_readings
 
 HIDDEN = "[hidden]"
 SHORTEST_VALUE = 4  # hiding every "1" or "yes" would leave nothing readable
@@ -64,7 +65,7 @@ class Redactor:
             # A str's repr is the one place where \x stands for a character and not for a byte.
             self._forms |= {text, base64.b64encode(text.encode(errors="replace")).decode(), repr(text)[1:-1]}
         if whole:
-            self._base64_cores |= base64_runs.cores(value.strip())
+            self._base64_cores |= base64_cores(value.strip())
 
     def text(self, text: str, spares_names: bool = True) -> str:
         parts, position = [], 0
@@ -82,10 +83,10 @@ class Redactor:
     def _places(self, text: str) -> Iterator[tuple[int, int]]:
         # Copies, since a watch's thread adds to them. A query string has a plus for each space.
         forms, cores = [form.replace("+", " ") for form in set(self._forms)], set(self._base64_cores)
-        for reading in escapes.readings(text) if forms else ():
+        for reading in unescaped_readings(text) if forms else ():
             read = reading.text.replace("+", " ")
             whole = [place for form in forms for place in _occurrences(form, read)]
-            for start, end in (*whole, *fragments.find(read, forms), *base64_runs.find(reading.text, cores)):
+            for start, end in (*whole, *find_fragments(read, forms), *find_in_base64(reading.text, cores)):
                 yield reading.origin(start), reading.origin(end)
 
     def value(self, value: Any) -> Any:

@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 
-from pytest_opregress.results.audit_details import NOT_JUDGED, Standing
+from pytest_opregress.results.findings import NOT_JUDGED, Standing
 from pytest_opregress.results.result import FindingResult, Result, Verdict
 from pytest_opregress.text import clip, one_line, table
 

@@ -1,20 +1,24 @@
-"""The reports that are written to files."""
+"""The reports and the evidence that are written to files."""
 
+import hashlib
 import html
 import json
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from importlib.metadata import version
+from pathlib import Path
 from urllib.parse import quote
 
 from pydantic.alias_generators import to_camel
 
 from pytest_opregress.reports import audit_table, matrix
-from pytest_opregress.results.result import Result, Verdict
+from pytest_opregress.results.result import Result, ResultHeader, Verdict
 from pytest_opregress.text import one_line
 
 FORMAT_VERSION = 1
+FILES = ("explanation.txt", "rerun.txt", "nodes.txt", "events.txt", "objects.yaml", "logs.txt", "api-server.log")
 
 
 def json_report(results: Sequence[Result], exit_status: int) -> str:
@@ -82,3 +86,34 @@ def _markdown_section(result: Result) -> list[str]:
     text = html.escape(f"{result.explanation}\n\nrerun: {result.rerun}").replace("\n", "&#10;")
     heading = f"### {result.verdict}: {as_markdown_text(name)}"
     return ["", heading, "", *(f"- {fact}" for fact in facts), "", f"<pre>{text}</pre>"]
+
+
+class EvidenceFolder:
+    def __init__(self, parent: Path, test: ResultHeader) -> None:
+        name = "-".join(filter(None, [test.scenario, test.variant, test.version, test.backend]))
+        unique = hashlib.sha256(test.test.encode()).hexdigest()[:6]
+        self._path = parent / f"{re.sub(r'[^A-Za-z0-9_.-]+', '_', name)[-150:].lstrip('.')}-{unique}"
+
+    def save(self, files: Mapping[str, str]) -> None:
+        self._path.mkdir(parents=True, exist_ok=True)
+        for name, text in files.items():
+            (self._path / name).write_text(f"{text}\n", encoding="utf-8")
+
+    def clear(self) -> None:
+        """Remove what an earlier run left."""
+        for folder in (*self._path.glob("try-[0-9]*"), self._path):
+            for file in _files_in(folder):
+                file.unlink()
+            with suppress(OSError):  # It is missing, or holds somebody's own files.
+                folder.rmdir()
+
+    def set_aside(self, number: int) -> None:
+        """Keep the evidence of that try apart from the next one's."""
+        folder = self._path / f"try-{number}"
+        for file in _files_in(self._path):
+            folder.mkdir(exist_ok=True)
+            file.replace(folder / file.name)
+
+
+def _files_in(folder: Path) -> list[Path]:
+    return [folder / name for name in FILES if (folder / name).is_file()]

@@ -3,8 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from pytest_opregress.results.notes import Note, NoteKind
-from pytest_opregress.results.result import Result, Verdict
+from pytest_opregress.results.result import Note, NoteKind, Result, Verdict
 
 MOST_NAMES = 3
 

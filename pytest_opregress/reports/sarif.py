@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 from pytest_opregress.kube.objects import Object
 from pytest_opregress.reports.files import safe_json
-from pytest_opregress.results.audit_details import AuditDetails, Standing
+from pytest_opregress.results.findings import AuditDetails, Standing
 from pytest_opregress.results.result import FindingResult, Result, Verdict
 from pytest_opregress.text import one_line
 

@@ -1,18 +1,16 @@
-"""What a check reports."""
+"""What a check reports, and why a step can fail."""
 
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from enum import Enum, auto
-from typing import TYPE_CHECKING
+from enum import Enum, StrEnum, auto
+
+from pydantic import BaseModel, ConfigDict
 
 from pytest_opregress.kube.objects import Object
-from pytest_opregress.results.causes import Cause
-
-if TYPE_CHECKING:
-    from pytest_opregress.results.audit_details import AuditDetails
 
 MOST_EXPLAINED = 60
+NOT_JUDGED = "not judged"
 
 
 class Outlook(Enum):
@@ -28,6 +26,27 @@ class Outlook(Enum):
     @property
     def is_pending(self) -> bool:
         return self in (Outlook.PROGRESSING, Outlook.BACKING_OFF, Outlook.PENDING)
+
+
+class Cause(StrEnum):
+    """In order of precedence: a failed step has the first cause that applies."""
+
+    CONTROL_PLANE_FAILED = "ControlPlaneFailed"
+    API_NOT_SERVED = "ApiNotServed"
+    REJECTED = "Rejected"
+    DRAIN_BLOCKED = "DrainBlocked"
+    UNSCHEDULABLE = "Unschedulable"
+    WRONG_NODE = "WrongNode"
+    CANNOT_START = "CannotStart"
+    CRASHED = "Crashed"
+    NODE_NOT_COVERED = "NodeNotCovered"
+    MISSING = "Missing"
+    MISMATCH = "Mismatch"
+    LOOPING = "Looping"
+
+    @property
+    def rank(self) -> int:
+        return list(Cause).index(self)
 
 
 @dataclass(frozen=True)
@@ -92,3 +111,25 @@ class ExpectationFailed(AssertionError):
         self.findings = in_order(findings)
         self.cause = self.findings[0].cause
         super().__init__(explain(self.findings))
+
+
+class Standing(StrEnum):
+    FAILING = "failing"
+    ADVISORY = "advisory"
+    ACCEPTED = "accepted"  # by the baseline
+
+    @property
+    def rank(self) -> int:
+        return list(Standing).index(self)
+
+
+class AuditDetails(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    standing: Standing
+    namespace: str
+    faults: list[str]  # what is wrong, in words that are the same on every run
+    universal: bool  # Every workload that the shape looked at needs the same remedy.
+    reason: str  # the baseline's
+    file: str
+    line: int

@@ -1,12 +1,12 @@
 """The outcome of one test. Every report is a view of this."""
 
+from dataclasses import dataclass
 from enum import StrEnum
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from pytest_opregress.results.audit_details import AuditDetails
-from pytest_opregress.results.notes import Note, NoteKind
+from pytest_opregress.results.findings import AuditDetails
 from pytest_opregress.text import clip, one_line
 
 
@@ -58,6 +58,30 @@ class FindingResult(_Frozen):
     hint: str
     text: str
     audit: AuditDetails | None = None
+
+
+class NoteKind(StrEnum):
+    WARNING = "warning"  # The input or the operator probably has a mistake.
+    NOTICE = "notice"  # The API server remarked on something, such as a deprecation.
+    NOT_EXERCISED = "not exercised"
+    ALLOWED = "allowed"  # An operator had a fault that the test puts up with.
+    STUBBED = "stubbed"
+    SKIPPED = "skipped"
+    INFO = "info"
+
+
+@dataclass(frozen=True)
+class Note:
+    """One remark. Steps and backends add them to a test's `ResultDraft`, and reports sort them by kind."""
+
+    kind: NoteKind
+    text: str
+
+    def __str__(self) -> str:
+        if self.kind is NoteKind.INFO:
+            return self.text
+        is_verb = self.kind in (NoteKind.STUBBED, NoteKind.SKIPPED)
+        return f"{self.kind}{'' if is_verb else ':'} {self.text}"
 
 
 class EarlierTry(_Frozen):

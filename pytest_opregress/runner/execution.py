@@ -5,26 +5,23 @@ from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
+from pytest_opregress import leaves
 from pytest_opregress.backends.interface import AdmissionRefused, Lease, LeaseRequest, LeaseSource
 from pytest_opregress.checks.cron_jobs import unrun_cron_jobs
-from pytest_opregress.cluster.addon import AddonHost
+from pytest_opregress.cluster.addons import AddonHost, Addons
 from pytest_opregress.cluster.images import ImagePlan
-from pytest_opregress.cluster.running_addons import Addons
 from pytest_opregress.errors import HarnessError, suggest
 from pytest_opregress.kube.resources import NAMESPACES
-from pytest_opregress.live.context import StepContext
+from pytest_opregress.live.context import Releases, StepContext
 from pytest_opregress.live.draft import ResultDraft
 from pytest_opregress.live.observation import timed_evictions
-from pytest_opregress.live.releases import Releases
 from pytest_opregress.live.waiting import Waiter
 from pytest_opregress.live.writer import Writer
-from pytest_opregress.platforms.registry import platform_of
 from pytest_opregress.programs.cache import Programs
 from pytest_opregress.programs.versions import Version
-from pytest_opregress.results.causes import Cause
-from pytest_opregress.results.findings import ExpectationFailed, Finding, Outlook
-from pytest_opregress.results.notes import Note, NoteKind
+from pytest_opregress.results.findings import Cause, ExpectationFailed, Finding, Outlook
 from pytest_opregress.results.record import Record
+from pytest_opregress.results.result import Note, NoteKind
 from pytest_opregress.runner import evidence
 from pytest_opregress.runner.blind_spots import BlindSpots
 from pytest_opregress.runner.rounds import CLIENT_WRITE, Rounds
@@ -33,9 +30,8 @@ from pytest_opregress.scenario.model import ScenarioFile
 from pytest_opregress.scenario.steps import Step
 from pytest_opregress.text import last_lines
 from pytest_opregress.verdict.allowances import Allowances, Syntax
-from pytest_opregress.verdict.explanations import faults_behind
 from pytest_opregress.verdict.health import Health
-from pytest_opregress.verdict.symptoms import StepSymptom
+from pytest_opregress.verdict.symptoms import StepSymptom, faults_behind
 from pytest_opregress.verdict.timing import DEFAULT_QUIET, Timing
 
 T = TypeVar("T")
@@ -89,7 +85,7 @@ class Execution:
             draft.note(NoteKind.WARNING, f"pytest-opregress has not been tested with Kubernetes 1.{version.minor}")
         for name in (content.namespace, *(group.name for group in content.cluster.nodes)):
             draft.redactor.names.learn(name)
-        platform = platform_of(content.cluster)
+        platform = leaves.platforms()[content.cluster.profile]
         request = LeaseRequest(
             content.cluster,
             platform,

@@ -14,16 +14,14 @@ from pytest_opregress.kube.errors import ApiError, NotAllowed
 from pytest_opregress.kube.resources import EVENTS
 from pytest_opregress.live.context import StepContext
 from pytest_opregress.live.draft import Lapsed
-from pytest_opregress.results.causes import Cause
-from pytest_opregress.results.entries import Change, Request, StepStart
-from pytest_opregress.results.findings import ExpectationFailed, Finding, in_order
-from pytest_opregress.results.notes import Note, NoteKind
+from pytest_opregress.results.findings import Cause, ExpectationFailed, Finding, in_order
+from pytest_opregress.results.record import Change, Request, StepStart
+from pytest_opregress.results.result import Note, NoteKind
 from pytest_opregress.scenario.steps import Expect, Step
 from pytest_opregress.verdict.allowances import with_hint
-from pytest_opregress.verdict.explanations import explained
-from pytest_opregress.verdict.operators import has_program, key_of
+from pytest_opregress.verdict.health import has_program, key_of
 from pytest_opregress.verdict.policy import Goal
-from pytest_opregress.verdict.symptoms import StepSymptom
+from pytest_opregress.verdict.symptoms import StepSymptom, explained
 
 CLIENT_WRITE = "a write of api_client"
 _BATCHED = ("apply", CLIENT_WRITE)  # Several of one of these in a row are one change.

@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePath
 
+from pytest_opregress import leaves
 from pytest_opregress.backends.interface import ClusterUnfit
 from pytest_opregress.cluster.forecast import foresee
 from pytest_opregress.cluster.images import ImagePlan
 from pytest_opregress.errors import HarnessError, InputError, display_path, suggest
 from pytest_opregress.install.sources import Sources
 from pytest_opregress.live.draft import Lapsed
-from pytest_opregress.platforms.registry import platform_of
 from pytest_opregress.programs.versions import Version
 from pytest_opregress.results.findings import ExpectationFailed
 from pytest_opregress.results.result import StepResult, StepStatus
@@ -63,7 +63,7 @@ class ScenarioRunner:
         self._check_sources()
         images = ImagePlan(self._content.images, self._variant.file.parent, self._overrides.images)
         content = self._content
-        cluster = foresee(content.cluster, platform_of(content.cluster), content.steps)
+        cluster = foresee(content.cluster, leaves.platforms()[content.cluster.profile], content.steps)
         self._execution.start(content.model_copy(update={"cluster": cluster}), self._version, images)
 
     def perform(self, index: int) -> None:

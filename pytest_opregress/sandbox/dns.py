@@ -8,10 +8,9 @@ from pytest_opregress.errors import HarnessError
 from pytest_opregress.kube.api import Api
 from pytest_opregress.kube.objects import maps
 from pytest_opregress.kube.resources import ENDPOINTS, SERVICES
+from pytest_opregress.kubelet.runtime import CLUSTER_DOMAIN
 from pytest_opregress.processes.threads import in_background
 from pytest_opregress.sandbox.network import GATEWAY, PodNetwork
-
-CLUSTER_DOMAIN = "cluster.local"
 
 
 class NameServer:

@@ -1,22 +1,25 @@
-"""One run of a container in its sandbox."""
+"""One run of a container in its sandbox, and the requests of its probes."""
 
+import http.client
 import re
 import signal
+import socket
+import ssl
+import struct
 import subprocess
 import sys
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 import psutil
 
 from pytest_opregress.errors import HarnessError
-from pytest_opregress.kube.objects import Object, name_of
+from pytest_opregress.kube.objects import Object, maps, name_of
 from pytest_opregress.kube.pod_rules import probe_port
 from pytest_opregress.processes.commands import Command
 from pytest_opregress.processes.folders import RunFolder
 from pytest_opregress.processes.process import Process
 from pytest_opregress.sandbox.network import REMEDY, PodNetwork
-from pytest_opregress.sandbox.probe_requests import grpc_health, http_get
 from pytest_opregress.text import clip, one_line
 
 ENTER = [sys.executable, "-IS", str(Path(__file__).with_name("enter.py"))]
@@ -25,6 +28,7 @@ SHORTEST_TIMEOUT = 5
 MOST_STARTUP_CPU = 8
 # A real runtime fails in the same way on these, which are faults of the manifest or the image.
 _START_ERRORS = re.compile(r"bwrap: (execvp |Can't chdir|Can't (mkdir|create file at) .*: (Not a|Is a) directory)")
+_SERVING = b"\x08\x01"  # a HealthCheckResponse whose status is SERVING
 
 
 class SandboxedProcess(Process):
@@ -110,3 +114,45 @@ class SandboxedProcess(Process):
             (program,) = bwrap.children()
             return program if program.cmdline() != bwrap.cmdline() else None
         return None
+
+
+def http_get(connection: socket.socket, action: Object, authority: str) -> str | None:
+    if action.get("scheme") == "HTTPS":
+        unverified = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # A kubelet checks no certificate either.
+        unverified.check_hostname, unverified.verify_mode = False, ssl.CERT_NONE
+        connection = unverified.wrap_socket(connection)
+    headers = {"User-Agent": "kube-probe/1", "Accept": "*/*", "Connection": "close"}
+    headers |= {header["name"].title(): header["value"] for header in maps(action, "httpHeaders")}
+    with closing(http.client.HTTPConnection(authority)) as client:
+        client.sock = connection
+        try:
+            client.request("GET", "/" + action.get("path", "").removeprefix("/"), headers=headers)
+            status = client.getresponse().status
+        except (http.client.HTTPException, ValueError) as error:
+            return f"no HTTP answer: {error!r}"
+    return None if 200 <= status < 400 else f"HTTP probe failed with statuscode: {status}"
+
+
+def grpc_health(connection: socket.socket, action: Object, authority: str) -> str | None:
+    from h2 import events, exceptions
+    from h2.connection import H2Connection
+
+    service = (action.get("service") or "").encode()
+    request = b"\x0a" + bytes([len(service)]) + service if service else b""  # A name has at most 63 bytes.
+    client, answer = H2Connection(), b""
+    client.initiate_connection()
+    target = {":method": "POST", ":scheme": "http", ":path": "/grpc.health.v1.Health/Check", ":authority": authority}
+    client.send_headers(1, [*target.items(), ("content-type", "application/grpc"), ("te", "trailers")])
+    client.send_data(1, struct.pack(">BI", 0, len(request)) + request, end_stream=True)
+    try:
+        connection.sendall(client.data_to_send())
+        while received := connection.recv(65536):
+            for event in client.receive_data(received):
+                if isinstance(event, events.DataReceived):
+                    answer += event.data
+                elif isinstance(event, events.StreamEnded | events.StreamReset):
+                    return None if answer[5:] == _SERVING else "service unhealthy (it did not answer SERVING)"
+            connection.sendall(client.data_to_send())
+    except exceptions.H2Error as error:
+        return f"no gRPC answer: {error!r}"
+    return "no gRPC answer"

@@ -13,9 +13,9 @@ from pytest_opregress.kube.api import Api
 from pytest_opregress.kube.objects import Object, dig, maps, namespace_of, uid_of
 from pytest_opregress.kube.pod_rules import hostname_of
 from pytest_opregress.kubelet.environment import container_environment, linked_services, service_variables
+from pytest_opregress.kubelet.runtime import CLUSTER_DOMAIN
 from pytest_opregress.processes.folders import RunFolder
 from pytest_opregress.processes.process import Process
-from pytest_opregress.sandbox.dns import CLUSTER_DOMAIN
 from pytest_opregress.sandbox.filesystem import ROOT, Mount
 from pytest_opregress.sandbox.image import RunnableImage
 from pytest_opregress.sandbox.network import GATEWAY, PodNetwork

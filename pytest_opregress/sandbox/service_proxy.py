@@ -11,7 +11,6 @@ from pytest_opregress.kube.api import Api
 from pytest_opregress.kube.objects import Object, dig, maps, name_of, namespace_of, uid_of
 from pytest_opregress.kube.resources import ENDPOINTS, SERVICES
 from pytest_opregress.processes.threads import in_background
-from pytest_opregress.sandbox.relay import relay
 from pytest_opregress.sandbox.runtime import Sandbox
 
 NO_PROGRAM = "the pods of this Service run no program in a sandbox"
@@ -107,3 +106,25 @@ def _addresses_of(service: Object) -> list[tuple[str, int]]:
 def _stop(listener: socket.socket) -> None:
     with listener, suppress(OSError):
         listener.shutdown(socket.SHUT_RDWR)  # This wakes the thread that is accepting.
+
+
+def relay(one: socket.socket, other: socket.socket) -> None:
+    """Returns once both directions have ended, with both closed."""
+    with one, other:
+        for end in (one, other):
+            end.settimeout(None)
+            with suppress(OSError):  # One of them may be a Unix socket.
+                end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        back = in_background("network", _copy, other, one)
+        _copy(one, other)
+        back.join()
+
+
+def _copy(source: socket.socket, sink: socket.socket) -> None:
+    direction = socket.SHUT_RDWR
+    with suppress(OSError):
+        while data := source.recv(65536):
+            sink.sendall(data)
+        direction = socket.SHUT_WR
+    with suppress(OSError):
+        sink.shutdown(direction)

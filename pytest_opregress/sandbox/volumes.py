@@ -12,11 +12,10 @@ from pytest_opregress.cluster.topology import PlannedNode
 from pytest_opregress.kube.api import Api
 from pytest_opregress.kube.objects import Object, containers_of, dig, maps, namespace_of
 from pytest_opregress.kube.resources import CLAIMS, CONFIG_MAPS, SECRETS, Resource
-from pytest_opregress.kubelet.environment import downward_value, expand
-from pytest_opregress.kubelet.tokens import request_token
+from pytest_opregress.kubelet.environment import downward_value, expand, request_token
+from pytest_opregress.kubelet.runtime import PROJECTED_VOLUMES
 from pytest_opregress.sandbox.filesystem import ROOT, Mount, on_host
 
-PROJECTED = ("secret", "configMap", "downwardAPI", "projected")
 _DEFAULT_MODE = 0o644
 _CURRENT = "..data"
 Files = dict[str, tuple[bytes, int]]  # each path's content and mode
@@ -34,7 +33,7 @@ class Volumes:
     def refresh(self, pod: Object) -> None:
         mounted = {mount["name"] for container in containers_of(pod) for mount in maps(container, "volumeMounts")}
         for volume in maps(pod, "spec", "volumes"):
-            if volume["name"] in mounted and any(kind in volume for kind in PROJECTED):
+            if volume["name"] in mounted and any(kind in volume for kind in PROJECTED_VOLUMES):
                 files = self._files(pod, volume)
                 if files is not None and files != self._written.get(volume["name"]):
                     self.revision += 1
@@ -52,7 +51,7 @@ class Volumes:
                 if not source.exists():
                     source.mkdir(parents=True)
             is_read_only = mount.get("readOnly") or dig(volume, "persistentVolumeClaim", "readOnly")
-            is_read_only = is_read_only or any(kind in volume for kind in PROJECTED)
+            is_read_only = is_read_only or any(kind in volume for kind in PROJECTED_VOLUMES)
             mounts.append(Mount(source, ROOT / mount["mountPath"], bool(is_read_only)))
         for outer, inner in itertools.permutations(mounts, 2):
             _make_mount_point(outer, inner)
@@ -71,7 +70,7 @@ class Volumes:
 
     def _files(self, pod: Object, volume: Object) -> Files | None:
         """None while something that it needs is missing, in which case a kubelet keeps what it has."""
-        kind = next(kind for kind in PROJECTED if kind in volume)
+        kind = next(kind for kind in PROJECTED_VOLUMES if kind in volume)
         mode, files = volume[kind].get("defaultMode", _DEFAULT_MODE), {}
         for source in maps(volume, "projected", "sources") if kind == "projected" else [volume]:
             if token := source.get("serviceAccountToken"):

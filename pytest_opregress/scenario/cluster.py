@@ -18,13 +18,13 @@ from pytest_opregress.scenario.fields import (
     SelectorPairs,
     Taints,
     Text,
+    VersionRange,
     Versions,
     matching,
     one_of,
     to_path,
     whole_number,
 )
-from pytest_opregress.scenario.quantities import VersionRange
 from pytest_opregress.scenario.scalars import unwrap
 
 MOST_NODES = 5000

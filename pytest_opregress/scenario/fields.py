@@ -1,5 +1,6 @@
 """The field types of the scenario models: how each accepts what people write."""
 
+import operator
 import os
 import re
 from collections.abc import Callable
@@ -24,12 +25,18 @@ from pytest_opregress.kube import labels
 from pytest_opregress.kube.cel import CelExpression
 from pytest_opregress.kube.node_conditions import refuse_contradiction
 from pytest_opregress.kube.objects import Object
-from pytest_opregress.scenario.quantities import Count, VersionRange, parse_duration
+from pytest_opregress.programs.versions import NEWEST_TESTED, OLDEST, Version
 from pytest_opregress.scenario.references import NodeSet, ObjectRef, Selection
 from pytest_opregress.scenario.scalars import Scalar, unwrap
 
 # Any other key with nothing after it is an error, because ignoring it could weaken a check.
 MAY_BE_EMPTY = ("vars", "labels", "images", "admission", "tags", "description", "cluster", "values")
+_NUMBER = r"(?:[0-9]{1,9}(?:\.[0-9]{1,9})?|\.[0-9]{1,9})"
+_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
+_PART = re.compile(rf"({_NUMBER}) ?(ms|s|m|h) ?")
+_COMPARISONS = {"": operator.eq, "=": operator.eq, "==": operator.eq, ">=": operator.ge}
+_COMPARISONS |= {"<=": operator.le, ">": operator.gt, "<": operator.lt, "!=": operator.ne}
+LONGEST_SECONDS = 24 * 3600
 
 
 @dataclass
@@ -178,6 +185,21 @@ Json = Annotated[Object, BeforeValidator(unwrap)]
 FilePath = Annotated[Path, PlainValidator(to_path, json_schema_input_type=str)]
 Argument = Annotated[str, PlainValidator(_argument, json_schema_input_type=str | float | bool)]
 Command = Annotated[list[Argument], BeforeValidator(_command)]
+
+
+def parse_duration(text: str) -> float:
+    text = text.strip()
+    if re.fullmatch(_NUMBER, text):
+        seconds = float(text)
+    elif re.fullmatch(f"(?:{_PART.pattern}){{1,4}}", text):
+        seconds = sum(float(number) * _UNITS[unit] for number, unit in _PART.findall(text))
+    else:
+        raise ValueError(f"{text!r} is not a duration: write it like 45, 45s, 500ms, 2m or 1m30s")
+    if seconds > LONGEST_SECONDS:
+        raise ValueError(f"{text!r} is over the limit of 24h: shorten it")
+    return seconds
+
+
 Duration = Annotated[float, parsed(parse_duration, str | float)]
 Timeout = Annotated[float, parsed(parse_timeout, str | float)]
 DnsLabel = Annotated[
@@ -192,7 +214,79 @@ Taints = Annotated[
     AfterValidator(refuse_contradiction),
 ]
 SelectorPairs = Annotated[dict[str, str], parsed(labels.parse_pairs)]
+
+
+@dataclass(frozen=True)
+class VersionRange:
+    """A range of minor versions: `<=1.25` and `1.25` both take in every 1.25.x."""
+
+    text: str
+    clauses: tuple[tuple[str, int], ...]  # each a sign and a minor version
+
+    @classmethod
+    def parse(cls, text: str) -> "VersionRange":
+        clauses = []
+        for clause in text.split(","):
+            match = re.fullmatch(r"(>=|<=|==|!=|=|>|<|)\s*v?(1\.[0-9]{1,3})(\.([0-9]+|x|\*))?", clause.strip())
+            if not match:
+                raise ValueError(f'{text!r} is not a version range: write it like "1.30" or ">=1.25,<1.33"')
+            if match[3] and match[1] not in ("", "=", "==") and match[3] != ".0":
+                raise ValueError(f"a range compares minor versions: write {match[1]}{match[2]}")
+            clauses.append((match[1], int(match[2].removeprefix("1."))))
+        if not (parsed := cls(text, tuple(clauses))).minors:
+            raise ValueError(f"no Kubernetes version fits {text!r}: choose 1.{OLDEST} or later")
+        return parsed
+
+    @property
+    def minors(self) -> tuple[int, ...]:
+        """Those that fit. If it has no upper limit, they end just after the last that is tested or named."""
+        last = max(NEWEST_TESTED, *(minor for _, minor in self.clauses)) + 1
+        return tuple(minor for minor in range(OLDEST, last + 1) if self.allows(Version(minor)))
+
+    def allows(self, version: Version) -> bool:
+        return all(_COMPARISONS[sign](version.minor, minor) for sign, minor in self.clauses)
+
+    def choose(self, preferred: Version) -> Version:
+        if self.allows(preferred):
+            return preferred
+        known = [Version(minor) for minor in self.minors if minor <= NEWEST_TESTED]
+        # Of later versions, the first is the likeliest to have been released.
+        return max(known, key=lambda version: (version.is_tested, version.minor), default=Version(self.minors[0]))
+
+
 Versions = Annotated[VersionRange, parsed(VersionRange.parse, str | float)]
+
+
+@dataclass(frozen=True)
+class Count:
+    sign: str
+    number: int
+
+    @classmethod
+    def parse(cls, text: str) -> "Count":
+        match = re.fullmatch(r"(>=|<=|==|=|>|<|)\s*([0-9]{1,9})", text.strip())
+        if not match or (match[1], int(match[2])) == ("<", 0):
+            raise ValueError(f'{text!r} is not a count: write it like 3 or ">=2"')
+        return cls(match[1], int(match[2]))
+
+    def allows(self, count: int) -> bool:
+        return bool(_COMPARISONS[self.sign](count, self.number))
+
+    @property
+    def has_upper_limit(self) -> bool:
+        return not self.sign.startswith(">")
+
+    def is_exceeded_by(self, count: int) -> bool:
+        return not self.allows(count) and count >= self.number and self.has_upper_limit
+
+    @property
+    def is_zero(self) -> bool:
+        return self.allows(0) and not self.allows(1)
+
+    def __str__(self) -> str:
+        return f"{self.sign}{self.number}"
+
+
 PodCount = Annotated[Count, parsed(Count.parse, int | str)]
 Cel = Annotated[CelExpression, parsed(CelExpression.parse)]
 Reference = Annotated[ObjectRef, parsed(ObjectRef.parse)]

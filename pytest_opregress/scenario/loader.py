@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +10,11 @@ from pydantic import ValidationError
 
 from pytest_opregress.errors import InputError, Problem, suggest
 from pytest_opregress.redaction.redactor import Redactor
+from pytest_opregress.results.findings import Cause
 from pytest_opregress.scenario import documents, secrets, wording
 from pytest_opregress.scenario.documents import Document, Location, refuse
 from pytest_opregress.scenario.fields import Context, describe_type, listed
 from pytest_opregress.scenario.model import DEFAULT_VARIANT, ScenarioFile, Variant
-from pytest_opregress.scenario.rules import check_variant
 from pytest_opregress.scenario.scalars import Scalar
 from pytest_opregress.scenario.variables import Substitution, TooLarge
 
@@ -163,3 +163,41 @@ def _load_variant(
         content = ScenarioFile.model_validate(sound, context=Context(file.parent))
     used = frozenset(variables.used)
     return Variant(_name(file, raw), name, file, content, document, tuple(numbers), used, redactor), mistakes
+
+
+def check_variant(variant: Variant, faulty: list[Location]) -> Iterator[Problem]:
+    """The variant lacks its `faulty` parts, so a rule that depends on them is left for later."""
+    missing = {place[0] for place in faulty if place}
+    if missing <= {"title", "description", "bug", "tags", "namespace", "timeout", "quiet", "allow", "images"}:
+        yield from _check_purpose(variant)
+
+
+def _check_purpose(variant: Variant) -> Iterator[Problem]:
+    steps, symptom = variant.content.steps, variant.spec.symptom
+
+    def problem(message: str, *below: str) -> Problem:
+        place = ("variants", variant.name, *below)
+        line = variant.document.line_of(place if place[:2] in variant.document.lines else ("steps",))
+        return Problem(variant.file, line, message)
+
+    names = [step.name for step in steps if step.name]
+    for index, step in enumerate(steps):
+        earlier = [other.name for other in steps[:index] if other.name]
+        if step.expect and (since := step.expect.since) and since not in earlier:
+            message = f"no earlier step of the variant {variant.name!r} is named {since!r}: {suggest(since, earlier)}"
+            yield Problem(variant.file, variant.line_of_step(index, "expect", "since"), message)
+        if step.name in earlier:
+            yield Problem(variant.file, variant.line_of_step(index), f"two steps are named {step.name!r}: rename one")
+    if not symptom:
+        if not any(step.checks_something for step in steps):
+            yield problem(f"the variant {variant.name!r} checks nothing: give it an `expect` step")
+    elif symptom.cause is Cause.CONTROL_PLANE_FAILED:
+        if not variant.content.cluster.admission:
+            yield problem("ControlPlaneFailed needs a `cluster.admission` to be refused: add it", "symptom", "cause")
+        for key in sorted(symptom.model_fields_set & {"step", "log", "event"}):
+            yield problem(f"ControlPlaneFailed comes before any step or pod: remove `{key}`", "symptom", key)
+    elif not steps:
+        yield problem(f"the variant {variant.name!r} checks nothing: give it a step that shows the symptom")
+    elif symptom.step and symptom.step not in names:
+        message = f"the variant {variant.name!r} has no step named {symptom.step!r}: {suggest(symptom.step, names)}"
+        yield problem(message, "symptom", "step")

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, PlainValidator, model_validator
 
 from pytest_opregress.redaction.redactor import Redactor
-from pytest_opregress.results.causes import Cause
+from pytest_opregress.results.findings import Cause
 from pytest_opregress.scenario.cluster import ClusterSpec
 from pytest_opregress.scenario.documents import Document, Location
 from pytest_opregress.scenario.fields import (

@@ -5,8 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from enum import Enum, auto
 
-from pytest_opregress.results.causes import Cause
-from pytest_opregress.results.findings import Finding
+from pytest_opregress.results.findings import Cause, Finding
 from pytest_opregress.scenario.model import Allowance
 from pytest_opregress.verdict.conduct import PANIC
 

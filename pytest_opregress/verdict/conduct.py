@@ -7,8 +7,7 @@ from dataclasses import dataclass, field
 
 from pytest_opregress.checks.workloads import CONTROLLERS
 from pytest_opregress.kube.resources import PODS
-from pytest_opregress.results.entries import Entry, Exit, ObjectKey, Output, PodChange, PodKey, Request
-from pytest_opregress.results.record import LogKey, Record
+from pytest_opregress.results.record import Entry, Exit, LogKey, ObjectKey, Output, PodChange, PodKey, Record, Request
 from pytest_opregress.verdict.refusals import Refusals
 
 PANIC = "Observed a panic"  # apimachinery and controller-runtime log this for each panic that they recover from.

@@ -3,8 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from pytest_opregress.results.audit_details import NOT_JUDGED, Standing
-from pytest_opregress.results.findings import Finding, explain
+from pytest_opregress.results.findings import NOT_JUDGED, Finding, Standing, explain
 from pytest_opregress.results.result import Verdict
 from pytest_opregress.scenario.model import VariantSpec
 from pytest_opregress.text import clip, one_line

@@ -7,8 +7,7 @@ from enum import Enum, auto
 from typing import Protocol
 
 from pytest_opregress.checks.view import View
-from pytest_opregress.results.causes import Cause
-from pytest_opregress.results.findings import Finding, Outlook
+from pytest_opregress.results.findings import Cause, Finding, Outlook
 from pytest_opregress.verdict.timing import Timing
 from pytest_opregress.verdict.work import Loop
 

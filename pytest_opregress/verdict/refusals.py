@@ -7,9 +7,8 @@ from dataclasses import dataclass, replace
 from pytest_opregress.checks.view import View
 from pytest_opregress.kube.objects import is_terminating
 from pytest_opregress.kube.resources import NAMESPACES
-from pytest_opregress.results.causes import Cause
-from pytest_opregress.results.entries import ObjectKey, Request
-from pytest_opregress.results.findings import Finding, Outlook
+from pytest_opregress.results.findings import Cause, Finding, Outlook
+from pytest_opregress.results.record import ObjectKey, Request
 from pytest_opregress.verdict.timing import Timing
 
 MOST_REFUSALS = 1000

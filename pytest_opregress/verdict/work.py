@@ -6,9 +6,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
-from pytest_opregress.results.causes import Cause
-from pytest_opregress.results.entries import Busy, Change, Entry, Exit, ObjectChange, ObjectKey, PodChange, Request
-from pytest_opregress.results.record import Record
+from pytest_opregress.results.findings import Cause
+from pytest_opregress.results.record import (
+    Busy,
+    Change,
+    Entry,
+    Exit,
+    ObjectChange,
+    ObjectKey,
+    PodChange,
+    Record,
+    Request,
+)
 from pytest_opregress.verdict.allowances import Allowances
 from pytest_opregress.verdict.conduct import Conduct
 from pytest_opregress.verdict.timing import EXITS_OF_A_CRASH_LOOP, WRITES_OF_A_LOOP, Timing

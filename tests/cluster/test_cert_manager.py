@@ -13,9 +13,10 @@ from project import api_of, eventually, final_notes, lease_of, notes_of
 
 from pytest_opregress import HarnessError
 from pytest_opregress.addons.cert_manager.definitions import CERTIFICATES, CLUSTER_ISSUERS, ISSUERS, REQUESTS
-from pytest_opregress.addons.tls import markers, pki
+from pytest_opregress.addons.tls import bundles as markers
+from pytest_opregress.addons.tls import pki
 from pytest_opregress.addons.tls.bundles import API_SERVICES, MUTATING_WEBHOOKS, VALIDATING_WEBHOOKS
-from pytest_opregress.cluster import running_addons as running
+from pytest_opregress.cluster import addons as running
 from pytest_opregress.kube.errors import WebhookUnavailable
 from pytest_opregress.kube.objects import condition
 from pytest_opregress.kube.resources import (

@@ -11,7 +11,7 @@ from project import FIXTURES, REPOSITORY, eventually, lease_of
 from registry import PROGRAMS
 
 from pytest_opregress import ExpectationFailed
-from pytest_opregress.live.environment import command_environment
+from pytest_opregress.backends.interface import command_environment
 
 KINDS = "cm,secrets,sa,svc,deploy,jobs,roles,rolebindings,clusterroles,clusterrolebindings,crd"
 NAMESPACE = "compared"

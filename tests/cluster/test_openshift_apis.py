@@ -9,8 +9,8 @@ from project import api_of, final_notes, lease_of
 
 from pytest_opregress.kube.objects import dig, name_of
 from pytest_opregress.kube.resources import CONFIG_MAPS, CRDS
-from pytest_opregress.platforms.openshift.configuration import definitions
-from pytest_opregress.platforms.openshift.configuration.definitions import PROXIES, ROUTES, SERVICE_MONITORS
+from pytest_opregress.platforms.openshift.configuration import objects as definitions
+from pytest_opregress.platforms.openshift.configuration.objects import PROXIES, ROUTES, SERVICE_MONITORS
 
 pytestmark = pytest.mark.operator_cluster(profile="openshift-4")
 CONFIG = "config.openshift.io/v1"

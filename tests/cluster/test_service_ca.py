@@ -9,7 +9,8 @@ from builders import deployment, failure, thing, widget_crd
 from charts import write_objects
 from project import api_of, eventually, final_notes, lease_of
 
-from pytest_opregress.addons.tls import markers, pki
+from pytest_opregress.addons.tls import bundles as markers
+from pytest_opregress.addons.tls import pki
 from pytest_opregress.addons.tls.bundles import API_SERVICES, MUTATING_WEBHOOKS, VALIDATING_WEBHOOKS
 from pytest_opregress.kube.errors import WebhookUnavailable
 from pytest_opregress.kube.objects import annotations_of, name_of, namespace_of, uid_of
@@ -20,7 +21,7 @@ from pytest_opregress.kube.resources import (
     SECRETS,
     SERVICES,
 )
-from pytest_opregress.platforms.openshift.configuration.definitions import IMAGES
+from pytest_opregress.platforms.openshift.configuration.objects import IMAGES
 from pytest_opregress.platforms.openshift.service_ca import certificates
 
 pytestmark = pytest.mark.operator_cluster(profile="openshift-4", namespace="shop")

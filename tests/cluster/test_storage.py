@@ -7,8 +7,7 @@ from builders import failure, pod, thing, workload
 from claims import claim, with_claim
 from project import after_looks, api_of, eventually, final_notes, lease_of
 
-from pytest_opregress.addons.node_folders import make_folder
-from pytest_opregress.addons.storage import PROVISIONER, Storage
+from pytest_opregress.addons.storage import PROVISIONER, Storage, make_folder
 from pytest_opregress.kube.objects import SYSTEM_NAMESPACE, name_of
 from pytest_opregress.kube.resources import CLAIMS, NODES, PODS, VOLUMES
 from pytest_opregress.kube.volumes import STORAGE_CLASSES

@@ -14,7 +14,8 @@ from pathlib import Path
 import scc_cases
 
 from pytest_opregress.kube.objects import annotations_of, name_of
-from pytest_opregress.platforms.openshift.scc import admission, writing
+from pytest_opregress.platforms.openshift.scc import admission
+from pytest_opregress.platforms.openshift.scc import validation as writing
 
 ANSWERS = Path(__file__).with_name("scc_answers.txt")
 IDENTITIES = {

@@ -33,8 +33,8 @@ from access_points import (
 from builders import apply, expect, pod, thing
 from project import api_of, eventually, still_running
 
-from pytest_opregress.backends.calls.serving import QuietHandler
 from pytest_opregress.backends.existing.connection import Connection
+from pytest_opregress.backends.http_servers import QuietHandler
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.kube import api as api_module
 from pytest_opregress.kube.errors import NotAllowed, ServerError, Unauthorized, Unreachable

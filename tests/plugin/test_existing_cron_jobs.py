@@ -6,8 +6,8 @@ import pytest
 from builders import apply, cron_job, expect, thing
 from project import api_of
 
-from pytest_opregress.platforms.openshift import scc_grants
 from pytest_opregress.platforms.openshift.scc import admission
+from pytest_opregress.platforms.openshift.scc import cluster_objects as scc_grants
 
 pytestmark = [pytest.mark.slow, pytest.mark.own_planes]
 

@@ -11,7 +11,7 @@ from fake_api import reference_to
 from neighbours import SomeonesCluster
 from project import api_of, eventually, lease_of
 
-from pytest_opregress.backends.existing import bodies
+from pytest_opregress.backends.existing import requests as bodies
 from pytest_opregress.backends.existing.requests import Request
 from pytest_opregress.kube.objects import labels_of, uid_of
 from pytest_opregress.kube.resources import CONFIG_MAPS, DEPLOYMENTS, ENDPOINTS, PODS, VOLUMES, Resource
@@ -361,7 +361,7 @@ def test_the_server_heeds_the_precondition_of_each_form_of_deletion(operator_clu
     headers = {"content-type": content_type, **api._headers}
 
     def delete(uid):
-        request = bodies.only_for(Request("DELETE", CONFIG_MAPS.path("default", "a"), headers, body), uid)
+        request = bodies.with_uid_precondition(Request("DELETE", CONFIG_MAPS.path("default", "a"), headers, body), uid)
         return api._pool.urlopen("DELETE", request.url, headers=headers, body=request.body or None).status
 
     assert [delete("another"), delete(uid_of(api.get(CONFIG_MAPS, "default", "a")))] == [409, 200]

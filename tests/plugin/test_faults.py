@@ -14,8 +14,8 @@ from builders import apply, expect, pod
 from project import eventually, still_running
 
 from pytest_opregress import HarnessError
+from pytest_opregress.backends import local_servers as servers
 from pytest_opregress.backends.embedded.backend import EmbeddedBackend
-from pytest_opregress.backends.local import servers
 from pytest_opregress.platforms.kubernetes import Kubernetes
 from pytest_opregress.processes.folders import RunFolder
 from pytest_opregress.programs.cache import Programs

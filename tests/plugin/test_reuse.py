@@ -10,9 +10,8 @@ import psutil
 import pytest
 from project import eventually, still_running
 
-from pytest_opregress.backends.embedded import parking
-from pytest_opregress.kube.api import Api
-from pytest_opregress.kube.endpoint import Endpoint
+from pytest_opregress.backends.embedded import reuse as parking
+from pytest_opregress.kube.api import Api, Endpoint
 from pytest_opregress.kube.resources import CONFIG_MAPS
 
 pytestmark = [pytest.mark.slow, pytest.mark.own_planes]
@@ -156,8 +155,8 @@ def test_a_folder_that_others_can_reach_is_never_taken(tmp_path, monkeypatch, mo
     (folder / "opregress.lock").touch()
     keys = {"url": "", "token": "", "processes": {}, "inventory": {}, "removed_uids": [], "has_lost_kinds": False}
     (folder / "parked.json").write_text(json.dumps({"fingerprint": "a", "tests": 0, **keys}))
-    assert parking.claim("another") is None
-    assert is_seen or parking.claim("a") is None
+    assert parking.claim_parked("another") is None
+    assert is_seen or parking.claim_parked("a") is None
     assert parking.stop_parked() == is_seen
 
 

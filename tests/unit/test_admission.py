@@ -11,9 +11,8 @@ from pytest_opregress.checks.start_failures import foreseen_refusals
 from pytest_opregress.cluster.images import ImagePlan
 from pytest_opregress.kube.image_names import image_name_fault
 from pytest_opregress.kube.pod_rules import root_fault
-from pytest_opregress.kubelet.admission import Admission
+from pytest_opregress.kubelet.admission import Admission, Tenant
 from pytest_opregress.kubelet.coverage import Coverage
-from pytest_opregress.kubelet.tenant import Tenant
 
 SCHEDULED = {"conditions": [{"type": "PodScheduled", "status": "True"}]}
 CRITICAL = {"priority": 2_000_000_000}

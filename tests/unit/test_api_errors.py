@@ -7,8 +7,8 @@ import urllib3
 from fake_api import FakeCluster
 
 from pytest_opregress.kube import api, errors
-from pytest_opregress.kube.discovery import Discovery
-from pytest_opregress.kube.endpoint import Endpoint
+from pytest_opregress.kube.api import Endpoint
+from pytest_opregress.kube.client import Discovery
 from pytest_opregress.kube.resources import PODS
 
 DENIAL = 'admission webhook "a.test" denied the request: timeout is too long, try again later'

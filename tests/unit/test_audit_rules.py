@@ -3,10 +3,10 @@ from builders import deployment, thing
 from project import REPOSITORY
 
 from pytest_opregress.audit.baseline import Baseline
-from pytest_opregress.audit.namespaces import namespace_for, watches_everywhere
+from pytest_opregress.audit.releases import namespace_for, watches_everywhere
 from pytest_opregress.errors import InputError
 from pytest_opregress.reports import audit_table
-from pytest_opregress.results.audit_details import AuditDetails
+from pytest_opregress.results.findings import AuditDetails
 from pytest_opregress.results.result import FindingResult, Result
 
 STORED = (REPOSITORY / "tests/stored/baseline-1.yaml").read_text()

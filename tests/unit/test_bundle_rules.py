@@ -12,7 +12,7 @@ from cryptography import x509
 
 from pytest_opregress.install.manifests import Rendered
 from pytest_opregress.kube.objects import name_of
-from pytest_opregress.kube.references import required_references
+from pytest_opregress.kube.pod_rules import required_references
 from pytest_opregress.olm import refusals
 from pytest_opregress.olm.bundle import Bundle
 from pytest_opregress.olm.conditions import upgrade_hold

@@ -11,11 +11,13 @@ from cryptography import x509
 from cryptography.x509.oid import ExtendedKeyUsageOID
 from pydantic import ValidationError
 
-from pytest_opregress.addons.cert_manager import injector, issuers, secrets
-from pytest_opregress.addons.cert_manager.spec import InvalidSpec, ignored_fields, read_spec
-from pytest_opregress.addons.cert_manager.status import NotImitated, NotReady
+from pytest_opregress.addons.cert_manager import addon as injector
+from pytest_opregress.addons.cert_manager import certificates as secrets
+from pytest_opregress.addons.cert_manager import issuers
+from pytest_opregress.addons.cert_manager.certificates import InvalidSpec, ignored_fields, read_spec
+from pytest_opregress.addons.cert_manager.issuers import NotImitated, NotReady
 from pytest_opregress.addons.tls import pki
-from pytest_opregress.cluster.running_addons import Addons
+from pytest_opregress.cluster.addons import Addons
 from pytest_opregress.scenario.cluster import ClusterSpec
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
@@ -124,11 +126,13 @@ def test_only_a_ca_with_its_own_key_can_sign():
 
 def test_a_secret_is_current_until_the_request_or_the_pair_changes():
     spec = read_spec(certificate())
-    secret = secrets.manifest(certificate(), spec, issued(), None)
-    assert secrets.is_current(secret, read_spec(certificate(renewBefore="1h", secretTemplate={"labels": {"a": "b"}})))
-    assert not secrets.is_current(secret, read_spec(certificate(dnsNames=["b.test"])))
-    assert not secrets.is_current(secret, read_spec(certificate(issuerRef={"name": "other"})))
-    assert not secrets.is_current(secret | {"data": secret["data"] | {"tls.key": ""}}, spec)
+    secret = secrets.secret_manifest(certificate(), spec, issued(), None)
+    assert secrets.is_current_secret(
+        secret, read_spec(certificate(renewBefore="1h", secretTemplate={"labels": {"a": "b"}}))
+    )
+    assert not secrets.is_current_secret(secret, read_spec(certificate(dnsNames=["b.test"])))
+    assert not secrets.is_current_secret(secret, read_spec(certificate(issuerRef={"name": "other"})))
+    assert not secrets.is_current_secret(secret | {"data": secret["data"] | {"tls.key": ""}}, spec)
 
 
 def test_ignored_fields_are_named():

@@ -5,9 +5,9 @@ from builders import CONTROL_PLANE, TOLERATE_ALL, cron_job, deployment, pod, thi
 from fakes import FakeView, placed, rolled_out, stored, unschedulable
 
 from pytest_opregress import HarnessError
+from pytest_opregress.backends.real_pods import failed_pulls, require_pulled
 from pytest_opregress.checks import expectations
 from pytest_opregress.checks.pods import selects_a_program
-from pytest_opregress.checks.real_pods import failed_pulls, require_pulled
 from pytest_opregress.results.findings import Outlook
 from pytest_opregress.scenario.steps import Expect
 

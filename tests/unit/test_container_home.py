@@ -12,9 +12,8 @@ from builders import pod, python
 from project import eventually
 
 from pytest_opregress.cluster.images import ImagePlan
-from pytest_opregress.kube.endpoint import Endpoint
-from pytest_opregress.kubelet.host_environment import host_environment
-from pytest_opregress.kubelet.host_processes import HostProcesses
+from pytest_opregress.kube.api import Endpoint
+from pytest_opregress.kubelet.host_processes import HostProcesses, host_environment
 from pytest_opregress.processes.folders import RunFolder
 from pytest_opregress.scenario.images import ImageSpec
 

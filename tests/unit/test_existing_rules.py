@@ -9,14 +9,12 @@ from fakes import NODES, node
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pytest_opregress.backends.existing import node_groups
-from pytest_opregress.backends.existing.bodies import with_label
+from pytest_opregress import leaves
+from pytest_opregress.backends.existing import requirements as node_groups
+from pytest_opregress.backends.existing.changes import difference, is_one_way, revert
 from pytest_opregress.backends.existing.journal import RUN_LABEL
-from pytest_opregress.backends.existing.one_way import is_one_way
-from pytest_opregress.backends.existing.requests import Request, Target
-from pytest_opregress.backends.existing.undo import difference, revert
+from pytest_opregress.backends.existing.requests import Request, Target, with_label
 from pytest_opregress.kube.errors import NotAllowed
-from pytest_opregress.platforms.registry import PLATFORMS
 from pytest_opregress.scenario.cluster import NodeGroup
 
 KEYS = st.sampled_from("abc")
@@ -134,7 +132,9 @@ def test_a_custom_field_is_one_way_if_a_rule_compares_it_with_its_old_value(plac
 def matched(groups, nodes):
     linux = {"kubernetes.io/os": "linux"}
     nodes = [item | {"metadata": item["metadata"] | {"labels": linux | item["metadata"]["labels"]}} for item in nodes]
-    return node_groups.match(list(map(NodeGroup.model_validate, groups)), nodes, PLATFORMS["kubernetes"])
+    return node_groups.match_groups(
+        list(map(NodeGroup.model_validate, groups)), nodes, leaves.platforms()["kubernetes"]
+    )
 
 
 def test_groups_that_are_alike_share_the_nodes():

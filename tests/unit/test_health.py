@@ -9,12 +9,11 @@ from fakes import FakeView, placed, rolled_out, stored
 from pytest_opregress import Cause, Finding
 from pytest_opregress.kube.objects import api_time
 from pytest_opregress.kube.resources import CONFIG_MAPS, DEPLOYMENTS, EVENTS, SECRETS
-from pytest_opregress.results.entries import Change, Exit, ObjectKey, Output, PodKey, Request
 from pytest_opregress.results.findings import Outlook
+from pytest_opregress.results.record import Change, Exit, ObjectKey, Output, PodKey, Request
 from pytest_opregress.scenario.model import Symptom
 from pytest_opregress.verdict.allowances import Allowances, Syntax
-from pytest_opregress.verdict.explanations import explained
-from pytest_opregress.verdict.symptoms import StepSymptom
+from pytest_opregress.verdict.symptoms import StepSymptom, explained
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
 PANIC = "E0101 10:00:00.1 runtime.go:78] Observed a panic: no such file\n"

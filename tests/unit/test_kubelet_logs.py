@@ -4,11 +4,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from pytest_opregress.checks.containers import crashed
+from pytest_opregress.backends import kubelet_logs
+from pytest_opregress.backends.kubelet_logs import KubeletLogs
+from pytest_opregress.checks.replicas import crashed
 from pytest_opregress.errors import LogUnreadable
-from pytest_opregress.kube import kubelet_logs
 from pytest_opregress.kube.errors import ApiError
-from pytest_opregress.kube.kubelet_logs import KubeletLogs
 
 REMOVED = b"unable to retrieve container logs for containerd://1"
 EXIT = {"terminated": {"exitCode": 3}}

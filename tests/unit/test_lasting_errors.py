@@ -8,16 +8,16 @@ import pytest
 from builders import pod
 from project import eventually
 
+from pytest_opregress import leaves
 from pytest_opregress.cluster.images import ImagePlan
 from pytest_opregress.cluster.topology import plan_nodes
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.kube import errors, watch
 from pytest_opregress.kube.resources import PODS
 from pytest_opregress.kubelet import kubelet
-from pytest_opregress.platforms.registry import PLATFORMS
 from pytest_opregress.scenario.cluster import ClusterSpec
 
-NODE = plan_nodes(ClusterSpec(), PLATFORMS["kubernetes"])[-1]
+NODE = plan_nodes(ClusterSpec(), leaves.platforms()["kubernetes"])[-1]
 WEBHOOK_DOWN = 'Internal error occurred: failed calling webhook "a.test": connection refused'
 DENIAL = 'admission webhook "a.test" denied the request: no'
 

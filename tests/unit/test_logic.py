@@ -6,7 +6,7 @@ import random
 import pytest
 from builders import deployment, thing
 
-from pytest_opregress.checks.matching import differences
+from pytest_opregress.checks.objects import differences
 from pytest_opregress.cluster.images import ImagePlan, names_image
 from pytest_opregress.plugin.ordering import assign_shards
 from pytest_opregress.redaction.redactor import Redactor

@@ -8,20 +8,19 @@ import yaml
 from builders import daemon_set, pod, workload
 from fakes import FakeView, node, placed, stored
 
+from pytest_opregress import leaves
+from pytest_opregress.backends import local_servers as flags
 from pytest_opregress.backends.kind import layout
-from pytest_opregress.backends.local import flags
 from pytest_opregress.checks.silent_nodes import blame_silent_nodes
 from pytest_opregress.cluster.forecast import foresee
-from pytest_opregress.cluster.node_changes import WantedNode, taints_to_write, wanted_after
+from pytest_opregress.cluster.topology import WantedNode, taints_to_write, wanted_after
 from pytest_opregress.errors import InputError
 from pytest_opregress.install.validation import load_checked
 from pytest_opregress.kube import node_conditions as rules
 from pytest_opregress.kube.labels import Taint
 from pytest_opregress.kube.node_conditions import CORDONED, NO_NETWORK, NOT_READY, OUT_OF_SERVICE, UNREACHABLE
-from pytest_opregress.kubelet.fleet import MONITOR_SECONDS
-from pytest_opregress.kubelet.nodes import status_conditions
+from pytest_opregress.kubelet.nodes import MONITOR_SECONDS, status_conditions
 from pytest_opregress.kubelet.probes import Probes
-from pytest_opregress.platforms.registry import platform_of
 from pytest_opregress.programs.versions import DEFAULT
 from pytest_opregress.results.findings import Outlook
 from pytest_opregress.scenario.steps import ChangeNodes
@@ -99,7 +98,7 @@ def test_kind_simulates_only_the_groups_that_need_it(load):
         "nodes: {select: relabelled, labels: {kubernetes.io/arch: s390x}}",
         nodes=[*groups, {"name": "starting", "taints": [f"{NOT_READY}:NoSchedule"]}],
     )
-    cluster = foresee(content.cluster, platform_of(content.cluster), content.steps)
+    cluster = foresee(content.cluster, leaves.platforms()[content.cluster.profile], content.steps)
     assert {group.name: layout.why_simulated(group, "amd64") for group in cluster.nodes} == {
         "plain": None,
         "cordoned": None,
@@ -114,7 +113,9 @@ def test_kind_simulates_only_the_groups_that_need_it(load):
 
 def test_both_backends_hurry_the_node_controller_alike():
     on_kind = {f"--{name}={value}" for name, value in layout.CONTROLLER_FLAGS.items()}
-    assert {f"--node-monitor-period={MONITOR_SECONDS}s"} < on_kind < set(flags.controller_manager(Path(), DEFAULT))
+    assert (
+        {f"--node-monitor-period={MONITOR_SECONDS}s"} < on_kind < set(flags.controller_manager_flags(Path(), DEFAULT))
+    )
 
 
 @pytest.mark.parametrize(

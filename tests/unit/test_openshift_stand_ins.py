@@ -8,8 +8,9 @@ from cryptography import x509
 from cryptography.x509.verification import PolicyBuilder, Store, VerificationError
 
 from pytest_opregress.addons.tls import pki
-from pytest_opregress.platforms.openshift.configuration import singletons
-from pytest_opregress.platforms.openshift.service_ca import annotations, certificates, stubbing
+from pytest_opregress.platforms.openshift.configuration import objects as singletons
+from pytest_opregress.platforms.openshift.service_ca import addon as stubbing
+from pytest_opregress.platforms.openshift.service_ca import annotations, certificates
 from pytest_opregress.scenario.cluster import ClusterSpec
 
 BETA, ALPHA = "service.beta.openshift.io/", "service.alpha.openshift.io/"

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from pytest_opregress.kube.labels import EFFECTS, Requirement, Selector, Taint, parse_pairs
 from pytest_opregress.programs.versions import DEFAULT, Version
-from pytest_opregress.scenario.quantities import Count, VersionRange, parse_duration
+from pytest_opregress.scenario.fields import Count, VersionRange, parse_duration
 from pytest_opregress.scenario.references import ObjectRef, Selection
 from pytest_opregress.scenario.variables import Substitution
 

@@ -5,11 +5,10 @@ import logging
 import pytest
 from project import eventually
 
-from pytest_opregress import HarnessError
+from pytest_opregress import HarnessError, leaves
 from pytest_opregress.backends.embedded.backend import EmbeddedBackend
 from pytest_opregress.backends.interface import AdmissionRefused, CannotReset, LeaseRequest
 from pytest_opregress.backends.pool import Pool
-from pytest_opregress.platforms.registry import platform_of
 from pytest_opregress.programs.versions import Version
 from pytest_opregress.redaction.redactor import Redactor
 from pytest_opregress.scenario.cluster import ClusterSpec
@@ -81,7 +80,9 @@ def backend():
 
 def acquire(pool, minor=34, **cluster):
     spec = ClusterSpec.model_validate(cluster)
-    return pool.acquire(LeaseRequest(spec, platform_of(spec), Version(minor), None, Redactor()), "test_a")
+    return pool.acquire(
+        LeaseRequest(spec, leaves.platforms()[spec.profile], Version(minor), None, Redactor()), "test_a"
+    )
 
 
 def use(pool, has_failed=False, **cluster):
@@ -150,7 +151,7 @@ def test_an_interrupted_run_closes_the_plane_once(backend):
 
 def coming(pool, *clusters, minor=34):
     specs = map(ClusterSpec.model_validate, clusters)
-    pool.upcoming = [pool.backend.plane_spec(spec, platform_of(spec), Version(minor)) for spec in specs]
+    pool.upcoming = [pool.backend.plane_spec(spec, leaves.platforms()[spec.profile], Version(minor)) for spec in specs]
 
 
 def test_the_next_two_other_planes_boot_during_a_test_and_only_once(backend):

@@ -4,7 +4,7 @@ import pytest
 from builders import pod
 from fakes import FakeView, placed
 
-from pytest_opregress.checks.real_pods import require_pulled
+from pytest_opregress.backends.real_pods import require_pulled
 from pytest_opregress.errors import HarnessError
 
 FOR_ANOTHER_PLATFORM = {

@@ -8,13 +8,12 @@ import pytest
 from builders import pod, thing
 from fakes import FakeView, placed
 
-from pytest_opregress.backends import audit_log
-from pytest_opregress.backends.pod_recorder import PodRecorder
+from pytest_opregress.backends import recording as audit_log
+from pytest_opregress.backends.recording import PodRecorder
 from pytest_opregress.kube.resources import CONFIG_MAPS
-from pytest_opregress.processes.tail import Tail
+from pytest_opregress.processes.process import Tail
 from pytest_opregress.results import record as limits
-from pytest_opregress.results.entries import Busy, Change, Exit, ObjectKey, Output, PodChange, PodKey, Request
-from pytest_opregress.results.record import Record
+from pytest_opregress.results.record import Busy, Change, Exit, ObjectKey, Output, PodChange, PodKey, Record, Request
 from pytest_opregress.verdict.conduct import Conduct
 from pytest_opregress.verdict.timing import Timing
 

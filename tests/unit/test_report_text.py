@@ -4,8 +4,7 @@ from types import SimpleNamespace
 
 from pytest_opregress.plugin import terminal
 from pytest_opregress.reports.files import markdown_report
-from pytest_opregress.results.notes import Note, NoteKind
-from pytest_opregress.results.result import Result
+from pytest_opregress.results.result import Note, NoteKind, Result
 from pytest_opregress.scenario.model import Symptom, VariantSpec
 from pytest_opregress.verdict import judgements
 

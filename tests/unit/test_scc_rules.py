@@ -5,13 +5,13 @@ import copy
 import pytest
 
 from pytest_opregress.kube.objects import name_of
-from pytest_opregress.platforms.openshift.scc import admission, ranges, writing
-from pytest_opregress.platforms.openshift.scc.admission import Admitted, Refused
-from pytest_opregress.platforms.openshift.scc.advice import least_scc
+from pytest_opregress.platforms.openshift.scc import admission
+from pytest_opregress.platforms.openshift.scc import defaulting as ranges
+from pytest_opregress.platforms.openshift.scc import validation as writing
+from pytest_opregress.platforms.openshift.scc.admission import Admitted, Refused, in_trial_order, least_scc, points
 from pytest_opregress.platforms.openshift.scc.defaults import default_rights, default_sccs
-from pytest_opregress.platforms.openshift.scc.order import in_trial_order, points
 
-NAMESPACE = {"metadata": {"name": "shop", "annotations": ranges.allocation(75)}}
+NAMESPACE = {"metadata": {"name": "shop", "annotations": ranges.range_allocation(75)}}
 PREFIX = "unable to validate against any security context constraint: "
 RUNTIME_DEFAULT = {"seccompProfile": {"type": "RuntimeDefault"}}
 
@@ -216,20 +216,20 @@ def test_what_a_new_cluster_has(release, count, for_everyone):
     bound = [roles[each["roleRef"]["name"]] for each in rights if "roleRef" in each]
     assert bound + [name_of(each) for each in sccs if "system:authenticated" in each["groups"]] == for_everyone
     assert len(sccs) == count
-    assert all(writing.with_defaults(each) == each and not writing.faults(each) for each in sccs)
+    assert all(writing.with_defaults(each) == each and not writing.scc_faults(each) for each in sccs)
 
 
 def test_blocks_and_levels():
-    assert ranges.allocation(65) == {
+    assert ranges.range_allocation(65) == {
         "openshift.io/sa.scc.uid-range": "1000650000/10000",
         "openshift.io/sa.scc.supplemental-groups": "1000650000/10000",
         "openshift.io/sa.scc.mcs": "s0:c26,c0",
     }
     pairs = [f"s0:c{higher},c{lower}" for higher in range(100) for lower in range(higher)][::5]
-    assert [ranges.allocation(number)[ranges.MCS] for number in range(len(pairs))] == pairs
-    assert ranges.allocation(ranges.BLOCKS - 1)[ranges.UID_RANGE] == "1999990000/10000"
+    assert [ranges.range_allocation(number)[ranges.MCS] for number in range(len(pairs))] == pairs
+    assert ranges.range_allocation(ranges.BLOCKS - 1)[ranges.UID_RANGE] == "1999990000/10000"
     with pytest.raises(ValueError, match="no block 100000"):
-        ranges.allocation(ranges.BLOCKS)
+        ranges.range_allocation(ranges.BLOCKS)
 
 
 def test_a_namespace_without_usable_ranges_refuses_every_pod():
@@ -295,5 +295,5 @@ def test_the_host_path_switch_overrules_the_list(listed, allows_host_path, store
     ],
 )
 def test_an_scc_that_cannot_be_stored(fields, fault):
-    [found] = writing.faults(writing.with_defaults(scc(**fields)))
+    [found] = writing.scc_faults(writing.with_defaults(scc(**fields)))
     assert fault in found

@@ -6,8 +6,7 @@ from fakes import FakeView, placed, stored, unschedulable
 
 from pytest_opregress import Cause, ExpectationFailed, Finding
 from pytest_opregress.live.draft import ResultDraft, build_result
-from pytest_opregress.results.notes import NoteKind
-from pytest_opregress.results.result import Result, ResultHeader
+from pytest_opregress.results.result import NoteKind, Result, ResultHeader
 from pytest_opregress.scenario.model import VariantSpec
 from pytest_opregress.verdict import judgements
 from pytest_opregress.verdict.symptoms import StepSymptom

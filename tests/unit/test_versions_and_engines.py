@@ -9,15 +9,13 @@ import pytest
 from pytest_opregress import HarnessError
 from pytest_opregress.backends.kind import layout
 from pytest_opregress.backends.kind.engine import PROVIDER, Engine, choose_program
-from pytest_opregress.backends.kind.node_images import NodeImages
-from pytest_opregress.backends.kind.provisioner import GuardedKindCluster
+from pytest_opregress.backends.kind.provisioner import GuardedKindCluster, NodeImages
 from pytest_opregress.platforms.openshift.node_selector import policy_flags
 from pytest_opregress.processes.folders import RunFolder
-from pytest_opregress.programs.kind_releases import kind_release, official_image, version_in_tag
-from pytest_opregress.programs.packages import Package
+from pytest_opregress.programs.packages import Package, kind_release, official_image, version_in_tag
 from pytest_opregress.programs.versions import DEFAULT, TESTED_PATCHES, Version
 from pytest_opregress.scenario.cluster import ClusterSpec
-from pytest_opregress.scenario.quantities import VersionRange
+from pytest_opregress.scenario.fields import VersionRange
 
 DOCKER = {"Architecture": "aarch64", "ServerVersion": "29.1.0"}
 CONTAINERD = {"DriverStatus": [["driver-type", "io.containerd.snapshotter.v1"]]}

@@ -8,8 +8,7 @@ import pytest
 
 from pytest_opregress import Cause, Finding
 from pytest_opregress.kube.resources import CONFIG_MAPS, EVENTS, LEASES, Resource
-from pytest_opregress.results.entries import Change, Exit, ObjectChange, ObjectKey, PodChange, PodKey, Request
-from pytest_opregress.results.record import Record
+from pytest_opregress.results.record import Change, Exit, ObjectChange, ObjectKey, PodChange, PodKey, Record, Request
 from pytest_opregress.scenario.model import Allowance
 from pytest_opregress.verdict.allowances import Allowances
 from pytest_opregress.verdict.conduct import Conduct

@@ -1,15 +1,26 @@
 """Issues Certificates into their Secrets."""
 
+import base64
+import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
+from typing import Self
 
-from pytest_opregress.addons.cert_manager import issuers, secrets
-from pytest_opregress.addons.cert_manager.definitions import CERTIFICATE_NAME, CERTIFICATES, GROUP
-from pytest_opregress.addons.cert_manager.spec import CertificateSpec, InvalidSpec, ignored_fields, read_spec
-from pytest_opregress.addons.cert_manager.status import NotImitated, NotReady, set_ready
+from pydantic import Field, ValidationError, model_validator
+
+from pytest_opregress.addons.cert_manager import issuers
+from pytest_opregress.addons.cert_manager.definitions import (
+    ALLOW_INJECTION,
+    CERTIFICATE_NAME,
+    CERTIFICATES,
+    GROUP,
+    NAME_FIELDS,
+)
+from pytest_opregress.addons.cert_manager.issuers import NotImitated, NotReady, set_ready
 from pytest_opregress.addons.tls import pki
-from pytest_opregress.cluster.addon import Round
+from pytest_opregress.addons.tls.pki import Contents, Duration, Part, is_country_code
+from pytest_opregress.cluster.addons import Round
 from pytest_opregress.kube.api import Api
 from pytest_opregress.kube.objects import (
     Identity,
@@ -26,10 +37,16 @@ from pytest_opregress.kube.objects import (
 )
 from pytest_opregress.kube.resources import SECRETS
 from pytest_opregress.redaction.redactor import Redactor
-from pytest_opregress.results.notes import NoteKind
+from pytest_opregress.results.result import NoteKind
 
 FIELD_MANAGER = "cert-manager-certificates-issuing"
 _READY = True, "Ready", "Certificate is up to date and has not expired"
+ISSUED_FOR = "opregress.test/issued-for"  # takes the place of the CertificateRequest that cert-manager compares with
+_IGNORED = (
+    *("keystores", "additionalOutputFormats", "literalSubject"),
+    *("otherNames", "nameConstraints", "signatureAlgorithm"),
+)
+_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 
 
 @dataclass
@@ -39,6 +56,47 @@ class Memory:
     revision: int = 0
     next_key: pki.Key | None = None  # It is kept until it is written, since a new one for each try would be slow.
     applied: Object = field(default_factory=dict)  # the metadata that its Secret was last given
+
+
+class IssuerRef(Part):
+    name: str
+    kind: str = "Issuer"
+    group: str = GROUP
+
+    @model_validator(mode="after")
+    def _is_known_kind(self) -> Self:
+        if self.group == GROUP and self.kind not in ("Issuer", "ClusterIssuer"):
+            raise ValueError(f"the kind must be Issuer or ClusterIssuer, not {self.kind!r}")
+        return self
+
+
+class SecretTemplate(Part):
+    labels: dict[str, str] = Field(default_factory=dict)
+    annotations: dict[str, str] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _has_no_reserved_key(self) -> Self:
+        for key in self.annotations:
+            if key.startswith(f"{GROUP}/") and key != ALLOW_INJECTION:
+                raise ValueError(f"the annotation {key} is reserved")
+        return self
+
+
+class CertificateSpec(Contents):
+    """What a Certificate asks for. Its dump leaves out the fields whose change needs no new certificate."""
+
+    secret_name: str = Field(pattern=rf"^{_LABEL}(\.{_LABEL})*$", max_length=253)
+    issuer_ref: IssuerRef
+    renew_before: Duration | None = Field(None, exclude=True)
+    secret_template: SecretTemplate = Field(SecretTemplate(), exclude=True)
+
+    @model_validator(mode="after")
+    def _lasts_long_enough(self) -> Self:
+        if self.duration < timedelta(hours=1):
+            raise ValueError("duration must be at least 1h")
+        if self.renew_before is not None and not timedelta(minutes=5) <= self.renew_before < self.duration:
+            raise ValueError("renewBefore must be at least 5m, and less than duration")
+        return self
 
 
 class Issuance:
@@ -89,9 +147,9 @@ class Issuance:
             )
         live = self._api.get(SECRETS, *_secret_place(certificate))
         self._require_ownership(certificate, live)
-        is_current = secrets.is_current(live, spec)
+        is_current = is_current_secret(live, spec)
         files = pki.files_of(live) if is_current else self._issue(certificate, spec, live, memory)
-        wanted = secrets.manifest(certificate, spec, files, live)
+        wanted = secret_manifest(certificate, spec, files, live)
         if not (is_current and _has_metadata(live or {}, wanted) and memory.applied == wanted["metadata"]):
             if self._write(wanted, live):
                 memory.applied, memory.next_key = wanted["metadata"], None
@@ -167,3 +225,64 @@ def _secret_place(certificate: Object) -> tuple[str, str]:
 
 def _has_metadata(live: Object, wanted: Object) -> bool:
     return all(read(wanted).items() <= read(live).items() for read in (labels_of, annotations_of))
+
+
+def is_current_secret(secret: Object | None, spec: CertificateSpec) -> bool:
+    """Whether it holds the very pair that was issued for this spec."""
+    return annotations_of(secret or {}).get(ISSUED_FOR) == _digest(spec, pki.files_of(secret))
+
+
+def secret_manifest(certificate: Object, spec: CertificateSpec, files: pki.Files, live: Object | None) -> Object:
+    """The fields that the add-on owns. A Secret that is there keeps its type, which cannot be changed."""
+    issuer, template = spec.issuer_ref, spec.secret_template
+    annotations = {
+        CERTIFICATE_NAME: name_of(certificate),
+        f"{GROUP}/issuer-name": issuer.name,
+        f"{GROUP}/issuer-kind": dig(certificate, "spec", "issuerRef", "kind") or "",
+        f"{GROUP}/issuer-group": dig(certificate, "spec", "issuerRef", "group") or "",
+        f"{GROUP}/common-name": spec.common_name,
+        f"{GROUP}/alt-names": ",".join(spec.dns_names),
+        f"{GROUP}/ip-sans": ",".join(spec.ip_addresses),
+        f"{GROUP}/uri-sans": ",".join(spec.uris),
+        ISSUED_FOR: _digest(spec, files),
+    }
+    own_files = [name for name in (pki.CERTIFICATE, pki.KEY, pki.CA) if name in files]
+    return {
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "metadata": {
+            "name": spec.secret_name,
+            "namespace": namespace_of(certificate),
+            "labels": template.labels | {f"controller.{GROUP}/fao": "true"},
+            "annotations": template.annotations | annotations,
+        },
+        "type": dig(live, "type") or "kubernetes.io/tls",
+        "data": {name: base64.b64encode(files[name]).decode() for name in own_files},
+    }
+
+
+def _digest(spec: CertificateSpec, files: pki.Files) -> str:
+    parts = [spec.model_dump_json().encode(), files.get(pki.CERTIFICATE, b""), files.get(pki.KEY, b"")]
+    return hashlib.sha256(b"\0".join(parts)).hexdigest()
+
+
+class InvalidSpec(ValueError):
+    """cert-manager would not accept this Certificate."""
+
+
+def read_spec(certificate: Object) -> CertificateSpec:
+    """Raises InvalidSpec."""
+    try:
+        spec = CertificateSpec.model_validate(certificate.get("spec"))
+    except ValidationError as error:
+        faults = [(".".join(map(str, ("spec", *item["loc"]))), item["msg"]) for item in error.errors()]
+        raise InvalidSpec("; ".join(f"{at}: {text.removeprefix('Value error, ')}" for at, text in faults)) from None
+    if not any(certificate["spec"].get(name) for name in NAME_FIELDS):
+        raise InvalidSpec(f"spec: it needs one of {', '.join(NAME_FIELDS)}")
+    return spec
+
+
+def ignored_fields(certificate: Object, spec: CertificateSpec) -> list[str]:
+    """What it asks for that has no effect here."""
+    ignored = [name for name in _IGNORED if dig(certificate, "spec", name)]
+    return ignored + [f"the country {name!r}" for name in spec.subject.countries if not is_country_code(name)]

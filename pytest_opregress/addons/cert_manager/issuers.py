@@ -1,13 +1,13 @@
-"""Issuers and ClusterIssuers."""
+"""Issuers and ClusterIssuers, and the Ready condition that they share with Certificates."""
 
 from pytest_opregress.addons.cert_manager.definitions import CLUSTER_ISSUERS, ISSUERS, NAMESPACE
-from pytest_opregress.addons.cert_manager.status import NotImitated, NotReady, set_ready
 from pytest_opregress.addons.tls import pki
-from pytest_opregress.addons.tls.secrets import find_secret
-from pytest_opregress.cluster.addon import Round
+from pytest_opregress.addons.tls.bundles import find_secret
+from pytest_opregress.cluster.addons import Round
 from pytest_opregress.kube.api import Api
-from pytest_opregress.kube.objects import Object, dig, namespace_of
-from pytest_opregress.results.notes import NoteKind
+from pytest_opregress.kube.objects import Object, condition, dig, maps, namespace_of, timestamp
+from pytest_opregress.kube.resources import Resource
+from pytest_opregress.results.result import NoteKind
 
 _TYPES = ("selfSigned", "ca", "acme", "vault", "venafi")
 
@@ -47,3 +47,40 @@ def reconcile(api: Api, this_round: Round, issuer: Object) -> None:
         this_round.note(kind, issuer, f"not Ready, since {why}")
         ready = False, why.reason, str(why)
     set_ready(api, this_round, ISSUERS if namespace_of(issuer) else CLUSTER_ISSUERS, issuer, ready)
+
+
+class NotReady(Exception):
+    """Why a Certificate or an issuer is not Ready. `reason` is the one for its condition."""
+
+    def __init__(self, reason: str, message: str) -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
+class NotImitated(NotReady):
+    """It needs a part of cert-manager that the add-on lacks, so nothing is known to be wrong with it."""
+
+
+def set_ready(
+    api: Api, this_round: Round, resource: Resource, obj: Object, ready: tuple[bool, str, str], **fields: object
+) -> None:
+    """`ready` is the condition's status, reason and message, and `fields` go into the status beside it."""
+    (is_ready, reason, message), present = ready, condition(obj, "Ready")
+    since = present.get("lastTransitionTime") if present.get("status") == str(is_ready) else None
+    wanted = {
+        "type": "Ready",
+        "status": str(is_ready),
+        "reason": reason,
+        "message": message,
+        "observedGeneration": obj["metadata"]["generation"],
+        "lastTransitionTime": since or timestamp(),
+    }
+    if wanted == present and all(dig(obj, "status", name) == value for name, value in fields.items()):
+        return
+    others = [item for item in maps(obj, "status", "conditions") if item is not present]
+    changes = {
+        "metadata": {"resourceVersion": obj["metadata"]["resourceVersion"]},
+        "status": {"conditions": [*others, wanted], **fields},
+    }
+    with this_round.writing(obj):
+        this_round.note_write(obj, api.patch(resource, obj, changes, "status") or obj)

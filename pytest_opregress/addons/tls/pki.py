@@ -1,11 +1,13 @@
 """Keys, certificates and bundles. Nothing here does I/O."""
 
 import base64
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from ipaddress import ip_address
+from typing import Annotated, Any, Literal, Self
 
 from cryptography import x509
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
@@ -13,14 +15,45 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, load_pem_private_key
 from cryptography.x509.oid import NameOID
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic.alias_generators import to_camel
 
-from pytest_opregress.addons.tls.contents import EXTENDED_USAGES, KEY_USAGES, Contents, KeySpec, is_country_code
 from pytest_opregress.kube.objects import Object, dig
 
 Key = rsa.RSAPrivateKey | ec.EllipticCurvePrivateKey | ed25519.Ed25519PrivateKey
 Files = Mapping[str, bytes]  # a Secret's data, decoded
 CERTIFICATE, KEY, CA = "tls.crt", "tls.key", "ca.crt"
 _CURVES = {256: ec.SECP256R1(), 384: ec.SECP384R1(), 521: ec.SECP521R1()}
+# Each usage with its flag in the KeyUsage extension, or with its OID in ExtendedKeyUsage.
+KEY_USAGES = {
+    "signing": "digital_signature",
+    "digital signature": "digital_signature",
+    "content commitment": "content_commitment",
+    "key encipherment": "key_encipherment",
+    "key agreement": "key_agreement",
+    "data encipherment": "data_encipherment",
+    "cert sign": "key_cert_sign",
+    "crl sign": "crl_sign",
+    "encipher only": "encipher_only",
+    "decipher only": "decipher_only",
+}
+EXTENDED_USAGES = {
+    "any": "2.5.29.37.0",
+    "server auth": "1.3.6.1.5.5.7.3.1",
+    "client auth": "1.3.6.1.5.5.7.3.2",
+    "code signing": "1.3.6.1.5.5.7.3.3",
+    "email protection": "1.3.6.1.5.5.7.3.4",
+    "s/mime": "1.3.6.1.5.5.7.3.4",
+    "ipsec end system": "1.3.6.1.5.5.7.3.5",
+    "ipsec tunnel": "1.3.6.1.5.5.7.3.6",
+    "ipsec user": "1.3.6.1.5.5.7.3.7",
+    "timestamping": "1.3.6.1.5.5.7.3.8",
+    "ocsp signing": "1.3.6.1.5.5.7.3.9",
+    "microsoft sgc": "1.3.6.1.4.1.311.10.3.3",
+    "netscape sgc": "2.16.840.1.113730.4.1",
+}
+_SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
+_DURATION_PART = r"([0-9]+(?:\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h)"
 
 
 @dataclass(frozen=True)
@@ -33,6 +66,35 @@ class Authority:
 
 def files_of(secret: Object | None) -> dict[str, bytes]:
     return {name: base64.b64decode(value or "") for name, value in (dig(secret, "data") or {}).items()}
+
+
+class Part(BaseModel):
+    model_config = ConfigDict(strict=True, frozen=True, alias_generator=to_camel)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_unset(cls, data: Any) -> Any:
+        """Charts often render an unset field as null or as an empty string."""
+        return {key: item for key, item in data.items() if item not in (None, "")} if isinstance(data, dict) else data
+
+
+class KeySpec(Part):
+    algorithm: Literal["RSA", "ECDSA", "Ed25519"] = "RSA"
+    size: int = 0
+    encoding: Literal["PKCS1", "PKCS8"] = "PKCS1"
+    rotation_policy: Literal["Always", "Never"] = Field(default="Always", exclude=True)
+
+    @property
+    def bits(self) -> int:
+        return self.size or (2048 if self.algorithm == "RSA" else 256)
+
+    @model_validator(mode="after")
+    def _has_known_size(self) -> Self:
+        if self.algorithm == "RSA" and not 2048 <= self.bits <= 8192:
+            raise ValueError("the size of an RSA key must be from 2048 to 8192")
+        if self.algorithm == "ECDSA" and self.bits not in (256, 384, 521):
+            raise ValueError("the size of an ECDSA key must be 256, 384 or 521")
+        return self
 
 
 def new_key(spec: KeySpec) -> Key:
@@ -80,6 +142,50 @@ def read_authority(files: Files) -> Authority:
     while parent := next((other for other in others if other not in chain and has_signed(other, chain[-1])), None):
         chain.append(parent)
     return Authority(key, chain)
+
+
+def _usage(usage: str) -> str:
+    if usage not in KEY_USAGES and usage not in EXTENDED_USAGES:
+        raise ValueError(f"unknown usage {usage!r}")
+    return usage
+
+
+def _duration(value: Any) -> timedelta:
+    if not isinstance(value, str) or not re.fullmatch(f"({_DURATION_PART})+", value):
+        raise ValueError(f"{value!r} is not a Go duration, like 2160h")
+    seconds = sum(float(number) * _SECONDS[unit] for number, unit in re.findall(_DURATION_PART, value))
+    if seconds >= 2**63 / 1e9:
+        raise ValueError(f"{value!r} is too long for a Go duration")
+    return timedelta(seconds=seconds)
+
+
+Duration = Annotated[timedelta, BeforeValidator(_duration)]
+
+
+class Subject(Part):
+    countries: list[str] = []
+    provinces: list[str] = []
+    localities: list[str] = []
+    street_addresses: list[str] = []
+    postal_codes: list[str] = []
+    organizations: list[str] = []
+    organizational_units: list[str] = []
+    serial_number: str = ""
+
+
+class Contents(Part):
+    """All that `pki.issue` needs to know, besides the keys."""
+
+    common_name: str = Field("", max_length=64)
+    subject: Subject = Subject()
+    dns_names: Annotated[list[str], AfterValidator(sorted)] = []
+    ip_addresses: list[Annotated[str, AfterValidator(lambda text: str(ip_address(text)))]] = []
+    uris: list[str] = []
+    email_addresses: list[str] = []
+    is_ca: bool = Field(False, alias="isCA")
+    usages: list[Annotated[str, AfterValidator(_usage)]] = []
+    duration: Duration = timedelta(days=90)
+    private_key: KeySpec = KeySpec()
 
 
 def issue(spec: Contents, key: Key, authority: Authority | None, now: datetime) -> dict[str, bytes]:
@@ -166,3 +272,8 @@ def _extensions(
     for extension in chain[0].extensions if chain else ():
         if isinstance(extension.value, x509.SubjectKeyIdentifier):
             yield x509.AuthorityKeyIdentifier.from_issuer_subject_key_identifier(extension.value), False
+
+
+def is_country_code(name: str) -> bool:
+    """Go takes any text for a country, but `cryptography` takes only these."""
+    return bool(re.fullmatch("[A-Za-z]{2}", name))

@@ -1,7 +1,7 @@
 """The embedded backend: a real control plane with simulated nodes."""
 
 from pytest_opregress.backends.embedded.plane import EmbeddedPlane
-from pytest_opregress.backends.embedded.reusable import ReusablePlane
+from pytest_opregress.backends.embedded.reuse import ReusablePlane
 from pytest_opregress.backends.interface import ControlPlane, PlaneSpec
 from pytest_opregress.cluster.images import ImagePlan
 from pytest_opregress.cluster.platform import Platform

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import parse_qs, unquote, urlsplit
 
-from pytest_opregress.backends.calls.serving import QuietHandler, TlsServer
-from pytest_opregress.backends.embedded.absent_webhooks import STAND_IN_PATH, NoPodIsReady, allow
+from pytest_opregress.backends.embedded.webhooks import STAND_IN_PATH, NoPodIsReady, allow
+from pytest_opregress.backends.http_servers import QuietHandler, TlsServer
 from pytest_opregress.kube.objects import Object
 
 LogReader = Callable[[str, str, str], str | None]  # namespace, pod, container

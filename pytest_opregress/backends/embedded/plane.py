@@ -1,19 +1,25 @@
 """A control plane of local processes."""
 
+import base64
+import http.client
+import json
+import re
+import socket
 from collections.abc import Callable, Collection, Iterable
+from contextlib import closing
+from pathlib import Path
 
-from pytest_opregress.backends import audit_log
-from pytest_opregress.backends.calls import egress
-from pytest_opregress.backends.embedded import inventory
+from pytest_opregress.backends import egress
 from pytest_opregress.backends.embedded.callbacks import CallbackServer
-from pytest_opregress.backends.embedded.lease import EmbeddedLease
+from pytest_opregress.backends.embedded.cluster import EmbeddedLease
 from pytest_opregress.backends.interface import CannotReset, Lease, LeaseRequest, PlaneSpec
-from pytest_opregress.backends.local.flags import ETCD_SOCKET
-from pytest_opregress.backends.local.servers import LocalServers
+from pytest_opregress.backends.local_servers import ETCD_SOCKET, LocalServers
 from pytest_opregress.backends.managed import ManagedPlane
+from pytest_opregress.backends.recording import server_flags
+from pytest_opregress.errors import HarnessError
 from pytest_opregress.images.store import ImageStore
-from pytest_opregress.kube.endpoint import Endpoint
-from pytest_opregress.kube.objects import dig, maps, name_of, uid_of
+from pytest_opregress.kube.api import Endpoint
+from pytest_opregress.kube.objects import SYSTEM_NAMESPACE, dig, maps, name_of, uid_of
 from pytest_opregress.kube.resources import (
     CONFIG_MAPS,
     CRDS,
@@ -31,6 +37,20 @@ from pytest_opregress.programs.cache import Programs
 MOST_TESTS = 200
 _FIRST_NAMESPACES = ("default", "kube-system", "kube-public", "kube-node-lease")
 _AUTHENTICATION = (CONFIG_MAPS, "kube-system", "extension-apiserver-authentication")  # The server writes it late.
+Inventory = dict[str, str]  # key to the revision that last changed it
+_STORED_AS = {
+    "minions": ("nodes",),
+    "controllers": ("replicationcontrollers",),
+    "ingress": ("ingresses",),
+    "podsecuritypolicy": ("podsecuritypolicies",),
+    "services": ("services", "endpoints"),
+    **dict.fromkeys(("ranges", "masterleases", "peerserverleases", "health"), ()),  # not objects
+}
+# These change on a plane that no test touches.
+_SELF_CHANGING = re.compile(
+    r"/registry/(events/|masterleases/|peerserverleases/|ranges/|leases/kube-system/(kube-)?apiserver-"
+    rf"|(pods|replicasets)/{SYSTEM_NAMESPACE}/marker-)"
+)
 
 
 class EmbeddedPlane(ManagedPlane):
@@ -44,12 +64,12 @@ class EmbeddedPlane(ManagedPlane):
         super().__init__(spec, folder)
         self.programs, self.store = programs, store
         self.folder.write(egress.CONFIG, egress.config(str(self.folder.path), (egress.CLUSTER, egress.CONTROL_PLANE)))
-        flags = audit_log.server_flags(str(self.audit_folder)) | egress.server_flags(str(self.folder.path))
+        flags = server_flags(str(self.audit_folder)) | egress.server_flags(str(self.folder.path))
         self.servers = LocalServers(self.folder, programs, spec, flags)
         self._cleanup.callback(self.servers.stop)
         self._known_crds: set[str] | None = set()
         self._resources: list[Resource] = []
-        self._inventory: inventory.Inventory = {}
+        self._inventory: Inventory = {}
         self._tests = 0
 
     @property
@@ -111,22 +131,22 @@ class EmbeddedPlane(ManagedPlane):
         """What the plane holds now is what a reset will put back."""
         for namespace in self.client.api.items(NAMESPACES):
             self.client.round_trips.await_namespace(name_of(namespace))
-        if inventory.touched_keys(self._inventory, present := self._read_inventory()):
+        if touched_keys(self._inventory, present := self._read_inventory()):
             self._resources, self._inventory = self._stored_resources(), present
-            self._take_snapshot(inventory.resources_of(self._inventory, self._resources))
+            self._take_snapshot(resources_of(self._inventory, self._resources))
 
-    def _read_inventory(self) -> inventory.Inventory:
-        return inventory.read_inventory(self.folder.path / ETCD_SOCKET)
+    def _read_inventory(self) -> Inventory:
+        return read_inventory(self.folder.path / ETCD_SOCKET)
 
     def _changed_resources(self) -> Iterable[Resource]:
-        changed = inventory.changed_keys(self._inventory, self._read_inventory())
-        has_custom = any(not is_built_in(f"{group}/v1") for group, _ in inventory.custom_groups(changed))
+        changed = changed_keys(self._inventory, self._read_inventory())
+        has_custom = any(not is_built_in(f"{group}/v1") for group, _ in custom_groups(changed))
         resources = self._stored_resources() if has_custom else self._resources
-        suspects = inventory.resources_of(changed, resources)
+        suspects = resources_of(changed, resources)
         if has_custom and suspects is resources:
             # Stored objects of a kind that is no longer served would come back with its next CRD.
             served = {(resource.group, resource.plural) for resource in resources}
-            if orphans := inventory.custom_groups(changed) - served:
+            if orphans := custom_groups(changed) - served:
                 raise CannotReset(f"etcd holds objects of kinds that are not served: {orphans}")
         return suspects
 
@@ -144,3 +164,47 @@ class EmbeddedPlane(ManagedPlane):
         self.callbacks.stop()
         self.egress.stop()
         return keep_running(self.servers.detach(), self.folder)
+
+
+def read_inventory(etcd_socket: Path) -> Inventory:
+    keys = {
+        name: base64.b64encode(key).decode() for name, key in (("key", b"/registry/"), ("range_end", b"/registry0"))
+    }
+    try:
+        with closing(http.client.HTTPConnection("localhost")) as connection:
+            connection.sock = socket.socket(socket.AF_UNIX)
+            connection.sock.settimeout(30)
+            connection.sock.connect(str(etcd_socket))
+            connection.request("POST", "/v3/kv/range", json.dumps({**keys, "keys_only": True}))
+            entries = json.load(connection.getresponse())["kvs"]
+    except (OSError, http.client.HTTPException, ValueError, KeyError) as error:
+        raise HarnessError(f"cannot read etcd's keys: {error!r}. etcd 3.4 or later is needed") from None
+    return {base64.b64decode(entry["key"]).decode(): entry["mod_revision"] for entry in entries}
+
+
+def changed_keys(before: Inventory, now: Inventory) -> set[str]:
+    return {key for key, _ in before.items() ^ now.items()}
+
+
+def touched_keys(before: Inventory, now: Inventory) -> list[str]:
+    """Those that have changed, and not by themselves."""
+    return sorted(key for key in changed_keys(before, now) if not _SELF_CHANGING.match(key))
+
+
+def resources_of(keys: Iterable[str], resources: list[Resource]) -> list[Resource]:
+    """The kinds stored under those keys; all of them if a key is unfamiliar."""
+    found: dict[Resource, None] = {}
+    for first, second in {tuple([*key.split("/"), ""][2:4]) for key in keys}:
+        if "." in first:
+            owners = [r for r in resources if (r.group, r.plural) == (first, second)]
+        else:
+            owners = [r for r in resources if r.plural in _STORED_AS.get(first, (first,))]
+        if not owners and first not in _STORED_AS:
+            return resources
+        found |= dict.fromkeys(owners)
+    return list(found)
+
+
+def custom_groups(keys: Iterable[str]) -> set[tuple[str, str]]:
+    """The group and plural of each kind that is stored under its group's name."""
+    return {(parts[2], parts[3]) for key in keys if len(parts := key.split("/")) > 4 and "." in parts[2]}

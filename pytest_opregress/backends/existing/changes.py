@@ -1,14 +1,14 @@
 """Patches an object that is not the test's, and restores it afterwards."""
 
+import re
 from collections.abc import Iterator
+from typing import Any
 
 from tenacity import retry, retry_if_exception_type, stop_after_attempt
 
 from pytest_opregress.backends.existing.hazards import adopters_of
 from pytest_opregress.backends.existing.journal import CHANGED_LABEL, RUN_LABEL, Journal
-from pytest_opregress.backends.existing.one_way import changed_fields, is_one_way
 from pytest_opregress.backends.existing.requests import is_stored
-from pytest_opregress.backends.existing.undo import difference, fields_taken, revert, with_fields_returned
 from pytest_opregress.kube.api import MERGE_PATCH, Api
 from pytest_opregress.kube.errors import Conflict, NotAllowed
 from pytest_opregress.kube.objects import (
@@ -24,12 +24,36 @@ from pytest_opregress.kube.objects import (
     title_of,
     uid_of,
 )
-from pytest_opregress.kube.resources import CLAIMS, Resource, api_root, is_built_in
-from pytest_opregress.kube.volumes import STORAGE_CLASSES, awaits_a_default_class, is_default_class
+from pytest_opregress.kube.resources import CLAIMS, Resource, api_root, group_of, is_built_in, version_of
+from pytest_opregress.kube.volumes import STORAGE_CLASSES, awaits_a_default_class, claim_templates, is_default_class
 
 _MANAGER = "pytest-opregress-patch"
 _KEPT_BY_THE_SERVER = ("resourceVersion", "generation", "managedFields")
 _again_on_conflict = retry(retry=retry_if_exception_type(Conflict), stop=stop_after_attempt(20), reraise=True)
+Field = tuple[str, ...]
+_OLD_VALUE = re.compile(r"\boldSelf((?:\.\??\w+\b(?!\())*)")  # The group has the fields that are selected from it.
+_MARKS = "metadata.labels metadata.annotations metadata.finalizers"
+_ROLLOUT = f"{_MARKS} spec.template spec.minReadySeconds"
+# Other fields of these kinds can only be set once or grow, or make a controller delete or release something.
+# Every field of any other built-in kind can be set back, if it can be changed at all.
+_REVERSIBLE = {
+    "ConfigMap": f"{_MARKS} data binaryData",
+    "CronJob": f"{_MARKS} spec.schedule spec.timeZone spec.suspend spec.jobTemplate spec.startingDeadlineSeconds",
+    "CustomResourceDefinition": _MARKS,
+    "DaemonSet": f"{_ROLLOUT} spec.updateStrategy",
+    "Deployment": f"{_ROLLOUT} spec.replicas spec.strategy spec.paused spec.progressDeadlineSeconds",
+    "Ingress": f"{_MARKS} spec.rules spec.tls spec.defaultBackend",
+    "Job": _MARKS,
+    "Node": f"{_MARKS} spec.taints spec.unschedulable",
+    "PersistentVolume": "metadata.labels",
+    "PersistentVolumeClaim": "metadata.labels",
+    "Pod": _MARKS,
+    "ReplicaSet": f"{_ROLLOUT} spec.replicas",
+    "ReplicationController": f"{_ROLLOUT} spec.replicas",
+    "Service": f"{_MARKS} spec.selector spec.ports spec.sessionAffinity spec.sessionAffinityConfig "
+    "spec.publishNotReadyAddresses spec.internalTrafficPolicy spec.trafficDistribution",
+    "StatefulSet": f"{_ROLLOUT} spec.replicas spec.updateStrategy",
+}
 
 
 @_again_on_conflict
@@ -124,3 +148,112 @@ def _managed_fields(obj: Object) -> list[Object]:
 
 def _content(obj: Object) -> Object:
     return obj | {"metadata": {key: value for key, value in obj["metadata"].items() if key not in _KEPT_BY_THE_SERVER}}
+
+
+def changed_fields(before: object, after: object, path: Field = ()) -> Iterator[Field]:
+    """A list counts as one field."""
+    if isinstance(before, dict | None) and isinstance(after, dict | None) and (before or after):
+        old, new = before or {}, after or {}
+        for key in old | new:
+            yield from changed_fields(old.get(key), new.get(key), (*path, key))
+    elif before != after:
+        yield path
+
+
+def is_one_way(obj: Object, patched: Object, field: Field, openapi: Object) -> bool:
+    """`openapi` is the document of a custom kind's group and version."""
+    if not is_built_in(obj["apiVersion"]):
+        return any(_transition_rules(_schema_of(obj, openapi), field))
+    if field == ("spec", "replicas") and claim_templates(obj):  # Scaling up makes claims, and down may delete them.
+        loses_claims = dig(obj, "spec", "persistentVolumeClaimRetentionPolicy", "whenScaled") == "Delete"
+        return loses_claims or bool(patched["spec"]["replicas"] > obj["spec"]["replicas"])
+    if obj["kind"] not in _REVERSIBLE:
+        return False
+    return {field[0], ".".join(field[:2])}.isdisjoint(_REVERSIBLE[obj["kind"]].split())
+
+
+def _schema_of(obj: Object, openapi: Object) -> Object:
+    wanted = {"group": group_of(obj["apiVersion"]), "version": version_of(obj["apiVersion"]), "kind": obj["kind"]}
+    schemas: list[Object] = list((dig(openapi, "components", "schemas") or {}).values())
+    return next((schema for schema in schemas if wanted in maps(schema, "x-kubernetes-group-version-kind")), {})
+
+
+def _transition_rules(schema: Object, field: Field) -> Iterator[str]:
+    """The rules that compare the field with its old value. One that took the change may refuse its reverse."""
+    for rule in (item.get("rule", "") for item in maps(schema, "x-kubernetes-validations")):
+        for selection in _OLD_VALUE.findall(rule):
+            if all(read == changed for read, changed in zip(re.findall(r"\w+", selection), field, strict=False)):
+                yield rule
+    properties = schema.get("properties") or {}
+    inner = [properties.get(field[0])] if field else list(properties.values())
+    for child in (*inner, schema.get("additionalProperties"), schema.get("items")):
+        if isinstance(child, dict):
+            yield from _transition_rules(child, field[1:])
+
+
+def difference(before: Any, after: Any) -> tuple[Any, Any]:
+    """Both, less the keys on which they agree. The second is then a merge patch that leads from one to the other."""
+    if not (isinstance(before, dict) and isinstance(after, dict)):
+        return before, after
+    pairs = {
+        key: difference(before.get(key), after.get(key)) for key in before | after if before.get(key) != after.get(key)
+    }
+    return {key: pair[0] for key, pair in pairs.items()}, {key: pair[1] for key, pair in pairs.items()}
+
+
+def revert(current: Any, before: Any, after: Any, conflicts: list[str], path: str = "") -> Any:
+    """`before` and `after` come from `difference`. What cannot be taken back stays, and its path is a conflict."""
+    values = (current, before, after)
+    if before is not None and after is not None and all(isinstance(value, dict | None) for value in values):
+        return _revert_keys(current or {}, before, after, conflicts, path) or (current and {})
+    if current in (before, after):
+        return before
+    if all(isinstance(value, dict | None) for value in values):
+        return _revert_keys(current or {}, before or {}, after or {}, conflicts, path) or None
+    if all(isinstance(value, list | None) for value in values):
+        now, old, new = (value or [] for value in values)
+        added = [item for item in new if item not in old]
+        if all(item in now for item in added):
+            return [*(item for item in now if item not in added), *(item for item in old if item not in [*new, *now])]
+    conflicts.append(path.lstrip("."))
+    return current
+
+
+def _revert_keys(
+    current: dict[str, Any], before: dict[str, Any], after: dict[str, Any], conflicts: list[str], path: str
+) -> dict[str, Any]:
+    reverted = {
+        key: revert(current.get(key), before.get(key), after.get(key), conflicts, f"{path}.{key}")
+        for key in before | after
+    }
+    return {key: value for key, value in (current | reverted).items() if value is not None or key not in reverted}
+
+
+def fields_taken(before: list[Object], after: list[Object]) -> list[Object]:
+    """The entries of `managedFields`, each with only the fields that a write has taken from its manager."""
+    left = {_holder(entry): entry.get("fieldsV1") or {} for entry in after}
+    lost = [
+        entry | {"fieldsV1": _without(entry.get("fieldsV1") or {}, left.get(_holder(entry), {}))} for entry in before
+    ]
+    return [entry for entry in lost if entry["fieldsV1"]]
+
+
+def with_fields_returned(entries: list[Object], taken: list[Object]) -> list[Object]:
+    found = {_holder(entry): entry for entry in entries}
+    for entry in taken:
+        present = found.get(_holder(entry), entry)
+        found[_holder(entry)] = present | {"fieldsV1": _joined(present.get("fieldsV1") or {}, entry["fieldsV1"])}
+    return list(found.values())
+
+
+def _holder(entry: Object) -> tuple[object, ...]:
+    return tuple(entry.get(key) for key in ("manager", "operation", "apiVersion", "subresource"))
+
+
+def _without(fields: Object, kept: Object) -> Object:
+    rest = {key: _without(inner, kept[key]) if key in kept else inner for key, inner in fields.items()}
+    return {key: inner for key, inner in rest.items() if inner or key not in kept}
+
+
+def _joined(fields: Object, more: Object) -> Object:
+    return fields | {key: _joined(fields.get(key, {}), inner) for key, inner in more.items()}

@@ -1,13 +1,16 @@
 """Removes what one test made and restores what it changed, whether it has just ended or was killed long ago."""
 
+import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from enum import Enum, auto
 
-from pytest_opregress.backends.existing import changes, finalizers
+from pytest_opregress.backends.existing import changes
 from pytest_opregress.backends.existing.inventory import Inventory
 from pytest_opregress.backends.existing.journal import RUN_LABEL, Journal
+from pytest_opregress.backends.existing.ownership import Ownership
+from pytest_opregress.backends.existing.writers import writes_to
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.kube.api import Api
 from pytest_opregress.kube.errors import Conflict
@@ -24,7 +27,7 @@ from pytest_opregress.kube.objects import (
     uid_of,
 )
 from pytest_opregress.kube.resources import CLAIMS, CRDS, EVENTS, NAMESPACES, PODS, VOLUMES, group_of, is_built_in
-from pytest_opregress.processes.waiting import wait_until
+from pytest_opregress.processes.threads import wait_until
 
 OPERATOR_SECONDS = 60  # The test's operator has this long to do its own cleaning up, before it is removed.
 FINALIZER_SECONDS = 20  # No finalizer is taken off sooner than this after the deletion.
@@ -33,6 +36,7 @@ PASSES = 3  # Until it has gone, an operator can make more.
 MOST_CONFLICTS = 20
 MOST_NAMED = 8
 _WORKLOAD_PATHS = ("/apis/apps/", "/apis/batch/")
+_OF_KUBERNETES = re.compile(r"orphan|foregroundDeletion|([\w.-]+\.)?(kubernetes|k8s)\.io(/.*)?")
 
 
 class _Stage(Enum):
@@ -114,7 +118,7 @@ class Cleanup:
         if ownership.is_own(obj):
             return True
         # Its holder will take it along, but it must go at its own stage for the same reasons as the test's own.
-        is_in_the_way = stage is _Stage.WORKLOADS or finalizers.of_controllers(obj) or ownership.own_definition(obj)
+        is_in_the_way = stage is _Stage.WORKLOADS or finalizers_of_controllers(obj) or ownership.own_definition(obj)
         holder = ownership.holder_of(obj)
         is_holder_going = holder and all(map(ownership.may_go, ownership.contents(holder)))
         return bool(is_holder_going and (is_in_the_way or ownership.at_risk(obj)))
@@ -178,7 +182,7 @@ class Cleanup:
         """Take off the finalizers of the test's operator, which has gone. True if there were any."""
         paths = self._journal.collections
         has_had_workloads = any(path.startswith(_WORKLOAD_PATHS) or path.endswith("/pods") for path in paths)
-        stripped = finalizers.of_own_operator(obj, self._ownership, has_had_workloads)
+        stripped = finalizers_of_own_operator(obj, self._ownership, has_had_workloads)
         if not stripped or not is_terminating(obj) or not self._ownership.may_go(obj):
             return False
         kept = [name for name in finalizers_of(obj) if name not in stripped]
@@ -274,7 +278,7 @@ def _stage_of(obj: Object) -> _Stage:
         return _Stage.CALLERS
     if group in ("apps", "batch") or (not group and obj["kind"] in ("Pod", "ReplicationController")):
         return _Stage.WORKLOADS
-    return _Stage.OPERATED if finalizers.of_controllers(obj) or not is_built_in(obj["apiVersion"]) else _Stage.OTHERS
+    return _Stage.OPERATED if finalizers_of_controllers(obj) or not is_built_in(obj["apiVersion"]) else _Stage.OTHERS
 
 
 def _can_run(workload: Object) -> bool:
@@ -283,3 +287,50 @@ def _can_run(workload: Object) -> bool:
         return not is_terminating(workload)
     has_ended = dig(workload, "status", "phase") in ("Succeeded", "Failed")
     return not has_ended and dig(workload, "metadata", "deletionGracePeriodSeconds") != 0
+
+
+def finalizers_of_controllers(obj: Object) -> list[str]:
+    """Those that are not Kubernetes' own."""
+    return [name for name in finalizers_of(obj) if not _OF_KUBERNETES.fullmatch(name)]
+
+
+def finalizers_of_own_operator(obj: Object, ownership: Ownership, has_had_workloads: bool) -> list[str]:
+    """One that is named after an API group that the test brought, or whose writer reconciles a kind of that group.
+
+    A test that has had no workload has had no operator, so a finalizer that it did not write is someone else's.
+    """
+    own_groups, other_groups = _groups(ownership)
+    writes, found = writes_to(obj), []
+    reconcilers = _reconcilers(obj, ownership) if group_of(obj["apiVersion"]) in own_groups else set()
+    for name in finalizers_of_controllers(obj):
+        writers = [write for write in writes if write.holds_finalizer(name)]
+        is_reconcilers = any(write.manager in reconcilers for write in writers) and not _is_named_for(
+            name, other_groups
+        )
+        is_by_the_test = any(ownership.writers.is_the_test(obj, write) for write in writers)
+        if (_is_named_for(name, own_groups) or is_reconcilers) and (has_had_workloads or is_by_the_test):
+            found.append(name)
+    return found
+
+
+def _groups(ownership: Ownership) -> tuple[set[str], set[str]]:
+    """The test's API groups, and the others. If one CRD of a group is someone else's, their operator may serve all."""
+    present = ownership.of_kind(CRDS)
+    own = [*filter(ownership.is_own, present), *filter(CRDS.is_kind_of, ownership.deleted.values())]
+    others = {_group_of(crd) for crd in present if not ownership.is_own(crd)}
+    return set(map(_group_of, own)) - others, others
+
+
+def _reconcilers(obj: Object, ownership: Ownership) -> set[str]:
+    """Many programs write as `manager`, so a name proves nothing if it is also on something that is not the test's."""
+    reporting = {write.manager for write in writes_to(obj) if "f:status" in write.fields and not write.is_by_a_person}
+    theirs = [item for item in ownership.objects.values() if not ownership.may_go(item)]
+    return reporting - {write.manager for item in theirs for write in writes_to(item)}
+
+
+def _is_named_for(finalizer: str, groups: set[str]) -> bool:
+    return any(f".{finalizer.partition('/')[0]}".endswith(f".{group}") for group in groups)
+
+
+def _group_of(crd: Object) -> str:
+    return name_of(crd).partition(".")[2]

@@ -14,12 +14,10 @@ from typing import Any
 import urllib3
 from urllib3.exceptions import HTTPError, NewConnectionError
 
-from pytest_opregress.backends.existing.console import Console
 from pytest_opregress.backends.existing.kubeconfig import Kubeconfig
-from pytest_opregress.backends.existing.kubectl_proxy import KubectlProxy, PluginExited
+from pytest_opregress.backends.existing.kubectl_proxy import Console, KubectlProxy, PluginExited
 from pytest_opregress.errors import HarnessError
-from pytest_opregress.kube.api import FIELD_MANAGER, Api
-from pytest_opregress.kube.endpoint import Endpoint
+from pytest_opregress.kube.api import FIELD_MANAGER, Api, Endpoint
 from pytest_opregress.kube.errors import NotAllowed, Unreachable, from_response
 from pytest_opregress.programs.versions import Version
 

@@ -13,12 +13,12 @@ from typing import Any
 
 import urllib3
 
-from pytest_opregress.backends.calls.serving import QuietHandler, TlsServer, new_loopback_certificate
 from pytest_opregress.backends.existing.connection import Connection
 from pytest_opregress.backends.existing.guard import Guard
 from pytest_opregress.backends.existing.requests import Request
+from pytest_opregress.backends.http_servers import QuietHandler, TlsServer, new_loopback_certificate
 from pytest_opregress.errors import HarnessError
-from pytest_opregress.kube.endpoint import Endpoint
+from pytest_opregress.kube.api import Endpoint
 from pytest_opregress.kube.errors import NotAllowed
 from pytest_opregress.processes.folders import RunFolder
 

@@ -7,12 +7,19 @@ from math import inf
 
 import urllib3
 
-from pytest_opregress.backends.existing import bodies
 from pytest_opregress.backends.existing.connection import Connection
 from pytest_opregress.backends.existing.hazards import Hazards, can_be_hazardous
 from pytest_opregress.backends.existing.inventory import Inventory
 from pytest_opregress.backends.existing.journal import RUN_LABEL, Journal
-from pytest_opregress.backends.existing.requests import Request, Target, is_stored
+from pytest_opregress.backends.existing.requests import (
+    Request,
+    Target,
+    decoded_body,
+    is_stored,
+    name_in_body,
+    with_label,
+    with_uid_precondition,
+)
 from pytest_opregress.backends.existing.scope import Scope
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.kube.api import JSON
@@ -61,7 +68,7 @@ class Guard:
             return self._delete(request, self._collection(request, target))
         live = self._api.metadata(target.resource, target.namespace, target.name) if target.name else None
         if request.method == "DELETE" and not target.subresource:
-            return self._delete(bodies.only_for(request, uid_of(live or {}) or "none"), [live] if live else [])
+            return self._delete(with_uid_precondition(request, uid_of(live or {}) or "none"), [live] if live else [])
         if target.subresource == "eviction":
             return self._delete(request, [live] if live else [])
         return self._write(request, target, live)
@@ -94,14 +101,14 @@ class Guard:
         if is_creation:
             self._prepare_creation(target)
         if is_creation or (live and RUN_LABEL in labels_of(live) and not target.subresource):
-            request = bodies.with_label(request, self._journal.run, live)
+            request = with_label(request, self._journal.run, live)
         if can_be_hazardous(target) and target.subresource in ("", "scale"):
             trial = self._forward(replace(request, headers=request.headers | {"accept": JSON}).with_query(dryRun="All"))
             if trial.status >= 300:  # The write itself would fail alike, and must not be sent unchecked.
                 return trial
             self._require_harmless(target, trial.json())
-        response = self._forward_write(request, target.namespace, target.name or bodies.name_in(request.body))
-        if response.status < 300 and not target.subresource and isinstance(obj := bodies.decoded(response.data), dict):
+        response = self._forward_write(request, target.namespace, target.name or name_in_body(request.body))
+        if response.status < 300 and not target.subresource and isinstance(obj := decoded_body(response.data), dict):
             self._redactor.learn(obj)
             is_in_scope = self._scope.includes(obj)  # The scope now knows it, even if no look will ever see it.
             if is_creation and not is_in_scope and dig(obj, "metadata", "creationTimestamp"):
@@ -248,7 +255,7 @@ def _name_behind(request: Request, target: Target) -> str | None:
 
     No CRD allows a colon in a name. Where another API does, it joins an object's name to that of a part, such as a tag.
     """
-    name = target.name or (bodies.name_in(request.body) if request.method == "POST" else "")
+    name = target.name or (name_in_body(request.body) if request.method == "POST" else "")
     is_part = ":" in name and not is_built_in(target.resource.api_version)
     if _is_question(target.resource) or not (is_part or (target.resource.verbs and not is_stored(target.resource))):
         return None

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pytest_opregress.addons.cert_manager.definitions import CERTIFICATES
 from pytest_opregress.backends.existing.requests import Target
 from pytest_opregress.kube.api import Api
-from pytest_opregress.kube.discovery import Discovery
+from pytest_opregress.kube.client import Discovery
 from pytest_opregress.kube.errors import NotAllowed, Refused
 from pytest_opregress.kube.labels import Selector
 from pytest_opregress.kube.objects import (

@@ -10,7 +10,7 @@ from pytest_opregress.backends.existing.ownership import Ownership
 from pytest_opregress.backends.existing.requests import Target, is_stored
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.kube.api import Api
-from pytest_opregress.kube.discovery import Discovery
+from pytest_opregress.kube.client import Discovery
 from pytest_opregress.kube.errors import NotAllowed
 from pytest_opregress.kube.objects import Object, dig, name_of, namespace_of, owners_of, uid_of
 from pytest_opregress.kube.resources import (

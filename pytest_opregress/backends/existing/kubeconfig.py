@@ -13,7 +13,7 @@ from pytest_opregress.errors import HarnessError, display_path, suggest
 from pytest_opregress.kube.objects import Object, dig, maps
 from pytest_opregress.processes.commands import capture
 from pytest_opregress.processes.folders import RunFolder
-from pytest_opregress.processes.waiting import wait_until
+from pytest_opregress.processes.threads import wait_until
 from pytest_opregress.redaction.redactor import HIDDEN
 
 _LOGIN_IN_URL = re.compile(r"(?<=://)[^/\s]*@")

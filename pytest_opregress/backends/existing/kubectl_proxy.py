@@ -1,7 +1,9 @@
 """`kubectl proxy` on a Unix socket in a private folder. kubectl logs in, and makes the connection to the server."""
 
+import os
 import re
 import socket
+import subprocess
 import threading
 from collections.abc import Mapping
 from contextlib import suppress
@@ -14,15 +16,13 @@ import urllib3
 from urllib3.connection import HTTPConnection
 from urllib3.exceptions import ConnectTimeoutError, HTTPError, NewConnectionError, ProtocolError, ReadTimeoutError
 
-from pytest_opregress.backends.existing.console import Console
 from pytest_opregress.backends.existing.kubeconfig import Kubeconfig
 from pytest_opregress.errors import HarnessError, display_path
 from pytest_opregress.processes.commands import Command
 from pytest_opregress.processes.folders import RunFolder
 from pytest_opregress.processes.process import Process
-from pytest_opregress.processes.threads import in_background
-from pytest_opregress.processes.waiting import wait_until
-from pytest_opregress.text import last_lines
+from pytest_opregress.processes.threads import in_background, wait_until
+from pytest_opregress.text import last_lines, printable
 
 START_SECONDS = 120
 _SERVING = "Starting to serve on "
@@ -39,6 +39,26 @@ _NOT_CONNECTED = re.compile(
 
 class PluginExited(HarnessError):
     """The exec plugin ran and gave up, perhaps for want of a terminal."""
+
+
+class Console:
+    """The run's standard error and terminal. It must be made while pytest is not capturing."""
+
+    def __init__(self) -> None:
+        self._errors = os.fdopen(os.dup(2), "wb", buffering=0)
+        self.terminal = _foreground_terminal()
+
+    def show(self, text: str) -> None:
+        with suppress(OSError, ValueError):
+            self._errors.write(printable(text).encode())
+
+    def run_in_foreground(self, command: Command, env: Mapping[str, str], cwd: Path) -> None:
+        assert self.terminal
+        with open(self.terminal, "rb", opener=_open_terminal) as keyboard:
+            subprocess.run(command, stdin=keyboard, stdout=subprocess.DEVNULL, stderr=self._errors, env=env, cwd=cwd)
+
+    def close(self) -> None:
+        self._errors.close()
 
 
 class KubectlProxy:
@@ -181,3 +201,16 @@ class _SocketConnection(HTTPConnection):
 
 class _SocketPool(urllib3.HTTPConnectionPool):
     ConnectionCls = _SocketConnection
+
+
+def _open_terminal(path: str, flags: int) -> int:
+    return os.open(path, flags | os.O_NOCTTY)
+
+
+def _foreground_terminal() -> str | None:
+    """A run in the background gets none, since its plugin would take the keys that were meant for the shell."""
+    with suppress(OSError, psutil.Error):
+        if path := psutil.Process().terminal():
+            with open(path, "rb", opener=_open_terminal) as terminal:
+                return path if os.tcgetpgrp(terminal.fileno()) == os.getpgrp() else None
+    return None

@@ -1,27 +1,31 @@
-"""Someone's cluster, as a control plane that is neither booted nor reset."""
+"""The existing backend: someone's cluster, as a control plane that is neither booted nor reset."""
 
 import copy
 import time
 from contextlib import ExitStack, suppress
 
-from pytest_opregress.backends.existing import node_groups, requirements
+from pytest_opregress.backends.existing import requirements
 from pytest_opregress.backends.existing.cleanup import Cleanup
+from pytest_opregress.backends.existing.cluster import ExistingLease
 from pytest_opregress.backends.existing.connection import PAGE_SIZE, Connection
 from pytest_opregress.backends.existing.gateway import Gateway
 from pytest_opregress.backends.existing.inventory import Inventory
 from pytest_opregress.backends.existing.journal import Journal
-from pytest_opregress.backends.existing.lease import ExistingLease
-from pytest_opregress.backends.existing.node_groups import Match
-from pytest_opregress.backends.interface import Lease, LeaseRequest, PlaneSpec
+from pytest_opregress.backends.existing.requirements import GroupMatch, groups_by_role, match_groups
+from pytest_opregress.backends.interface import ControlPlane, Lease, LeaseRequest, PlaneSpec
+from pytest_opregress.cluster.admission import Admission
+from pytest_opregress.cluster.images import ImagePlan
+from pytest_opregress.cluster.platform import Platform
 from pytest_opregress.errors import HarnessError
-from pytest_opregress.kube.client import KubeClient
-from pytest_opregress.kube.discovery import Discovery
+from pytest_opregress.kube.client import Discovery, KubeClient
 from pytest_opregress.kube.errors import NotAllowed
 from pytest_opregress.kube.resources import NAMESPACES, NODES
 from pytest_opregress.kube.round_trips import RoundTrips
 from pytest_opregress.processes.folders import RunFolder
 from pytest_opregress.programs.cache import Progress
-from pytest_opregress.results.notes import Note, NoteKind
+from pytest_opregress.programs.versions import Version
+from pytest_opregress.results.result import Note, NoteKind
+from pytest_opregress.scenario.cluster import ClusterSpec
 
 PAUSE_SECONDS = 1  # Admission and the controllers usually take less than a tenth of it.
 
@@ -95,7 +99,7 @@ class ExistingPlane:
                 notes.append(Note(NoteKind.WARNING, text))
         return notes
 
-    def _match_nodes(self, request: LeaseRequest) -> Match | None:
+    def _match_nodes(self, request: LeaseRequest) -> GroupMatch | None:
         is_asked = "nodes" in request.cluster.model_fields_set
         try:
             nodes = self.connection.api.items(NODES)
@@ -104,10 +108,10 @@ class ExistingPlane:
                 raise
             return None
         if is_asked:
-            return node_groups.match(request.cluster.nodes, nodes, request.platform)
-        return node_groups.by_role(nodes, request.platform)
+            return match_groups(request.cluster.nodes, nodes, request.platform)
+        return groups_by_role(nodes, request.platform)
 
-    def _require_fit(self, request: LeaseRequest, nodes: Match | None) -> None:
+    def _require_fit(self, request: LeaseRequest, nodes: GroupMatch | None) -> None:
         """A test that does not fit gets no namespace, so its admission is tried in one that is already there."""
         direct = copy.copy(self.client)
         direct.api, direct.discovery = self.connection.api, Discovery(self.connection.api)
@@ -119,3 +123,26 @@ class ExistingPlane:
                     direct, request, request.namespace if is_there else self.connection.home
                 )
         requirements.require(found)
+
+
+class ExistingBackend:
+    """The `Backend` whose every plane is the same cluster."""
+
+    name = "existing"
+    default_timeout = 120.0
+    most_idle = 1
+
+    def __init__(self, connection: Connection, allows_disruption: bool, progress: Progress) -> None:
+        self._connection, self._allows_disruption, self._progress = connection, allows_disruption, progress
+
+    def plane_spec(self, cluster: ClusterSpec, platform: Platform, version: Version) -> PlaneSpec:
+        return PlaneSpec(version, platform, Admission({}, False, {}))
+
+    def prepare(self, spec: PlaneSpec, images: ImagePlan) -> None:
+        """No image can be built or loaded for this cluster."""
+
+    def can_boot_ahead(self, spec: PlaneSpec) -> bool:
+        return False
+
+    def new_plane(self, spec: PlaneSpec) -> ControlPlane:
+        return ExistingPlane(spec, self._connection, self._allows_disruption, self._progress)

@@ -11,9 +11,9 @@ from pytest_opregress.errors import HarnessError
 from pytest_opregress.kube.client import KubeClient
 from pytest_opregress.kube.objects import Object, annotations_of, name_of
 from pytest_opregress.kube.resources import NAMESPACES
-from pytest_opregress.platforms.openshift.controller_requests import ControllerRequests
+from pytest_opregress.platforms.openshift.scc.dry_run import ControllerRequests
 from pytest_opregress.programs.versions import Version
-from pytest_opregress.results.notes import Note, NoteKind
+from pytest_opregress.results.result import Note, NoteKind
 
 
 class GivenPlatform:

@@ -5,13 +5,12 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 
-from pytest_opregress.backends.existing import bodies, requests
+from pytest_opregress.backends.existing import requests
 from pytest_opregress.backends.existing.journal import Journal
-from pytest_opregress.backends.existing.requests import Target
+from pytest_opregress.backends.existing.requests import Target, name_in_body
 from pytest_opregress.backends.interface import LeaseRequest
-from pytest_opregress.backends.pod_recorder import PodRecorder
-from pytest_opregress.backends.real_pods import RealPods
-from pytest_opregress.checks.real_pods import active_pods, require_pulled
+from pytest_opregress.backends.real_pods import RealPods, active_pods, require_pulled
+from pytest_opregress.backends.recording import PodRecorder
 from pytest_opregress.checks.view import View
 from pytest_opregress.checks.workloads import CONTROLLERS
 from pytest_opregress.kube.api import Api
@@ -19,7 +18,7 @@ from pytest_opregress.kube.errors import NotAllowed
 from pytest_opregress.kube.locks import is_older_lock
 from pytest_opregress.kube.objects import Object, containers_of, maps, name_of, namespace_of, uid_of
 from pytest_opregress.kube.resources import CONFIG_MAPS, SERVICES, Resource, is_built_in
-from pytest_opregress.results.entries import ObjectChange, ObjectKey, Request
+from pytest_opregress.results.record import ObjectChange, ObjectKey, Request
 
 _VERBS = {"POST": "create", "PUT": "update", "PATCH": "patch", "DELETE": "delete"}
 
@@ -42,7 +41,7 @@ class ExistingPods(RealPods):
     def note_write(self, request: requests.Request, status: int) -> None:
         """The gateway tells of each write of the test's own."""
         if target := Target.parse(request.url):
-            key = ObjectKey.of(target.resource, target.namespace, target.name or bodies.name_in(request.body))
+            key = ObjectKey.of(target.resource, target.namespace, target.name or name_in_body(request.body))
             self._record.add(
                 Request(
                     time.monotonic(),

@@ -8,7 +8,7 @@ from math import inf
 from pytest_opregress.backends.existing.journal import RUN_LABEL, Journal
 from pytest_opregress.backends.existing.requests import Target
 from pytest_opregress.kube.api import Api
-from pytest_opregress.kube.discovery import Discovery
+from pytest_opregress.kube.client import Discovery
 from pytest_opregress.kube.errors import NotAllowed
 from pytest_opregress.kube.objects import Object, labels_of, name_of, namespace_of, owners_of, uid_of
 from pytest_opregress.kube.resources import CRDS, NAMESPACES, SECRETS, Resource, is_built_in

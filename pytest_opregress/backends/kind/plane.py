@@ -3,23 +3,53 @@
 from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 
-from pytest_opregress.backends import audit_log
-from pytest_opregress.backends.calls import egress
+from pytest_opregress.backends import egress
 from pytest_opregress.backends.interface import Lease, LeaseRequest, PlaneSpec
 from pytest_opregress.backends.kind import layout
+from pytest_opregress.backends.kind.cluster import KindLease
 from pytest_opregress.backends.kind.engine import Engine
-from pytest_opregress.backends.kind.lease import KindLease
-from pytest_opregress.backends.kind.node_images import NodeImages
-from pytest_opregress.backends.kind.provisioner import GuardedKindCluster
-from pytest_opregress.backends.kind.system import is_up, start_system_pods
+from pytest_opregress.backends.kind.provisioner import GuardedKindCluster, NodeImages
 from pytest_opregress.backends.managed import ManagedPlane
+from pytest_opregress.backends.recording import LOG_FILE, server_flags
 from pytest_opregress.errors import HarnessError
-from pytest_opregress.kube.objects import COMPONENT_NAMESPACES, SYSTEM_NAMESPACE, maps, name_of
-from pytest_opregress.kube.resources import NODES, PODS, Resource
+from pytest_opregress.kube.api import Api
+from pytest_opregress.kube.objects import (
+    COMPONENT_NAMESPACES,
+    SYSTEM_NAMESPACE,
+    UPSTREAM_SELECTOR,
+    Object,
+    controller_of,
+    dig,
+    is_true,
+    maps,
+    name_of,
+)
+from pytest_opregress.kube.resources import (
+    DAEMON_SETS,
+    DEPLOYMENTS,
+    NAMESPACES,
+    NODES,
+    PODS,
+    QUOTAS,
+    REPLICA_SETS,
+    Resource,
+)
+from pytest_opregress.kube.round_trips import RoundTrips
 from pytest_opregress.kube.volumes import DEFAULT_MARKS, STORAGE_CLASSES
 from pytest_opregress.processes.folders import RunFolder
 from pytest_opregress.processes.process import Process
 from pytest_opregress.text import last_lines
+
+SYSTEM_SECONDS = 240
+_CRITICAL = {
+    "scopeName": "PriorityClass",
+    "operator": "In",
+    "values": ["system-cluster-critical", "system-node-critical"],
+}
+_QUOTA: Object = {
+    "metadata": {"name": "opregress-system-pods", "namespace": "kube-system"},
+    "spec": {"hard": {"pods": "1000"}, "scopeSelector": {"matchExpressions": [_CRITICAL]}},
+}
 
 
 class KindPlane(ManagedPlane):
@@ -50,7 +80,7 @@ class KindPlane(ManagedPlane):
         for name, text in admission.files(layout.ADMISSION_FOLDER).items():
             self.folder.write(f"admission/{name}", text)
         flags = admission.flags(layout.ADMISSION_FOLDER, also_enabled=("NodeRestriction",))
-        flags |= platform.server_flags(version, self.can_call_hooks) | audit_log.server_flags(layout.AUDIT_FOLDER)
+        flags |= platform.server_flags(version, self.can_call_hooks) | server_flags(layout.AUDIT_FOLDER)
         if self._socket_folder:
             flags |= self._open_way_to_hooks(self._socket_folder)
         has_spare_node = self._real_names[0] == layout.SPARE_CONTROL_PLANE
@@ -105,8 +135,8 @@ class KindPlane(ManagedPlane):
         self.client.round_trips.require(lambda: is_up(self.client.api), "kind's system pods", seconds=20)
 
     def _follow_audit_log(self) -> None:
-        in_node = f"{layout.AUDIT_FOLDER}/{audit_log.LOG_FILE}"
-        self._audit_follower = self._kind.follow(in_node, self.audit_folder / audit_log.LOG_FILE)
+        in_node = f"{layout.AUDIT_FOLDER}/{LOG_FILE}"
+        self._audit_follower = self._kind.follow(in_node, self.audit_folder / LOG_FILE)
         self._cleanup.callback(self._audit_follower.kill)
 
     def _open_way_to_hooks(self, socket_folder: Path) -> dict[str, str]:
@@ -162,3 +192,45 @@ class KindPlane(ManagedPlane):
             self._audit_follower.kill()
         self._kind.keep()
         return self._kind.removal
+
+
+def start_system_pods(api: Api, round_trips: RoundTrips, plugins: set[str]) -> None:
+    """The allowances are taken back afterwards, so that a test meets the same rules as on `embedded`."""
+    namespaces = [item for item in api.items(NAMESPACES) if name_of(item) in COMPONENT_NAMESPACES]
+
+    def annotate(selector: str | None) -> None:
+        if "PodNodeSelector" in plugins:
+            for namespace in namespaces:
+                api.patch(NAMESPACES, namespace, {"metadata": {"annotations": {UPSTREAM_SELECTOR: selector}}})
+            round_trips.await_admission()
+
+    annotate("")
+    if "ResourceQuota" in plugins:
+        api.create(QUOTAS, _QUOTA)
+        round_trips.require(lambda: dig(api.get(QUOTAS, "kube-system", name_of(_QUOTA)), "status", "used"), "a quota")
+    if plugins & {"PodNodeSelector", "ResourceQuota"}:
+        _retry_system_pods(api)
+    round_trips.require(lambda: is_up(api), "kind's nodes and system pods", SYSTEM_SECONDS)
+    annotate(None)
+    api.delete(QUOTAS, _QUOTA)
+
+
+def _retry_system_pods(api: Api) -> None:
+    for pod in api.items(PODS):
+        if not pod["spec"].get("nodeName") and controller_of(pod):
+            api.delete(PODS, pod)
+    for resource in (DAEMON_SETS, REPLICA_SETS):
+        for controller in api.items(resource):
+            # A change makes its controller try again at once, instead of when its back-off ends.
+            api.patch(resource, controller, {"metadata": {"annotations": {"opregress.test/retry": "now"}}})
+
+
+def is_up(api: Api) -> bool:
+    nodes = api.items(NODES)
+    taints = [taint["key"] for node in nodes for taint in maps(node, "spec", "taints")]
+    return (
+        all(is_true(node, "Ready") for node in nodes)
+        and not any(key.startswith("node.kubernetes.io/") for key in taints)
+        and all(dig(item, "status", "numberReady") == len(nodes) for item in api.items(DAEMON_SETS))
+        and all(dig(item, "status", "readyReplicas") for item in api.items(DEPLOYMENTS))
+    )

@@ -1,4 +1,4 @@
-"""pytest-kind's cluster, made to leave nothing behind."""
+"""pytest-kind's cluster, made to leave nothing behind, and the images that its nodes are given."""
 
 import base64
 import shlex
@@ -9,12 +9,14 @@ import yaml
 from pytest_kind import KindCluster
 
 from pytest_opregress.backends.kind.engine import PROVIDER, Engine
+from pytest_opregress.cluster.images import split_image
 from pytest_opregress.errors import HarnessError
-from pytest_opregress.kube.endpoint import Endpoint
+from pytest_opregress.kube.api import Endpoint
+from pytest_opregress.kube.image_names import qualified_name
 from pytest_opregress.processes.commands import Command, capture
 from pytest_opregress.processes.folders import RunFolder
 from pytest_opregress.processes.process import Process
-from pytest_opregress.processes.waiting import wait_until
+from pytest_opregress.processes.threads import wait_until
 from pytest_opregress.text import last_lines
 
 CREATE_SECONDS = 900
@@ -109,3 +111,30 @@ class GuardedKindCluster(KindCluster):  # type: ignore[misc]
                 self._engine.progress(
                     f"could not delete the kind cluster {self.name} ({last_lines(output, 3)}). Run: {self.removal}"
                 )
+
+
+class NodeImages:
+    """Loads the engine's images into the nodes, each once. The `KindPlane` holds it, since they outlast a test."""
+
+    def __init__(self, engine: Engine, kind: GuardedKindCluster) -> None:
+        self.engine, self._kind = engine, kind
+        self._loaded: dict[str, str] = {}  # each name, and the id that was loaded under it
+
+    def load(self, image: str) -> str | None:
+        """The name under which the nodes now have the engine's image; None if the engine lacks it."""
+        image_id = self.engine.image_id(image)
+        if image_id is None:
+            return None
+        if split_image(image)[1] in ("", ":latest") or "@" in image or not self.engine.has_exactly(image):
+            image = self.engine.name_by_content(image, image_id)
+        if self._loaded.get(image) != image_id:
+            self._kind.load(image)
+            self._loaded[image] = image_id
+        return image
+
+    def load_as_named(self, image: str) -> bool:
+        """For an image that a pod already names. False if the engine lacks it."""
+        if image not in self._loaded and (image_id := self.engine.image_id(qualified_name(image))):
+            self._kind.load(image)
+            self._loaded[image] = image_id
+        return image in self._loaded

@@ -4,17 +4,18 @@ from collections.abc import Callable
 from typing import Any
 
 from pytest_opregress.live.context import StepContext
-from pytest_opregress.runner.steps import apply, delete, drain, expect, install, nodes, patch, restart, run
+from pytest_opregress.runner.steps import apply, drain, expect, install, nodes, run
+from pytest_opregress.runner.steps.objects import delete, patch, restart
 
 # Each takes the value of its key, and raises ExpectationFailed or HarnessError.
 ACTIONS: dict[str, Callable[[StepContext, Any], str | None]] = {
     "apply": apply.perform,
     "install": install.perform,
     "uninstall": install.uninstall,
-    "patch": patch.perform,
-    "delete": delete.perform,
+    "patch": patch,
+    "delete": delete,
     "nodes": nodes.perform,
-    "restart": restart.perform,
+    "restart": restart,
     "drain": drain.perform,
     "run": run.perform,
     "expect": expect.perform,

@@ -6,7 +6,7 @@ from contextlib import nullcontext, suppress
 from functools import partial
 from itertools import groupby
 
-from pytest_opregress.addons.registry import addon_defining
+from pytest_opregress import leaves
 from pytest_opregress.checks.rejections import rejected_object
 from pytest_opregress.install import stubs
 from pytest_opregress.install.charts import Helm
@@ -17,12 +17,10 @@ from pytest_opregress.kube.objects import Addition, Object, maps, name_of, names
 from pytest_opregress.kube.resources import SECRETS, Resource, group_of, is_built_in
 from pytest_opregress.live.barriers import await_effect
 from pytest_opregress.live.context import StepContext
-from pytest_opregress.live.refusals import judge_refusals, not_served
-from pytest_opregress.live.webhooks import WebhookNeverAnswered, once_answered
+from pytest_opregress.live.refusals import WebhookNeverAnswered, judge_refusals, not_served, once_answered
 from pytest_opregress.processes.threads import THREAD_PREFIX
-from pytest_opregress.results.causes import Cause
-from pytest_opregress.results.findings import ExpectationFailed, Finding
-from pytest_opregress.results.notes import NoteKind
+from pytest_opregress.results.findings import Cause, ExpectationFailed, Finding
+from pytest_opregress.results.result import NoteKind
 from pytest_opregress.scenario.source_steps import Apply
 from pytest_opregress.verdict.policy import Goal
 
@@ -177,7 +175,9 @@ class _Applier:
     def _not_served(self, obj: Object) -> Finding:
         api_version, kind = obj["apiVersion"], obj["kind"]
         others = [item.api_version for item in self._client.discovery.resources() if item.kind == kind]
-        if (addon := addon_defining(api_version)) and group_of(api_version) not in map(group_of, others):
+        if (addon := leaves.addon_defining(group_of(api_version))) and group_of(api_version) not in map(
+            group_of, others
+        ):
             hint = f"add `addons: [{addon}]` to `cluster`, or apply its CRD first"
         elif others:
             hint = f"move it to {others[0]}"

@@ -26,8 +26,7 @@ from pytest_opregress.kube.objects import (
 )
 from pytest_opregress.kube.resources import NODES, PODS
 from pytest_opregress.live.context import StepContext
-from pytest_opregress.results.causes import Cause
-from pytest_opregress.results.findings import ExpectationFailed, Finding, Outlook
+from pytest_opregress.results.findings import Cause, ExpectationFailed, Finding, Outlook
 from pytest_opregress.scenario.references import NodeSet
 from pytest_opregress.verdict.policy import Goal
 

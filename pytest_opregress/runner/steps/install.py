@@ -13,9 +13,8 @@ from pytest_opregress.live.barriers import await_kinds_seen
 from pytest_opregress.live.context import StepContext
 from pytest_opregress.live.refusals import is_the_refusal
 from pytest_opregress.olm import installer as olm
-from pytest_opregress.results.causes import Cause
-from pytest_opregress.results.findings import ExpectationFailed, Finding
-from pytest_opregress.results.notes import NoteKind
+from pytest_opregress.results.findings import Cause, ExpectationFailed, Finding
+from pytest_opregress.results.result import NoteKind
 from pytest_opregress.scenario.source_steps import Install, Uninstall
 
 _CALLERS = ("validatingwebhookconfiguration", "mutatingwebhookconfiguration", "apiservice")

@@ -12,8 +12,8 @@ from pytest_opregress.kube.resources import ENDPOINTS, NODES, PODS, SERVICES
 from pytest_opregress.live.barriers import await_kinds_seen
 from pytest_opregress.live.context import StepContext
 from pytest_opregress.live.refusals import refusal_as_finding
-from pytest_opregress.processes.waiting import wait_until
-from pytest_opregress.results.notes import NoteKind
+from pytest_opregress.processes.threads import wait_until
+from pytest_opregress.results.result import NoteKind
 from pytest_opregress.scenario.steps import ChangeNodes
 from pytest_opregress.verdict.policy import Goal
 

@@ -7,18 +7,17 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+from pytest_opregress.backends.interface import command_environment
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.kube.errors import require_allowed
 from pytest_opregress.live.context import StepContext
-from pytest_opregress.live.environment import command_environment
 from pytest_opregress.processes.commands import find_executable
 from pytest_opregress.processes.process import Process
 from pytest_opregress.programs.cache import Programs
 from pytest_opregress.programs.versions import Version
 from pytest_opregress.redaction import commands, passwords
-from pytest_opregress.redaction.keys import names_a_password
-from pytest_opregress.results.causes import Cause
-from pytest_opregress.results.findings import ExpectationFailed, Finding
+from pytest_opregress.redaction.passwords import names_a_password
+from pytest_opregress.results.findings import Cause, ExpectationFailed, Finding
 from pytest_opregress.scenario.variables import KUBECONFIG
 from pytest_opregress.text import clip, last_lines
 

@@ -16,7 +16,7 @@ from registry import OWN_PLATFORM, crane, push_image, push_index, push_layers
 from pytest_opregress import HarnessError
 from pytest_opregress.images import store as store_module
 from pytest_opregress.images.store import ImageStore
-from pytest_opregress.processes.waiting import wait_until
+from pytest_opregress.processes.threads import wait_until
 from pytest_opregress.programs.cache import Programs
 
 PULL = """

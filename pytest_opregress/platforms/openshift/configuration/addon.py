@@ -1,22 +1,35 @@
-"""Makes the configuration's singletons for a test, and notes the changes that would do more on OpenShift."""
+"""The add-on that keeps OpenShift's configuration, Routes and trusted CA bundles for a test."""
 
 from datetime import UTC, datetime
 
-from pytest_opregress.cluster.addon import AddonHost, Round
+from pytest_opregress.cluster.addons import AddonHost, Round
+from pytest_opregress.kube.api import Api
 from pytest_opregress.kube.crds import create_at_once
-from pytest_opregress.kube.objects import Object, dig, uid_of
+from pytest_opregress.kube.objects import Object, dig, is_terminating, maps, name_of, namespace_of, timestamp, uid_of
 from pytest_opregress.kube.resources import CONFIG_MAPS, Resource
-from pytest_opregress.platforms.openshift.configuration import definitions, singletons, trusted_bundle
-from pytest_opregress.platforms.openshift.configuration.definitions import KINDS, ROUTES, SCHEDULERS
-from pytest_opregress.platforms.openshift.configuration.routes import Router
+from pytest_opregress.platforms.openshift.configuration.objects import (
+    APPS_DOMAIN,
+    KINDS,
+    NAME,
+    ROUTES,
+    SCHEDULERS,
+    await_served,
+    give_up_fields,
+    replaceable_crds,
+    scheduler_spec,
+    singletons,
+)
 from pytest_opregress.platforms.openshift.release import release_of
-from pytest_opregress.results.notes import NoteKind
+from pytest_opregress.platforms.openshift.service_ca.annotations import asks_for_ca
+from pytest_opregress.results.result import NoteKind
 
 # For each field of the Scheduler, what a scenario can do instead of changing it.
 _INSTEAD = {
     "defaultNodeSelector": "set `cluster.defaultNodeSelector`",
     "mastersSchedulable": "set the `taints` and `labels` of the control-plane nodes",
 }
+LABEL = "config.openshift.io/inject-trusted-cabundle"
+KEY = "ca-bundle.crt"
 
 
 class Configuration:
@@ -32,18 +45,18 @@ class Configuration:
 
     def install(self) -> None:
         # The reset may just have put back a CRD that the last test replaced or deleted.
-        definitions.await_served(self._client, KINDS)
-        definitions.give_up_fields(self._api)
-        self._first_crds = definitions.replaceable_crds(self._api)
+        await_served(self._client, KINDS)
+        give_up_fields(self._api)
+        self._first_crds = replaceable_crds(self._api)
         release = release_of(self._client.version)
-        for resource, obj in singletons.singletons(self._cluster, release, datetime.now(UTC)).items():
+        for resource, obj in singletons(self._cluster, release, datetime.now(UTC)).items():
             create_at_once(self._api, resource, obj)
             if "status" in obj:
                 self._api.patch(resource, obj, {"status": obj["status"]}, "status")
 
     def reconcile(self, this_round: Round) -> None:
         self._router.reconcile(this_round)
-        trusted_bundle.reconcile(self._api, this_round)
+        fill_trusted_bundles(self._api, this_round)
         self._note_scheduler(this_round)
         self._note_crds(this_round)
 
@@ -51,15 +64,15 @@ class Configuration:
         """The control plane acts on nothing that it writes."""
 
     def _note_scheduler(self, this_round: Round) -> None:
-        first = singletons.scheduler_spec(self._cluster)
-        if scheduler := self._api.get(SCHEDULERS, None, singletons.NAME):
+        first = scheduler_spec(self._cluster)
+        if scheduler := self._api.get(SCHEDULERS, None, NAME):
             for field, remedy in _INSTEAD.items():
                 if (dig(scheduler, "spec", field) or None) != (first.get(field) or None):
                     text = f"the change to {field}, which has no effect here: {remedy}"
                     this_round.note(NoteKind.NOT_EXERCISED, scheduler, text)
 
     def _note_crds(self, this_round: Round) -> None:
-        present = definitions.replaceable_crds(self._api)
+        present = replaceable_crds(self._api)
         for name, first in self._first_crds.items():
             now = present.get(name, {})
             if uid_of(now) != uid_of(first):
@@ -69,3 +82,59 @@ class Configuration:
             else:
                 continue
             this_round.note(NoteKind.WARNING, first, text)
+
+
+class Router:
+    """Admits every Route of one test, and carries no traffic. `Configuration` holds it."""
+
+    def __init__(self, api: Api) -> None:
+        self._api = api
+        # OpenShift ignores an update that empties the host. To fill it again here could start a fight without end.
+        self._given_a_host: set[str] = set()
+
+    def reconcile(self, this_round: Round) -> None:
+        for route in self._api.items(ROUTES):
+            this_round.note(NoteKind.NOT_EXERCISED, route, "no router checked it or carried its traffic")
+            if not is_terminating(route):
+                with this_round.writing(route):
+                    self._advance(this_round, route)
+
+    def _advance(self, this_round: Round, route: Object) -> None:
+        host, metadata = host_of(route), {"resourceVersion": route["metadata"]["resourceVersion"]}
+        is_named = dig(route, "spec", "host") or dig(route, "spec", "subdomain")
+        if not is_named and uid_of(route) not in self._given_a_host:
+            metadata["annotations"] = {"openshift.io/host.generated": "true"}
+            this_round.note_write(route, self._api.patch(ROUTES, route, {"metadata": metadata, "spec": {"host": host}}))
+            self._given_a_host.add(uid_of(route))
+        elif not any(entry.get("host") == host for entry in maps(route, "status", "ingress")):
+            changes = {"metadata": metadata, "status": {"ingress": [_admission(route, host)]}}
+            this_round.note_write(route, self._api.patch(ROUTES, route, changes, "status") or route)
+
+
+def host_of(route: Object) -> str:
+    generated = f"{name_of(route).replace('.', '-')}-{namespace_of(route)}"
+    return str(dig(route, "spec", "host") or f"{dig(route, 'spec', 'subdomain') or generated}.{APPS_DOMAIN}")
+
+
+def _admission(route: Object, host: str) -> Object:
+    admitted = {"type": "Admitted", "status": "True", "lastTransitionTime": timestamp()}
+    return {
+        "host": host,
+        "routerName": "default",
+        "routerCanonicalHostname": f"router-default.{APPS_DOMAIN}",
+        "wildcardPolicy": dig(route, "spec", "wildcardPolicy"),
+        "conditions": [admitted],
+    }
+
+
+def fill_trusted_bundles(api: Api, this_round: Round) -> None:
+    for config_map in api.items(CONFIG_MAPS, labelSelector=f"{LABEL}=true"):
+        if asks_for_ca(config_map):
+            text = f"on OpenShift, the service CA would keep removing its {KEY}: use a ConfigMap for each bundle"
+            this_round.note(NoteKind.WARNING, config_map, text)
+            continue
+        this_round.note(NoteKind.NOT_EXERCISED, config_map, f"public CAs, since its {KEY} has only the API server's")
+        bundle = api.endpoint.authority.read_text()
+        if dig(config_map, "data", KEY) != bundle and not is_terminating(config_map):
+            with this_round.writing(config_map):
+                this_round.note_write(config_map, api.patch(CONFIG_MAPS, config_map, {"data": {KEY: bundle}}))

@@ -7,21 +7,23 @@ import copy
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from pytest_opregress.kube.objects import Object, annotations_of, dig, labels_of, name_of
-from pytest_opregress.platforms.openshift.scc import ranges
-from pytest_opregress.platforms.openshift.scc.defaulting import annotated, defaulted
-from pytest_opregress.platforms.openshift.scc.order import in_trial_order
+from pytest_opregress.platforms.openshift.scc.defaulting import (
+    UnusableError,
+    annotated,
+    defaulted,
+    missing_annotation,
+    with_ranges,
+)
+from pytest_opregress.platforms.openshift.scc.fields import aggregate, forbidden
 from pytest_opregress.platforms.openshift.scc.violations import violations
-from pytest_opregress.platforms.openshift.scc.wording import aggregate, forbidden
 
 CHOSEN_SCC = "openshift.io/scc"
 REQUIRED_SCC = "openshift.io/required-scc"
 SUBJECT_TYPE = "security.openshift.io/validated-scc-subject-type"
-
 Subject = Literal["serviceaccount", "user"]
-
 _EXEMPT_NAMESPACES = {"default", "kube-system", "kube-public", "openshift", "openshift-infra", "openshift-node"}
 _IGNORED_METADATA = {"annotations", "ownerReferences", "finalizers", "selfLink", "managedFields"}
 _IGNORED_ANNOTATION = "k8s.ovn.org/pod-networks"
@@ -112,7 +114,7 @@ def _candidates(
             )
     if not sccs:
         return Refused("no SecurityContextConstraints found in cluster")
-    if missing := ranges.missing_annotation(namespace):
+    if missing := missing_annotation(namespace):
         return Refused(f'error fetching namespace "{name_of(namespace)}": unable to find annotation {missing}')
     ordered = in_trial_order(sccs, release)
     if not may_mutate:
@@ -120,8 +122,8 @@ def _candidates(
     candidates, problems = [], []
     for scc in ordered:
         try:
-            candidates.append(ranges.resolved(scc, namespace))
-        except ranges.UnusableError as error:
+            candidates.append(with_ranges(scc, namespace))
+        except UnusableError as error:
             problems.append(str(error))
     # One incomplete SCC refuses every pod, even those that have no right to it.
     return Refused(aggregate(problems)) if problems else candidates
@@ -153,3 +155,58 @@ def _judged_parts(pod: Object) -> tuple[Object, ...]:
 
 def _without_ephemeral_containers(pod: Object) -> Object:
     return pod | {"spec": pod["spec"] | {"ephemeralContainers": None}}
+
+
+class _Weights(NamedTuple):
+    privileged: int
+    host_ports: int
+    host_network: int
+    host_volumes: int
+    other_volumes: int
+
+
+_WEIGHTS = _Weights(1_600_000, 800_000, 400_000, 200_000, 100_000)
+_WEIGHTS_BEFORE_4_9 = _Weights(1_000_000, 400_000, 200_000, 100_000, 50_000)
+_STRATEGIES = {"RunAsAny": 40_000, "MustRunAsNonRoot": 30_000, "MustRunAsRange": 20_000, "MustRunAs": 10_000}
+_TRIVIAL_VOLUMES = {"secret", "configMap", "emptyDir", "downwardAPI", "projected", "none"}
+
+
+def in_trial_order(sccs: list[Object], release: int) -> list[Object]:
+    return sorted(sccs, key=lambda scc: (-(scc.get("priority") or 0), points(scc, release), name_of(scc)))
+
+
+def points(scc: Object, release: int) -> int:
+    """How permissive OpenShift takes the SCC to be."""
+    weights = _WEIGHTS if release >= 9 else _WEIGHTS_BEFORE_4_9
+    return (
+        weights.privileged * bool(scc.get("allowPrivilegedContainer"))
+        + weights.host_ports * bool(scc.get("allowHostPorts"))
+        + weights.host_network * bool(scc.get("allowHostNetwork"))
+        + _volume_points(set(scc["volumes"]), weights)
+        + _STRATEGIES[scc["runAsUser"]["type"]]
+        + _STRATEGIES[scc["seLinuxContext"]["type"]]
+        + _capability_points(scc)
+    )
+
+
+def _volume_points(volumes: set[str], weights: _Weights) -> int:
+    if volumes & {"hostPath", "*"}:
+        return weights.host_volumes
+    return weights.other_volumes if volumes - _TRIVIAL_VOLUMES else 0
+
+
+def _capability_points(scc: Object) -> int:
+    allowed = [name.upper() for name in scc.get("allowedCapabilities") or []]
+    dropped = [name.upper() for name in scc.get("requiredDropCapabilities") or []]
+    total = 5000 + 300 * len(scc.get("defaultAddCapabilities") or [])
+    total += 4000 if "*" in allowed or "ALL" in allowed else 10 * len(allowed)
+    total -= 3000 if "ALL" in dropped else 50 * len(dropped)
+    return min(max(total, 0), 9999)
+
+
+def least_scc(pod: Object, namespace: Object, sccs: list[Object], release: int) -> str | None:
+    """The least permissive SCC that would admit the pod as it is, so only its required SCC if it names one."""
+    for scc in sorted(sccs, key=lambda scc: (points(scc, release), name_of(scc))):
+        if isinstance(decision := admit(pod, namespace, [scc], lambda _: "serviceaccount", release), Admitted):
+            return decision.scc or None
+    return None

@@ -3,7 +3,7 @@
 import copy
 
 from pytest_opregress.kube.objects import Object, name_of
-from pytest_opregress.platforms.openshift.scc.writing import with_defaults
+from pytest_opregress.platforms.openshift.scc.validation import with_defaults
 
 _RBAC = "rbac.authorization.k8s.io"
 _ROLE_PREFIX = "system:openshift:scc:"

@@ -5,9 +5,16 @@ from collections.abc import Iterator
 from typing import Any
 
 from pytest_opregress.kube.objects import Object, dig, maps, name_of, security_setting
-from pytest_opregress.platforms.openshift.scc import seccomp, sysctls, volumes
 from pytest_opregress.platforms.openshift.scc.defaulting import CONTAINER_LISTS
-from pytest_opregress.platforms.openshift.scc.wording import go_slice, invalid, invalid_literal
+from pytest_opregress.platforms.openshift.scc.fields import (
+    container_seccomp_violations,
+    go_slice,
+    invalid,
+    invalid_literal,
+    pod_seccomp_violations,
+    sysctl_violations,
+    volume_violations,
+)
 
 _HOST_NAMESPACES = {
     "hostNetwork": ("allowHostNetwork", "Host network"),
@@ -30,22 +37,22 @@ def _of_pod(pod: Object, scc: Object, path: str, release: int) -> Iterator[str]:
     yield from _groups([context.get("fsGroup")], scc["fsGroup"], f"{path}.fsGroup", release)
     supplemental = context.get("supplementalGroups") or []
     yield from _groups(supplemental, scc["supplementalGroups"], f"{path}.supplementalGroups", release)
-    yield from seccomp.pod_violations(pod, scc)
+    yield from pod_seccomp_violations(pod, scc)
     yield from _selinux(context.get("seLinuxOptions"), scc, path)
     yield from _host_namespaces(pod, scc, path, *_HOST_NAMESPACES)
     host_users = pod["spec"].get("hostUsers")
     if release >= 18 and scc.get("userNamespaceLevel") == "RequirePodLevel" and host_users is not False:
         unset = None if release >= _JSON_VALUES_SINCE else "null"
         yield invalid(f"{path}.hostUsers", host_users or unset, "Host Users must be set to false")
-    yield from sysctls.violations(pod, scc, release)
-    yield from volumes.violations(pod, scc, path)
+    yield from sysctl_violations(pod, scc, release)
+    yield from volume_violations(pod, scc, path)
 
 
 def _of_container(pod: Object, container: Object, scc: Object, path: str) -> Iterator[str]:
     context = container.get("securityContext") or {}
     yield from _user(pod, container, scc["runAsUser"], path)
     yield from _selinux(security_setting(pod, container, "seLinuxOptions"), scc, path)
-    yield from seccomp.container_violations(pod, container, scc)
+    yield from container_seccomp_violations(pod, container, scc)
     if context.get("privileged") and not scc.get("allowPrivilegedContainer"):
         yield invalid(f"{path}.privileged", True, "Privileged containers are not allowed")
     yield from _capabilities(dig(context, "capabilities", "add") or [], scc, path)

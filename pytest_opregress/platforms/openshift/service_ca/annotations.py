@@ -1,4 +1,4 @@
-"""The annotations that the service CA reads and writes. Nothing here does I/O."""
+"""The annotations and the ConfigMap of the service CA. Admission imports this without any X.509 code."""
 
 from collections.abc import Iterator
 from difflib import get_close_matches
@@ -15,6 +15,8 @@ SERVICE_UID = "originating-service-uid"
 EXPIRY = "expiry"
 INJECT = "inject-cabundle"
 _INJECTED_UNDER_ALPHA = ("ConfigMap", "APIService")
+CONFIG_MAP = "openshift-service-ca.crt"
+KEY = "service-ca.crt"
 
 
 def in_both_forms(name: str, value: str | None) -> dict[str, str | None]:

@@ -7,7 +7,7 @@ from functools import cache
 from cryptography import x509
 
 from pytest_opregress.addons.tls import pki
-from pytest_opregress.addons.tls.contents import Contents, KeySpec
+from pytest_opregress.addons.tls.pki import Contents, KeySpec
 from pytest_opregress.kube.objects import (
     Object,
     annotations_of,

@@ -1,1 +1,0 @@
-"""How the API server calls this process."""

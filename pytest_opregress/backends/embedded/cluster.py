@@ -1,0 +1,204 @@
+"""One test's simulated nodes and pods on an embedded plane."""
+
+import re
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
+from dataclasses import replace
+from threading import Event
+from typing import TYPE_CHECKING
+
+from pytest_opregress.backends.embedded.webhooks import NO_POD_IS_READY, AbsentWebhooks, Unanswerable
+from pytest_opregress.backends.interface import LeaseRequest
+from pytest_opregress.backends.managed import ManagedLease, stale_image_notes
+from pytest_opregress.backends.recording import RequestLog
+from pytest_opregress.checks.view import View
+from pytest_opregress.cluster.images import ImagePlan
+from pytest_opregress.cluster.topology import plan_nodes
+from pytest_opregress.errors import HarnessError
+from pytest_opregress.install.manifests import Rendered
+from pytest_opregress.kube import locks
+from pytest_opregress.kube.api import Api
+from pytest_opregress.kube.errors import Refused, WebhookUnavailable
+from pytest_opregress.kube.objects import Object, containers_of, dig, name_of, namespace_of, pod_template
+from pytest_opregress.kube.resources import CRDS, PODS, SERVICES, Resource
+from pytest_opregress.kubelet.container import Container
+from pytest_opregress.kubelet.host_processes import HostProcesses
+from pytest_opregress.kubelet.kubelet import Kubelet
+from pytest_opregress.kubelet.nodes import Fleet
+from pytest_opregress.kubelet.runtime import Runtime, runtime_for
+from pytest_opregress.results.record import ObjectKey
+from pytest_opregress.results.result import Note, NoteKind
+from pytest_opregress.sandbox.dns import NameServer
+from pytest_opregress.sandbox.runtime import Sandbox
+from pytest_opregress.sandbox.service_proxy import NO_PROGRAM, ServiceProxy
+from pytest_opregress.verdict.work import Activity
+
+if TYPE_CHECKING:
+    from pytest_opregress.backends.embedded.plane import EmbeddedPlane
+
+_NETWORK_POLICIES = Resource("networking.k8s.io/v1", "NetworkPolicy", "networkpolicies")
+
+
+class EmbeddedLease(ManagedLease):
+    """The embedded backend's `Lease`."""
+
+    def __init__(self, plane: "EmbeddedPlane", request: LeaseRequest) -> None:
+        client, images = plane.client, request.images
+        nodes = plan_nodes(request.cluster, request.platform)
+        self._sandbox: Sandbox | None = None
+        if images.needs_sandbox:
+            self._sandbox = Sandbox(client.api, plane.folder, images, plane.store, plane.programs.path("bwrap"))
+        runtimes: list[Runtime] = [HostProcesses(client.api, plane.folder, images), *filter(None, [self._sandbox])]
+        super().__init__(plane, request, nodes, runtimes)
+        self.plane = plane
+        self.pods = SimulatedPods(
+            client.api, self._kubelet, runtimes, self._sandbox, self._requests, self._recorder.changed, images
+        )
+        self.nodes = Fleet(client, request.platform, self._kubelet, plane.callbacks.port)
+        self._cleanup.callback(self.nodes.stop)
+        self._absent_webhooks = AbsentWebhooks(client, self._kubelet, plane.callbacks.port)
+        with self._released_on_failure():
+            if self._sandbox:
+                self._serve_network(self._sandbox)
+            self._cleanup.enter_context(plane.watch(PODS).subscription(self._absent_webhooks.observe))
+            self._cleanup.enter_context(plane.callbacks.serving(self.pods.log_by_name, self._absent_webhooks.review))
+            self.nodes.start(nodes)
+
+    def adapt(self, objects: list[Object]) -> Rendered:
+        return Unanswerable(self.plane.client.api, objects, self._sandbox, self._absent_webhooks).leave_out()
+
+    def provide_images(self, objects: list[Object]) -> None:
+        """Pulled now, an image shows its progress and takes none of a later step's time."""
+        for template in filter(None, map(pod_template, objects)) if self._sandbox else ():
+            for container in containers_of(template):
+                if self._sandbox and isinstance(container.get("image"), str):
+                    self._sandbox.describe_image(container)
+
+    def simulated(self) -> list[str]:
+        lines = ["every node's kubelet", *self.nodes.simulated()]
+        for image in sorted(self._coverage.started_images):
+            spec = self.request.images.spec_of(image)
+            base = "its own files" if spec.is_real else "the host's system"
+            sandbox = f"in a sandbox over {base}, with one user id and no route out"
+            lines.append(f"the container of {image}, {sandbox if spec.is_sandboxed else 'by a local process'}")
+        return lines
+
+    def not_exercised(self) -> list[Note]:
+        images = self.request.images
+        started = list(map(images.spec_of, self._coverage.started_images))
+        idle = [
+            key
+            for key, spec in images.specs.items()
+            if spec.has_program and not any(spec is other for other in started)
+        ]
+        notes = [Note(NoteKind.NOT_EXERCISED, f"the program of {key}, which never started") for key in idle]
+        notes += stale_image_notes(self.plane.store, self._coverage.started_images)
+        with suppress(HarnessError):
+            if self._sandbox and self.plane.client.api.items(_NETWORK_POLICIES, metadata_only=True):
+                notes.append(Note(NoteKind.NOT_EXERCISED, "NetworkPolicies"))
+        return [*notes, *self.nodes.not_exercised(), *super().not_exercised()]
+
+    def release(self) -> None:
+        super().release()
+        if self._sandbox:
+            self._sandbox.close()
+
+    def clean_up(self) -> None:
+        self.release()
+        api = self.plane.client.api
+        for crd in api.items(CRDS) if self._sandbox else ():
+            if dig(crd, "spec", "conversion", "strategy") == "Webhook":  # Its objects could no longer be listed.
+                api.patch(CRDS, crd, {"spec": {"conversion": {"strategy": "None", "webhook": None}}})
+        super().clean_up()
+
+    def park(self) -> None:
+        self.request = replace(self.request, shared_crds=frozenset())
+        self.plane.park(self.clean_up)
+
+    def _serve_network(self, sandbox: Sandbox) -> None:
+        api, enter = self.plane.client.api, self._cleanup.enter_context
+        enter(closing(NameServer(api, sandbox.network)))
+        proxy = enter(closing(ServiceProxy(api, sandbox)))
+        enter(self.plane.watch(SERVICES).subscription(proxy.observe))
+        for service in api.items(SERVICES):
+            proxy.observe(service, is_gone=False)
+        enter(self.plane.egress.reaching(proxy))
+
+
+class SimulatedPods:
+    """The embedded backend's `Pods`."""
+
+    exit_notice_seconds = 0.0
+
+    def __init__(
+        self,
+        api: Api,
+        kubelet: Kubelet,
+        runtimes: Sequence[Runtime],
+        sandbox: Sandbox | None,
+        requests: RequestLog,
+        changed: Event,
+        images: ImagePlan,
+    ) -> None:
+        self._api, self._kubelet, self._runtimes, self._sandbox = api, kubelet, runtimes, sandbox
+        self._requests, self.changed = requests, changed
+        self.can_run_programs = any(spec.has_program for spec in images.specs.values())
+
+    def running_programs(self, view: View) -> list[Object]:
+        return [simulated.pod for simulated in self._kubelet.pods() if simulated.is_live]
+
+    def has_program(self, pod: Object, container: Object) -> bool:
+        return runtime_for(container, self._runtimes) is not None
+
+    def update_record(self, view: View, is_exact: bool = False) -> None:
+        self._requests.catch_up(is_exact)
+
+    def activity(self) -> Activity:
+        containers = [item for pod in self._kubelet.pods() if pod.is_live for item in pod.containers]
+        running = [item.process for item in containers if item.process and "running" in item.state]
+        # Each is sampled, since a sample is also what the next one is measured against.
+        samples = [process.is_busy() for process in running]
+        cpu_seconds = sum(process.cpu_seconds for process in running)
+        return Activity(any(samples), cpu_seconds, self._sandbox.volume_writes if self._sandbox else 0)
+
+    def expire_lock(self, lock: ObjectKey, is_abandoned: Callable[[], bool]) -> None:
+        found = self._api.get(lock.resource, lock.namespace, lock.name)
+        if found and locks.is_held(found):
+            self._requests.catch_up(is_exact=True)  # A new leader may have taken it just before it was read.
+            if is_abandoned():
+                with suppress(Refused, WebhookUnavailable):
+                    self._api.patch(lock.resource, found, locks.release_patch(found))
+
+    def liveness_failure(self, pod: Object, container: Object) -> str | None:
+        simulated = self._container(pod, container["name"])
+        return simulated.probes.liveness_failure if simulated and simulated.probes else None
+
+    def log(self, pod: Object, container: str) -> str | None:
+        if simulated := self._container(pod, container):
+            simulated.pass_on_output()
+            return simulated.log()
+        specs = [item for item in containers_of(pod) if item["name"] == container]
+        return "" if any(self.has_program(pod, spec) for spec in specs) else None
+
+    def log_by_name(self, namespace: str, name: str, container: str) -> str | None:
+        pods = [simulated.pod for simulated in self._kubelet.pods()]
+        pod = next((pod for pod in pods if (namespace_of(pod), name_of(pod)) == (namespace, name)), None)
+        return self.log(pod, container) if pod else None
+
+    def is_log_complete(self, pod: Object) -> bool:
+        simulated = self._kubelet.find(pod)
+        return not simulated or not any(item.process and item.process.lost_output for item in simulated.containers)
+
+    def would_fail_on_a_cluster(self, webhook_error: str) -> bool:
+        is_about_a_sandbox = self._sandbox is not None and re.search(r'\.svc:\d+|service "', webhook_error)
+        return NO_POD_IS_READY in webhook_error or (bool(is_about_a_sandbox) and NO_PROGRAM not in webhook_error)
+
+    def supply_images(self, view: View) -> bool:
+        return False
+
+    def require_images(self, view: View) -> None:
+        """A failed pull stops the kubelet, and so fails the health check."""
+
+    def _container(self, pod: Object, name: str) -> Container | None:
+        simulated = self._kubelet.find(pod)
+        return next((item for item in simulated.containers if item.spec["name"] == name), None) if simulated else None

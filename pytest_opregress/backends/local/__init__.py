@@ -1,1 +1,0 @@
-"""Kubernetes' server programs as local processes, for any backend that needs them."""

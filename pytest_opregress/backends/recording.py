@@ -1,0 +1,201 @@
+"""Fills a test's record: with the requests in the API server's audit log, and with what its pods do."""
+
+import json
+import math
+import threading
+import time
+import uuid
+from collections import Counter
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import replace
+from datetime import datetime
+from pathlib import Path
+
+from pytest_opregress.checks.replicas import is_down, last_exit
+from pytest_opregress.errors import HarnessError
+from pytest_opregress.kube.client import KubeClient
+from pytest_opregress.kube.locks import OLDER_LOCKS, is_older_lock
+from pytest_opregress.kube.objects import (
+    SYSTEM_NAMESPACE,
+    Object,
+    container_statuses,
+    dig,
+    is_terminating,
+    is_true,
+    uid_of,
+)
+from pytest_opregress.kube.resources import CONFIG_MAPS, LEASES, Resource
+from pytest_opregress.processes.folders import RunFolder
+from pytest_opregress.processes.process import Tail
+from pytest_opregress.results.record import WRITE_VERBS, Exit, ObjectKey, Output, PodChange, PodKey, Record, Request
+from pytest_opregress.text import clip, one_line
+
+POLICY_FILE, LOG_FILE = "policy.json", "requests.log"
+ADMINISTRATOR = "opregress-admin"
+_ADMINISTRATORS = [ADMINISTRATOR, "kubernetes-admin"]  # The second is kind's.
+_OF_KUBELETS = ["pods/status", "nodes/status", "events", "serviceaccounts/token"]  # A simulated one is the plugin.
+POLICY = {
+    "apiVersion": "audit.k8s.io/v1",
+    "kind": "Policy",
+    "omitStages": ["RequestReceived"],
+    "rules": [
+        {"level": "Metadata", "userGroups": ["system:serviceaccounts"]},
+        {"level": "None", "resources": [{"group": "", "resources": _OF_KUBELETS}, {"group": LEASES.group}]},
+        {"level": "Metadata", "users": _ADMINISTRATORS, "verbs": list(WRITE_VERBS)},
+    ],
+}
+
+
+def prepare(folder: RunFolder) -> Path:
+    """Returns the folder to give to the server. The log is made here, or it would be readable by that server alone."""
+    made = folder.write(f"audit/{POLICY_FILE}", json.dumps(POLICY)).parent
+    (made / LOG_FILE).touch(0o600)
+    return made
+
+
+def server_flags(folder: str) -> dict[str, str]:
+    return {
+        "audit-policy-file": f"{folder}/{POLICY_FILE}",
+        "audit-log-path": f"{folder}/{LOG_FILE}",
+        "audit-log-maxsize": "50",
+        "audit-log-maxbackup": "1",
+    }
+
+
+class RequestLog:
+    """Adds to a test's record the requests that are made once it exists. The test's `Lease` holds it."""
+
+    def __init__(self, folder: Path, client: KubeClient, record: Record, ignored_users: Collection[str]) -> None:
+        self._client, self._record, self._ignored = client, record, ignored_users
+        self._tail = Tail(folder / LOG_FILE)
+        self._tail.skip_to_end()
+        self._unfinished = b""
+        self._offset = math.inf  # from the server's clock to the monotonic one
+        self._last_marker = ""
+        self._resources: dict[tuple[str, str], Resource] = {}
+        self._is_lock: dict[ObjectKey, bool] = {}
+
+    def close(self) -> None:
+        self._tail.close()
+
+    def catch_up(self, is_exact: bool = False) -> None:
+        """The log of a node arrives with a delay, so `is_exact` sends a request after all others and waits for it."""
+        if not is_exact:
+            self._read()
+            return
+        marker = f"marker-{uuid.uuid4().hex}"
+        self._client.api.delete(CONFIG_MAPS, {"metadata": {"name": marker, "namespace": SYSTEM_NAMESPACE}})
+
+        def has_arrived() -> bool:
+            self._read()
+            return self._last_marker == marker
+
+        self._client.round_trips.require(has_arrived, "the audit log")
+
+    def _read(self) -> None:
+        *lines, self._unfinished = (self._unfinished + self._tail.read()).split(b"\n")
+        now, events = time.monotonic(), []
+        for line in lines:
+            with suppress(ValueError):  # The first line may have been half written when this test began.
+                events.append(json.loads(line))
+        # No request is read before it is made, so the smallest difference is the best estimate.
+        self._offset = min([self._offset, *(now - _seconds_of(event) for event in events)])
+        for event in events:
+            target = event.get("objectRef")
+            if not target or event["user"].get("username") in self._ignored:
+                continue
+            if target.get("namespace") != SYSTEM_NAMESPACE:
+                self._record.add(self._request(event, target))
+            elif target.get("resource") == CONFIG_MAPS.plural:
+                self._last_marker = target.get("name", "")
+
+    def _request(self, event: Object, target: Object) -> Request:
+        status = event.get("responseStatus") or {}
+        code, resource = status.get("code", 200), self._resource_of(target)
+        # A request about a namespace names it as its namespace too.
+        key = ObjectKey.of(resource, target.get("namespace", "") if resource.namespaced else "", target.get("name", ""))
+        (pod_uid,) = dig(event, "user", "extra", "authentication.kubernetes.io/pod-uid") or [""]
+        request = Request(
+            time=_seconds_of(event) + self._offset,
+            verb=event["verb"],
+            key=key,
+            code=code,
+            user=event["user"].get("username", ""),
+            pod_uid=pod_uid,
+            agent=event.get("userAgent", ""),
+            subresource=target.get("subresource", ""),
+            message=clip(one_line(status.get("message") or status.get("reason") or ""), 400) if code >= 300 else "",
+            is_dry_run="dryRun=" in event["requestURI"],
+            is_rbac_denial=dig(event, "annotations", "authorization.k8s.io/decision") == "forbid",
+        )
+        return replace(request, is_on_a_lock=True) if self._is_on_a_lock(request) else request
+
+    def _resource_of(self, target: Object) -> Resource:
+        api_version = "/".join(filter(None, [target.get("apiGroup"), target.get("apiVersion")]))
+        if (known := (api_version, plural := target.get("resource", ""))) not in self._resources:
+            with suppress(HarnessError):
+                self._resources |= {
+                    (api_version, item.plural): item for item in self._client.discovery.served_by(api_version)
+                }
+        return self._resources.get(known) or Resource(api_version, "", plural)
+
+    def _is_on_a_lock(self, request: Request) -> bool:
+        key = request.key
+        if key.is_of(LEASES):
+            return True
+        may_be_one = key.name and any(map(key.is_of, OLDER_LOCKS))
+        is_unknown = may_be_one and key not in self._is_lock and request.is_write and not request.is_by_the_test
+        if is_unknown and (found := self._client.api.metadata(key.resource, key.namespace, key.name)):
+            self._is_lock[key] = is_older_lock(found)
+        return self._is_lock.get(key, False)
+
+
+def _seconds_of(event: Object) -> float:
+    return datetime.fromisoformat(event["stageTimestamp"]).timestamp()
+
+
+class PodRecorder:
+    """It is shown each pod by a watch, or where there is none by each look. The test's `Lease` holds it."""
+
+    def __init__(self, record: Record) -> None:
+        self._record = record
+        self.changed = threading.Event()
+        self._present: dict[str, tuple[PodKey, object]] = {}  # by uid: the pod, and its state when last seen
+        self._exits: Counter[tuple[str, str]] = Counter()
+
+    def observe(self, pod: Object) -> None:
+        now, node, stage = time.monotonic(), pod["spec"].get("nodeName", ""), _stage_of(pod)
+        key, before = self._present.get(uid_of(pod)) or (PodKey.of(pod), None)
+        statuses = container_statuses(pod)
+        state = (stage, node, [(item.get("restartCount"), *item.get("state", ())) for item in statuses])
+        if state != before:
+            self._present[key.uid] = (key, state)
+            self._record.add(PodChange(now, key, stage, node))
+        if not is_terminating(pod):
+            for status in statuses:
+                container = (key.uid, status["name"])
+                while self._exits[container] < (status.get("restartCount") or 0) + is_down(pod, status):
+                    self._exits[container] += 1
+                    self._record.add(Exit(now, key, status["name"], last_exit(status).get("exitCode")))
+        self.changed.set()
+
+    def note_gone(self, uid: str) -> None:
+        if known := self._present.pop(uid, None):
+            self._record.add(PodChange(time.monotonic(), known[0], "Gone", ""))
+            self.changed.set()
+
+    def observe_all(self, pods: list[Object]) -> None:
+        for uid in self._present.keys() - set(map(uid_of, pods)):
+            self.note_gone(uid)
+        for pod in pods:
+            self.observe(pod)
+
+    def add_output(self, pod: Object, container: str, text: str) -> None:
+        self._record.add(Output(time.monotonic(), PodKey.of(pod), container, text))
+
+
+def _stage_of(pod: Object) -> str:
+    if is_terminating(pod):
+        return "Terminating"
+    return "Ready" if is_true(pod, "Ready") else str(dig(pod, "status", "phase") or "Pending")
