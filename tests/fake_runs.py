@@ -7,7 +7,7 @@ from builders import thing
 
 from pytest_opregress.backends.existing import cleanup, guard, inventory
 from pytest_opregress.backends.existing.journal import JOURNAL_LABEL, Journal
-from pytest_opregress.backends.existing.requests import Request
+from pytest_opregress.backends.existing.requests import HttpRequest
 from pytest_opregress.backends.existing.scope import Scope
 from pytest_opregress.kube.api import JSON, MERGE_PATCH
 from pytest_opregress.kube.objects import name_of, namespace_of
@@ -67,5 +67,5 @@ class FakeRun:
 
     def send(self, method, path, content, content_type=JSON):
         headers = {"content-type": content_type, "user-agent": "kubectl/v1"}
-        response = self.guard.send(Request(method, path, headers, json.dumps(content).encode() if content else b""))
+        response = self.guard.send(HttpRequest(method, path, headers, json.dumps(content).encode() if content else b""))
         return response.json() if response.status < 300 else None

@@ -4,7 +4,7 @@ import json
 import sys
 
 from builders import deployment, thing, widget, widget_crd
-from project import api_of, lease_of
+from project import api_of, cluster_of
 
 from pytest_opregress.kube.objects import dig, name_of, namespace_of
 
@@ -19,7 +19,7 @@ class SomeonesCluster:
         self.outer, self.project, self.api = operator_cluster, project, api_of(operator_cluster)
         self.administrator = [
             "--cluster-backend=existing",
-            f"--cluster-kubeconfig={lease_of(operator_cluster).kubeconfig}",
+            f"--cluster-kubeconfig={cluster_of(operator_cluster).kubeconfig}",
         ]
         operator_cluster.apply(widget_crd())
         for namespace in ("theirs", "team"):
@@ -69,7 +69,7 @@ class SomeonesCluster:
     def inventory(self):
         """Every object's identity and content, and the Events in people's namespaces."""
         found = {}
-        for resource in lease_of(self.outer).plane.client.discovery.resources():
+        for resource in cluster_of(self.outer).plane.client.discovery.resources():
             for obj in self.api.items(resource) if "list" in resource.verbs else ():
                 is_their_event = (
                     resource.api_version == "v1"

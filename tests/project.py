@@ -97,13 +97,13 @@ def still_running(processes):
     return list(filter(is_alive, processes))
 
 
-def lease_of(operator_cluster):
+def cluster_of(operator_cluster):
     """The backend's own object, for tests that reach below the public interface."""
     return operator_cluster._execution.context.lease
 
 
 def api_of(operator_cluster):
-    return lease_of(operator_cluster).plane.client.api
+    return cluster_of(operator_cluster).plane.client.api
 
 
 def notes_of(operator_cluster):

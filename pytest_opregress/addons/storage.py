@@ -5,7 +5,7 @@ The scheduler chooses the node, and Kubernetes' own controller binds and release
 
 from pathlib import PurePosixPath
 
-from pytest_opregress.cluster.addons import AddonHost, Round
+from pytest_opregress.cluster.addons import AddonHost, Reconciliation
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.kube.client import KubeClient
 from pytest_opregress.kube.labels import HOSTNAME_LABEL
@@ -60,25 +60,25 @@ class Storage:
         self._client.round_trips.require(self._is_given_to_claims, "admission to see the default StorageClass")
         self._client.round_trips.await_controllers()
 
-    def reconcile(self, this_round: Round) -> None:
+    def reconcile(self, reconciliation: Reconciliation) -> None:
         api = self._api
         all_classes, volumes = api.items(STORAGE_CLASSES), api.items(VOLUMES)
         classes = {name_of(item): item for item in all_classes if item["provisioner"] == PROVISIONER}
-        _note_classes(this_round, all_classes)
+        _note_classes(reconciliation, all_classes)
         made = set(map(name_of, volumes))
         for claim in api.items(CLAIMS):
             storage_class = classes.get(class_of(claim) or "")
             if storage_class and dig(claim, "spec", "volumeAttributesClassName"):
-                this_round.note(NoteKind.NOT_EXERCISED, claim, "its volumeAttributesClassName")
+                reconciliation.note(NoteKind.NOT_EXERCISED, claim, "its volumeAttributesClassName")
             is_served = dig(claim, "spec", "volumeName") or _volume_name(claim) in made
             if storage_class and not is_served and not is_terminating(claim):
-                with this_round.writing(claim):
-                    self._serve(this_round, claim, storage_class)
+                with reconciliation.writing(claim):
+                    self._serve(reconciliation, claim, storage_class)
         for volume in filter(_is_due_for_deletion, volumes):
-            with this_round.writing(volume):
+            with reconciliation.writing(volume):
                 unchanged = {"resourceVersion": volume["metadata"]["resourceVersion"]}
                 api.delete(VOLUMES, volume, preconditions=unchanged)
-                this_round.is_settled = False
+                reconciliation.is_settled = False
 
     def would_provision(self, claim: Object) -> bool:
         return class_of(claim) in (None, CLASS_NAME) and not refusal_of(claim)
@@ -91,41 +91,41 @@ class Storage:
         marker = {"metadata": {"name": "marker", "namespace": SYSTEM_NAMESPACE}, "spec": spec}
         return class_of(self._api.create(CLAIMS, marker, dryRun="All")) == CLASS_NAME
 
-    def _serve(self, this_round: Round, claim: Object, storage_class: Object) -> None:
+    def _serve(self, reconciliation: Reconciliation, claim: Object, storage_class: Object) -> None:
         annotations = annotations_of(claim)
         node_name = annotations.get(SELECTED_NODE)
         if node_name == "" and NOT_PROVISIONED in annotations:
-            this_round.note(NoteKind.WARNING, claim, f"it was not provisioned: {annotations[NOT_PROVISIONED]}")
+            reconciliation.note(NoteKind.WARNING, claim, f"it was not provisioned: {annotations[NOT_PROVISIONED]}")
         elif annotations.get(_ASKED_OF) != PROVISIONER:
-            self._note_bypass(this_round, claim)
+            self._note_bypass(reconciliation, claim)
         elif reason := refusal_of(claim) or _refusal_of_class(storage_class):
-            self._refuse(this_round, claim, reason)
+            self._refuse(reconciliation, claim, reason)
         elif not node_name:
             return
         elif not (node := self._api.get(NODES, None, node_name)):
-            self._annotate(this_round, claim, {SELECTED_NODE: None})  # The scheduler then chooses again.
+            self._annotate(reconciliation, claim, {SELECTED_NODE: None})  # The scheduler then chooses again.
         elif HOSTNAME_LABEL not in labels_of(node):
             reason = f"its node lacks the label {HOSTNAME_LABEL}, which would tie the volume to it"
-            self._refuse(this_round, claim, reason)
+            self._refuse(reconciliation, claim, reason)
         else:
             volume = _volume(claim, storage_class, node)
             make_folder(self._client, node, volume["spec"]["hostPath"]["path"])
             self._api.create(VOLUMES, volume)
-            this_round.is_settled = False
+            reconciliation.is_settled = False
 
-    def _refuse(self, this_round: Round, claim: Object, reason: str) -> None:
+    def _refuse(self, reconciliation: Reconciliation, claim: Object, reason: str) -> None:
         """A real provisioner leaves the scheduler waiting for minutes. With no node selected, it says Unschedulable."""
-        self._annotate(this_round, claim, {SELECTED_NODE: "", NOT_PROVISIONED: reason})
+        self._annotate(reconciliation, claim, {SELECTED_NODE: "", NOT_PROVISIONED: reason})
 
-    def _annotate(self, this_round: Round, claim: Object, annotations: Object) -> None:
+    def _annotate(self, reconciliation: Reconciliation, claim: Object, annotations: Object) -> None:
         metadata = {"annotations": annotations, "resourceVersion": claim["metadata"]["resourceVersion"]}
-        this_round.note_write(claim, self._api.patch(CLAIMS, claim, {"metadata": metadata}))
+        reconciliation.note_write(claim, self._api.patch(CLAIMS, claim, {"metadata": metadata}))
 
-    def _note_bypass(self, this_round: Round, claim: Object) -> None:
+    def _note_bypass(self, reconciliation: Reconciliation, claim: Object) -> None:
         for pod in self._api.items(PODS, namespace_of(claim), fieldSelector="spec.nodeName!="):
             if name_of(claim) in claim_names(pod):
                 text = f"it was not provisioned: {title_of(pod)} names its node, so the scheduler never asks for it"
-                this_round.note(NoteKind.WARNING, claim, text)
+                reconciliation.note(NoteKind.WARNING, claim, text)
 
 
 def refusal_of(claim: Object) -> str | None:
@@ -148,14 +148,14 @@ def _refusal_of_class(storage_class: Object) -> str | None:
     return "its class chooses no node, since it lacks WaitForFirstConsumer" if is_immediate else None
 
 
-def _note_classes(this_round: Round, classes: list[Object]) -> None:
+def _note_classes(reconciliation: Reconciliation, classes: list[Object]) -> None:
     has_two_defaults = sum(map(is_default_class, classes)) > 1
     for item in classes:
         if has_two_defaults and is_default_class(item) and name_of(item) != CLASS_NAME:
             text = f"it is a second default class: delete storageclass/{CLASS_NAME} first"
-            this_round.note(NoteKind.WARNING, item, text)
+            reconciliation.note(NoteKind.WARNING, item, text)
         for key in filter(item.get, _IGNORED_IN_CLASS) if item["provisioner"] == PROVISIONER else ():
-            this_round.note(NoteKind.NOT_EXERCISED, item, f"its {key}")
+            reconciliation.note(NoteKind.NOT_EXERCISED, item, f"its {key}")
 
 
 def _is_due_for_deletion(volume: Object) -> bool:

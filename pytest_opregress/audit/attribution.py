@@ -68,9 +68,11 @@ def attribute(view: View, finding: Finding, manifests: list[Object]) -> Attribut
         return one_line(_UID.sub("UID", _KUBECTLS_PREFIX.sub("", text))).removesuffix(" (FailedCreate)")
 
     summary = lasting(finding.brief or finding.message)
-    faults = frozenset(map(lasting, finding.gist)) or frozenset([summary])
+    faults = frozenset(map(lasting, finding.signature)) or frozenset([summary])
     subject = culprit.title + (f" in namespace {culprit.namespace}" if culprit.namespace else "")
-    return Attributed(replace(finding, subject=subject, workload=culprit.title, brief=summary, gist=faults), culprit)
+    return Attributed(
+        replace(finding, subject=subject, workload=culprit.title, brief=summary, signature=faults), culprit
+    )
 
 
 def _owner_of(view: View, obj: Object) -> Object | None:

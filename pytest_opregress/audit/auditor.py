@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from pytest_opregress.audit.attribution import Attributed, Culprit
-from pytest_opregress.audit.baseline import Baseline, Entry, Key
+from pytest_opregress.audit.baseline import Baseline, BaselineEntry, Key
 from pytest_opregress.audit.composition import Shape, compose, read_shapes
 from pytest_opregress.audit.places import Places
 from pytest_opregress.audit.request import AuditRequest, users_path
@@ -93,7 +93,7 @@ class Auditor:
 
     def _detailed(self, shape: Shape, found: Attributed, draft: ResultDraft, is_universal: bool) -> Finding:
         finding, culprit = found.finding, found.culprit
-        faults = sorted({one_line(draft.clean(fault)) for fault in finding.gist})
+        faults = sorted({one_line(draft.clean(fault)) for fault in finding.signature})
         key = (shape.name, culprit.namespace, draft.clean_workload(culprit.title), finding.cause.value)
         entry = _accepting(self._baseline, key, faults, draft.redactor) if self._baseline else None
         is_advice = shape.is_advisory or _is_idle_daemon_set(finding) or _may_be_harmless(finding)
@@ -116,7 +116,7 @@ class Auditor:
         return replace(finding, audit=details)
 
 
-def _accepting(baseline: Baseline, key: Key, faults: list[str], redactor: Redactor) -> Entry | None:
+def _accepting(baseline: Baseline, key: Key, faults: list[str], redactor: Redactor) -> BaselineEntry | None:
     """An entry also counts if it differs only in what is hidden, since each release may hide other words."""
 
     def masked(text: str) -> str:
@@ -165,11 +165,11 @@ def _is_idle_daemon_set(finding: Finding) -> bool:
 def _may_be_harmless(finding: Finding) -> bool:
     """Operators probe for what they may read, and work on without their Events."""
     is_harmless = partial(re.match, r"(get|list|watch) |\S+ events\b")
-    return finding.workload.startswith("serviceaccount/") and all(map(is_harmless, finding.gist))
+    return finding.workload.startswith("serviceaccount/") and all(map(is_harmless, finding.signature))
 
 
 def _is_among(new: Attributed, known: list[Attributed]) -> bool:
     return any(
-        old.key == new.key and (old.finding.gist <= new.finding.gist or _is_idle_daemon_set(old.finding))
+        old.key == new.key and (old.finding.signature <= new.finding.signature or _is_idle_daemon_set(old.finding))
         for old in known
     )

@@ -42,7 +42,7 @@ def _format_version(value: Any) -> int:
     return FORMAT_VERSION
 
 
-class Entry(Model):
+class BaselineEntry(Model):
     shape: Text
     namespace: Text = ""
     workload: Text
@@ -64,7 +64,7 @@ class Entry(Model):
 
 class _File(Model):
     version: Annotated[int, PlainValidator(_format_version)] = FORMAT_VERSION
-    accepted: list[Entry] = Field(default_factory=list)
+    accepted: list[BaselineEntry] = Field(default_factory=list)
 
 
 class Baseline:
@@ -90,17 +90,17 @@ class Baseline:
         if problems:
             raise InputError(problems)
 
-    def accepting(self, key: Key, faults: Iterable[str]) -> Entry | None:
+    def accepting(self, key: Key, faults: Iterable[str]) -> BaselineEntry | None:
         entries = [entry for entry in self.entries if entry.key == key]
         accepted = {fault for entry in entries for fault in entry.faults or ()}
         is_accepted = any(entry.faults is None for entry in entries) or accepted.issuperset(faults)
         return entries[0] if entries and is_accepted else None
 
-    def gone(self, results: Sequence[Result]) -> list[Entry]:
+    def gone(self, results: Sequence[Result]) -> list[BaselineEntry]:
         """The entries of which nothing occurred, although it could have."""
         found = _found(results)
 
-        def occurs(entry: Entry) -> bool:
+        def occurs(entry: BaselineEntry) -> bool:
             return entry.key in found and (entry.faults is None or not found[entry.key].isdisjoint(entry.faults))
 
         return [entry for entry in self.entries if _was_judged(entry, results) and not occurs(entry)]
@@ -127,9 +127,9 @@ class Baseline:
             kept = [
                 entry.without(ended.get(number, ())) for number, entry in enumerate(self.entries) if entry not in gone
             ]
-            self._write(edited(self._text, dropped, ended, added), [*kept, *map(Entry.model_validate, added)])
+            self._write(edited(self._text, dropped, ended, added), [*kept, *map(BaselineEntry.model_validate, added)])
 
-    def _write(self, text: str, expected: list[Entry]) -> None:
+    def _write(self, text: str, expected: list[BaselineEntry]) -> None:
         """The edited text is read back first, so that a layout which the editor mistakes costs the user nothing."""
         entries = None
         with suppress(InputError):
@@ -144,12 +144,12 @@ class Baseline:
         draft.replace(self.file)
 
 
-def _meaning(entry: Entry) -> tuple[Key, list[str], str]:
+def _meaning(entry: BaselineEntry) -> tuple[Key, list[str], str]:
     """A reason that ended the file gains a line break when an entry follows it."""
     return entry.key, list(entry.faults or ()), entry.reason.strip()
 
 
-def _read(text: str, file: Path) -> tuple[Document, list[Entry]]:
+def _read(text: str, file: Path) -> tuple[Document, list[BaselineEntry]]:
     first, *others = documents.parse(text, file, SCENARIO) or [Document({})]
     if others:
         refuse(file, others[0].line_of(()), "a second document starts here: keep one list, under `accepted`")
@@ -183,7 +183,7 @@ def _found(results: Sequence[Result]) -> dict[Key, set[str]]:
     return found
 
 
-def _was_judged(entry: Entry, results: Sequence[Result]) -> bool:
+def _was_judged(entry: BaselineEntry, results: Sequence[Result]) -> bool:
     """One fault of a workload can hide another, and an operator that is down hides all of its operands'."""
     own = [result for result in results if result.scenario == entry.shape]
     is_hidden = entry.key not in _found(own) and any(entry.workload in result.unjudged for result in own)

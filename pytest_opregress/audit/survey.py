@@ -94,14 +94,14 @@ class Survey:
     def _judge_operators(self) -> None:
         """Only the plain install has a closing check, since another shape may be meant to strand an operator."""
         context = self._execution.context
-        if not context.lease.pods.can_run_programs:
+        if not context.cluster.pods.can_run_programs:
             return
         # A loop that the first check finds is excused from then on, so a second one gets past it.
         if self._shape.is_plain and not self._passes_closing_check():
             self._passes_closing_check()
         health = context.waiter.health(context.view())
-        self._add(finding for finding in health.faults if finding.cause is Cause.CRASHED and PANIC in finding.gist)
-        self._add(item.finding for item in health.refusals if item.is_by_policy and item.outlook)
+        self._add(finding for finding in health.faults if finding.cause is Cause.CRASHED and PANIC in finding.signature)
+        self._add(item.finding for item in health.refusals if item.is_by_policy and item.state)
 
     def _passes_closing_check(self) -> bool:
         try:
@@ -164,7 +164,7 @@ class Survey:
                 )
             )
             if not is_broken and not any(
-                old.key == new.key and old.finding.gist <= new.finding.gist for old in self.findings
+                old.key == new.key and old.finding.signature <= new.finding.signature for old in self.findings
             ):
                 self.findings.append(new)
 
@@ -193,9 +193,9 @@ class Survey:
         skipped = [note.text for note in self._execution.draft.notes if note.kind is NoteKind.SKIPPED]
         for title, message in (match.groups() for match in map(_UNSERVED.fullmatch, skipped) if match):
             objects = tuple(obj for obj in self._subject.objects if title_of(obj) == title)[:1]
-            gist = frozenset([message.partition(" does not serve ")[2]])
+            signature = frozenset([message.partition(" does not serve ")[2]])
             hint = "use a version that it serves"
-            yield Finding(Cause.API_NOT_SERVED, title, message, (), hint, title, gist=gist, objects=objects)
+            yield Finding(Cause.API_NOT_SERVED, title, message, (), hint, title, signature=signature, objects=objects)
 
     def _tidy_notes(self) -> None:
         draft = self._execution.draft

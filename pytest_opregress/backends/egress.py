@@ -36,7 +36,7 @@ def server_flags(folder: str) -> dict[str, str]:
 
 
 class EgressProxy(NamedThreads, ThreadingUnixStreamServer):
-    """A plane holds it. It leads to the open ports of loopback, and to the Services of the test that has the lease."""
+    """A plane holds it. It leads to the open ports of loopback, and to the Services of the present test."""
 
     request_queue_size = socket.SOMAXCONN  # A Unix socket with a full queue refuses a connection at once.
 
@@ -44,7 +44,7 @@ class EgressProxy(NamedThreads, ThreadingUnixStreamServer):
         self, folder: Path, is_open: Callable[[int], bool] = lambda _: True, dead_end: str = NO_PROGRAM
     ) -> None:
         (folder / SOCKET).unlink(missing_ok=True)  # An earlier run may have served this plane.
-        super().__init__(str(folder / SOCKET), _Handler)
+        super().__init__(str(folder / SOCKET), _ConnectHandler)
         self.services: ServiceProxy | None = None
         self.is_open, self.dead_end = is_open, dead_end
         self.serve_in_background()
@@ -58,7 +58,7 @@ class EgressProxy(NamedThreads, ThreadingUnixStreamServer):
             self.services = None
 
 
-class _Handler(BaseHTTPRequestHandler):
+class _ConnectHandler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     server: EgressProxy
 

@@ -85,7 +85,7 @@ class HookServer(TlsServer):
         self._api, self._bundle = api, base64.b64encode(authority).decode()
         self.hooks: dict[str, Hook] = {}
         self.failure: str | None = None
-        super().__init__(_Handler, context)
+        super().__init__(_HookHandler, context)
 
     def add(self, hook: Hook) -> None:
         self.hooks[hook.name] = hook
@@ -116,7 +116,7 @@ def _configuration_of(hook: Hook) -> tuple[Resource, Object]:
     return resource, {"metadata": {"name": f"0-0-opregress-{hook.name}"}}
 
 
-class _Handler(QuietHandler):
+class _HookHandler(QuietHandler):
     server: HookServer
 
     def do_POST(self) -> None:

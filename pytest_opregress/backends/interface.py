@@ -60,7 +60,7 @@ class PlaneSpec:
 
 
 @dataclass(frozen=True)
-class LeaseRequest:
+class ClusterRequest:
     """The cluster that one test needs."""
 
     cluster: ClusterSpec
@@ -76,7 +76,7 @@ class LeaseRequest:
 
 
 class Pods(Protocol):
-    """Whatever runs one test's containers. The test's `Lease` holds it."""
+    """Whatever runs one test's containers. The test's `Cluster` holds it."""
 
     changed: Event  # set whenever a pod changes
     can_run_programs: bool  # whether any of the test's containers could be an operator
@@ -115,7 +115,7 @@ class Pods(Protocol):
 
 
 class Nodes(Protocol):
-    """One test's nodes. The test's `Lease` holds it. A step makes its changes, and then has them settle."""
+    """One test's nodes. The test's `Cluster` holds it. A step makes its changes, and then has them settle."""
 
     def require_possible(self, step: ChangeNodes, nodes: Sequence[Object]) -> None:
         """Raise HarnessError if the step cannot be done to one of these nodes."""
@@ -138,7 +138,7 @@ class Nodes(Protocol):
 
 
 class Access(Protocol):
-    """What one test may see and change of its cluster. The test's `Lease` holds it.
+    """What one test may see and change of its cluster. The test's `Cluster` holds it.
 
     Whatever else the test sends through the plane's client may be answered with NotAllowed.
     """
@@ -170,10 +170,10 @@ class Access(Protocol):
         """What there is to say once the lease has been released."""
 
 
-class Lease(Protocol):
+class Cluster(Protocol):
     """One test's use of a control plane: its nodes, images and pods. The test's `Execution` holds it."""
 
-    request: LeaseRequest  # as granted: it lacks the add-ons that the cluster itself provides
+    request: ClusterRequest  # as granted: it lacks the add-ons that the cluster itself provides
     folder: RunFolder
     kubeconfig: Path  # an administrator's
 
@@ -241,7 +241,7 @@ class ControlPlane(Protocol):
     def boot(self) -> None:
         """Raises AdmissionRefused or HarnessError, and CannotReset if an earlier run parked it and it is unfit."""
 
-    def lease(self, request: LeaseRequest) -> Lease: ...
+    def new_cluster(self, request: ClusterRequest) -> Cluster: ...
 
     def learn_new_kinds(self) -> None:
         """Hurry garbage collection and quotas into knowing the present CRDs."""
@@ -272,24 +272,24 @@ class Backend(Protocol):
         """Whether such a plane can boot beside a running test, with no `prepare`."""
 
 
-class LeaseSource(Protocol):
+class ClusterSource(Protocol):
     """The pool, as the runner sees it."""
 
     @property
     def backend(self) -> Backend: ...
 
-    def acquire(self, request: LeaseRequest, test: str) -> Lease: ...
+    def acquire(self, request: ClusterRequest, test: str) -> Cluster: ...
 
-    def release(self, lease: Lease, has_failed: bool) -> None: ...
+    def release(self, cluster: Cluster, has_failed: bool) -> None: ...
 
 
-def command_environment(lease: Lease) -> dict[str, str]:
+def command_environment(cluster: Cluster) -> dict[str, str]:
     """The user's own, but aimed at the test's cluster and at no other."""
     env = {name: value for name, value in os.environ.items() if not re.match(r"KUBERNETES_|HELM_KUBE", name)}
     direct = ",".join(filter(None, [env.get("NO_PROXY") or env.get("no_proxy"), "127.0.0.1", "localhost"]))
-    cache = str(lease.folder.path / "kubectl-cache")
+    cache = str(cluster.folder.path / "kubectl-cache")
     return env | {
-        "KUBECONFIG": str(lease.kubeconfig),
+        "KUBECONFIG": str(cluster.kubeconfig),
         "KUBECACHEDIR": cache,
         "NO_PROXY": direct,
         "no_proxy": direct,

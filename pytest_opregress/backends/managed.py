@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 from pytest_opregress.backends.http_servers import HookServer
-from pytest_opregress.backends.interface import LeaseRequest, PlaneSpec
+from pytest_opregress.backends.interface import ClusterRequest, PlaneSpec
 from pytest_opregress.backends.recording import PodRecorder, RequestLog, prepare
 from pytest_opregress.backends.snapshot import Snapshot
 from pytest_opregress.cluster.admission_hooks import Hook
@@ -140,11 +140,15 @@ class ManagedPlane(ABC):
         return list(found.values())
 
 
-class ManagedLease:
-    """The common part of a `Lease` on a `ManagedPlane`. It cleans up by restoring the plane's snapshot."""
+class ManagedCluster:
+    """The common part of a `Cluster` on a `ManagedPlane`. It cleans up by restoring the plane's snapshot."""
 
     def __init__(
-        self, plane: ManagedPlane, request: LeaseRequest, simulated: Sequence[PlannedNode], runtimes: Sequence[Runtime]
+        self,
+        plane: ManagedPlane,
+        request: ClusterRequest,
+        simulated: Sequence[PlannedNode],
+        runtimes: Sequence[Runtime],
     ) -> None:
         self._plane, self.request, self.folder = plane, request, plane.folder
         self._recorder = PodRecorder(request.record)

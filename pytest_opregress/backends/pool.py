@@ -10,9 +10,9 @@ from pytest_opregress.backends.interface import (
     AdmissionRefused,
     Backend,
     CannotReset,
+    Cluster,
+    ClusterRequest,
     ControlPlane,
-    Lease,
-    LeaseRequest,
     PlaneSpec,
 )
 from pytest_opregress.errors import HarnessError
@@ -26,7 +26,7 @@ MOST_AHEAD = 2
 class Pool:
     """Holds the control planes of one pytest process.
 
-    A test's lease is cleaned up only when the next test wants its plane, so the last test on each costs no reset.
+    A test's cluster is cleaned up only when the next test wants its plane, so the last test on each costs no reset.
     While a test runs, the planes that the `upcoming` tests will need boot in the background, one after the other.
     """
 
@@ -37,59 +37,59 @@ class Pool:
         self._keep = keep
         self._ahead: dict[str, Future[ControlPlane]] = {}  # by their keys
         self._booter = ThreadPoolExecutor(1, THREAD_PREFIX)
-        self._tests: dict[Lease, str] = {}  # the latest lease on each live plane, and its test
-        self._idle: dict[str, Lease] = {}  # those whose test has ended, by their plane's key
+        self._tests: dict[Cluster, str] = {}  # the latest cluster on each live plane, and its test
+        self._idle: dict[str, Cluster] = {}  # those whose test has ended, by their plane's key
 
-    def acquire(self, request: LeaseRequest, test: str) -> Lease:
+    def acquire(self, request: ClusterRequest, test: str) -> Cluster:
         spec = self.backend.plane_spec(request.cluster, request.platform, request.version)
         self.backend.prepare(spec, request.images)
         if not (plane := self._reuse(spec)):
             self._make_room()
             plane = self._booted_ahead(spec) or self._boot(spec)
         with _closed_on_failure(plane):
-            lease = plane.lease(request)
-        self._tests[lease] = test
+            cluster = plane.new_cluster(request)
+        self._tests[cluster] = test
         self._boot_ahead(spec)
-        return lease
+        return cluster
 
-    def release(self, lease: Lease, has_failed: bool) -> None:
-        if lease not in self._tests:  # An interrupted run closes the pool before its last test ends.
+    def release(self, cluster: Cluster, has_failed: bool) -> None:
+        if cluster not in self._tests:  # An interrupted run closes the pool before its last test ends.
             return
-        if lease.plane.spec.admission.keeps_state:
-            self._retire(lease, "its admission plugins remember what the test did")
+        if cluster.plane.spec.admission.keeps_state:
+            self._retire(cluster, "its admission plugins remember what the test did")
         elif self._keep and has_failed:
-            self._retire(lease, "its test failed, and --keep-cluster was given")
+            self._retire(cluster, "its test failed, and --keep-cluster was given")
         else:
             if not self._keep:
-                lease.release()
-            self._idle[lease.plane.spec.key] = lease
+                cluster.release()
+            self._idle[cluster.plane.spec.key] = cluster
 
     def close(self) -> None:
         idle, self._idle = list(self._idle.values()), {}
         with ExitStack() as stack:
             stack.callback(self._drop_ahead)
-            for lease in list(self._tests):
-                stack.callback(self._retire_at_end, lease)
-            for lease in idle:
-                self._park(lease)
+            for cluster in list(self._tests):
+                stack.callback(self._retire_at_end, cluster)
+            for cluster in idle:
+                self._park(cluster)
 
-    def _park(self, lease: Lease) -> None:
+    def _park(self, cluster: Cluster) -> None:
         try:
-            lease.park()
+            cluster.park()
         except HarnessError as error:
-            reason = lease.request.redactor.text(str(error))
-            log.debug("%s cannot serve another run: %s", self._describe(lease.plane.spec), reason)
+            reason = cluster.request.redactor.text(str(error))
+            log.debug("%s cannot serve another run: %s", self._describe(cluster.plane.spec), reason)
 
-    def _retire_at_end(self, lease: Lease) -> None:
+    def _retire_at_end(self, cluster: Cluster) -> None:
         try:
-            self._retire(lease, "the run has ended")
+            self._retire(cluster, "the run has ended")
         except HarnessError as error:  # No test is left that could report it.
-            self.kept.append(lease.request.redactor.text(str(error)))
+            self.kept.append(cluster.request.redactor.text(str(error)))
 
     def _make_room(self) -> None:
         while len(self._idle) >= self.backend.most_idle:
-            self._park(lease := self._idle.pop(next(iter(self._idle))))
-            self._retire(lease, "another kind of cluster needs its room")
+            self._park(cluster := self._idle.pop(next(iter(self._idle))))
+            self._retire(cluster, "another kind of cluster needs its room")
 
     def _boot(self, spec: PlaneSpec) -> ControlPlane:
         started, plane = time.monotonic(), self.backend.new_plane(spec)
@@ -124,32 +124,32 @@ class Pool:
                 booting.result().close()
 
     def _reuse(self, spec: PlaneSpec) -> ControlPlane | None:
-        lease = self._idle.pop(spec.key, None)
-        if lease is None:
+        cluster = self._idle.pop(spec.key, None)
+        if cluster is None:
             return None
-        started, test = time.monotonic(), self._tests.pop(lease)
+        started, test = time.monotonic(), self._tests.pop(cluster)
         try:
-            with _closed_on_failure(lease.plane):
-                lease.clean_up()
+            with _closed_on_failure(cluster.plane):
+                cluster.clean_up()
         except HarnessError as error:
-            reason = lease.request.redactor.text(str(error))
+            reason = cluster.request.redactor.text(str(error))
             log.debug("replacing %s, which could not be reset after %s: %s", self._describe(spec), test, reason)
             return None
         log.debug("reset %s after %s in %.2fs", self._describe(spec), test, time.monotonic() - started)
-        return lease.plane
+        return cluster.plane
 
-    def _retire(self, lease: Lease, reason: str) -> None:
-        test = self._tests.pop(lease)
-        log.debug("giving up %s after %s: %s", self._describe(lease.plane.spec), test, reason)
-        with closing(lease.plane):
+    def _retire(self, cluster: Cluster, reason: str) -> None:
+        test = self._tests.pop(cluster)
+        log.debug("giving up %s after %s: %s", self._describe(cluster.plane.spec), test, reason)
+        with closing(cluster.plane):
             try:
                 if self._keep:
-                    lease.check_health()
-                    self.kept.append(f"kept the {self.backend.name} cluster of {test}\n{lease.keep()}")
+                    cluster.check_health()
+                    self.kept.append(f"kept the {self.backend.name} cluster of {test}\n{cluster.keep()}")
             except HarnessError as error:
                 self.kept.append(f"could not keep the cluster of {test}: {str(error).splitlines()[0]}")
             finally:
-                lease.release()
+                cluster.release()
 
     def _describe(self, spec: PlaneSpec) -> str:
         plugins = "".join(f", {name}" for name in spec.admission.plugins)

@@ -64,7 +64,7 @@ def server_flags(folder: str) -> dict[str, str]:
 
 
 class RequestLog:
-    """Adds to a test's record the requests that are made once it exists. The test's `Lease` holds it."""
+    """Adds to a test's record the requests that are made once it exists. The test's `Cluster` holds it."""
 
     def __init__(self, folder: Path, client: KubeClient, record: Record, ignored_users: Collection[str]) -> None:
         self._client, self._record, self._ignored = client, record, ignored_users
@@ -156,7 +156,7 @@ def _seconds_of(event: Object) -> float:
 
 
 class PodRecorder:
-    """It is shown each pod by a watch, or where there is none by each look. The test's `Lease` holds it."""
+    """It is shown each pod by a watch, or where there is none by each look. The test's `Cluster` holds it."""
 
     def __init__(self, record: Record) -> None:
         self._record = record

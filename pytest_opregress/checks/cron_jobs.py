@@ -27,7 +27,7 @@ from pytest_opregress.kube.objects import (
 from pytest_opregress.kube.placement import would_take
 from pytest_opregress.kube.pod_rules import next_pod, required_references
 from pytest_opregress.kube.resources import CLAIMS, NODES
-from pytest_opregress.results.findings import Cause, Finding, Outlook
+from pytest_opregress.results.findings import Cause, Finding, FindingState
 from pytest_opregress.scenario.references import Selection
 from pytest_opregress.scenario.steps import Expect
 
@@ -66,13 +66,13 @@ def judge_template(view: View, cron_job: Workload, expect: Expect, allowed_nodes
     if expect.nodes:  # There is no pod whose place could be judged instead, so it must be pinned.
         yield from wrong_nodes(view, workload, expect.nodes, allowed_nodes, pinned=True)
     for finding in check_cel(pod, expect.cel):
-        yield replace(finding, subject=workload.subject(pod), workload=title, outlook=Outlook.STEADY)
+        yield replace(finding, subject=workload.subject(pod), workload=title, state=FindingState.STEADY)
     for volume in maps(pod, "spec", "volumes"):
         claim = dig(volume, "persistentVolumeClaim", "claimName")
         if claim and not view.get(CLAIMS, namespace_of(pod), claim):
             message = f'persistentvolumeclaim "{claim}" not found'
             yield Finding(
-                Cause.UNSCHEDULABLE, workload.subject(pod), message, workload=title, gist=frozenset([message])
+                Cause.UNSCHEDULABLE, workload.subject(pod), message, workload=title, signature=frozenset([message])
             )
     nodes = [node for node in view.items(NODES) if would_take(pod["spec"], node)]
     for finding in () if "Scheduled" in expect.state else foreseen_refusals(pod, nodes):
@@ -85,7 +85,7 @@ def judge_template(view: View, cron_job: Workload, expect: Expect, allowed_nodes
                 fault,
                 hint=MISSING_REFERENCE_HINT,
                 workload=title,
-                gist=frozenset([fault]),
+                signature=frozenset([fault]),
                 objects=(cron_job.object,),
             )
 
@@ -110,5 +110,5 @@ def await_first_run(view: View, cron_job: Workload, expect: Expect) -> Iterator[
             f"it has made no pod yet; its schedule is {schedule!r}",
             hint=f"start a run with `run: [kubectl, create, job, now, --from={cron_job.title}]`",
             workload=cron_job.title,
-            outlook=Outlook.PROGRESSING,
+            state=FindingState.PROGRESSING,
         )

@@ -6,7 +6,7 @@ from pytest_opregress.checks.view import View
 from pytest_opregress.checks.workloads import CONTROLLERS, workloads_of
 from pytest_opregress.kube.objects import Object, finalizers_of, is_terminating, maps, name_of, title_of
 from pytest_opregress.kube.resources import Resource
-from pytest_opregress.results.findings import Cause, Finding, Outlook
+from pytest_opregress.results.findings import Cause, Finding, FindingState
 
 _MOST_NAMED = 5
 
@@ -48,15 +48,15 @@ def stuck_deletions(view: View, places: Iterable[tuple[Resource, str, str]]) -> 
             title_of(obj),
             f"it is still there{what_holds(view, obj)}",
             workload=title_of(obj),
-            outlook=outlook_of_deletion(obj),
+            state=state_of_deletion(obj),
             objects=(obj,),
         )
         for obj in left
     ]
 
 
-def outlook_of_deletion(obj: Object) -> Outlook:
+def state_of_deletion(obj: Object) -> FindingState:
     is_up_to_operator = any(
         "/" in name and "kubernetes.io/" not in name and "k8s.io/" not in name for name in finalizers_of(obj)
     )
-    return Outlook.STEADY if is_up_to_operator else Outlook.PENDING
+    return FindingState.STEADY if is_up_to_operator else FindingState.PENDING

@@ -20,7 +20,7 @@ from pytest_opregress.kube.objects import (
     uid_of,
 )
 from pytest_opregress.kube.resources import EVENTS
-from pytest_opregress.results.findings import Cause, Finding, Outlook
+from pytest_opregress.results.findings import Cause, Finding, FindingState
 from pytest_opregress.results.record import PodKey
 from pytest_opregress.scenario.references import Selection
 from pytest_opregress.scenario.steps import Expect
@@ -52,7 +52,7 @@ def _check_event(view: View, expect: Expect, namespace: str) -> Iterator[Finding
     found = [event for event in events if event_holds(event, text)]
     if found and absent:
         message = f"expected absent, actual {describe_event(found[0])}"
-        yield Finding(Cause.MISMATCH, f"event {text!r}", message, outlook=Outlook.FINAL, objects=(found[0],))
+        yield Finding(Cause.MISMATCH, f"event {text!r}", message, state=FindingState.FINAL, objects=(found[0],))
     elif not found and not absent:
         near = dict.fromkeys(map(describe_event, events[-5:]))
         yield missing(f"event {text!r}", f"no Event in namespace {namespace} holds this text{_from(expect)}", near)
@@ -80,7 +80,7 @@ def _check_log(view: View, expect: Expect, default_namespace: str) -> list[Findi
             line = clip(text[text.rfind("\n", 0, start) + 1 :].partition("\n")[0], 2000)
             message = f"expected absent, actual in pod {key.name}, container {container}: {line}"
             objects = tuple(pod for pod in pods if uid_of(pod) == key.uid)
-            return [Finding(Cause.MISMATCH, subject, message, outlook=Outlook.FINAL, objects=objects)]
+            return [Finding(Cause.MISMATCH, subject, message, state=FindingState.FINAL, objects=objects)]
     if logs and all(text is None for _, _, text in logs):
         raise HarnessError(
             f"no container of {expect.of} has a process, so there is no log to read: give its image a command "

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from pytest_opregress.checks.deletion import outlook_of_deletion, what_holds
+from pytest_opregress.checks.deletion import state_of_deletion, what_holds
 from pytest_opregress.checks.events import missing, near_names
 from pytest_opregress.checks.view import View
 from pytest_opregress.checks.workloads import CONTROLLERS
@@ -15,7 +15,7 @@ from pytest_opregress.kube.cel import CelExpression
 from pytest_opregress.kube.objects import Object, container_statuses, dig, is_observed, is_terminating, owners_of, walk
 from pytest_opregress.kube.resources import Resource, is_built_in
 from pytest_opregress.redaction.redactor import HIDDEN
-from pytest_opregress.results.findings import Cause, Finding, Outlook
+from pytest_opregress.results.findings import Cause, Finding, FindingState
 from pytest_opregress.scenario.references import ObjectRef
 from pytest_opregress.text import clip, one_line
 
@@ -47,13 +47,15 @@ def check_object(
         return
     if absent:
         message = f"expected absent, actual present{what_holds(view, found)}"
-        findings = [Finding(Cause.MISMATCH, title, message, outlook=_outlook_of_presence(found))]
+        findings = [Finding(Cause.MISMATCH, title, message, state=_state_of_presence(found))]
     else:
         findings = [*_check_pattern(found, pattern or {}), *check_cel(found, cel)]
         if stale := staleness(resource, found, pattern or {}, cel):
             is_built_in_kind = is_built_in(resource.api_version)
             findings.append(
-                Finding(Cause.MISMATCH, "", stale, outlook=Outlook.PENDING if is_built_in_kind else Outlook.STEADY)
+                Finding(
+                    Cause.MISMATCH, "", stale, state=FindingState.PENDING if is_built_in_kind else FindingState.STEADY
+                )
             )
     yield from (replace(finding, subject=title, workload=title, objects=(found,)) for finding in findings)
 
@@ -67,9 +69,7 @@ def check_cel(obj: Object, cel: CelExpression | None) -> Iterator[Finding]:
     values = [f"{path} = {show_value(outcome.values[path], _is_secret(obj, inner))}" for path, inner in paths.items()]
     actual = f"an error: {outcome.error}" if outcome.error else "false"
     message = "\n".join([f"cel: {expectation}, actual {actual}", *values])
-    yield Finding(
-        Cause.MISMATCH, "", message, outlook=_outlook_of_paths(obj, paths.values(), all), expected=(expectation,)
-    )
+    yield Finding(Cause.MISMATCH, "", message, state=_state_of_paths(obj, paths.values(), all), expected=(expectation,))
 
 
 def _check_pattern(obj: Object, pattern: Object) -> Iterator[Finding]:
@@ -78,7 +78,7 @@ def _check_pattern(obj: Object, pattern: Object) -> Iterator[Finding]:
             Cause.MISMATCH,
             "",
             "\n".join(item.describe(_is_secret(obj, item.path)) for item in differing),
-            outlook=_outlook_of_paths(obj, (item.path for item in differing), any),
+            state=_state_of_paths(obj, (item.path for item in differing), any),
             expected=tuple(item.expectation(_is_secret(obj, item.path)) for item in differing),
         )
 
@@ -87,16 +87,16 @@ def _is_secret(obj: Object, path: str) -> bool:
     return obj["kind"] == "Secret" and not path.startswith(("metadata.", "type"))
 
 
-def _outlook_of_presence(obj: Object) -> Outlook:
+def _state_of_presence(obj: Object) -> FindingState:
     if is_terminating(obj):
-        return outlook_of_deletion(obj)
+        return state_of_deletion(obj)
     may_be_collected = owners_of(obj) or obj["kind"] in ("Job", *_FILLED_LATE)
-    return Outlook.PENDING if may_be_collected else Outlook.STEADY
+    return FindingState.PENDING if may_be_collected else FindingState.STEADY
 
 
-def _outlook_of_paths(obj: Object, paths: Iterable[str], enough: Callable[[Iterable[bool]], bool]) -> Outlook:
+def _state_of_paths(obj: Object, paths: Iterable[str], enough: Callable[[Iterable[bool]], bool]) -> FindingState:
     """`enough` says how many of the paths must be settled for the finding to stay."""
-    return Outlook.STEADY if enough(_is_settled_path(obj, path) for path in paths) else Outlook.PENDING
+    return FindingState.STEADY if enough(_is_settled_path(obj, path) for path in paths) else FindingState.PENDING
 
 
 def _is_settled_path(obj: Object, path: str) -> bool:

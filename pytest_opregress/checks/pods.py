@@ -16,7 +16,7 @@ from pytest_opregress.errors import HarnessError
 from pytest_opregress.kube.objects import Object, containers_of, dig, name_of
 from pytest_opregress.kube.placement import would_take
 from pytest_opregress.kube.resources import NODES
-from pytest_opregress.results.findings import Cause, Finding, Outlook
+from pytest_opregress.results.findings import Cause, Finding, FindingState
 from pytest_opregress.scenario.references import NodeSet, Selection
 from pytest_opregress.scenario.steps import Expect
 
@@ -52,7 +52,7 @@ def check_pods(view: View, expect: Expect, default_namespace: str) -> list[Findi
     findings += [finding for cron_job in cron_jobs for finding in judge_template(view, cron_job, expect, allowed)]
     if not findings and not any(workload.pods for workload in workloads):
         findings += [finding for cron_job in cron_jobs for finding in await_first_run(view, cron_job, expect)]
-    is_unfinished = any(finding.outlook.is_pending for finding in findings)
+    is_unfinished = any(finding.state.is_pending for finding in findings)
     placement = list(_check_placement(view, expect, workloads, allowed, is_covering=not findings))
     # Under a label selector, a backup's CronJob must not pass for the workload that was never made.
     has_template = cron_jobs and not expect.pods.selector
@@ -123,4 +123,4 @@ def _check_none(view: View, selection: Selection, workloads: list[Workload]) -> 
             objects=(present[0],),
         )
         stays = any(workload.pods and (workload.wanted or workload.kind in ("Pod", "Job")) for workload in workloads)
-        yield finding if stays else replace(finding, outlook=Outlook.PENDING)
+        yield finding if stays else replace(finding, state=FindingState.PENDING)

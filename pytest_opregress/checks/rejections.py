@@ -36,7 +36,7 @@ def rejected(subject: str, title: str, message: str, obj: Object) -> Finding:
         (),
         hint,
         title,
-        gist=frozenset([brief]),
+        signature=frozenset([brief]),
         brief=brief,
         objects=(obj,),
     )

@@ -27,7 +27,7 @@ from pytest_opregress.kube.objects import (
 )
 from pytest_opregress.kube.pod_rules import next_pod, unknown_probe_ports
 from pytest_opregress.kube.resources import NODES
-from pytest_opregress.results.findings import Cause, Finding, Outlook
+from pytest_opregress.results.findings import Cause, Finding, FindingState
 from pytest_opregress.scenario.fields import Count
 from pytest_opregress.text import last_lines
 
@@ -50,15 +50,15 @@ def judge_workload(
         refusal = _failed_create(view, workload) if workload.kind == "StatefulSet" else None
         if (progress := condition(workload.object, "Progressing")).get("reason") == "ReplicaSetCreateError":
             refusal = rejected(workload.title, workload.title, progress.get("message", ""), workload.object)
-            refusal = replace(refusal, outlook=Outlook.BACKING_OFF)
+            refusal = replace(refusal, state=FindingState.BACKING_OFF)
         return [refusal or _waiting(workload, "its controller has not seen its latest change")]
     if any(dig(pod, "status", "phase") == "Failed" for pod in workload.pods) and "Scheduled" not in states:
         # Its controller replaces failed pods without end, so some are always on their way.
-        return [finding for finding in findings if not finding.outlook.is_pending][:5] or findings
+        return [finding for finding in findings if not finding.state.is_pending][:5] or findings
     shortfall = _shortfall(workload, states)
     refusal = _failed_create(view, workload) if shortfall else None
     is_short = len(workload.pods) < max(workload.wanted, 1)
-    if refusal and (not refusal.outlook.is_pending or (is_short and not findings)):
+    if refusal and (not refusal.state.is_pending or (is_short and not findings)):
         return [refusal, *findings]
     if workload.kind == "DaemonSet" and not workload.wanted and not workload.pods:
         return list(uncovered(view, workload.title, [workload], view.items(NODES), MATCHES_NO_NODE))
@@ -83,7 +83,7 @@ def _judge_pods(view: View, workload: Workload, states: Collection[str], restart
                 workload.subject(pod),
                 message,
                 workload=workload.title,
-                outlook=Outlook.PROGRESSING if is_queued else Outlook.PENDING,
+                state=FindingState.PROGRESSING if is_queued else FindingState.PENDING,
             )
     yield from (explain_crowding(view, workload, finding) for finding in unschedulable(view, workload, turned_down))
 
@@ -120,13 +120,13 @@ def _failed_create(view: View, workload: Workload) -> Finding | None:
     answer = view.dry_run(next_pod(maker))
     message = answer if isinstance(answer, str) else reports[-1]
     finding = rejected(f"pods of {workload.title}", workload.title, f"{message} (FailedCreate)", workload.object)
-    return finding if isinstance(answer, str) else replace(finding, outlook=Outlook.BACKING_OFF)
+    return finding if isinstance(answer, str) else replace(finding, state=FindingState.BACKING_OFF)
 
 
 def _waiting(workload: Workload, message: str) -> Finding:
     cause = Cause.MISMATCH if workload.pods or workload.outdated else Cause.MISSING
     return Finding(
-        cause, workload.title, message, workload=workload.title, outlook=Outlook.PENDING, objects=(workload.object,)
+        cause, workload.title, message, workload=workload.title, state=FindingState.PENDING, objects=(workload.object,)
     )
 
 
@@ -153,7 +153,7 @@ def judge_bound_pod(
         finding,
         subject=workload.subject(pod) + where,
         workload=workload.title,
-        gist=finding.gist or frozenset([finding.message]),
+        signature=finding.signature or frozenset([finding.message]),
         objects=(workload.object, pod),
     )
 
@@ -200,7 +200,7 @@ def _crash(view: View, pod: Object, allowed: Count | None) -> Finding | None:
         if allowed and allowed.is_exceeded_by(exits):
             return crashed(view, pod, status, f"; that makes {exits} exits, more than `restarts` allows")
         if is_down(pod, status):
-            return replace(crashed(view, pod, status, ", and has not started again"), outlook=Outlook.PENDING)
+            return replace(crashed(view, pod, status, ", and has not started again"), state=FindingState.PENDING)
     return None
 
 
@@ -220,8 +220,8 @@ def _explain_void_probe(pod: Object, finding: Finding) -> Finding:
             if container["name"] in running and probe != "livenessProbe":
                 detail = f'the {probe} of container {container["name"]} names the port "{port}", which it lacks'
                 hint = "give one of that container's ports this name, or give the probe a number"
-                outlook = Outlook.STEADY if pod["spec"].get("restartPolicy") == "Always" else finding.outlook
-                return replace(finding, details=(detail, *finding.details), hint=hint, outlook=outlook, brief=detail)
+                state = FindingState.STEADY if pod["spec"].get("restartPolicy") == "Always" else finding.state
+                return replace(finding, details=(detail, *finding.details), hint=hint, state=state, brief=detail)
     return finding
 
 
@@ -233,7 +233,9 @@ def _unfinished_init_container(view: View, pod: Object) -> Finding | None:
         stays = status["name"] in sidecars
         if dig(status, "state", "running") and not (stays and status.get("started")):
             message = f"Pending: its init container {status['name']} has not {'started up' if stays else 'ended'}"
-            return Finding(Cause.MISMATCH, "", message, _end_of_log(view, pod, status["name"]), outlook=Outlook.PENDING)
+            return Finding(
+                Cause.MISMATCH, "", message, _end_of_log(view, pod, status["name"]), state=FindingState.PENDING
+            )
     return None
 
 
@@ -252,7 +254,7 @@ def _is_probe_delayed(pod: Object) -> bool:
 def _other_state(view: View, pod: Object, phase: str, states: Collection[str]) -> Finding:
     actual = "Running but not Ready" if phase == "Running" and not is_true(pod, "Ready") else phase
     can_never_finish = actual == "Running" and pod["spec"].get("restartPolicy") == "Always"
-    outlook = Outlook.PROGRESSING if phase == "Pending" or _is_probe_delayed(pod) else Outlook.PENDING
+    state = FindingState.PROGRESSING if phase == "Pending" or _is_probe_delayed(pod) else FindingState.PENDING
     events = events_of(view, pod) if actual == "Running but not Ready" else []
     complaints = dict.fromkeys(event.get("message", "") for event in events if event.get("reason") == "Unhealthy")
     expectation = f"expected {' or '.join(states)}"
@@ -262,6 +264,6 @@ def _other_state(view: View, pod: Object, phase: str, states: Collection[str]) -
         f"status.phase: {expectation}, actual {actual}",
         tuple(complaints)[-3:],
         hint="to accept a finished pod, write state: [Running, Succeeded]" if phase == "Succeeded" else "",
-        outlook=Outlook.STEADY if phase == "Succeeded" or can_never_finish else outlook,
+        state=FindingState.STEADY if phase == "Succeeded" or can_never_finish else state,
         expected=(expectation,),
     )

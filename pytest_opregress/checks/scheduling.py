@@ -22,7 +22,7 @@ from pytest_opregress.kube.placement import (
     would_take_now,
 )
 from pytest_opregress.kube.resources import NODES
-from pytest_opregress.results.findings import Cause, Finding, Outlook
+from pytest_opregress.results.findings import Cause, Finding, FindingState
 from pytest_opregress.scenario.references import NodeSet
 
 _OTHER_REASONS = {
@@ -122,16 +122,16 @@ def unschedulable(view: View, workload: Workload, pods: list[Object]) -> Iterato
         message = message.partition(" no new claims to deallocate")[0]
         remarks = [tie] if (tie := diagnosis.tie()) else []
         if nodes and diagnosis.rules_out_every_node:
-            faults, hint, outlook = diagnosis.faults(), diagnosis.hint(), Outlook.STEADY
+            faults, hint, state = diagnosis.faults(), diagnosis.hint(), FindingState.STEADY
             brief = "each node " + "; ".join(faults)
         else:
             faults = [reason for reason in _OTHER_REASONS if reason in message] or [re.sub(r"\d+", "", message)]
             hint, brief = _OTHER_REASONS.get(faults[0], ""), message.partition(": ")[2]
             may_bind = "PersistentVolumeClaim" in message and view.can_bind_volumes()
-            outlook = Outlook.PENDING if may_bind or claims.is_being_bound() else Outlook.RETRIED
+            state = FindingState.PENDING if may_bind or claims.is_being_bound() else FindingState.RETRIED
             if fault := claims.fault():
                 remarks.append(f"claim {fault.claim} {fault.text}")
-                hint, outlook = fault.hint, Outlook.RETRIED if fault.is_lasting else outlook
+                hint, state = fault.hint, FindingState.RETRIED if fault.is_lasting else state
             elif tie:
                 hint = "; ".join(filter(None, (hint, diagnosis.hint())))
         yield Finding(
@@ -141,7 +141,7 @@ def unschedulable(view: View, workload: Workload, pods: list[Object]) -> Iterato
             diagnosis.table("its labels and taints fit; see the scheduler's message"),
             hint,
             workload.title,
-            outlook,
+            state,
             frozenset(faults),
             brief,
             (workload.object, alike[0]),
@@ -165,7 +165,7 @@ def no_node_would_take(view: View, workload: Workload) -> Iterator[Finding]:
         diagnosis.table("; ".join(faults)),
         hint,
         workload.title,
-        gist=frozenset(faults),
+        signature=frozenset(faults),
         brief="each node " + "; ".join(faults),
         objects=(workload.object,),
     )
@@ -199,7 +199,7 @@ def wrong_nodes(view: View, workload: Workload, wanted: NodeSet, allowed: set[st
                 node_table("why it is wrong", remarks),
                 f"add the node selector {label}" if label else "add a node selector or a required node affinity",
                 workload.title,
-                gist=frozenset([f"not confined to {wanted}"]),
+                signature=frozenset([f"not confined to {wanted}"]),
                 brief=f"can land outside {wanted}",
                 expected=(f"expected only on {wanted}",),
                 objects=(workload.object, alike[0]),
@@ -224,7 +224,7 @@ def uncovered(
             diagnosis.table("would take one, but has none"),
             diagnosis.hint(),
             workload.title,
-            gist=frozenset(faults),
+            signature=frozenset(faults),
             brief=f"{message}: each node " + "; ".join(faults),
             objects=(workload.object,),
         )
@@ -268,7 +268,7 @@ def _telling_label(right: list[Object], wrong: list[Object]) -> str | None:
 
 def explain_crowding(view: View, workload: Workload, finding: Finding) -> Finding:
     """A rollout's strategy is the remedy only where the replicas fit, and it is the surge that does not."""
-    reason = next((words for words in _REMEDIES if words in finding.gist), None)
+    reason = next((words for words in _REMEDIES if words in finding.signature), None)
     if not reason or not (nodes := visible_nodes(view)):
         return finding
     spec, remedy = workload.placement(view), _REMEDIES[reason]

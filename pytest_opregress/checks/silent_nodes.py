@@ -22,7 +22,7 @@ from pytest_opregress.kube.objects import (
 )
 from pytest_opregress.kube.placement import seconds_until_eviction
 from pytest_opregress.kube.resources import NODES, PODS
-from pytest_opregress.results.findings import Finding, Outlook
+from pytest_opregress.results.findings import Finding, FindingState
 
 
 def silent_node_of(view: View, pod: Object) -> Object | None:
@@ -38,7 +38,7 @@ def is_stranded(view: View, pod: Object) -> bool:
 
 def blame_silent_nodes(view: View, findings: list[Finding]) -> list[Finding]:
     """A pod that would otherwise be on its way is going nowhere if its kubelet is silent."""
-    return [_blame(view, item) if item.outlook.is_pending and item.objects else item for item in findings]
+    return [_blame(view, item) if item.state.is_pending and item.objects else item for item in findings]
 
 
 def _blame(view: View, finding: Finding) -> Finding:
@@ -47,8 +47,8 @@ def _blame(view: View, finding: Finding) -> Finding:
         own = [pod for pod in view.items(PODS, namespace_of(last)) if controller_of(pod).get("uid") == uid_of(last)]
         held = [pod for pod in own if is_stranded(view, pod)]
         lines = [f"pod {name_of(pod)} stays Terminating: {pod['spec']['nodeName']} does not answer" for pod in held]
-        outlook = Outlook.STEADY if held and is_observed(last) else finding.outlook
-        return replace(finding, details=(*finding.details, *lines), outlook=outlook)
+        state = FindingState.STEADY if held and is_observed(last) else finding.state
+        return replace(finding, details=(*finding.details, *lines), state=state)
     node = silent_node_of(view, last) if last.get("kind") == "Pod" else None
     if node is None or (is_terminating(last) and not is_stranded(view, last)):
         return finding
@@ -57,7 +57,7 @@ def _blame(view: View, finding: Finding) -> Finding:
     return replace(
         finding,
         details=(*finding.details, f"its node {node_title(node)} does not answer{_stay(last, node)}"),
-        outlook=Outlook.STEADY if is_settled else Outlook.PENDING,
+        state=FindingState.STEADY if is_settled else FindingState.PENDING,
     )
 
 

@@ -19,7 +19,7 @@ from pytest_opregress.kube.objects import (
 from pytest_opregress.kube.pod_rules import kubelet_minor, required_references, root_fault, sysctl_fault
 from pytest_opregress.kube.resources import CLAIMS, VOLUMES
 from pytest_opregress.kube.volumes import SELECTED_NODE, STORAGE_CLASSES, claim_name
-from pytest_opregress.results.findings import Cause, Finding, Outlook
+from pytest_opregress.results.findings import Cause, Finding, FindingState
 
 PULL_FAILURES = (
     "ErrImagePull",
@@ -97,11 +97,11 @@ def _refused(pod: Object) -> Finding | None:
     return _cannot_start(f"Failed, {status.get('reason')}: {status.get('message')}")
 
 
-def _cannot_start(message: str, outlook: Outlook = Outlook.STEADY) -> Finding:
+def _cannot_start(message: str, state: FindingState = FindingState.STEADY) -> Finding:
     hint = next((hint for words, hint in _HINTS.items() if words in message), "")
     # Replicas fare alike, although the kubelet's message names each.
-    gist = frozenset([re.sub(r' \(pod: "[^"]*", container: [^)]*\)', "", message)])
-    return Finding(Cause.CANNOT_START, "", message, hint=hint, outlook=outlook, gist=gist)
+    signature = frozenset([re.sub(r' \(pod: "[^"]*", container: [^)]*\)', "", message)])
+    return Finding(Cause.CANNOT_START, "", message, hint=hint, state=state, signature=signature)
 
 
 def foreseen_refusals(pod: Object, nodes: Sequence[Object]) -> Iterator[Finding]:
@@ -148,7 +148,7 @@ def _blocked(view: View, pod: Object) -> Finding | None:
             finding = _cannot_start(
                 f"container {container['name']} (image {container.get('image')}): {state['reason']}: {text}",
                 # The kubelet tries again, and what was missing may have come since.
-                Outlook.PENDING if is_about_reference and not faults else Outlook.STEADY,
+                FindingState.PENDING if is_about_reference and not faults else FindingState.STEADY,
             )
             return replace(finding, hint=finding.hint or (hint if faults else ""))
     return _setup_failure(view, pod)
@@ -163,7 +163,9 @@ def _setup_failure(view: View, pod: Object) -> Finding | None:
     is_lasting = any(words in latest["message"] for words in _LASTING_SETUP_FAULTS)
     if claim := re.search(r"error processing PVC [^/]+/([^:]+):", latest["message"]):
         is_lasting = not _may_yet_bind(view, pod, claim[1])
-    return _cannot_start(f"{latest['reason']}: {latest['message']}", Outlook.STEADY if is_lasting else Outlook.PENDING)
+    return _cannot_start(
+        f"{latest['reason']}: {latest['message']}", FindingState.STEADY if is_lasting else FindingState.PENDING
+    )
 
 
 def _may_yet_bind(view: View, pod: Object, name: str) -> bool:

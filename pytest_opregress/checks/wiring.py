@@ -57,7 +57,7 @@ def check_wiring(view: View, parts: Collection[str], namespace: str | None) -> I
         if namespace is None or namespace_of(obj) in ("", namespace):
             title = title_of(obj)
             yield Finding(
-                Cause.MISMATCH, title, "; ".join(texts), (), hint, title, gist=frozenset(texts), objects=(obj,)
+                Cause.MISMATCH, title, "; ".join(texts), (), hint, title, signature=frozenset(texts), objects=(obj,)
             )
 
 

@@ -31,7 +31,7 @@ class AddonHost:
 
 
 @dataclass
-class Round:
+class Reconciliation:
     """What one look at the cluster came to. `Addons` makes it, and each add-on adds to it."""
 
     is_settled: bool = True  # Nothing was changed, so another round would find nothing to do.
@@ -69,7 +69,7 @@ class Addon(Protocol):
     def install(self) -> None:
         """Make what it brings, and return once that can be used."""
 
-    def reconcile(self, this_round: Round) -> None:
+    def reconcile(self, reconciliation: Reconciliation) -> None:
         """Read the server, never a cache, and do what is due."""
 
     def await_effect(self) -> None:
@@ -107,7 +107,7 @@ class Addons:
         self._cleanup = ExitStack()
         self._watches: list[Watch] = []
         self._failure: str | None = None
-        self._last_round = Round()
+        self._last_reconciliation = Reconciliation()
         self._busy_rounds = 0
         self._not_exercised: dict[Note, None] = {}  # an ordered set
 
@@ -136,7 +136,7 @@ class Addons:
 
     def owes(self, obj: Object) -> bool:
         """Whether an add-on should have made this object by its last round, and could not."""
-        return identity_of(obj) in self._last_round.owed
+        return identity_of(obj) in self._last_reconciliation.owed
 
     def may_stub(self, stub: Object, coming: list[Object], default_namespace: str) -> bool:
         """`coming` is all that the step sends."""
@@ -164,7 +164,7 @@ class Addons:
             self._host.client.round_trips.require(self._is_settled, "the add-ons, whose work something keeps changing")
             for addon in self._addons.values():
                 addon.await_effect()
-            if self._last_round.is_blocked:
+            if self._last_reconciliation.is_blocked:
                 self._wake.set()  # A refused write is no change, so no watch would make the thread retry it.
             return self._busy_rounds != before
 
@@ -175,32 +175,34 @@ class Addons:
     def notes(self) -> list[Note]:
         """Only the last round's warnings count, since a later step may have brought what was missing."""
         with self._lock:
-            return [*self._not_exercised, *self._last_round.notes]
+            return [*self._not_exercised, *self._last_reconciliation.notes]
 
     def _is_settled(self) -> bool:
         self._do_round()
         self.check_health()
-        return self._last_round.is_settled
+        return self._last_reconciliation.is_settled
 
     def _run(self) -> None:
         while not self._failure:
-            self._wake.wait(RETRY_SECONDS if self._last_round.is_blocked else None)
+            self._wake.wait(RETRY_SECONDS if self._last_reconciliation.is_blocked else None)
             self._wake.clear()
             if self._stopping.is_set():
                 return
             with self._lock:
                 self._do_round()
-                if not self._last_round.is_settled:
+                if not self._last_reconciliation.is_settled:
                     self._wake.set()
 
     def _do_round(self) -> None:
-        this_round = Round()
+        reconciliation = Reconciliation()
         try:
             for addon in self._addons.values():
-                addon.reconcile(this_round)
+                addon.reconcile(reconciliation)
         except Exception as error:  # Only its text is kept, since the frames of its traceback can hold private keys.
             self._failure = str(error) if isinstance(error, HarnessError) else repr(error)
             return
-        self._last_round = this_round
-        self._busy_rounds += not this_round.is_settled
-        self._not_exercised |= dict.fromkeys(note for note in this_round.notes if note.kind is NoteKind.NOT_EXERCISED)
+        self._last_reconciliation = reconciliation
+        self._busy_rounds += not reconciliation.is_settled
+        self._not_exercised |= dict.fromkeys(
+            note for note in reconciliation.notes if note.kind is NoteKind.NOT_EXERCISED
+        )

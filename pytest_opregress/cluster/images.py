@@ -109,7 +109,7 @@ def _is_near(key: str, image: str) -> bool:
 
 
 class ImagePlan:
-    """One test's `images` block, with the command line's overrides. The test's `Lease` holds it."""
+    """One test's `images` block, with the command line's overrides. The test's `Cluster` holds it."""
 
     def __init__(
         self, specs: Mapping[str, ImageSpec], folder: Path, overrides: Mapping[str, str], is_shared: bool = False

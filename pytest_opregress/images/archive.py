@@ -5,12 +5,19 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from pytest_opregress.images.layers import Tree, unpack
-from pytest_opregress.images.manifests import BadImage, Contents, Document, Manifest, Platform, read_contents
+from pytest_opregress.images.manifests import (
+    BadImage,
+    ImageContents,
+    ImagePlatform,
+    Manifest,
+    OciDocument,
+    read_contents,
+)
 
 _NAME_ANNOTATIONS = ("io.containerd.image.name", "org.opencontainers.image.ref.name")
 
 
-class _SavedImage(Document):
+class _SavedImage(OciDocument):
     Config: str
     RepoTags: tuple[str, ...] = ()
     Layers: tuple[str, ...] = ()
@@ -23,7 +30,7 @@ class Archive:
         self._tree = Tree(scratch / "archive")
         unpack(file, self._tree)
 
-    def contents(self) -> Contents:
+    def contents(self) -> ImageContents:
         # Docker 25 and later write both lists. Only the index has all platforms, but it can be empty.
         if (file := self._tree.resolve("index.json")).is_file():
             index = Manifest.model_validate_json(file.read_bytes())
@@ -37,7 +44,9 @@ class Archive:
             raise _not_one([(image.RepoTags or [image.Config])[0] for image in saved.values()])
         (image,) = saved.values()
         config = self._file(image.Config).read_bytes()
-        return Contents([Platform.model_validate_json(config)], config, lambda: list(map(self._file, image.Layers)))
+        return ImageContents(
+            [ImagePlatform.model_validate_json(config)], config, lambda: list(map(self._file, image.Layers))
+        )
 
     def manifest(self, digest: str) -> Manifest:
         return Manifest.model_validate_json(self.blob(digest))

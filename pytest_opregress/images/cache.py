@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 from pydantic import BaseModel
 
 from pytest_opregress.images.layers import unpack_layers, write_docker_archive
-from pytest_opregress.images.manifests import Config, Contents, RunSettings, own_architecture
+from pytest_opregress.images.manifests import Config, ImageContents, RunSettings, own_architecture
 from pytest_opregress.processes.folders import fetching_alone
 from pytest_opregress.programs.cache import Programs
 
@@ -72,7 +72,7 @@ class ImageCache:
             stop_signal=settings.StopSignal,
         )
 
-    def obtain(self, digest: str, title: str, read: Callable[[Path], Contents]) -> StoredImage:
+    def obtain(self, digest: str, title: str, read: Callable[[Path], ImageContents]) -> StoredImage:
         """The image, for which `read` is given a scratch folder only if the cache lacks it."""
         if found := self.find(digest):
             return found
@@ -111,7 +111,7 @@ class ImageCache:
                 file.write(digest)
             Path(new).replace(self._tag_file(reference))
 
-    def _fill(self, entry: Path, digest: str, title: str, contents: Contents) -> None:
+    def _fill(self, entry: Path, digest: str, title: str, contents: ImageContents) -> None:
         config = Config.model_validate_json(contents.config)
         if contents.runs_here:
             layers = contents.layers()

@@ -16,7 +16,7 @@ def own_architecture() -> str:
     return host_platform()[1]
 
 
-class Document(BaseModel):
+class OciDocument(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _without_nulls(cls, value: Any) -> Any:
@@ -24,7 +24,7 @@ class Document(BaseModel):
         return {key: item for key, item in value.items() if item is not None} if isinstance(value, dict) else value
 
 
-class Platform(Document):
+class ImagePlatform(OciDocument):
     os: str = "unknown"
     architecture: str = "unknown"
     variant: str = ""
@@ -38,10 +38,10 @@ class Platform(Document):
         return (self.os, self.architecture) == ("linux", own_architecture())
 
 
-class Descriptor(Document):
+class Descriptor(OciDocument):
     digest: Annotated[str, Field(pattern=r"^sha(256|512):[0-9a-f]+$")]
     size: int = 0
-    platform: Platform | None = None
+    platform: ImagePlatform | None = None
     annotations: dict[str, str] = {}
 
     @property
@@ -50,7 +50,7 @@ class Descriptor(Document):
         return is_marked or (self.platform is not None and self.platform.os == "unknown")
 
 
-class Manifest(Document):
+class Manifest(OciDocument):
     """An index has `manifests`. An image's own manifest has the rest."""
 
     manifests: list[Descriptor] = []
@@ -58,7 +58,7 @@ class Manifest(Document):
     layers: list[Descriptor] = []
 
 
-class RunSettings(Document):
+class RunSettings(OciDocument):
     User: str = ""
     Entrypoint: tuple[str, ...] = ()
     Cmd: tuple[str, ...] = ()
@@ -67,16 +67,16 @@ class RunSettings(Document):
     StopSignal: str = ""
 
 
-class RootFilesystem(Document):
+class RootFilesystem(OciDocument):
     diff_ids: list[str] = []
 
 
-class Config(Platform):
+class Config(ImagePlatform):
     config: RunSettings = RunSettings()
     rootfs: RootFilesystem = RootFilesystem()
 
 
-class Source(Protocol):
+class ImageSource(Protocol):
     """A repository in a registry, or an OCI archive."""
 
     def manifest(self, digest: str) -> Manifest: ...
@@ -87,10 +87,10 @@ class Source(Protocol):
 
 
 @dataclass(frozen=True)
-class Contents:
+class ImageContents:
     """An image's platforms, with the variant for this machine, or else its first. Layers are fetched on demand."""
 
-    platforms: Sequence[Platform]
+    platforms: Sequence[ImagePlatform]
     config: bytes
     layers: Callable[[], list[Path]]
 
@@ -99,7 +99,7 @@ class Contents:
         return any(platform.is_own for platform in self.platforms)
 
 
-def read_contents(source: Source, top: Manifest, digest: str) -> Contents:
+def read_contents(source: ImageSource, top: Manifest, digest: str) -> ImageContents:
     variants = _variants(source, top, digest)
     if not variants:
         raise BadImage("it is not a container image in the OCI or Docker v2 format")
@@ -109,13 +109,13 @@ def read_contents(source: Source, top: Manifest, digest: str) -> Contents:
     manifest = source.manifest(chosen)
     if not manifest.config:
         raise BadImage(f"its manifest {chosen} names no config")
-    return Contents(platforms, source.blob(manifest.config.digest), lambda: source.layers(chosen, manifest))
+    return ImageContents(platforms, source.blob(manifest.config.digest), lambda: source.layers(chosen, manifest))
 
 
-def _variants(source: Source, manifest: Manifest, digest: str) -> list[tuple[Platform, str]]:
+def _variants(source: ImageSource, manifest: Manifest, digest: str) -> list[tuple[ImagePlatform, str]]:
     """Each platform, with the digest of its manifest."""
     if manifest.config:
-        platform = Platform.model_validate_json(source.blob(manifest.config.digest))
+        platform = ImagePlatform.model_validate_json(source.blob(manifest.config.digest))
         return [] if platform.os == "unknown" else [(platform, digest)]
     found = []
     for entry in manifest.manifests:
@@ -139,7 +139,7 @@ class CraneFailed(Exception):
         super().__init__(f"{reason}\n{remedy}")
 
 
-class Unreachable(CraneFailed):
+class RegistryUnreachable(CraneFailed):
     """The registry gave no answer, as opposed to a refusal."""
 
     def __init__(self, reason: str) -> None:

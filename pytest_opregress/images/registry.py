@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from pytest_opregress.images.manifests import Contents, CraneFailed, Manifest, Unreachable, read_contents
+from pytest_opregress.images.manifests import CraneFailed, ImageContents, Manifest, RegistryUnreachable, read_contents
 from pytest_opregress.processes.folders import MEGABYTE, RunFolder, require_space
 from pytest_opregress.processes.process import Process
 from pytest_opregress.programs.cache import Programs
@@ -37,7 +37,7 @@ class Repository:
         self._name = re.sub(r":[^:/]*$", "", reference.partition("@")[0])
         self._answers: dict[str, bytes] = {}
 
-    def contents(self, digest: str) -> Contents:
+    def contents(self, digest: str) -> ImageContents:
         self._programs.progress(f"pulling the image {self._reference}")
         return read_contents(self, self.manifest(digest), digest)
 
@@ -90,7 +90,7 @@ def run_crane(
             if advanced():
                 deadline = time.monotonic() + patience
             elif time.monotonic() > deadline:
-                raise Unreachable(f"the registry sent nothing for {patience:g} s")
+                raise RegistryUnreachable(f"the registry sent nothing for {patience:g} s")
         if code:
             raise _failure(process.output() or f"crane exited with {code}")
         return answer.read_bytes()
@@ -106,5 +106,5 @@ def _failure(output: str) -> Exception:
         if re.search(pattern, reason):
             return CraneFailed(reason, remedy)
     if _NO_ANSWER.search(reason):
-        return Unreachable(reason)
+        return RegistryUnreachable(reason)
     return CraneFailed(reason, "Check the image's name and your Docker credentials, or give it as an `archive`.")

@@ -16,7 +16,13 @@ from pydantic import ValidationError
 from pytest_opregress.errors import HarnessError, display_path
 from pytest_opregress.images.archive import Archive
 from pytest_opregress.images.cache import ImageCache, StoredImage
-from pytest_opregress.images.manifests import BadImage, Contents, CraneFailed, Unreachable, own_architecture
+from pytest_opregress.images.manifests import (
+    BadImage,
+    CraneFailed,
+    ImageContents,
+    RegistryUnreachable,
+    own_architecture,
+)
 from pytest_opregress.images.registry import PATIENCE_SECONDS, Repository, run_crane
 from pytest_opregress.processes.folders import MEGABYTE, require_space, unwritable
 from pytest_opregress.programs.cache import Programs
@@ -62,7 +68,7 @@ class ImageStore:
         except OSError as error:
             raise HarnessError(f"{failure}: {error.strerror}. Make it readable.") from None
 
-        def read(scratch: Path) -> Contents:
+        def read(scratch: Path) -> ImageContents:
             self._programs.progress(f"reading the image archive {title}")
             require_space(self._programs.cache, 3 * archive.stat().st_size // MEGABYTE + 1, "OPREGRESS_CACHE_DIR")
             unpacked = Archive(archive, scratch)
@@ -96,7 +102,7 @@ class ImageStore:
             if (registry := _registry_of(reference)) not in self._unreachable:
                 try:
                     return self._ask_registry(reference, patience=TAG_CHECK_SECONDS)
-                except Unreachable:
+                except RegistryUnreachable:
                     self._unreachable.add(registry)
             self._programs.progress(f"the registry of {reference} cannot be reached: using the cached {last}")
             self.stale[reference] = last

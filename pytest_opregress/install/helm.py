@@ -33,7 +33,7 @@ from pytest_opregress.kube.resources import JOBS, NAMESPACES, PODS
 from pytest_opregress.live.barriers import await_effect
 from pytest_opregress.live.context import Release, StepContext
 from pytest_opregress.redaction import manifests as secrets
-from pytest_opregress.results.findings import Cause, ExpectationFailed, Finding, Outlook
+from pytest_opregress.results.findings import Cause, ExpectationFailed, Finding, FindingState
 from pytest_opregress.results.result import NoteKind
 from pytest_opregress.scenario.source_steps import Install
 from pytest_opregress.text import clip
@@ -69,7 +69,7 @@ def install(context: StepContext, step: Install, source: Source) -> None:
     context.writer.ensure_namespace(namespace)
     objects: list[Object] = []
     with ExitStack() as stack:
-        scratch = Path(stack.enter_context(TemporaryDirectory(dir=context.lease.folder.path)))
+        scratch = Path(stack.enter_context(TemporaryDirectory(dir=context.cluster.folder.path)))
         chart = stack.enter_context(helm.with_dependencies(source.path))
         chart = with_adapted_crds(helm, chart, preparation, scratch / "chart", has_skips=bool(step.skip))
         plugin = PostRenderer(scratch / "plugins")
@@ -174,6 +174,12 @@ def _judge(view: View, hook: Object) -> list[Finding]:
     for workload in workloads_of(view, hook):
         for finding in judge_workload(view, workload, ("Succeeded",)):
             # Helm ends by itself when a hook has failed, and until then a crashed one may pass on another try.
-            outlook = Outlook.PROGRESSING if has_failed else Outlook.PENDING if finding.cause is Cause.CRASHED else None
-            findings.append(replace(finding, outlook=outlook or finding.outlook, details=(*finding.details, remark)))
+            state = (
+                FindingState.PROGRESSING
+                if has_failed
+                else FindingState.PENDING
+                if finding.cause is Cause.CRASHED
+                else None
+            )
+            findings.append(replace(finding, state=state or finding.state, details=(*finding.details, remark)))
     return findings

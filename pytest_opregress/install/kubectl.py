@@ -56,7 +56,7 @@ def install(context: StepContext, step: Install, source: Source) -> None:
 
 def _without_shared_crds(context: StepContext, objects: list[Object]) -> list[Object]:
     """Those that an earlier test has left for this one are as kubectl would make them, and large ones take seconds."""
-    shared = context.lease.request.shared_crds
+    shared = context.cluster.request.shared_crds
     present = shared and shared & set(map(name_of, context.client.api.items(CRDS, metadata_only=True)))
     return [obj for obj in objects if obj["kind"] != CRDS.kind or name_of(obj) not in present]
 
@@ -94,7 +94,7 @@ def _run(
     holdups: Callable[[View], list[Finding]] = lambda _: [],
 ) -> None:
     kubectl, title = context.programs.path("kubectl", context.client.version), f"kubectl {verb[0]}"
-    with NamedTemporaryFile("w", suffix=".json", dir=context.lease.folder.path) as file:
+    with NamedTemporaryFile("w", suffix=".json", dir=context.cluster.folder.path) as file:
         file.writelines(f"{json.dumps(obj)}\n" for obj in objects)
         file.flush()
         with running(

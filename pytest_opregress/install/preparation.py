@@ -27,7 +27,7 @@ class Preparation:
         kept = without_skipped(Rendered(objects), self._step)
         served = [obj for obj in kept.objects if not self._skips_as_unserved(obj)]
         context.prepare(served)
-        adapted = context.lease.adapt(served)
+        adapted = context.cluster.adapt(served)
         context.draft.add_notes([*kept.notes, *adapted.notes])
         return adapted.objects
 

@@ -18,7 +18,7 @@ from pytest_opregress.live.context import StepContext
 from pytest_opregress.live.view import blame_webhook
 from pytest_opregress.processes.commands import Command
 from pytest_opregress.processes.process import Process
-from pytest_opregress.results.findings import Cause, Finding, Outlook
+from pytest_opregress.results.findings import Cause, Finding, FindingState
 from pytest_opregress.verdict.policy import Goal
 
 LONGEST_STOP = 10
@@ -52,20 +52,20 @@ class InstallerRun:
             if self._process.wait(0.01) is not None:
                 return False
             if time.monotonic() > deadline:
-                self._context.lease.check_health()
+                self._context.cluster.check_health()
                 raise HarnessError(f"time ran out before {self._title} had rendered its chart: raise `timeout`")
         return True
 
     def await_end(self, holdups: Callable[[View], list[Finding]] = lambda _: []) -> str | None:
         """Its output if it failed. Raises ExpectationFailed once what `holdups` finds is hopeless."""
         context = self._context
-        at_work = Finding(Cause.MISMATCH, self._title, "it is still at work", outlook=Outlook.PROGRESSING)
+        at_work = Finding(Cause.MISMATCH, self._title, "it is still at work", state=FindingState.PROGRESSING)
 
         def check(view: View) -> list[Finding]:
             return [] if self._process.wait(0.1) is not None else holdups(view) or [at_work]
 
         context.wait(Goal(f"{self._title} to finish", check, context.timeout))
-        context.lease.check_health()
+        context.cluster.check_health()
         if (code := self._process.exit_code()) not in (0, 1):
             raise HarnessError(f"{self._title} ended with the exit code {code}: {self._process.output()[-2000:]}")
         return self._process.output() if code else None
@@ -79,9 +79,9 @@ class InstallerRun:
 @contextmanager
 def running(context: StepContext, title: str, command: Command, env: Mapping[str, str]) -> Iterator[InstallerRun]:
     """Each run has a discovery cache of its own, since kinds come and go between steps."""
-    with TemporaryDirectory(dir=context.lease.folder.path) as cache:
+    with TemporaryDirectory(dir=context.cluster.folder.path) as cache:
         own = {"KUBECACHEDIR": cache, "KUBERC": "off"}
-        process = Process(command, context.lease.folder, title, env={**env, **own})
+        process = Process(command, context.cluster.folder, title, env={**env, **own})
         try:
             yield InstallerRun(context, title, process)
         finally:
@@ -94,18 +94,18 @@ def running(context: StepContext, title: str, command: Command, env: Mapping[str
 
 def installer_environment(context: StepContext) -> dict[str, str]:
     """kubectl's own variables, such as KUBECTL_APPLYSET, could change what it does."""
-    env = command_environment(context.lease)
+    env = command_environment(context.cluster)
     return {name: value for name, value in env.items() if not name.startswith(("KUBECTL_", "POD_NAMESPACE"))}
 
 
 def refusal(context: StepContext, subject: str, message: str) -> Finding:
     """Raises HarnessError where the message tells of trouble with the cluster, and not of a refusal."""
     require_allowed(message)
-    if context.lease.access.is_shared and "invalid ownership metadata" in message:
+    if context.cluster.access.is_shared and "invalid ownership metadata" in message:
         raise HarnessError(f"{subject} would overwrite an object that may be someone else's: {message}")
     if "failed calling webhook" in message:
-        context.lease.pods.require_images(context.view())
-        blame_webhook(context.lease, WebhookUnavailable(subject, 500, message, []))
+        context.cluster.pods.require_images(context.view())
+        blame_webhook(context.cluster, WebhookUnavailable(subject, 500, message, []))
     elif _NO_SERVER.search(message) or is_passing_trouble(message):
         raise HarnessError(f"{subject} could not do its work: {message}")
     finding = rejected(subject, subject, message, {})

@@ -26,7 +26,7 @@ _SANDBOX_VOLUMES = {"name", *PROJECTED_VOLUMES, "emptyDir", "persistentVolumeCla
 
 
 class Coverage:
-    """Takes note of each pod as it comes, since many are gone by the end. The test's `Lease` holds it."""
+    """Takes note of each pod as it comes, since many are gone by the end. The test's `Cluster` holds it."""
 
     def __init__(self, runtimes: Sequence[Runtime], images: ImagePlan) -> None:
         self._runtimes, self._images = runtimes, images

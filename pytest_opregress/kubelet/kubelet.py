@@ -59,7 +59,7 @@ class _Entry:
 
 
 class Kubelet:
-    """The kubelet of all the simulated nodes of one test. The test's `Lease` holds it, and tells it of pods."""
+    """The kubelet of all the simulated nodes of one test. The test's `Cluster` holds it, and tells it of pods."""
 
     def __init__(
         self,

@@ -71,7 +71,7 @@ DISRUPTION_TARGET_SINCE = 26
 LEASE_NAMESPACE = "kube-node-lease"
 
 
-class Fleet:
+class ManagedNodes:
     """The `Nodes` of a lease on either backend.
 
     It writes a node's conditions, and leaves their taints to the real controller.

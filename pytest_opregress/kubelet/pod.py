@@ -26,7 +26,7 @@ from pytest_opregress.kube.objects import (
 from pytest_opregress.kube.pod_rules import Lookup, hostname_fault, kubelet_minor, required_references, root_fault
 from pytest_opregress.kube.resources import CLAIMS, EVENTS, NODES, PODS, VOLUMES, Resource
 from pytest_opregress.kube.volumes import claim_name, is_within_reach
-from pytest_opregress.kubelet.admission import PREEMPTED, Admission, Refusal, Tenant
+from pytest_opregress.kubelet.admission import PREEMPTED, BoundPod, NodeAdmission, PodRejection
 from pytest_opregress.kubelet.container import LONGEST_GRACE, Container
 from pytest_opregress.kubelet.environment import (
     VARIABLE,
@@ -49,12 +49,12 @@ class PodServices:
     runtimes: Sequence[Runtime]
     lookup: Callable[[Resource, str, str], Object | None]
     on_output: OutputListener
-    _admissions: dict[tuple[str, str], Admission] = field(default_factory=dict)
+    _admissions: dict[tuple[str, str], NodeAdmission] = field(default_factory=dict)
 
-    def admission_to(self, node: PlannedNode) -> Admission:
+    def admission_to(self, node: PlannedNode) -> NodeAdmission:
         key = (node.name, node.group.os)  # A node that joins may take the name of one that left.
         if key not in self._admissions:
-            self._admissions[key] = Admission(node.group.os, lambda: self.api.get(NODES, None, node.name))
+            self._admissions[key] = NodeAdmission(node.group.os, lambda: self.api.get(NODES, None, node.name))
         return self._admissions[key]
 
 
@@ -71,9 +71,9 @@ class SimulatedPod:
         self.phase = "Pending"
         self.is_blocked = False
         runs_once = pod["spec"].get("restartPolicy", "Always") != "Always"
-        is_fleeting = runs_once and not any(container.has_program for container in self.containers)
-        self._tenant, self._admission = Tenant(lambda: self.pod, is_fleeting), services.admission_to(node)
-        self._admission.arrive(self._tenant)
+        ends_at_once = runs_once and not any(container.has_program for container in self.containers)
+        self._bound, self._admission = BoundPod(lambda: self.pod, ends_at_once), services.admission_to(node)
+        self._admission.arrive(self._bound)
 
     @property
     def _init(self) -> list[Container]:
@@ -111,10 +111,10 @@ class SimulatedPod:
 
     def advance(self) -> Object:
         """Do what is due, and return the pod's status."""
-        if not self._tenant.is_decided:
-            self._admission.decide(self._tenant)
-        if self._tenant.refusal and self.phase != "Succeeded":
-            return self._refuse(self._tenant.refusal)
+        if not self._bound.is_decided:
+            self._admission.decide(self._bound)
+        if self._bound.refusal and self.phase != "Succeeded":
+            return self._refuse(self._bound.refusal)
         is_initialized = self.phase != "Pending"
         if self.phase in ("Pending", "Running"):
             self.is_blocked = False
@@ -124,7 +124,7 @@ class SimulatedPod:
             is_initialized = self._is_set_up() and self._run_containers()
             self.phase = self._next_phase(is_initialized)
             if self.phase in ("Succeeded", "Failed"):
-                self._admission.leave(self._tenant)
+                self._admission.leave(self._bound)
         return self._status(is_initialized)
 
     def wind_down(self) -> bool:
@@ -138,13 +138,13 @@ class SimulatedPod:
         return not running or time.monotonic() > self._kill_at
 
     def kill(self) -> None:
-        self._admission.leave(self._tenant)
+        self._admission.leave(self._bound)
         for container in self.containers:
             container.kill()
         for runtime in self._services.runtimes:
             runtime.remove(self.pod)
 
-    def _refuse(self, refusal: Refusal) -> Object:
+    def _refuse(self, refusal: PodRejection) -> Object:
         self._report(refusal.reason, refusal.message)
         self.phase, self.is_blocked = "Failed", False
         for container in self.containers:
@@ -169,13 +169,13 @@ class SimulatedPod:
         """Whether it has its room, its volumes and its sandbox, which all its containers wait for."""
         if any(container.has_started for container in self.containers):
             return True
-        if victims := [victim for victim in self._tenant.victims if not victim.has_left]:
+        if victims := [victim for victim in self._bound.victims if not victim.has_left]:
             for victim in victims:
                 self._announce_preemption(victim.pod)
             self.is_blocked = True
             return False
         faults = list(reference_faults(self.pod, self._look_up))
-        faults += claim_faults(self.pod, self._look_up, self._read_node) if self._tenant.names_its_node else ()
+        faults += claim_faults(self.pod, self._look_up, self._read_node) if self._bound.names_its_node else ()
         for fault in faults:
             self._report("FailedMount", fault)
         if not faults and (too_long := hostname_fault(self.pod, CLUSTER_DOMAIN)):

@@ -45,7 +45,7 @@ def await_kinds_seen(context: StepContext, kinds: set[str]) -> None:
 def _await_namespace(context: StepContext, name: str) -> None:
     if not is_terminating(context.client.api.get(NAMESPACES, None, name) or {}):
         context.client.round_trips.await_namespace(name)
-    context.lease.request.platform.await_namespace(context.client, name)
+    context.cluster.request.platform.await_namespace(context.client, name)
 
 
 def _await_crd(context: StepContext, crd: Object) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 
-from pytest_opregress.backends.interface import Lease
+from pytest_opregress.backends.interface import Cluster
 from pytest_opregress.checks.view import View
 from pytest_opregress.cluster.addons import Addons
 from pytest_opregress.cluster.images import ImagePlan, resolve_as_ko
@@ -72,7 +72,7 @@ class Releases:
 class StepContext:
     """All that an action may use. The `Execution` holds one, and gives each step a copy with its own settings."""
 
-    lease: Lease
+    cluster: Cluster
     programs: Programs
     draft: ResultDraft
     waiter: Waiter
@@ -86,18 +86,18 @@ class StepContext:
 
     @property
     def client(self) -> KubeClient:
-        return self.lease.plane.client
+        return self.cluster.plane.client
 
     @property
     def images(self) -> ImagePlan:
-        return self.lease.request.images
+        return self.cluster.request.images
 
     @property
     def sources(self) -> Sources:
         return Sources(self.programs, self.client.version, self.draft.redactor)
 
     def view(self) -> View:
-        return LiveView(self.lease)
+        return LiveView(self.cluster)
 
     def wait(self, goal: Goal) -> None:
         """Raises ExpectationFailed."""
@@ -108,7 +108,7 @@ class StepContext:
         self.waiter.wait(Goal(description, lambda _: [], self.timeout, needs_rest=True, is_judged_at_rest=True), None)
 
     def learn_new_kinds(self) -> None:
-        self.waiter.hurry(self.lease.plane.learn_new_kinds)
+        self.waiter.hurry(self.cluster.plane.learn_new_kinds)
 
     def prepare(self, objects: list[Object]) -> None:
         """Do what must come before any object, or a patch, is sent: learn its Secrets, and put its images in place."""
@@ -117,4 +117,4 @@ class StepContext:
             self.images.substitute(obj)
             for reference in resolve_as_ko(obj):
                 self.draft.note(NoteKind.WARNING, f"the image {reference} runs only once ko has built it and named it")
-        self.lease.provide_images(objects)
+        self.cluster.provide_images(objects)

@@ -27,7 +27,7 @@ from pytest_opregress.kube.placement import seconds_until_eviction
 from pytest_opregress.kube.watch import Watch
 from pytest_opregress.live.view import History
 from pytest_opregress.processes.threads import wait_until
-from pytest_opregress.results.findings import Cause, Finding, Outlook
+from pytest_opregress.results.findings import Cause, Finding, FindingState
 from pytest_opregress.verdict.allowances import Allowances, with_hint
 from pytest_opregress.verdict.health import Health
 from pytest_opregress.verdict.policy import Goal, Workloads
@@ -69,12 +69,12 @@ class Look:
     def workloads(self) -> Workloads:
         workloads = all_workloads(self.view)
         findings = [f for w in workloads for f in judge_workload(self.view, w, ("Running", "Succeeded"))]
-        outlooks = {finding.outlook for finding in blame_silent_nodes(self.view, findings)}
+        states = {finding.state for finding in blame_silent_nodes(self.view, findings)}
         is_losing_pods = any(_is_losing_pods(self.view, workload) for workload in workloads)
         return Workloads(
             fingerprint=frozenset(map(_fingerprint, workloads)),
             progress=_progress(workloads),
-            outlooks=frozenset(outlooks | ({Outlook.PENDING} if is_losing_pods else set())),
+            states=frozenset(states | ({FindingState.PENDING} if is_losing_pods else set())),
             eviction_in=min(timed_evictions(self.view).values(), default=None),
         )
 
@@ -180,7 +180,7 @@ def loop_findings(api: Api, loops: list[tuple[Loop, Workload]], allowances: Allo
             (_effect(api, loop),) if number < MOST_WATCHED else (),
             "write it only when it differs from what is there",
             operator.title,
-            gist=frozenset([str(loop.key)]),
+            signature=frozenset([str(loop.key)]),
             brief=brief,
             objects=(operator.object,),
         )

@@ -76,13 +76,13 @@ def once_answered(context: StepContext, obj: Object, send: Callable[[], T], is_p
             answers[:] = answers or [send()]
         except WebhookUnavailable as error:
             failures.append(error)
-            return [rejected_object(obj, blame_webhook(context.lease, error))]
+            return [rejected_object(obj, blame_webhook(context.cluster, error))]
         return []
 
     if check() and is_patient:
         with suppress(ExpectationFailed):
             context.wait(Goal(f"a webhook to answer for {title_of(obj)}", check, context.timeout))
     if not answers:
-        context.lease.pods.require_images(context.view())
+        context.cluster.pods.require_images(context.view())
         raise WebhookNeverAnswered(title_of(obj), failures[-1].status, failures[-1].message, [])
     return answers[0]

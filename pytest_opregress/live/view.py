@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 
-from pytest_opregress.backends.interface import Lease
+from pytest_opregress.backends.interface import Cluster
 from pytest_opregress.checks.view import View
 from pytest_opregress.cluster.platform import InjectedSelector, Platform
 from pytest_opregress.errors import HarnessError
@@ -26,7 +26,7 @@ from pytest_opregress.kube.volumes import STORAGE_CLASSES
 from pytest_opregress.kube.watch import Watch
 from pytest_opregress.results.findings import Finding
 from pytest_opregress.results.record import Record, Request
-from pytest_opregress.verdict.policy import Subject
+from pytest_opregress.verdict.policy import WatchedObjects
 
 _ACCESS_REVIEWS = Resource("authorization.k8s.io/v1", "SubjectAccessReview", "subjectaccessreviews", namespaced=False)
 MOST_REMEMBERED = 4
@@ -34,10 +34,10 @@ Check = Callable[[View], list[Finding]]
 
 
 class LiveView:
-    """The `View` of a leased cluster. It remembers its answers, so each look needs a new one."""
+    """The `View` of a test's cluster. It remembers its answers, so each look needs a new one."""
 
-    def __init__(self, lease: Lease) -> None:
-        self._lease, self._plane, self._client = lease, lease.plane, lease.plane.client
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster, self._plane, self._client = cluster, cluster.plane, cluster.plane.client
         self._api = self._client.api
         self._lists: dict[tuple[Resource, str | None], list[Object]] = {}
         self._objects: dict[tuple[Resource, str | None, str], Object | None] = {}
@@ -45,19 +45,19 @@ class LiveView:
 
     @property
     def platform(self) -> Platform:
-        return self._lease.request.platform
+        return self._cluster.request.platform
 
     @property
     def record(self) -> Record:
-        return self._lease.request.record
+        return self._cluster.request.record
 
     @property
     def can_run_programs(self) -> bool:
-        return self._lease.pods.can_run_programs
+        return self._cluster.pods.can_run_programs
 
     def items(self, resource: Resource, namespace: str | None = None) -> list[Object]:
         if (resource, namespace) not in self._lists:
-            access = self._lease.access
+            access = self._cluster.access
             if (resource, None) in self._lists and resource.namespaced and not access.is_shared:
                 found = [item for item in self._lists[resource, None] if namespace_of(item) == namespace]
             else:
@@ -71,7 +71,7 @@ class LiveView:
         return self._api.items(resource, namespace, metadata_only=False, **query)
 
     def _is_this_tests(self, item: Object) -> bool:
-        return not self._lease.is_left_over(item) and namespace_of(item) != SYSTEM_NAMESPACE
+        return not self._cluster.is_left_over(item) and namespace_of(item) != SYSTEM_NAMESPACE
 
     def get(self, resource: Resource, namespace: str | None, name: str) -> Object | None:
         if (key := (resource, namespace, name)) not in self._objects:
@@ -97,10 +97,10 @@ class LiveView:
         return [resource.kind.lower() for resource in self._client.discovery.resources()]
 
     def is_preinstalled(self, obj: Object) -> bool:
-        return self._lease.is_preinstalled(obj)
+        return self._cluster.is_preinstalled(obj)
 
     def has_had_namespace(self, name: str) -> bool:
-        return self._lease.has_had_namespace(name)
+        return self._cluster.has_had_namespace(name)
 
     def injected_selector(self, namespace: str) -> InjectedSelector:
         return self.platform.injected_selector(self.get(NAMESPACES, None, namespace) or {}, self._plane.spec.admission)
@@ -113,30 +113,30 @@ class LiveView:
                 return pod
             return re.sub(rf"(?<={re.escape(pod['metadata']['generateName'])})\w{{5}}", "", error.message)
         except WebhookUnavailable as error:
-            return blame_webhook(self._lease, error)
+            return blame_webhook(self._cluster, error)
 
     def can_bind_volumes(self) -> bool:
         return bool(self.items(VOLUMES) or (self._plane.can_provision_volumes and self.items(STORAGE_CLASSES)))
 
     def log(self, pod: Object, container: str) -> str | None:
         if (key := (namespace_of(pod), name_of(pod), container)) not in self._logs:
-            self._logs[key] = self._lease.pods.log(pod, container)
+            self._logs[key] = self._cluster.pods.log(pod, container)
         return self._logs[key]
 
     def is_log_complete(self, pod: Object) -> bool:
-        return self._lease.pods.is_log_complete(pod)
+        return self._cluster.pods.is_log_complete(pod)
 
     def own_pods(self) -> list[Object]:
         return [pod for pod in self.items(PODS) if not self.is_preinstalled(pod)]
 
     def running_programs(self) -> list[Object]:
-        return self._lease.pods.running_programs(self)
+        return self._cluster.pods.running_programs(self)
 
     def has_program(self, pod: Object, container: Object) -> bool:
-        return self._lease.pods.has_program(pod, container)
+        return self._cluster.pods.has_program(pod, container)
 
     def liveness_failure(self, pod: Object, container: Object) -> str | None:
-        return self._lease.pods.liveness_failure(pod, container)
+        return self._cluster.pods.liveness_failure(pod, container)
 
     def is_authorized(self, request: Request) -> bool:
         key, (namespace, _) = request.key, request.account
@@ -155,8 +155,8 @@ class LiveView:
 class PastView(LiveView):
     """The objects as they were at an earlier revision. It raises HarnessError once the server has forgotten that."""
 
-    def __init__(self, lease: Lease, revision: str) -> None:
-        super().__init__(lease)
+    def __init__(self, cluster: Cluster, revision: str) -> None:
+        super().__init__(cluster)
         self._revision = revision
 
     def get(self, resource: Resource, namespace: str | None, name: str) -> Object | None:
@@ -169,9 +169,9 @@ class PastView(LiveView):
         return self._api.items_at(self._revision, resource, namespace, **query)
 
 
-def blame_webhook(lease: Lease, error: WebhookUnavailable) -> str:
+def blame_webhook(cluster: Cluster, error: WebhookUnavailable) -> str:
     """The server's message. Raises HarnessError unless the call would fail on a real cluster too."""
-    if not lease.pods.would_fail_on_a_cluster(error.message):
+    if not cluster.pods.would_fail_on_a_cluster(error.message):
         raise HarnessError(
             f"{error}\nThis webhook cannot answer here: give its image `files`, `pull` or `archive`, "
             "or use --cluster-backend kind"
@@ -182,15 +182,15 @@ def blame_webhook(lease: Lease, error: WebhookUnavailable) -> str:
 class History:
     """The API server keeps its recent states, so only their revisions are noted here. The `Waiter` holds it."""
 
-    def __init__(self, lease: Lease) -> None:
-        self._lease = lease
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
         self._before_changes: list[str] = []
         self._has_gaps = False
         self._between_looks: deque[str] = deque()
 
     def note_coming_change(self) -> None:
         if len(self._before_changes) < MOST_REMEMBERED:
-            self._before_changes.append(self._lease.access.revision())
+            self._before_changes.append(self._cluster.access.revision())
         else:
             self.note_unannounced_change()
 
@@ -204,25 +204,25 @@ class History:
     def was_true(self, check: Check) -> bool:
         """Whether the check passed before a recent change. In doubt the answer is yes, which costs only time."""
         try:
-            return self._has_gaps or any(not check(PastView(self._lease, item)) for item in self._before_changes)
+            return self._has_gaps or any(not check(PastView(self._cluster, item)) for item in self._before_changes)
         except HarnessError:  # The server may no longer have that state.
             return True
 
     @contextmanager
-    def following(self, subject: Subject) -> Iterator[None]:
+    def following(self, subject: WatchedObjects) -> Iterator[None]:
         """Note each revision at which one of these objects changes, for `lapse`."""
 
         def note(obj: Object, is_gone: bool) -> None:
             if revision := obj["metadata"].get("resourceVersion"):
                 self._between_looks.append(revision)
 
-        lease, since = self._lease, self._lease.access.revision()
+        cluster, since = self._cluster, self._cluster.access.revision()
         with ExitStack() as stack:
             stack.callback(self._between_looks.clear)
-            if resource := LiveView(lease).resolve(subject.kind):
-                for namespace in [subject.namespace] if subject.namespace else lease.access.scopes(resource):
+            if resource := LiveView(cluster).resolve(subject.kind):
+                for namespace in [subject.namespace] if subject.namespace else cluster.access.scopes(resource):
                     watch = Watch(
-                        lease.plane.client.api, resource, note, since=since, namespace=namespace, name=subject.name
+                        cluster.plane.client.api, resource, note, since=since, namespace=namespace, name=subject.name
                     )
                     stack.callback(watch.stop)
             yield
@@ -231,6 +231,6 @@ class History:
         """What the check finds in the first state since the last look that fails it."""
         for _ in range(len(self._between_looks)):
             with suppress(HarnessError):
-                if findings := check(PastView(self._lease, self._between_looks.popleft())):
+                if findings := check(PastView(self._cluster, self._between_looks.popleft())):
                     return findings
         return []

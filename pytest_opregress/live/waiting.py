@@ -10,7 +10,7 @@ from functools import partial
 
 from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_fixed
 
-from pytest_opregress.backends.interface import Lease
+from pytest_opregress.backends.interface import Cluster
 from pytest_opregress.checks.pods import NoSuchNodes
 from pytest_opregress.checks.silent_nodes import blame_silent_nodes
 from pytest_opregress.checks.view import View
@@ -20,7 +20,7 @@ from pytest_opregress.kube.objects import uid_of
 from pytest_opregress.live.observation import Look, loop_findings, timed_evictions
 from pytest_opregress.live.view import History, LiveView
 from pytest_opregress.programs.cache import Progress
-from pytest_opregress.results.findings import Cause, ExpectationFailed, Finding, Outlook, explain, in_order
+from pytest_opregress.results.findings import Cause, ExpectationFailed, Finding, FindingState, explain, in_order
 from pytest_opregress.results.record import ObjectKey
 from pytest_opregress.text import clip, one_line
 from pytest_opregress.verdict.allowances import Allowances
@@ -52,7 +52,7 @@ class Waiter:
 
     def __init__(
         self,
-        lease: Lease,
+        cluster: Cluster,
         addons: Addons,
         timing: Timing,
         allowances: Allowances,
@@ -60,16 +60,16 @@ class Waiter:
         has_own_program: Callable[[], bool],
     ) -> None:
         """`has_own_program` tells whether a Python test may have started a thread or a process that can write."""
-        self._lease, self._pods, self._addons, self._progress = lease, lease.pods, addons, progress
+        self._cluster, self._pods, self._addons, self._progress = cluster, cluster.pods, addons, progress
         self.timing, self.allowances, self.has_own_program = timing, allowances, has_own_program
-        self.history = History(lease)
+        self.history = History(cluster)
         self.fails_at_rest = False  # An operator that has stopped working is not given the rest of the timeout.
-        self._conduct = Conduct(lease.request.record)
-        self._work = Work(lease.request.record, self._conduct, allowances, timing)
+        self._conduct = Conduct(cluster.request.record)
+        self._work = Work(cluster.request.record, self._conduct, allowances, timing)
 
     @property
     def has_outside_actor(self) -> bool:
-        return self._lease.access.is_shared or self.has_own_program()
+        return self._cluster.access.is_shared or self.has_own_program()
 
     def health(self, view: View) -> Health:
         return Health(view, self._conduct, self.allowances, self.timing, time.monotonic(), datetime.now(UTC))
@@ -95,12 +95,12 @@ class Waiter:
                 if now > next_progress:
                     self._show_progress(goal, look.findings, now - started)
                     next_progress = now + self.timing.progress_every
-                if now > hurry_at and any(finding.outlook is Outlook.BACKING_OFF for finding in look.findings):
-                    self.hurry(self._lease.plane.end_back_offs)
+                if now > hurry_at and any(finding.state is FindingState.BACKING_OFF for finding in look.findings):
+                    self.hurry(self._cluster.plane.end_back_offs)
                     hurry_at = math.inf
                 elif decision is Decision.FLUSH:
                     self._addons.catch_up()
-                    self._lease.plane.client.round_trips.await_controllers()
+                    self._cluster.plane.client.round_trips.await_controllers()
                 else:
                     self._pause(look_seconds=time.monotonic() - now)
                 del look  # With a thousand pods, two looks at once take a sixth more memory.
@@ -114,14 +114,14 @@ class Waiter:
             restart_controllers()
 
     def is_eviction_due(self) -> bool:
-        return any(seconds <= self.timing.timeout for seconds in timed_evictions(LiveView(self._lease)).values())
+        return any(seconds <= self.timing.timeout for seconds in timed_evictions(LiveView(self._cluster)).values())
 
     @property
     def _can_be_worked_on(self) -> bool:
         return self._pods.can_run_programs or self.has_outside_actor
 
     def _check_health(self) -> None:
-        self._lease.check_health()
+        self._cluster.check_health()
         self._addons.check_health()
 
     @retry(
@@ -130,7 +130,7 @@ class Waiter:
     def _look(self, goal: Goal, symptom: StepSymptom | None, is_overtime: bool, is_flushed: bool, now: float) -> Look:
         self._pods.changed.clear()
         self._check_health()
-        view = LiveView(self._lease)
+        view = LiveView(self._cluster)
         if self._can_be_worked_on:
             self._observe_work(view, is_flushed)
         findings = self._check(goal, view, is_overtime) or in_order(self.history.lapse(goal.check))
@@ -157,7 +157,7 @@ class Waiter:
             if is_overtime or not (self.has_own_program() or view.running_programs()):
                 raise
             # An operator may yet label them.
-            return [Finding(Cause.MISSING, "nodes", str(error), outlook=Outlook.PENDING)]
+            return [Finding(Cause.MISSING, "nodes", str(error), state=FindingState.PENDING)]
 
     def _conclude(self, decision: Decision, look: Look, policy: WaitPolicy) -> None:
         goal, findings = look.goal, [] if decision is Decision.LOOPING else look.findings
@@ -173,7 +173,7 @@ class Waiter:
             findings = [replace(findings[0], details=(*findings[0].details, _HAD_HELD)), *findings[1:]]
         if decision in (Decision.FAIL, Decision.LOOPING):
             culprits = [(loop, operator) for loop in policy.loops if (operator := look.health.operator_behind(loop))]
-            looping = loop_findings(self._lease.plane.client.api, culprits, self.allowances)
+            looping = loop_findings(self._cluster.plane.client.api, culprits, self.allowances)
             raise ExpectationFailed(explained(look.health, [*findings, *looping]))
         seen = f"\n\nAt the last look:\n{explain(look.explained_findings[:3])}" if findings else ""
         if decision is Decision.STILL_MOVING and self._can_be_worked_on and look.rested_at < look.now:

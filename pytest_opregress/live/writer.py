@@ -8,7 +8,7 @@ from pathlib import Path
 import urllib3
 from tenacity import Retrying, retry, retry_if_exception_type, stop_after_attempt
 
-from pytest_opregress.backends.interface import Lease, command_environment
+from pytest_opregress.backends.interface import Cluster, command_environment
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.install.stubs import CRD_SCHEMA
 from pytest_opregress.kube.api import APPLY_PATCH, MERGE_PATCH, STRATEGIC_PATCH, Api
@@ -38,10 +38,10 @@ _MANAGER = "pytest-opregress-status"
 class Writer:
     """Creates and updates the objects of one test, and remembers their manifests. Its `StepContext` holds it."""
 
-    def __init__(self, lease: Lease, programs: Programs, draft: ResultDraft) -> None:
-        self._updater = Updater(lease, programs)
-        self._draft, self._access = draft, lease.access
-        self._api, self._round_trips = lease.plane.client.api, lease.plane.client.round_trips
+    def __init__(self, cluster: Cluster, programs: Programs, draft: ResultDraft) -> None:
+        self._updater = Updater(cluster, programs)
+        self._draft, self._access = draft, cluster.access
+        self._api, self._round_trips = cluster.plane.client.api, cluster.plane.client.round_trips
         self._applied: dict[tuple[str, ...], Object] = {}
         self.made_namespaces: set[str] = set()  # those that no manifest asked for
         self.stubs: list[Object] = []
@@ -118,8 +118,8 @@ class Writer:
 class Updater:
     """Leaves the merge to server-side apply, or to kubectl where that cannot do it. The `Writer` holds it."""
 
-    def __init__(self, lease: Lease, programs: Programs) -> None:
-        self._lease, self._programs, self._api = lease, programs, lease.plane.client.api
+    def __init__(self, cluster: Cluster, programs: Programs) -> None:
+        self._cluster, self._programs, self._api = cluster, programs, cluster.plane.client.api
         self._left_to_kubectl: set[str] = set()  # The two keep separate records, so an object cannot go back.
 
     def update(
@@ -175,10 +175,10 @@ class Updater:
     def _apply_with_kubectl(self, resource: Resource, live: Object, manifest: Object, previous: Object | None) -> None:
         if previous and LAST_APPLIED not in annotations_of(live):
             self._api.patch(resource, live, {"metadata": {"annotations": {LAST_APPLIED: json.dumps(previous)}}})
-        kubectl = self._programs.path("kubectl", self._lease.plane.client.version)
+        kubectl = self._programs.path("kubectl", self._cluster.plane.client.version)
         command: list[str | Path] = [kubectl, "apply", "--validate=false", "--filename=-"]
         try:
-            capture(command, env=command_environment(self._lease), stdin=json.dumps(manifest))
+            capture(command, env=command_environment(self._cluster), stdin=json.dumps(manifest))
         except HarnessError as error:
             # Before its last lines kubectl prints the whole patch, which could hold a Secret.
             message = str(error).rpartition('for: "STDIN": ')[2].removeprefix("`kubectl apply` failed:\n")

@@ -4,7 +4,7 @@ import base64
 from datetime import datetime, timedelta
 
 from pytest_opregress.addons.tls import pki
-from pytest_opregress.addons.tls.pki import Contents
+from pytest_opregress.addons.tls.pki import CertificateContents
 from pytest_opregress.kube.objects import Object, dig
 from pytest_opregress.olm.serving import AUTHORITY
 
@@ -24,5 +24,5 @@ def secret_data(service: str, namespace: str, present: Object | None, now: datet
 
 
 def _issue(authority: pki.Authority | None, since: datetime, **fields: object) -> dict[str, bytes]:
-    spec = Contents.model_validate({"duration": "17520h", "privateKey": {"algorithm": "ECDSA"}, **fields})
+    spec = CertificateContents.model_validate({"duration": "17520h", "privateKey": {"algorithm": "ECDSA"}, **fields})
     return pki.issue(spec, pki.new_key(spec.private_key), authority, since)

@@ -34,7 +34,7 @@ from pytest_opregress.olm.bundle import CRD, Bundle
 from pytest_opregress.olm.conditions import CONDITIONS
 from pytest_opregress.olm.groups import Group, choose_group, contradiction
 from pytest_opregress.olm.plan import goes_with_csv, plan
-from pytest_opregress.olm.refusals import Refusal
+from pytest_opregress.olm.refusals import OlmRefusal
 from pytest_opregress.olm.removal import end_conversions, is_caller, remove
 from pytest_opregress.olm.requirements import invalidated, required_stubs, unmet
 from pytest_opregress.olm.rights import RBAC
@@ -152,7 +152,7 @@ class _Installation:
             if obj["kind"] == "PodMonitor":
                 self._note(NoteKind.WARNING, f"{title_of(obj)}: some releases of OLM refuse a PodMonitor")
 
-    def _outright_refusals(self) -> Iterator[Refusal]:
+    def _outright_refusals(self) -> Iterator[OlmRefusal]:
         bundle = self._bundle
         yield from refusals.of_kinds(without_skipped(Rendered(bundle.shipped), self._step).objects)
         yield from refusals.of_strategy(bundle)
@@ -162,7 +162,7 @@ class _Installation:
         for other in self._other_releases():
             if (shared := bundle.owned_crd_names & other.bundle.owned_crd_names) and self._group.overlaps(other.group):
                 message = f"OwnerConflict: {other.bundle.name} in namespace {other.namespace} owns {min(shared)} too"
-                yield Refusal(message, f"for an upgrade, set `release: {other.name}`")
+                yield OlmRefusal(message, f"for an upgrade, set `release: {other.name}`")
 
     def _other_releases(self) -> Iterator[BundleRelease]:
         for obj in self._client.api.items(CONDITIONS):
@@ -186,7 +186,7 @@ class _Installation:
         own = conditions.definition()
         return made if self._client.api.get(CRDS, None, name_of(own)) else [*made, own]
 
-    def _unsafe_changes(self, crd: Object) -> Iterator[Refusal]:
+    def _unsafe_changes(self, crd: Object) -> Iterator[OlmRefusal]:
         if not (present := self._client.api.get(CRDS, None, name_of(crd))):
             return
         yield from refusals.of_stored_versions(present, crd)
@@ -197,12 +197,12 @@ class _Installation:
             else:
                 yield refusal
 
-    def _holdups(self) -> Iterator[Refusal]:
+    def _holdups(self) -> Iterator[OlmRefusal]:
         if old := self._old:
             live = self._client.api.get(CONDITIONS, old.namespace, old.bundle.name)
             if reason := conditions.upgrade_hold(live or {}):
                 hint = f"operatorcondition/{old.bundle.name} holds the upgrade until its Upgradeable is True"
-                yield Refusal(f"OperatorConditionNotUpgradeable: {reason}", hint)
+                yield OlmRefusal(f"OperatorConditionNotUpgradeable: {reason}", hint)
         yield from unmet(self._client, self._bundle)
 
     def _try_update(self, deployment: Object) -> None:
@@ -257,27 +257,27 @@ class _Installation:
                     finding = replace(finding, hint="OLM updates it in place: keep that field, or rename the object")
                 raise ExpectationFailed([finding]) from None
 
-    def _unserved(self, obj: Object) -> Refusal | None:
+    def _unserved(self, obj: Object) -> OlmRefusal | None:
         api_version, kind = obj["apiVersion"], obj["kind"]
         if self._client.discovery.find(api_version, kind):
             return None
         message = f"{title_of(obj)}: {not_served(self._client.version, obj)}"
         if is_built_in(api_version):
-            return Refusal(message, "use a version that it serves")
-        return Refusal(message, "install its CRD in an earlier step, or set `missingCRDs: stub`")
+            return OlmRefusal(message, "use a version that it serves")
+        return OlmRefusal(message, "install its CRD in an earlier step, or set `missingCRDs: stub`")
 
-    def _findings(self, found: Iterable[Refusal]) -> list[Finding]:
+    def _findings(self, found: Iterable[OlmRefusal]) -> list[Finding]:
         title = title_of(self._bundle.csv)
         return [
-            Finding(Cause.REJECTED, title, message, (), hint, title, gist=frozenset([message]))
+            Finding(Cause.REJECTED, title, message, (), hint, title, signature=frozenset([message]))
             for message, hint in found
         ]
 
-    def _refuse(self, found: Iterable[Refusal]) -> None:
+    def _refuse(self, found: Iterable[OlmRefusal]) -> None:
         if findings := self._findings(found):
             raise ExpectationFailed(findings)
 
-    def _await(self, description: str, holdups: Callable[[], Iterable[Refusal]]) -> None:
+    def _await(self, description: str, holdups: Callable[[], Iterable[OlmRefusal]]) -> None:
         """OLM keeps the CSV pending, since a running operator may yet clear the way."""
         if any(holdups()):
             self._context.wait(Goal(description, lambda _: self._findings(holdups()), self._context.timeout))

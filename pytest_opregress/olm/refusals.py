@@ -18,54 +18,54 @@ SUPPORTED_KINDS = (
 _VERSION = re.compile(r"v?(\d{1,9})\.(\d{1,9})\.(\d{1,9})([-+].*)?")
 
 
-class Refusal(NamedTuple):
+class OlmRefusal(NamedTuple):
     message: str
     hint: str = ""
 
 
-def of_kinds(shipped: list[Object]) -> Iterator[Refusal]:
+def of_kinds(shipped: list[Object]) -> Iterator[OlmRefusal]:
     for obj in shipped:
         if obj["kind"] not in SUPPORTED_KINDS:
             message = f"UnsupportedResource: {title_of(obj)}: a bundle cannot hold a {obj['kind']}"
-            yield Refusal(message, "take it out of the bundle, and have the operator create it")
+            yield OlmRefusal(message, "take it out of the bundle, and have the operator create it")
 
 
-def of_strategy(bundle: Bundle) -> Iterator[Refusal]:
+def of_strategy(bundle: Bundle) -> Iterator[OlmRefusal]:
     if (strategy := dig(bundle.csv, "spec", "install", "strategy")) not in (None, "deployment"):
-        yield Refusal(f"InvalidInstallStrategy: unrecognized install strategy {strategy!r}", "write `deployment`")
+        yield OlmRefusal(f"InvalidInstallStrategy: unrecognized install strategy {strategy!r}", "write `deployment`")
     names = [entry.get("name") for entry in bundle.deployments]
     for item in bundle.api_services("owned") + bundle.webhooks:
         if (name := item.get("deploymentName")) not in names:
             message = f"DeploymentNotFound: {item.get('generateName') or item.get('name')} names the deployment {name}"
-            yield Refusal(message, f"set its deploymentName to one of {', '.join(map(str, names))}")
+            yield OlmRefusal(message, f"set its deploymentName to one of {', '.join(map(str, names))}")
 
 
-def of_modes(bundle: Bundle, group: Group) -> Iterator[Refusal]:
+def of_modes(bundle: Bundle, group: Group) -> Iterator[OlmRefusal]:
     listed = [str(mode.get("type")) for mode in maps(bundle.csv, "spec", "installModes")]
     if len(listed) != len(set(listed)):
-        yield Refusal("InvalidInstallModes: InstallMode list contains duplicates", "list each mode once")
+        yield OlmRefusal("InvalidInstallModes: InstallMode list contains duplicates", "list each mode once")
     watched = {ALL: "all namespaces", OWN: "own namespace", SINGLE: "one namespace"}
     needed = [group.mode, *([OWN] if group.namespace in group.targets else [])]
     if mode := next((mode for mode in needed if mode not in bundle.modes), None):
         what = f"{len(group.targets)} namespaces" if mode == MULTI else watched[mode]
-        yield Refusal(
+        yield OlmRefusal(
             f"UnsupportedOperatorGroup: {mode} InstallModeType not supported, cannot configure to watch {what}",
             f"its spec.installModes supports {', '.join(sorted(bundle.modes)) or 'no mode'}",
         )
 
 
-def of_version(bundle: Bundle, server_version: str) -> Iterator[Refusal]:
+def of_version(bundle: Bundle, server_version: str) -> Iterator[OlmRefusal]:
     if not (asked := dig(bundle.csv, "spec", "minKubeVersion")):
         return
     if not (least := _numbers(str(asked))):
         message = f"RequirementsNotMet: CSV version parsing error: minKubeVersion ({asked})"
-        yield Refusal(message, "write all three numbers, like 1.29.0")
+        yield OlmRefusal(message, "write all three numbers, like 1.29.0")
     elif (actual := _numbers(server_version)) and least > actual:
         versions = f"minKubeVersion ({asked}) > server version ({'.'.join(map(str, actual))})"
-        yield Refusal(f"RequirementsNotMet: CSV version requirement not met: {versions}")
+        yield OlmRefusal(f"RequirementsNotMet: CSV version requirement not met: {versions}")
 
 
-def of_webhooks(bundle: Bundle) -> Iterator[Refusal]:
+def of_webhooks(bundle: Bundle) -> Iterator[OlmRefusal]:
     seen = []
     for hook in bundle.webhooks:
         name = hook.get("generateName")
@@ -76,14 +76,14 @@ def of_webhooks(bundle: Bundle) -> Iterator[Refusal]:
             faults += _conversion_faults(bundle, entries(hook, "conversionCRDs"))
         elif str(hook.get("type")) not in CONFIGURATIONS:
             faults.append(f"its type must be {', '.join(CONFIGURATIONS)} or ConversionWebhook")
-        yield from (Refusal(f"InvalidWebhookDescription: {name}: {fault}") for fault in dict.fromkeys(faults))
+        yield from (OlmRefusal(f"InvalidWebhookDescription: {name}: {fault}") for fault in dict.fromkeys(faults))
 
 
-def of_stored_versions(present: Object, crd: Object) -> Iterator[Refusal]:
+def of_stored_versions(present: Object, crd: Object) -> Iterator[OlmRefusal]:
     kept = [version.get("name") for version in maps(crd, "spec", "versions")] or [dig(crd, "spec", "version")]
     for version in entries(present, "status", "storedVersions"):
         if version not in kept:
-            yield Refusal(
+            yield OlmRefusal(
                 f'risk of data loss updating "{name_of(crd)}": new CRD removes version {version} '
                 "that is listed as a stored version on the existing CRD",
                 "keep the version, with `served: false`, until a release has migrated its objects",

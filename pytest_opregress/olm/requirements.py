@@ -10,13 +10,13 @@ from pytest_opregress.kube.resources import CRDS, Resource, version_of
 from pytest_opregress.live.barriers import await_effect
 from pytest_opregress.live.context import StepContext
 from pytest_opregress.olm.bundle import Bundle
-from pytest_opregress.olm.refusals import Refusal
+from pytest_opregress.olm.refusals import OlmRefusal
 from pytest_opregress.olm.schemas import TRIAL_GROUP, changed_schemas, trial_definition
 
 _MOST_INVALID = 5
 
 
-def unmet(client: KubeClient, bundle: Bundle) -> Iterator[Refusal]:
+def unmet(client: KubeClient, bundle: Bundle) -> Iterator[OlmRefusal]:
     hints = {
         "owned": "ship that version of the CRD in the bundle, or take it out of the CSV",
         "required": "install what provides it in an earlier step, or set `missingCRDs: stub`",
@@ -24,13 +24,15 @@ def unmet(client: KubeClient, bundle: Bundle) -> Iterator[Refusal]:
     for relation, hint in hints.items():
         for item in bundle.crds(relation):
             if fault := _fault_of(client.api.get(CRDS, None, str(item.get("name"))), item.get("version")):
-                yield Refusal(f"RequirementsNotMet: {relation} {item.get('name')} {item.get('version')}: {fault}", hint)
+                yield OlmRefusal(
+                    f"RequirementsNotMet: {relation} {item.get('name')} {item.get('version')}: {fault}", hint
+                )
     dependencies = [item.get("value") for item in bundle.dependencies() if item.get("type") == "olm.gvk"]
     for api in [*bundle.api_services("required"), *maps(bundle.csv, "spec", "nativeAPIs"), *dependencies]:
         api_version = "/".join(str(part) for part in (dig(api, "group"), dig(api, "version")) if part)
         if not client.discovery.find(api_version, kind := str(dig(api, "kind"))):
             message = f"RequirementsNotMet: the API {api_version} {kind} does not exist"
-            yield Refusal(message, "install what provides it in an earlier step")
+            yield OlmRefusal(message, "install what provides it in an earlier step")
 
 
 def _fault_of(crd: Object | None, version: object) -> str | None:
@@ -55,7 +57,7 @@ def required_stubs(client: KubeClient, bundle: Bundle, cluster_scoped: list[str]
             yield Addition(stub)
 
 
-def invalidated(context: StepContext, present: Object, crd: Object) -> list[Refusal]:
+def invalidated(context: StepContext, present: Object, crd: Object) -> list[OlmRefusal]:
     """The existing objects that the CRD's new schemas would not take."""
     api, spec = context.client.api, present["spec"]
     kind, schemas = spec["names"]["kind"], changed_schemas(present, crd)
@@ -65,7 +67,7 @@ def invalidated(context: StepContext, present: Object, crd: Object) -> list[Refu
     try:
         api.create(CRDS, trial := trial_definition(kind, schemas))
     except Refused as error:
-        return [Refusal(f"error validating existing CRs against the schema of {name_of(crd)}: {error.message}")]
+        return [OlmRefusal(f"error validating existing CRs against the schema of {name_of(crd)}: {error.message}")]
     try:
         await_effect(context, [trial])
         faults = [fault for obj in objects if (fault := _judge(context.client, obj))]
@@ -74,7 +76,7 @@ def invalidated(context: StepContext, present: Object, crd: Object) -> list[Refu
     context.client.round_trips.require(lambda: not api.get(CRDS, None, name_of(trial)), "a trial CRD to go")
     start = f'error validating existing CRs against new CRD\'s schema for "{name_of(crd)}"'
     hint = "a new schema must take the objects that the old one took"
-    return [Refusal(f"{start}: {fault}", hint) for fault in faults[:_MOST_INVALID]]
+    return [OlmRefusal(f"{start}: {fault}", hint) for fault in faults[:_MOST_INVALID]]
 
 
 def _judge(client: KubeClient, obj: Object) -> str | None:

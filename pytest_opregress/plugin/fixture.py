@@ -146,7 +146,7 @@ def conclude(item: pytest.Item) -> None:
             execution.check_health()
             if has_passed and execution.is_active:  # A project may have put its own fixture in the place of ours.
                 execution.close()
-                execution.require_no_blind_spot(has_passed=True)
+                execution.require_right_names(has_passed=True)
                 execution.require_overrides_used()
 
         execution.with_redacted_errors(check)

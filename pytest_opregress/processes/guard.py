@@ -108,7 +108,7 @@ def is_abandoned(folder: str) -> bool:
     return True
 
 
-class Guard:
+class ProcessGuard:
     def __init__(self, log: str) -> None:
         self.log = BoundedLog(log)
         self.parent = os.getppid()
@@ -172,7 +172,7 @@ def clean_up(command: list[str], log: str) -> None:
 def main(log: str, cleanup_words: str, *words: str) -> int:
     cleanup, command = list(words[: int(cleanup_words)]), list(words[int(cleanup_words) :])
     prctl(PR_SET_CHILD_SUBREAPER, 1)
-    guard = Guard(log)
+    guard = ProcessGuard(log)
     code = guard.run(command)
     if guard.abandoned:
         import shutil

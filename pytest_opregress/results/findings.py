@@ -13,7 +13,7 @@ MOST_EXPLAINED = 60
 NOT_JUDGED = "not judged"
 
 
-class Outlook(Enum):
+class FindingState(Enum):
     """Whether waiting could change a finding."""
 
     PROGRESSING = auto()  # Kubernetes is sure to change it, however slowly
@@ -25,7 +25,7 @@ class Outlook(Enum):
 
     @property
     def is_pending(self) -> bool:
-        return self in (Outlook.PROGRESSING, Outlook.BACKING_OFF, Outlook.PENDING)
+        return self in (FindingState.PROGRESSING, FindingState.BACKING_OFF, FindingState.PENDING)
 
 
 class Cause(StrEnum):
@@ -62,9 +62,9 @@ class Finding:
     details: tuple[str, ...] = ()
     hint: str = ""
     workload: str = ""
-    outlook: Outlook = field(default=Outlook.STEADY, repr=False)
+    state: FindingState = field(default=FindingState.STEADY, repr=False)
     # What is at fault, free of pod and node names, so that the same fault is known again elsewhere.
-    gist: frozenset[str] = field(default=frozenset(), repr=False)
+    signature: frozenset[str] = field(default=frozenset(), repr=False)
     brief: str = field(default="", repr=False)
     objects: tuple[Object, ...] = field(default=(), repr=False, compare=False)
     # The parts of the text that only repeat what the test asked for.
@@ -91,7 +91,7 @@ def _spans(part: str, text: str) -> list[tuple[int, int]]:
 
 
 def in_order(findings: Iterable[Finding]) -> list[Finding]:
-    return sorted(findings, key=lambda f: (f.cause.rank, f.outlook.is_pending, f.workload, f.subject))
+    return sorted(findings, key=lambda f: (f.cause.rank, f.state.is_pending, f.workload, f.subject))
 
 
 def explain(findings: Sequence[Finding], place: str = "") -> str:

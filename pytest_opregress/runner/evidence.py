@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 
 import yaml
 
-from pytest_opregress.backends.interface import Lease
+from pytest_opregress.backends.interface import Cluster
 from pytest_opregress.checks.events import describe_event
 from pytest_opregress.checks.nodes import node_title, visible_nodes
 from pytest_opregress.checks.view import View, logs_of
@@ -30,25 +30,25 @@ MOST_LOGS, MOST_LOG_LINES, MOST_OBJECTS, MOST_EVENTS = 50, 1000, 50, 1000
 SERVER_LOG = "api-server.log"
 
 
-def gather(lease: Lease, findings: Iterable[Finding]) -> dict[str, str]:
+def gather(cluster: Cluster, findings: Iterable[Finding]) -> dict[str, str]:
     """File name to text. Secrets' own content is hidden here; the caller redacts the rest."""
-    view = LiveView(lease)
+    view = LiveView(cluster)
     parts: dict[str, Callable[[], str]] = {
         "nodes.txt": lambda: _nodes_and_pods(view),
         "events.txt": lambda: _events(view),
-        "objects.yaml": lambda: _objects(lease, findings),
+        "objects.yaml": lambda: _objects(cluster, findings),
         "logs.txt": lambda: _logs(view),
     }
     files = {}
     try:
-        lease.check_health()
+        cluster.check_health()
     except HarnessError:
-        files[SERVER_LOG] = last_lines(lease.plane.server_log(), MOST_LOG_LINES)
+        files[SERVER_LOG] = last_lines(cluster.plane.server_log(), MOST_LOG_LINES)
     try:
         for name, read in parts.items():
             files[name] = read()
     except HarnessError:
-        files[SERVER_LOG] = last_lines(lease.plane.server_log(), MOST_LOG_LINES)
+        files[SERVER_LOG] = last_lines(cluster.plane.server_log(), MOST_LOG_LINES)
     return {name: text for name, text in files.items() if text}
 
 
@@ -78,9 +78,9 @@ def _events(view: View) -> str:
     return "\n".join(f"{time_of(event)} namespace/{namespace_of(event)} {describe_event(event)}" for event in events)
 
 
-def _objects(lease: Lease, findings: Iterable[Finding]) -> str:
+def _objects(cluster: Cluster, findings: Iterable[Finding]) -> str:
     at_fault = {identity_of(obj): obj for finding in findings for obj in finding.objects}
-    objects = [lease.request.redactor.value(obj) for obj in list(at_fault.values())[:MOST_OBJECTS]]
+    objects = [cluster.request.redactor.value(obj) for obj in list(at_fault.values())[:MOST_OBJECTS]]
     for obj in objects:
         obj["metadata"].pop("managedFields", None)
     return yaml.safe_dump_all(objects, sort_keys=False, allow_unicode=True, width=100_000)

@@ -1,4 +1,4 @@
-"""One test's use of a cluster, from leasing it to giving it back."""
+"""One test's use of a cluster, from getting it to giving it back."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from pytest_opregress import leaves
-from pytest_opregress.backends.interface import AdmissionRefused, Lease, LeaseRequest, LeaseSource
+from pytest_opregress.backends.interface import AdmissionRefused, Cluster, ClusterRequest, ClusterSource
 from pytest_opregress.checks.cron_jobs import unrun_cron_jobs
 from pytest_opregress.cluster.addons import AddonHost, Addons
 from pytest_opregress.cluster.images import ImagePlan
@@ -19,11 +19,11 @@ from pytest_opregress.live.waiting import Waiter
 from pytest_opregress.live.writer import Writer
 from pytest_opregress.programs.cache import Programs
 from pytest_opregress.programs.versions import Version
-from pytest_opregress.results.findings import Cause, ExpectationFailed, Finding, Outlook
+from pytest_opregress.results.findings import Cause, ExpectationFailed, Finding, FindingState
 from pytest_opregress.results.record import Record
 from pytest_opregress.results.result import Note, NoteKind
 from pytest_opregress.runner import evidence
-from pytest_opregress.runner.blind_spots import BlindSpots
+from pytest_opregress.runner.name_checks import NameChecks
 from pytest_opregress.runner.rounds import CLIENT_WRITE, Rounds
 from pytest_opregress.runner.steps.actions import ACTIONS
 from pytest_opregress.scenario.model import ScenarioFile
@@ -41,14 +41,14 @@ T = TypeVar("T")
 class SharedResources:
     """What the tests of one pytest process share. The `PluginState` holds it."""
 
-    pool: LeaseSource
+    pool: ClusterSource
     programs: Programs
     wants_evidence: bool
     quiet: float | None = None  # from the command line
 
 
 class Execution:
-    """Performs one test's steps on its lease, and keeps their `Record` and `ResultDraft`.
+    """Performs one test's steps on its cluster, and keeps their `Record` and `ResultDraft`.
 
     The plugin holds one for each test. A `ScenarioRunner`, a `Survey` or an `OperatorCluster` drives it.
     """
@@ -56,7 +56,7 @@ class Execution:
     def __init__(self, shared: SharedResources, test: str) -> None:
         self.shared, self._test = shared, test
         self.record, self.draft = Record(), ResultDraft()
-        self._lease: Lease | None = None
+        self._cluster: Cluster | None = None
         self._addons: Addons | None = None
         self._context: StepContext | None = None
 
@@ -86,7 +86,7 @@ class Execution:
         for name in (content.namespace, *(group.name for group in content.cluster.nodes)):
             draft.redactor.names.learn(name)
         platform = leaves.platforms()[content.cluster.profile]
-        request = LeaseRequest(
+        request = ClusterRequest(
             content.cluster,
             platform,
             version,
@@ -98,7 +98,7 @@ class Execution:
             self.record,
         )
         try:
-            self._lease = lease = pool.acquire(request, self._test)
+            self._cluster = cluster = pool.acquire(request, self._test)
         except AdmissionRefused as refusal:
             draft.evidence[evidence.SERVER_LOG] = last_lines(refusal.log, evidence.MOST_LOG_LINES)
             subject = "kube-apiserver would not start with this `admission`"
@@ -106,47 +106,47 @@ class Execution:
         draft.stand_ins += [f"{name}: {spec.stand_in}" for name, spec in images.specs.items() if spec.stand_in]
         for name, image in images.overrides.items():
             draft.note(NoteKind.INFO, f"image {name} replaced by {image}")
-        request = lease.request
-        host = AddonHost(lease.plane.client, draft.redactor, request.cluster)
+        request = cluster.request
+        host = AddonHost(cluster.plane.client, draft.redactor, request.cluster)
         self._addons = addons = Addons((*request.platform.addons, *request.cluster.addons), host)
         draft.stand_ins += [*request.platform.stand_ins(version), *addons.stand_ins]
         addons.start()
         timeout = content.timeout or pool.backend.default_timeout
         quiet = max(filter(None, [content.quiet, self.shared.quiet]), default=DEFAULT_QUIET)
         timing = Timing.for_backend(
-            timeout, quiet, lease.plane.scheduler_backoff, lease.pods.exit_notice_seconds, lease.access.is_shared
+            timeout, quiet, cluster.plane.scheduler_backoff, cluster.pods.exit_notice_seconds, cluster.access.is_shared
         )
         waiter = Waiter(
-            lease,
+            cluster,
             addons,
             timing,
             Allowances(content.allow, syntax),
             lambda text: programs.progress(draft.redactor.text(text)),
             has_own_program,
         )
-        writer = Writer(lease, programs, draft)
-        lease.plane.client.round_trips.blocked.clear()
+        writer = Writer(cluster, programs, draft)
+        cluster.plane.client.round_trips.blocked.clear()
         writer.ensure_namespace(content.namespace)
-        lease.access.require_fit()
+        cluster.access.require_fit()
         self._context = StepContext(
-            lease, programs, draft, waiter, writer, addons, Releases(), content.namespace, timeout
+            cluster, programs, draft, waiter, writer, addons, Releases(), content.namespace, timeout
         )
-        self.rounds, self._blind_spots = Rounds(self._context), BlindSpots(self._context)
+        self.rounds, self._name_checks = Rounds(self._context), NameChecks(self._context)
 
     def perform(self, step: Step, line: int | None = None, symptom: StepSymptom | None = None) -> str:
         """Returns the output of a `run` step. Raises ExpectationFailed or HarnessError."""
         context = replace(self.context, timeout=step.timeout or self.context.timeout, symptom=symptom)
         change = nullcontext() if step.expect else self.rounds.change(step.action, context.timeout, step.immediately)
         with self._judging(), self.draft.step(str(step), line), change:
-            self._blind_spots.note_step(step)
+            self._name_checks.note_step(step)
             self.rounds.note_step(step, self._is_looked_back_on(step))
             try:
                 output = ACTIONS[step.action](context, getattr(step, step.action))
             except ExpectationFailed as failure:
-                self._blind_spots.require_namespace_of(step)
+                self._name_checks.require_namespace_of(step)
                 raise self.rounds.blame(step, failure) from None
             if step.expect:
-                self._blind_spots.require_absent_elsewhere(step.expect)
+                self._name_checks.require_absent_elsewhere(step.expect)
                 self.rounds.note_pass(step.expect, len(self.draft.steps))
         return output or ""
 
@@ -172,7 +172,7 @@ class Execution:
             waiter.allowances.note_caught(failure.findings)
             if waiter.allowances.syntax is Syntax.PYTHON:  # The failure's explanation has named these.
                 faults = faults_behind(waiter.health(self.context.view()), failure.findings)
-                waiter.allowances.note_caught(fault for fault in faults if fault.outlook is not Outlook.PROGRESSING)
+                waiter.allowances.note_caught(fault for fault in faults if fault.state is not FindingState.PROGRESSING)
             raise
 
     def close(self, symptom: StepSymptom | None = None) -> None:
@@ -180,17 +180,17 @@ class Execution:
         with self._judging(), self.draft.step("the closing check", None, is_hidden_if_passed=True):
             self.rounds.close(symptom)
 
-    def require_no_blind_spot(self, has_passed: bool, later_steps: Sequence[Step] = ()) -> None:
+    def require_right_names(self, has_passed: bool, later_steps: Sequence[Step] = ()) -> None:
         """Raise HarnessError if the test's verdict may come from a mistyped name. `later_steps` were not reached."""
         if self._context:
-            self._blind_spots.require_no_mistyped_key(later_steps)
+            self._name_checks.require_no_mistyped_key(later_steps)
             if has_passed:
-                self._blind_spots.require_programs_used()
-                self._blind_spots.require_namespaces()
+                self._name_checks.require_programs_used()
+                self._name_checks.require_namespaces()
 
     def _is_looked_back_on(self, step: Step) -> bool:
         """A Python test's later steps are not known."""
-        known = self.context.lease.request.steps
+        known = self.context.cluster.request.steps
         is_named_later = any(later.expect and later.expect.since == step.name for later in known)
         return bool(step.name) and (is_named_later or not known)
 
@@ -212,14 +212,14 @@ class Execution:
 
     def check_health(self) -> None:
         """A verdict counts only if the cluster worked to the end."""
-        if self._lease:
-            self._lease.check_health()
-            self._lease.access.revision()
+        if self._cluster:
+            self._cluster.check_health()
+            self._cluster.access.revision()
         if self._addons:
             self._addons.check_health()
 
     def require_overrides_used(self, excused: Collection[str] = ()) -> None:
-        images = self._lease.request.images if self._lease else None
+        images = self._cluster.request.images if self._cluster else None
         if images and (unused := images.overrides.keys() - images.used_overrides - set(excused)):
             name = min(unused)
             raise HarnessError(
@@ -229,8 +229,8 @@ class Execution:
 
     def note_what_was_not_real(self) -> None:
         if context := self._context:
-            self.draft.simulated = context.lease.simulated()
-            self.draft.add_notes(context.lease.not_exercised())
+            self.draft.simulated = context.cluster.simulated()
+            self.draft.add_notes(context.cluster.not_exercised())
             self.draft.add_notes(Note(NoteKind.ALLOWED, text) for text in context.waiter.allowances.used)
             for part in context.client.round_trips.blocked:
                 text = f"a round trip through {part}, which this test's admission kept out: a pause stood in for it"
@@ -250,14 +250,14 @@ class Execution:
                     )
 
     def gather_evidence(self, findings: Iterable[Finding]) -> None:
-        if self._lease and self.shared.wants_evidence:
-            self.draft.evidence |= evidence.gather(self._lease, findings)
+        if self._cluster and self.shared.wants_evidence:
+            self.draft.evidence |= evidence.gather(self._cluster, findings)
 
     def learn_secrets(self) -> None:
         """Read the Secrets now, since the watch on them may lag behind."""
-        if self._lease:
+        if self._cluster:
             with suppress(HarnessError):
-                for secret in self._lease.access.secrets():
+                for secret in self._cluster.access.secrets():
                     self.draft.redactor.learn(secret)
 
     def finish(self, has_failed: bool) -> None:
@@ -265,9 +265,9 @@ class Execution:
             self._addons = None
             addons.stop()
         self.learn_secrets()
-        lease, self._lease, self._context = self._lease, None, None
-        if lease:
+        cluster, self._cluster, self._context = self._cluster, None, None
+        if cluster:
             try:
-                self.shared.pool.release(lease, has_failed)
+                self.shared.pool.release(cluster, has_failed)
             finally:
-                self.draft.add_notes(lease.access.closing_notes())
+                self.draft.add_notes(cluster.access.closing_notes())

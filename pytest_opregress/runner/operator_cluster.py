@@ -256,7 +256,7 @@ class OperatorCluster:
     def kubeconfig(self) -> Path:
         """An administrator's kubeconfig for this cluster."""
         self._has_given_kubeconfig = True
-        return self._execution.context.lease.kubeconfig
+        return self._execution.context.cluster.kubeconfig
 
     @cached_property
     def api_client(self) -> "ApiClient":
@@ -300,7 +300,7 @@ class OperatorCluster:
         try:
             done = subprocess.run(
                 command,
-                env=command_environment(context.lease),
+                env=command_environment(context.cluster),
                 input=input or "",
                 capture_output=True,
                 encoding="utf-8",
@@ -311,7 +311,7 @@ class OperatorCluster:
             done = None
         if done is None:  # Raised in the handler, the error would show the arguments, which may be secret.
             raise HarnessError(f"kubectl did not finish in {seconds:g}s: give it a longer `timeout`")
-        context.lease.check_health()
+        context.cluster.check_health()
         if execution.rounds.note_own_writes():
             await_kinds_seen(context, {"Namespace"})
         if done.returncode:

@@ -37,7 +37,7 @@ class Rounds:
     """A round is a change and the expectations after it, which must still hold at rest. The `Execution` holds it."""
 
     def __init__(self, context: StepContext) -> None:
-        self._context, self._waiter, self._record = context, context.waiter, context.lease.request.record
+        self._context, self._waiter, self._record = context, context.waiter, context.cluster.request.record
         self._passed: list[_Passed] = []
         self._batch: tuple[str, float] | None = None  # the kind and start of the last step, if it was a change
         self._lapse: _Passed | None = None  # the first that did not hold at the last look
@@ -56,7 +56,7 @@ class Rounds:
 
     def note_own_writes(self) -> bool:
         """Whether the test's body has changed the cluster. The plugin could not wait for rest first."""
-        self._context.lease.pods.update_record(self._context.view(), is_exact=True)
+        self._context.cluster.pods.update_record(self._context.view(), is_exact=True)
         writes = [item for item in self._own_writes(self._in_test_body_since) if not item.is_by_the_plugin]
         self._in_test_body_since = time.monotonic()
         if writes:
@@ -101,7 +101,7 @@ class Rounds:
         """An earlier expectation of the round that no longer holds is the failure, since the later one may follow."""
         if failure.cause is not Cause.LOOPING and self._passed and self._may_be_spoiled():
             passed, findings = self._first_lapse(self._context.view())
-            if passed and not any(finding.outlook.is_pending for finding in findings):
+            if passed and not any(finding.state.is_pending for finding in findings):
                 findings = explained(self._waiter.health(self._context.view()), in_order(findings))
                 return self._lapsed(passed, findings, f"when a later step failed ({step})")
         first, *rest = failure.findings
@@ -124,7 +124,7 @@ class Rounds:
 
         view = self._context.view()
         if view.can_run_programs:
-            self._context.lease.pods.update_record(view, is_exact=True)
+            self._context.cluster.pods.update_record(view, is_exact=True)
         is_worth_a_wait = (self._passed or view.can_run_programs) and self._may_be_spoiled()
         if is_worth_a_wait or waiter.health(view).faults:  # An operator may have deleted itself.
             goal = Goal("rest after the last step", check, self._context.timeout, needs_rest=True)
@@ -153,7 +153,7 @@ class Rounds:
             return False
         if not (view := self._context.view()).can_run_programs:
             return True
-        self._context.lease.pods.update_record(view, is_exact=True)
+        self._context.cluster.pods.update_record(view, is_exact=True)
         updated = {write.key for write in self._own_writes(self._batch[1]) if write.code != 201}
         return not updated or updated.isdisjoint(map(key_of, self._waiter.health(view).operators))
 
@@ -205,7 +205,7 @@ class Rounds:
     def _record_logs_and_events(self) -> None:
         """A real kubelet's log is known only as far as it has been read."""
         view = self._context.view()
-        self._context.lease.pods.update_record(view)
+        self._context.cluster.pods.update_record(view)
         for pod in view.running_programs():
             with suppress(ApiError):  # Whatever needs this log will read it again, and say why it cannot.
                 logs_of(view, [pod])

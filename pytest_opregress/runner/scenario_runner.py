@@ -83,9 +83,9 @@ class ScenarioRunner:
             execution, symptom, place = self._execution, self._symptom(), self._place()
             differences = list(symptom.differences(failure.findings, execution.health())) if symptom else []
             self._index, later_steps = None, self._content.steps[len(execution.draft.steps) :]
-            execution.require_no_blind_spot(has_passed=False, later_steps=later_steps)
+            execution.require_right_names(has_passed=False, later_steps=later_steps)
             return judgements.of_failed_step(variant.spec, failure.findings, place, differences)
-        self._execution.require_no_blind_spot(has_passed=True)
+        self._execution.require_right_names(has_passed=True)
         self._execution.require_overrides_used(self._overrides.meant_for_others)
         if self._overrides.images and not self._execution.context.images.used_overrides:
             return judgements.of_unused_overrides(self._overrides.images)

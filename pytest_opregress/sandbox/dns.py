@@ -14,7 +14,7 @@ from pytest_opregress.sandbox.network import GATEWAY, PodNetwork
 
 
 class NameServer:
-    """Answers over UDP at the pods' gateway, from the API server's present state. The test's `Lease` holds it."""
+    """Answers over UDP at the pods' gateway, from the API server's present state. The test's `Cluster` holds it."""
 
     def __init__(self, api: Api, network: PodNetwork) -> None:
         self._api = api

@@ -42,7 +42,7 @@ class _PodSandbox:
 
 
 class Sandbox:
-    """The `Runtime` for images with `files`, `pull` or `archive`. The test's `Lease` holds it, and closes it."""
+    """The `Runtime` for images with `files`, `pull` or `archive`. The test's `Cluster` holds it, and closes it."""
 
     def __init__(self, api: Api, folder: RunFolder, images: ImagePlan, store: ImageStore, bwrap: Path) -> None:
         self._api, self._folder, self._images, self._store, self._bwrap = api, folder, images, store, bwrap

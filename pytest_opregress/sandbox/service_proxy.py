@@ -18,7 +18,7 @@ CONNECT_SECONDS = 10
 
 
 class ServiceProxy:
-    """Listens on each Service's TCP ports in the pods' network. The test's `Lease` holds it, and tells it of Services.
+    """Listens on each Service's TCP ports in the pods' network. The test's `Cluster` feeds it the Services.
 
     It reads the Endpoints for each connection, so Kubernetes' own controller decides which pods are behind a Service.
     """

@@ -31,7 +31,7 @@ class Allowances:
 
     def note_caught(self, findings: Iterable[Finding]) -> None:
         for finding in findings:
-            subjects = finding.gist if finding.cause is Cause.LOOPING else [_subject_of(finding)]
+            subjects = finding.signature if finding.cause is Cause.LOOPING else [_subject_of(finding)]
             self._caught |= {(finding.cause, subject) for subject in subjects}
 
     def excuses(self, fault: Finding) -> bool:
@@ -58,8 +58,8 @@ class Allowances:
 
 def _subject_of(finding: Finding) -> str:
     """To catch an exit does not excuse a panic, and to catch one refusal does not excuse another."""
-    is_one_of_several = PANIC in finding.gist or finding.workload.startswith("serviceaccount/")
-    return " ".join([finding.workload, *sorted(finding.gist)]) if is_one_of_several else finding.workload
+    is_one_of_several = PANIC in finding.signature or finding.workload.startswith("serviceaccount/")
+    return " ".join([finding.workload, *sorted(finding.signature)]) if is_one_of_several else finding.workload
 
 
 def with_hint(finding: Finding, hint: str) -> Finding:

@@ -26,7 +26,7 @@ from pytest_opregress.kube.objects import (
     uid_of,
 )
 from pytest_opregress.kube.resources import JOBS
-from pytest_opregress.results.findings import Cause, Finding, Outlook, in_order
+from pytest_opregress.results.findings import Cause, Finding, FindingState, in_order
 from pytest_opregress.results.record import Exit, ObjectChange, ObjectKey, PodKey, Request
 from pytest_opregress.scenario.fields import Count
 from pytest_opregress.text import clip, one_line
@@ -80,7 +80,7 @@ class Health:
         for operator in self.operators:
             if any(pod in young for pod in operator.pods):
                 faults = [(finding, operator.title) for finding in judge_workload(self.view, operator, ("Running",))]
-                if any(fault.outlook.is_pending for fault in self._unexcused(operator.title, faults)):
+                if any(fault.state.is_pending for fault in self._unexcused(operator.title, faults)):
                     return True
         return False
 
@@ -102,7 +102,7 @@ class Health:
                     what = f"container {status['name']} of pod {name_of(pod)} exited with exit code {code}"
                     yield f"the operator crashed and recovered: {what}"
             for refusal in self._refusals_of(operator):
-                if not (refusal.request.is_write and refusal.outlook):
+                if not (refusal.request.is_write and refusal.state):
                     yield f"the operator was refused: {refusal.request}"
         panicked = {pod for pod, _ in list(self._conduct.panics)}
         others = {pod.workload for pod in panicked if not any(is_pod_of(item, pod) for item in self.operators)}
@@ -151,14 +151,14 @@ class Health:
         exits = [entry for entry in record.since(record.changed_at) if isinstance(entry, Exit)]
         count = sum((entry.pod.uid, entry.container) == (uid_of(pod), status["name"]) for entry in exits)
         if count >= EXITS_OF_A_CRASH_LOOP:
-            remark, outlook = ", and keeps doing so", Outlook.STEADY
+            remark, state = ", and keeps doing so", FindingState.STEADY
         elif self._has_recovered(status):
             return None
         else:
-            remark, outlook = ", and has yet to show that it stays up", Outlook.PROGRESSING
+            remark, state = ", and has yet to show that it stays up", FindingState.PROGRESSING
         finding = crashed(self.view, pod, status, remark)
         brief = finding.message.removesuffix(remark)
-        return _about(operator, pod, replace(finding, outlook=outlook, gist=frozenset([brief]), brief=brief))
+        return _about(operator, pod, replace(finding, state=state, signature=frozenset([brief]), brief=brief))
 
     def _has_recovered(self, status: Object) -> bool:
         """Whether the container has outlived its last run by the quiet time."""
@@ -182,8 +182,8 @@ class Health:
                         Cause.CRASHED,
                         "",
                         f"{brief}, so a kubelet will restart it again and again: {failure}",
-                        outlook=Outlook.PENDING if is_due else Outlook.PROGRESSING,
-                        gist=frozenset([brief]),
+                        state=FindingState.PENDING if is_due else FindingState.PROGRESSING,
+                        signature=frozenset([brief]),
                         brief=brief,
                     )
                     yield _about(operator, pod, finding)
@@ -200,14 +200,14 @@ class Health:
                     f"it recovered from a panic: {clip(line, 1000)}",
                     _trace_after(line, log_of(pod)),
                     workload=operator.title,
-                    gist=frozenset([PANIC]),
+                    signature=frozenset([PANIC]),
                     brief=clip(line[line.index(PANIC) :], 200),
                     objects=(operator.object,),
                 )
                 yield finding, _lasting_part(line)
 
     def _rejections(self, operator: Workload) -> Iterator[Fault]:
-        refusals = [item for item in self._refusals_of(operator) if item.outlook]
+        refusals = [item for item in self._refusals_of(operator) if item.state]
         writes = [item for item in refusals if item.request.is_write]
         yield from ((item.finding, item.request.action) for item in writes)
         asked = [item.request for item in refusals if not item.request.is_incidental]

@@ -7,7 +7,7 @@ from enum import Enum, auto
 from typing import Protocol
 
 from pytest_opregress.checks.view import View
-from pytest_opregress.results.findings import Cause, Finding, Outlook
+from pytest_opregress.results.findings import Cause, Finding, FindingState
 from pytest_opregress.verdict.timing import Timing
 from pytest_opregress.verdict.work import Loop
 
@@ -16,7 +16,7 @@ _UNEXPLAINED = (Cause.MISSING, Cause.MISMATCH)
 
 
 @dataclass(frozen=True)
-class Subject:
+class WatchedObjects:
     """The objects whose changes can make a goal false for a moment."""
 
     kind: str
@@ -40,7 +40,7 @@ class Goal:
     is_judged_at_rest: bool = False
     can_lag: bool = False  # It is about something that Kubernetes writes a while after its cause.
     must_not_lapse: bool = False  # Once true, it fails if it turns false.
-    subject: Subject | None = None
+    subject: WatchedObjects | None = None
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Workloads:
 
     fingerprint: Hashable = None  # It changes when a pod comes, goes or moves on.
     progress: Hashable = None  # A value that has not been seen before shows that pods have got further.
-    outlooks: frozenset[Outlook] = frozenset()  # of all that keeps them from running
+    states: frozenset[FindingState] = frozenset()  # of all that keeps them from running
     eviction_in: float | None = None  # the shortest timed toleration that is running out
 
 
@@ -180,7 +180,7 @@ class WaitPolicy:
             return None
         if self._goal.is_judged_at_rest or self._last_true_at >= half:  # The loop may flip what the goal is about.
             return Decision.LOOPING
-        is_undecided = not look.findings or any(item.outlook is Outlook.PROGRESSING for item in look.findings)
+        is_undecided = not look.findings or any(item.state is FindingState.PROGRESSING for item in look.findings)
         return None if is_undecided else Decision.FAIL
 
     def _while_true(self, look: Observation, now: float) -> Decision:
@@ -211,7 +211,7 @@ class WaitPolicy:
         return Decision.PASS if now - self._holding_since >= goal.holds else Decision.WAIT
 
     def _while_false(self, look: Observation, now: float) -> Decision:
-        if self.is_holding or any(finding.outlook is Outlook.FINAL for finding in look.findings):
+        if self.is_holding or any(finding.state is FindingState.FINAL for finding in look.findings):
             return Decision.FAIL
         self._true_since = None
         self._was_false_in_overtime = self.is_overtime and not self._goal.is_judged_at_rest
@@ -241,7 +241,7 @@ class WaitPolicy:
     def _quiet_before_failing(self, look: Observation) -> float | None:
         """None where only the timeout can tell."""
         timing = self._timing
-        if any(finding.outlook.is_pending for finding in look.findings):
+        if any(finding.state.is_pending for finding in look.findings):
             return None
         may_be_mended = (look.has_operator or look.has_outside_actor) and not self._fails_at_rest
         if may_be_mended and not (look.shows_symptom and look.is_symptom_explained):
@@ -289,10 +289,10 @@ class _Rest:
     def await_rest(self, look: Observation, quiet: float, now: float, may_be_stuck: bool) -> Decision | None:
         """What to do next; None once it is at rest. With `may_be_stuck`, pods that get nowhere are at rest too."""
         timing, workloads = self._timing, look.workloads
-        outlooks = workloads.outlooks | {finding.outlook for finding in look.findings}
+        states = workloads.states | {finding.state for finding in look.findings}
         is_eviction_due = self._is_eviction_due(workloads.eviction_in, now)
         is_stuck = may_be_stuck and now - self._progressed_at >= timing.stuck
-        is_on_its_way = Outlook.PROGRESSING in outlooks or (any(o.is_pending for o in outlooks) and not is_stuck)
+        is_on_its_way = FindingState.PROGRESSING in states or (any(o.is_pending for o in states) and not is_stuck)
         if is_on_its_way or is_eviction_due or look.is_getting_image:
             self.start_over()
             return Decision.WAIT
@@ -300,7 +300,7 @@ class _Rest:
         # Pods that only go round in a circle never have the same fingerprint twice.
         if not (is_stuck and self._state) and (state := (causes, workloads.fingerprint)) != self._state:
             self._state, self._since, self._has_flushed = state, now, False
-        if Outlook.RETRIED in outlooks:
+        if FindingState.RETRIED in states:
             quiet = max(quiet, timing.scheduler_backoff)
         are_programs_at_work = (look.has_operator or look.has_outside_actor) and look.rested_at < self._since
         if now - self._since < quiet or are_programs_at_work:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pytest_opregress.checks.view import View
 from pytest_opregress.kube.objects import is_terminating
 from pytest_opregress.kube.resources import NAMESPACES
-from pytest_opregress.results.findings import Cause, Finding, Outlook
+from pytest_opregress.results.findings import Cause, Finding, FindingState
 from pytest_opregress.results.record import ObjectKey, Request
 from pytest_opregress.verdict.timing import Timing
 
@@ -18,7 +18,7 @@ MOST_REFUSALS = 1000
 class Refusal:
     request: Request
     is_by_policy: bool  # RBAC, admission or validation said no. Other failures tell of probing or of passing trouble.
-    outlook: Outlook | None  # None if the test has since changed something, and the pod has stopped asking.
+    state: FindingState | None  # None if the test has since changed something, and the pod has stopped asking.
 
     @property
     def finding(self) -> Finding:
@@ -32,8 +32,8 @@ class Refusal:
             str(request),
             hint=f"grant it `{verb}` on {resource}, or stop asking" if request.is_rbac_denial else "",
             workload=f"serviceaccount/{name}",
-            outlook=self.outlook or Outlook.STEADY,
-            gist=frozenset([request.action]),
+            state=self.state or FindingState.STEADY,
+            signature=frozenset([request.action]),
             brief=f"the operator was refused: {request.action} ({request.code})",
             objects=(account,),
         )
@@ -83,26 +83,26 @@ class Refusals:
                 continue
             if request.is_rbac_denial:
                 if not view.is_authorized(request):  # A right may have been granted while the pod was backing off.
-                    yield Refusal(request, True, Outlook.STEADY)
+                    yield Refusal(request, True, FindingState.STEADY)
                 continue
-            outlook = self._outlook(tries, timing, now)
+            state = self._state(tries, timing, now)
             lacks_namespace = request.verb == "create" and bool(namespace) and not found
-            if outlook or not tries.is_superseded:
+            if state or not tries.is_superseded:
                 yield Refusal(
-                    request, request.code in (400, 403, 422) or "webhook" in request.message or lacks_namespace, outlook
+                    request, request.code in (400, 403, 422) or "webhook" in request.message or lacks_namespace, state
                 )
 
-    def _outlook(self, tries: _Tries, timing: Timing, now: float) -> Outlook | None:
+    def _state(self, tries: _Tries, timing: Timing, now: float) -> FindingState | None:
         """Only the pod's next try can show whether admission still refuses it.
 
         Where the cause may have gone, that try is awaited. A back-off that doubles equals all the earlier ones.
         """
         last_at = tries.latest.time
         if not tries.is_superseded and self._revised_at < last_at:
-            return Outlook.PENDING
+            return FindingState.PENDING
         if now - last_at >= min(last_at - tries.first_at, timing.longest_proof) + timing.quiet:
             return None
-        return Outlook.PENDING if tries.is_superseded else Outlook.PROGRESSING
+        return FindingState.PENDING if tries.is_superseded else FindingState.PROGRESSING
 
 
 def _has_failed(request: Request) -> bool:

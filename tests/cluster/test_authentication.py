@@ -4,7 +4,7 @@ from contextlib import closing
 from dataclasses import replace
 
 import pytest
-from project import api_of, lease_of
+from project import api_of, cluster_of
 
 from pytest_opregress.kube.api import Api
 from pytest_opregress.kube.errors import Unauthorized
@@ -22,7 +22,7 @@ def test_extension_servers_find_their_settings(operator_cluster, turn):
 
 
 def test_the_servers_own_certificate_is_no_credential(operator_cluster):
-    plane = lease_of(operator_cluster).plane
+    plane = cluster_of(operator_cluster).plane
     folder, endpoint = plane.folder.path, plane.client.api.endpoint
     settings = plane.client.api.get(CONFIG_MAPS, "kube-system", "extension-apiserver-authentication")
     assert endpoint.authority.read_text().strip() not in settings["data"]["client-ca-file"]

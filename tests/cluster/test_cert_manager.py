@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from builders import deployment, failure, thing, widget_crd
-from project import api_of, eventually, final_notes, lease_of, notes_of
+from project import api_of, cluster_of, eventually, final_notes, notes_of
 
 from pytest_opregress import HarnessError
 from pytest_opregress.addons.cert_manager.definitions import CERTIFICATES, CLUSTER_ISSUERS, ISSUERS, REQUESTS
@@ -189,7 +189,7 @@ def test_the_server_uses_the_bundle_as_soon_as_apply_returns(cluster):
 
 
 def test_the_markers_come_through_without_the_fallback(cluster, monkeypatch):
-    client = lease_of(cluster).plane.client
+    client = cluster_of(cluster).plane.client
     fallbacks = []
     monkeypatch.setattr(client.round_trips, "await_controllers", lambda: fallbacks.append(True))
     for resource in (VALIDATING_WEBHOOKS, MUTATING_WEBHOOKS, CRDS, CRDS):
@@ -281,7 +281,7 @@ def test_a_private_key_reaches_no_failure(cluster):
     line = files(cluster)["tls.key"].decode().splitlines()[3]
     assert secret_of(cluster)["data"]["tls.key"][100:140] not in text
     assert "data.tls.key: expected [hidden], actual [hidden]" in text
-    assert line not in lease_of(cluster).request.redactor.text(f"the key has {line} in it")
+    assert line not in cluster_of(cluster).request.redactor.text(f"the key has {line} in it")
 
 
 @pytest.mark.operator_cluster(addons=[])

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 from builders import deployment, thing, widget, widget_crd
 from charts import as_hook, chart, hook_job, told, write_objects
-from project import FIXTURES, REPOSITORY, eventually, lease_of
+from project import FIXTURES, REPOSITORY, cluster_of, eventually
 from registry import PROGRAMS
 
 from pytest_opregress import ExpectationFailed
@@ -102,7 +102,7 @@ def through_the_program(cluster, path, removes):
         cluster.kubectl("config", "set-context", "--current", "--namespace", NAMESPACE)
         verb = ["delete", "--ignore-not-found"] if removes else ["apply"]
         words = [PROGRAMS.path("kubectl"), *verb, "-k" if (path / "kustomization.yaml").exists() else "-f", path]
-    return subprocess.run(words, env=command_environment(lease_of(cluster))).returncode == 0
+    return subprocess.run(words, env=command_environment(cluster_of(cluster))).returncode == 0
 
 
 def history(cluster, paths, perform):
@@ -110,7 +110,7 @@ def history(cluster, paths, perform):
     before, steps = objects_in(cluster), []
     for path, removes in [*((path, False) for path in paths), (paths[-1], True)]:
         has_passed = perform(cluster, path, removes)
-        lease_of(cluster).plane.client.round_trips.await_controllers()
+        cluster_of(cluster).plane.client.round_trips.await_controllers()
         steps.append((has_passed, {key: value for key, value in objects_in(cluster).items() if key not in before}))
     for kind, namespace, name in steps[-1][1]:
         cluster.kubectl("delete", kind, name, f"--namespace={namespace}")

@@ -5,7 +5,7 @@ import json
 import psutil
 import pytest
 from builders import deployment, failure, pod, python, thing
-from project import eventually, lease_of, still_running
+from project import cluster_of, eventually, still_running
 
 from pytest_opregress import HarnessError
 from pytest_opregress.errors import LogUnreadable
@@ -162,7 +162,7 @@ def test_a_log_that_was_unreadable_is_looked_at_again(operator_cluster, monkeypa
         return True
 
     looks = []
-    monkeypatch.setattr(lease_of(operator_cluster).pods, "is_log_complete", is_complete)
+    monkeypatch.setattr(cluster_of(operator_cluster).pods, "is_log_complete", is_complete)
     operator_cluster.apply(pod("op", **running("time.sleep(600)")))
     operator_cluster.expect_log("ERROR", of="pod/op", absent=True)
     assert len(looks) >= 3
@@ -175,7 +175,8 @@ def test_one_that_floods_forks_and_ignores_sigterm_is_contained(operator_cluster
     lines = operator_cluster.kubectl("logs", "op", immediately=True).splitlines()[:2]
     processes = [psutil.Process(int(line.split()[1])) for line in lines]
     assert (
-        sum(file.stat().st_size for file in lease_of(operator_cluster).folder.path.glob("*-op-main.log*")) < 13 * 2**20
+        sum(file.stat().st_size for file in cluster_of(operator_cluster).folder.path.glob("*-op-main.log*"))
+        < 13 * 2**20
     )
     with pytest.raises(HarnessError, match="too long to keep whole"):
         operator_cluster.expect_log("panic", of="pod/op", absent=True)

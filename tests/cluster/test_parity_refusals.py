@@ -17,7 +17,7 @@ from parity import (
     refusals,
     sidecar,
 )
-from project import REPOSITORY, lease_of
+from project import REPOSITORY, cluster_of
 
 pytestmark = [*ON_ONE_SHAPE, WITH_BROKEN_PODS]
 
@@ -247,7 +247,7 @@ def test_a_refused_image_name_can_be_mended_in_place(operator_cluster):
 )
 def test_a_safe_sysctl_is_refused_in_a_namespace_of_the_host(operator_cluster, shared, sysctl, namespace):
     spec = with_sysctl(sysctl, "1") | {shared: True}
-    if lease_of(operator_cluster).request.version.minor >= 29:  # The API server then refuses it before any kubelet.
+    if cluster_of(operator_cluster).request.version.minor >= 29:  # The API server then refuses it before any kubelet.
         operator_cluster.apply(pod("a", image=IMAGE, **spec), refused=f"may not be specified when '{shared}' is true")
     else:
         row = (spec, "Failed", "SysctlForbidden", f'"{sysctl}" not allowed with host {namespace} enabled')

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from builders import failure, pod, thing, workload
 from claims import claim, with_claim
-from project import after_looks, api_of, eventually, final_notes, lease_of
+from project import after_looks, api_of, cluster_of, eventually, final_notes
 
 from pytest_opregress.addons.storage import PROVISIONER, Storage, make_folder
 from pytest_opregress.kube.objects import SYSTEM_NAMESPACE, name_of
@@ -105,7 +105,7 @@ def test_what_is_not_provisioned_says_why(operator_cluster):
     found = {finding.workload.removeprefix("statefulset/"): finding for finding in findings}
     assert found.keys() == faults.keys()
     for name, (_, text) in faults.items():
-        assert (found[name].cause, found[name].outlook.is_pending) == ("Unschedulable", False)
+        assert (found[name].cause, found[name].state.is_pending) == ("Unschedulable", False)
         assert text in found[name].message
     assert len(api_of(operator_cluster).items(VOLUMES)) == 1
 
@@ -127,7 +127,7 @@ def test_without_it_nothing_is_left_and_the_hint_names_it(operator_cluster):
 
 def test_the_pod_that_makes_a_folder_is_replaced_if_admission_gave_it_a_selector(operator_cluster):
     """The node has no kubelet, so the test writes the pod's status."""
-    client = lease_of(operator_cluster).plane.client
+    client = cluster_of(operator_cluster).plane.client
     node = client.api.create(NODES, thing("Node", "real", status={"images": [{"names": ["example.test/pause:1"]}]}))
     client.api.create(PODS, pod("data", namespace=SYSTEM_NAMESPACE, nodeName="real", nodeSelector={"a": "b"}))
 

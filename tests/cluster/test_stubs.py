@@ -4,7 +4,7 @@ import pytest
 import yaml
 from builders import pod, thing, widget, widget_crd
 from claims import claim
-from project import api_of, lease_of, notes_of
+from project import api_of, cluster_of, notes_of
 
 from pytest_opregress.kube.resources import VOLUMES, Resource
 from pytest_opregress.scenario.source_steps import Apply
@@ -45,7 +45,7 @@ def test_a_stub_is_cluster_scoped_if_declared_or_named_so(operator_cluster, tmp_
     getattr(operator_cluster, step)(
         file, missing_crds="stub", cluster_scoped=["Gadget", "gizmo.example.test", "Widgit"]
     )
-    discovery = lease_of(operator_cluster).plane.client.discovery
+    discovery = cluster_of(operator_cluster).plane.client.discovery
     assert {kind: discovery.find("example.test/v1", kind).namespaced for kind in scopes} == scopes
     operator_cluster.expect_object("gadget/a")
     warnings = [line for line in notes_of(operator_cluster).splitlines() if line.startswith("warning")]

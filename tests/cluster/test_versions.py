@@ -5,7 +5,7 @@ import os
 import psutil
 import pytest
 from builders import deployment, failure, pod, python, thing, widget, widget_crd
-from project import lease_of
+from project import cluster_of
 
 from pytest_opregress.programs.versions import DEFAULT, OLDEST, TESTED_PATCHES
 
@@ -29,7 +29,7 @@ pytestmark = [
 
 
 def test_nothing_listens_beyond_loopback(operator_cluster, minor):
-    plane = lease_of(operator_cluster).plane
+    plane = cluster_of(operator_cluster).plane
     assert plane.client.api.json("GET", "/version")["gitVersion"].startswith(f"v1.{minor}.")
     programs = [child for guard in plane.servers.processes.values() for child in psutil.Process(guard.pid).children()]
     assert sorted(program.name()[:9] for program in programs) == ["etcd", "kube-apis", "kube-cont", "kube-sche"]
@@ -59,7 +59,7 @@ def test_every_kind_of_step_works(operator_cluster, minor):
 
 @pytest.mark.operator_cluster(images={})
 def test_a_reset_leaves_nothing(operator_cluster, minor):
-    lease = lease_of(operator_cluster)
+    lease = cluster_of(operator_cluster)
     operator_cluster.apply(
         [widget_crd(), widget("w"), deployment("web"), thing("Service", "s", spec={"ports": [{"port": 1}]})]
     )

@@ -3,7 +3,7 @@ import json
 import socket
 
 from builders import thing
-from project import eventually, lease_of
+from project import cluster_of, eventually
 
 from pytest_opregress.kube.errors import Unreachable
 from pytest_opregress.kube.resources import CONFIG_MAPS
@@ -43,7 +43,7 @@ def compact_etcd(plane):
 
 
 def test_a_broken_watch_resumes_and_an_expired_one_lists_again(operator_cluster, request):
-    plane, present = lease_of(operator_cluster).plane, {}
+    plane, present = cluster_of(operator_cluster).plane, {}
     line = Line(plane.client.api)
     watch = Watch(line, CONFIG_MAPS, lambda obj, is_gone: present.update({obj["metadata"]["name"]: not is_gone}))
     request.addfinalizer(watch.stop)
@@ -69,8 +69,8 @@ def test_a_change_is_not_lost_when_its_listener_fails(operator_cluster, request,
         if heard[-1] == "hopeless" or heard.count(heard[-1]) < 3:
             raise OSError("disk full")
 
-    heard, api = [], lease_of(operator_cluster).plane.client.api
-    watch = Watch(api, CONFIG_MAPS, listen, since=lease_of(operator_cluster).access.revision())
+    heard, api = [], cluster_of(operator_cluster).plane.client.api
+    watch = Watch(api, CONFIG_MAPS, listen, since=cluster_of(operator_cluster).access.revision())
     request.addfinalizer(watch.stop)
     operator_cluster.apply(thing("ConfigMap", "first"))
     eventually(lambda: heard == ["first"] * 3, seconds=20)

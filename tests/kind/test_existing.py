@@ -6,7 +6,7 @@ import pytest
 from builders import apply, deployment, expect, thing
 from neighbours import SomeonesCluster
 from parity import BUILD, SHAPE
-from project import REPOSITORY, eventually, lease_of
+from project import REPOSITORY, cluster_of, eventually
 
 SCENARIOS = REPOSITORY / "scenarios"
 OPERATOR, OPERAND = "stand-in.test/compliance-operator", "stand-in.test/operand"
@@ -21,7 +21,7 @@ pytestmark = pytest.mark.operator_cluster(**SHAPE, images={OPERAND: {"build": BU
 
 
 def loaded(operator_cluster, image):
-    return lease_of(operator_cluster).request.images.substitutes[image]
+    return cluster_of(operator_cluster).request.images.substitutes[image]
 
 
 @pytest.mark.parametrize("login", ["with_exec_plugin", "with_namespace_rights"])

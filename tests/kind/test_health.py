@@ -3,7 +3,7 @@
 import pytest
 from builders import apply, as_administrator, deployment, expect, failure
 from parity import BUILD, SHAPE
-from project import lease_of
+from project import cluster_of
 
 IMAGE = "example.test/idle"
 PRELUDE = """
@@ -49,13 +49,15 @@ def test_each_kind_of_ill_health_is_seen_on_kind(operator_cluster):
 
 
 def test_an_existing_cluster_shows_a_loop_and_a_failing_liveness_probe(operator_cluster, project):
-    image, running = lease_of(operator_cluster).request.images.substitutes[IMAGE], expect(pods="all", transient=True)
+    image, running = cluster_of(operator_cluster).request.images.substitutes[IMAGE], expect(pods="all", transient=True)
     binding = as_administrator() | {"kind": "RoleBinding"}
     binding["subjects"][0]["namespace"] = "loops"
     project.scenario("loops", apply(binding, operator("op", LOOP, image)), running, namespace="loops", timeout=20)
     probed = apply(serving("alive", "/", image), serving("dead", "/absent", image))
     project.scenario("probed", probed, running, namespace="probed", timeout=20)
-    outcome = project.run("--cluster-backend=existing", f"--cluster-kubeconfig={lease_of(operator_cluster).kubeconfig}")
+    outcome = project.run(
+        "--cluster-backend=existing", f"--cluster-kubeconfig={cluster_of(operator_cluster).kubeconfig}"
+    )
     assert {
         name: [(f["cause"], f["workload"]) for f in result["findings"]] for (name, _), result in outcome.results.items()
     } == {

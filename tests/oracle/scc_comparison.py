@@ -44,7 +44,7 @@ def summary(found):
 def ours(case):
     sccs = [scc if "kind" in scc else writing.with_defaults(scc) for scc in case["sccs"]]
     decision = _decide(case, sccs)
-    if isinstance(decision, admission.Refused):
+    if isinstance(decision, admission.NotAdmitted):
         return {"sccs": sccs, "error": f'pods "web" is forbidden: {decision.message}'}
     return {"sccs": sccs, "pod": decision.pod}
 
@@ -60,7 +60,7 @@ def _decide(case, sccs):
     if old and admission.is_update_ignored(old, pod):
         return admission.Admitted(pod, "")
     if old and may_mutate and (message := admission.changes_required_scc(old, pod)):
-        return admission.Refused(message)
+        return admission.NotAdmitted(message)
     return admission.admit(
         pod, case["namespace"], sccs, grantee, scc_cases.RELEASE, may_mutate, bool(old), case.get("subresource", "")
     )

@@ -9,10 +9,10 @@ from builders import apply, deployment, expect, pod, thing, widget_crd, workload
 from claims import claim, with_claim
 from fake_api import reference_to
 from neighbours import SomeonesCluster
-from project import api_of, eventually, lease_of
+from project import api_of, cluster_of, eventually
 
 from pytest_opregress.backends.existing import requests as bodies
-from pytest_opregress.backends.existing.requests import Request
+from pytest_opregress.backends.existing.requests import HttpRequest
 from pytest_opregress.kube.objects import labels_of, uid_of
 from pytest_opregress.kube.resources import CONFIG_MAPS, DEPLOYMENTS, ENDPOINTS, PODS, VOLUMES, Resource
 from pytest_opregress.programs.cache import Programs
@@ -194,7 +194,7 @@ def test_what_an_operator_has_adopted_outlives_the_test(cluster, project):
     gadgets["spec"]["scope"] = "Cluster"
     cluster.outer.apply(gadgets)
     cluster.outer.apply(thing("ConfigMap", "adopted", data={"a": "1"}), namespace="theirs")
-    lease_of(cluster.outer).plane.learn_new_kinds()
+    cluster_of(cluster.outer).plane.learn_new_kinds()
     steps = [apply(thing("Wadget", "ours", "example.test/v1")), expect(pods="all", allowEmpty=True), pause("made")]
     project.scenario("a", *steps, expect(pods="all", count=1), {"delete": "wadget/ours"}, namespace="team")
     before = cluster.inventory()
@@ -361,7 +361,9 @@ def test_the_server_heeds_the_precondition_of_each_form_of_deletion(operator_clu
     headers = {"content-type": content_type, **api._headers}
 
     def delete(uid):
-        request = bodies.with_uid_precondition(Request("DELETE", CONFIG_MAPS.path("default", "a"), headers, body), uid)
+        request = bodies.with_uid_precondition(
+            HttpRequest("DELETE", CONFIG_MAPS.path("default", "a"), headers, body), uid
+        )
         return api._pool.urlopen("DELETE", request.url, headers=headers, body=request.body or None).status
 
     assert [delete("another"), delete(uid_of(api.get(CONFIG_MAPS, "default", "a")))] == [409, 200]

@@ -6,7 +6,7 @@ import sys
 import psutil
 import pytest
 from builders import deployment, failure, job, pod, thing
-from project import FIXTURES, eventually, lease_of, still_running
+from project import FIXTURES, cluster_of, eventually, still_running
 
 IMAGE = "example.test/boxed"
 IMAGES = {
@@ -62,8 +62,8 @@ import ctypes
 ctypes.CDLL(None).mount(None, b"/usr", None, 32 | 4096, None)  # as a writable bind
 for place in ("/etc", "/usr/lib", sys.prefix, "/usr/local/share/chart", "/proc/sys/kernel"):
     assert not os.access(place + "/hostname" * place.startswith("/proc"), os.W_OK), place
-assert fails(lambda: socket.create_connection(("127.0.0.1", {lease_of(operator_cluster).plane.callbacks.port})))
-assert not any(map(os.path.exists, {[__file__, str(lease_of(operator_cluster).kubeconfig)]}))
+assert fails(lambda: socket.create_connection(("127.0.0.1", {cluster_of(operator_cluster).plane.callbacks.port})))
+assert not any(map(os.path.exists, {[__file__, str(cluster_of(operator_cluster).kubeconfig)]}))
 assert [name for _, name in socket.if_nameindex() if name in ("lo", "eth0")] == ["lo", "eth0"]
 """
     probe = {"exec": {"command": [sys.executable, "-c", PRELUDE + attempts]}}

@@ -11,7 +11,7 @@ from pytest_opregress.checks.start_failures import foreseen_refusals
 from pytest_opregress.cluster.images import ImagePlan
 from pytest_opregress.kube.image_names import image_name_fault
 from pytest_opregress.kube.pod_rules import root_fault
-from pytest_opregress.kubelet.admission import Admission, Tenant
+from pytest_opregress.kubelet.admission import BoundPod, NodeAdmission
 from pytest_opregress.kubelet.coverage import Coverage
 
 SCHEDULED = {"conditions": [{"type": "PodScheduled", "status": "True"}]}
@@ -26,21 +26,21 @@ class Node:
             "nodeInfo": {"kubeletVersion": f"v1.{minor}.0", "operatingSystem": os},
         }
         self.object = {"metadata": {"name": "n"}, "spec": {"taints": list(taints)}, "status": status}
-        self.reads, self.admission = 0, Admission(os, self._read)
+        self.reads, self.admission = 0, NodeAdmission(os, self._read)
 
     def _read(self):
         self.reads += 1
         return self.object
 
-    def arrive(self, status=None, is_fleeting=False, cpu=None, **spec):
+    def arrive(self, status=None, ends_at_once=False, cpu=None, **spec):
         container = {"resources": {"requests": {"cpu": cpu}}} if cpu else None
         obj = stored(pod("a", **{"container": container, **spec}), **(status or {}))
-        self.admission.arrive(tenant := Tenant(lambda: obj, is_fleeting))
-        return tenant
+        self.admission.arrive(bound := BoundPod(lambda: obj, ends_at_once))
+        return bound
 
     def admit(self, *arguments, **spec):
-        self.admission.decide(tenant := self.arrive(*arguments, **spec))
-        return tenant
+        self.admission.decide(bound := self.arrive(*arguments, **spec))
+        return bound
 
     def answer(self, *arguments, **spec):
         refusal = self.admit(*arguments, **spec).refusal
@@ -112,9 +112,9 @@ def test_scheduled_pods_take_room_but_are_never_refused_it_and_cost_no_request()
 @pytest.mark.parametrize(
     "end",
     [
-        lambda node, tenant: tenant.pod["metadata"].update(deletionTimestamp="now"),
-        lambda node, tenant: tenant.pod["status"].update(phase="Succeeded"),
-        lambda node, tenant: node.admission.leave(tenant),
+        lambda node, bound: bound.pod["metadata"].update(deletionTimestamp="now"),
+        lambda node, bound: bound.pod["status"].update(phase="Succeeded"),
+        lambda node, bound: node.admission.leave(bound),
     ],
 )
 def test_room_and_ports_are_free_as_soon_as_a_pod_is_ending(end):
@@ -126,10 +126,10 @@ def test_room_and_ports_are_free_as_soon_as_a_pod_is_ending(end):
     assert (node.answer(**port), node.answer(cpu="4")) == (None, None)
 
 
-def test_refused_and_fleeting_pods_hold_no_room_and_a_resize_counts():
+def test_refused_and_finished_pods_hold_no_room_and_a_resize_counts():
     node = Node()
     assert node.answer(SCHEDULED, cpu="4", **sysctl("kernel.sem"))
-    assert node.answer(is_fleeting=True, cpu="4") is None
+    assert node.answer(ends_at_once=True, cpu="4") is None
     holder = node.admit(cpu="4")
     assert (holder.refusal, bool(node.answer(cpu="1"))) == (None, True)
     holder.pod["metadata"]["generation"] = 2
@@ -144,19 +144,19 @@ def test_the_order_of_arrival_decides_whichever_thread_asks_first(seed):
     for size in sizes:
         expected.append(size <= free)
         free -= size * expected[-1]
-    tenants = [node.arrive(cpu=str(size)) for size in sizes]
+    pods = [node.arrive(cpu=str(size)) for size in sizes]
     with ThreadPoolExecutor(3) as pool:
-        list(pool.map(node.admission.decide, chance.sample(tenants, len(tenants))))
-    assert [tenant.refusal is None for tenant in tenants] == expected
+        list(pool.map(node.admission.decide, chance.sample(pods, len(pods))))
+    assert [bound.refusal is None for bound in pods] == expected
 
 
 @pytest.mark.parametrize(("cpu", "lost"), [("1", [2]), ("2", [1]), ("3", [1, 2]), ("4", [0]), ("5", [0, 2]), ("8", [])])
 def test_a_critical_pod_preempts_as_little_as_it_can(cpu, lost):
     node, sizes = Node(cpu="8"), [("Guaranteed", "4"), ("Burstable", "2"), ("Burstable", "1")]
-    tenants = [node.admit({"qosClass": quality}, cpu=size) for quality, size in sizes]
-    tenants.append(node.admit(cpu="1", **CRITICAL))
+    pods = [node.admit({"qosClass": quality}, cpu=size) for quality, size in sizes]
+    pods.append(node.admit(cpu="1", **CRITICAL))
     assert bool(node.answer(cpu=cpu, **CRITICAL)) == (not lost)
-    assert [index for index, tenant in enumerate(tenants) if tenant.refusal] == lost
+    assert [index for index, bound in enumerate(pods) if bound.refusal] == lost
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from pytest_opregress import HarnessError
 from pytest_opregress.backends.real_pods import failed_pulls, require_pulled
 from pytest_opregress.checks import expectations
 from pytest_opregress.checks.pods import selects_a_program
-from pytest_opregress.results.findings import Outlook
+from pytest_opregress.results.findings import FindingState
 from pytest_opregress.scenario.steps import Expect
 
 WEB = deployment("web", replicas=2)
@@ -35,7 +35,7 @@ def test_missing_names_what_is_near():
 
 def test_a_missing_replica_is_waited_for():
     (finding,) = FakeView(*rolled_out(WEB, "worker-0")).check(pods="deployment/web")
-    assert (finding.message, finding.outlook.is_pending) == (
+    assert (finding.message, finding.state.is_pending) == (
         "it has 1 of 2 pods at its present generation",
         True,
     )
@@ -59,7 +59,7 @@ def test_a_controllers_failure_counts_only_while_the_server_still_refuses():
     replica_set["status"] = {"conditions": [{"type": "ReplicaFailure", "status": "True"}]}
     (refused,) = FakeView(top, replica_set, refusal="exceeded quota").check(pods="deployment/web")
     (lifted,) = FakeView(top, replica_set).check(pods="deployment/web")
-    assert (refused.cause, refused.outlook, lifted.outlook.is_pending) == ("Rejected", Outlook.STEADY, True)
+    assert (refused.cause, refused.state, lifted.state.is_pending) == ("Rejected", FindingState.STEADY, True)
 
 
 def test_a_pod_that_has_restarted_is_crashed_although_it_is_ready_again():
@@ -90,12 +90,12 @@ def test_a_pod_on_the_right_node_must_be_pinned_there():
 def test_the_hint_for_a_default_selector_names_the_platforms_annotation(profile, annotation):
     view = FakeView(unschedulable(pod("a", nodeSelector={"a": "b"})), injected={"a": "b"}, profile=profile)
     (finding,) = view.check(pods="all")
-    assert (finding.hint, finding.outlook) == (f'annotate namespace default with {annotation}: ""', Outlook.STEADY)
+    assert (finding.hint, finding.state) == (f'annotate namespace default with {annotation}: ""', FindingState.STEADY)
 
 
 def test_a_pod_that_lacks_only_room_may_be_tried_again():
     (finding,) = FakeView(unschedulable(pod("a"), "0/3 nodes are available: 2 Insufficient cpu")).check(pods="all")
-    assert (finding.cause, finding.outlook) == ("Unschedulable", Outlook.RETRIED)
+    assert (finding.cause, finding.state) == ("Unschedulable", FindingState.RETRIED)
 
 
 def test_nodes_that_match_nothing_are_an_error():
@@ -112,7 +112,7 @@ def test_a_forbidden_event_or_log_line_is_final():
     event = stored(thing("Event", "e", reason="Panic", involvedObject={"kind": "Pod", "name": "a"}))
     view = FakeView(event, placed(pod("a")), logs={"a": "fine\npanic: oh no\n"})
     findings = [*view.check(event="Panic", absent=True), *view.check(log="panic", of="pod/a", absent=True)]
-    assert [finding.outlook for finding in findings] == [Outlook.FINAL] * 2
+    assert [finding.state for finding in findings] == [FindingState.FINAL] * 2
 
 
 @pytest.mark.parametrize("count", [">=1", 2])
@@ -128,7 +128,7 @@ def test_a_failed_create_that_a_dry_run_cannot_show_is_named_while_it_lasts():
     about = {"uid": replica_set["metadata"]["uid"]}
     event = stored(thing("Event", "e", reason="FailedCreate", message="no claim", involvedObject=about))
     (finding,) = FakeView(top, replica_set, event).check(pods="deploy/web")
-    assert (finding.message, finding.outlook) == ("no claim (FailedCreate)", Outlook.BACKING_OFF)
+    assert (finding.message, finding.state) == ("no claim (FailedCreate)", FindingState.BACKING_OFF)
     assert FakeView(*rolled_out(WEB, "worker-0", "worker-1"), event).check(pods="deploy/web") == []
 
 
@@ -149,11 +149,11 @@ def test_restarts(restarts, allowed, causes):
 
 
 def test_an_allowed_exit_is_waited_out_and_one_too_many_is_not():
-    def outlook(restarts):
+    def state(restarts):
         down = placed(pod("a"), ready=False, restartCount=restarts, lastState=EXITED, state={"waiting": {}})
-        return [finding.outlook for finding in FakeView(down).check(pods="pod/a", restarts="<=1")]
+        return [finding.state for finding in FakeView(down).check(pods="pod/a", restarts="<=1")]
 
-    assert (outlook(0), outlook(1)) == ([Outlook.PENDING], [Outlook.STEADY])
+    assert (state(0), state(1)) == ([FindingState.PENDING], [FindingState.STEADY])
 
 
 DIGEST = "sha256:" + "a" * 64
@@ -180,8 +180,8 @@ def test_a_kubelets_complaint_about_an_image_that_has_been_replaced_is_waited_ou
     state = {"waiting": {"reason": reason, "message": message}}
     view = FakeView(placed(pod("a", image=image), phase="Pending", ready=False, image=image, state=state))
     (finding,) = view.check(pods="pod/a")
-    expected = ("CannotStart", Outlook.STEADY) if is_current else ("Mismatch", Outlook.PROGRESSING)
-    assert (finding.cause, finding.outlook) == expected
+    expected = ("CannotStart", FindingState.STEADY) if is_current else ("Mismatch", FindingState.PROGRESSING)
+    assert (finding.cause, finding.state) == expected
     assert bool(list(failed_pulls(view))) == (is_current and reason != "InvalidImageName")
 
 
@@ -278,7 +278,7 @@ def test_a_cron_jobs_finished_run_changes_nothing_and_a_count_waits_for_one():
     )
     assert FakeView(made_by, run, done).check(pods="cronjob/c") == []
     assert FakeView(made_by, run, done, placed(pod("web"))).check(pods="all", count=1) == []
-    assert [f.outlook for f in FakeView(made_by).check(pods="cronjob/c", count=1)] == [Outlook.PROGRESSING]
+    assert [f.state for f in FakeView(made_by).check(pods="cronjob/c", count=1)] == [FindingState.PROGRESSING]
     assert FakeView(made_by, refusal="violates PodSecurity").causes(pods="all") == ["Rejected"]
 
 

@@ -26,10 +26,10 @@ def finding_with(*objects):
 @pytest.mark.parametrize(("made_at", "is_shared", "is_pending"), [("3", 0, True), ("1", 0, False), ("3", 1, False)])
 def test_only_a_volume_just_made_for_the_pod_is_waited_for(made_at, is_shared, is_pending):
     others = [placed(pod("b", **with_claim("data")))] if is_shared else []
-    assert finding_with(*bound_claim("worker-0", made_at), *others).outlook.is_pending == is_pending
+    assert finding_with(*bound_claim("worker-0", made_at), *others).state.is_pending == is_pending
 
 
 def test_a_volume_on_a_node_that_has_gone_is_hopeless():
     finding = finding_with(*bound_claim("worker-9", "3"))
     assert "tied to a node that is gone" in finding.message
-    assert not finding.outlook.is_pending
+    assert not finding.state.is_pending

@@ -13,7 +13,7 @@ from pytest_opregress import leaves
 from pytest_opregress.backends.existing import requirements as node_groups
 from pytest_opregress.backends.existing.changes import difference, is_one_way, revert
 from pytest_opregress.backends.existing.journal import RUN_LABEL
-from pytest_opregress.backends.existing.requests import Request, Target, with_label
+from pytest_opregress.backends.existing.requests import HttpRequest, Target, with_label
 from pytest_opregress.kube.errors import NotAllowed
 from pytest_opregress.scenario.cluster import NodeGroup
 
@@ -74,11 +74,11 @@ def test_an_unclear_path_is_refused(path):
 
 
 def test_a_deletion_is_never_taken_for_a_dry_run():
-    assert [Request(method, "/a?dryRun=All", {}).is_dry_run for method in ("POST", "DELETE")] == [True, False]
+    assert [HttpRequest(method, "/a?dryRun=All", {}).is_dry_run for method in ("POST", "DELETE")] == [True, False]
 
 
 def labelled(body, method="POST", live=None):
-    return json.loads(with_label(Request(method, "/", {}, body), "run", live).body)
+    return json.loads(with_label(HttpRequest(method, "/", {}, body), "run", live).body)
 
 
 @pytest.mark.parametrize("body", [b'{"metadata": {"labels": {"a": "b"}}}', b"metadata:\n  labels: {a: b}"])

@@ -9,7 +9,7 @@ from fakes import FakeView, placed, rolled_out, stored
 from pytest_opregress import Cause, Finding
 from pytest_opregress.kube.objects import api_time
 from pytest_opregress.kube.resources import CONFIG_MAPS, DEPLOYMENTS, EVENTS, SECRETS
-from pytest_opregress.results.findings import Outlook
+from pytest_opregress.results.findings import FindingState
 from pytest_opregress.results.record import Change, Exit, ObjectKey, Output, PodKey, Request
 from pytest_opregress.scenario.model import Symptom
 from pytest_opregress.verdict.allowances import Allowances, Syntax
@@ -64,8 +64,8 @@ def test_a_crash_is_a_loop_at_its_third_exit_since_the_last_change_and_else_must
             view.record.add(entry)
         return view.health(now=NOW)
 
-    assert [fault.outlook for fault in restarted(running=7, exits=2).faults] == [Outlook.PROGRESSING]
-    assert [fault.outlook for fault in restarted(running=8, exits=3).faults] == [Outlook.STEADY]
+    assert [fault.state for fault in restarted(running=7, exits=2).faults] == [FindingState.PROGRESSING]
+    assert [fault.state for fault in restarted(running=8, exits=3).faults] == [FindingState.STEADY]
     recovered = restarted(running=8, exits=2)
     assert (recovered.faults, [text[:34] for text in recovered.warnings()]) == (
         [],
@@ -73,12 +73,12 @@ def test_a_crash_is_a_loop_at_its_third_exit_since_the_last_change_and_else_must
     )
 
 
-@pytest.mark.parametrize(("delay", "outlook"), [(15, Outlook.PENDING), (120, Outlook.PROGRESSING)])
-def test_a_liveness_probe_that_has_not_passed_is_no_verdict_within_its_delay(delay, outlook):
+@pytest.mark.parametrize(("delay", "state"), [(15, FindingState.PENDING), (120, FindingState.PROGRESSING)])
+def test_a_liveness_probe_that_has_not_passed_is_no_verdict_within_its_delay(delay, state):
     view = with_operator(container={"livenessProbe": {"initialDelaySeconds": delay}})
     assert causes(view) == []
     view.liveness = "statuscode: 500"
-    assert [(fault.cause, fault.outlook) for fault in view.health(now=NOW).faults] == [("Crashed", outlook)]
+    assert [(fault.cause, fault.state) for fault in view.health(now=NOW).faults] == [("Crashed", state)]
 
 
 def test_an_operator_that_is_not_ready_is_waited_for_until_its_pod_is_as_old_as_the_timeout():

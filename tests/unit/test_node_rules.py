@@ -22,7 +22,7 @@ from pytest_opregress.kube.node_conditions import CORDONED, NO_NETWORK, NOT_READ
 from pytest_opregress.kubelet.nodes import MONITOR_SECONDS, status_conditions
 from pytest_opregress.kubelet.probes import Probes
 from pytest_opregress.programs.versions import DEFAULT
-from pytest_opregress.results.findings import Outlook
+from pytest_opregress.results.findings import FindingState
 from pytest_opregress.scenario.steps import ChangeNodes
 
 DISK = "node.kubernetes.io/disk-pressure"
@@ -187,13 +187,13 @@ def test_a_condition_does_not_pin_a_pod():
 
 
 @pytest.mark.parametrize(
-    ("also", "outlook"), [((), Outlook.STEADY), ([Taint(OUT_OF_SERVICE, "", "NoExecute")], Outlook.PENDING)]
+    ("also", "state"), [((), FindingState.STEADY), ([Taint(OUT_OF_SERVICE, "", "NoExecute")], FindingState.PENDING)]
 )
-def test_a_deleted_pod_waits_for_its_silent_node_unless_that_is_out_of_service(also, outlook):
+def test_a_deleted_pod_waits_for_its_silent_node_unless_that_is_out_of_service(also, state):
     leaving = placed(pod("p"), on="a-0", ready=False)
     leaving["metadata"]["deletionTimestamp"] = "now"
     view = FakeView(leaving, nodes=[settled("a-0", UNREACHABLE, also=also), settled("b-0")])
-    assert [finding.outlook for finding in blame_silent_nodes(view, view.check(pods="pod/p", count=0))] == [outlook]
+    assert [finding.state for finding in blame_silent_nodes(view, view.check(pods="pod/p", count=0))] == [state]
 
 
 def test_a_stateful_set_names_the_pod_that_it_cannot_replace():
@@ -203,7 +203,7 @@ def test_a_stateful_set_names_the_pod_that_it_cannot_replace():
     view = FakeView(owner, leaving, nodes=[settled("a-0", UNREACHABLE), settled("b-0")])
     (finding,) = blame_silent_nodes(view, view.check(pods="statefulset/s"))
     assert finding.details == ("pod s-0 stays Terminating: a-0 does not answer",)
-    assert finding.outlook is Outlook.STEADY
+    assert finding.state is FindingState.STEADY
 
 
 def test_a_probe_does_not_fail_because_its_node_was_frozen():

@@ -7,7 +7,7 @@ from project import eventually
 
 from pytest_opregress import HarnessError, leaves
 from pytest_opregress.backends.embedded.backend import EmbeddedBackend
-from pytest_opregress.backends.interface import AdmissionRefused, CannotReset, LeaseRequest
+from pytest_opregress.backends.interface import AdmissionRefused, CannotReset, ClusterRequest
 from pytest_opregress.backends.pool import Pool
 from pytest_opregress.programs.versions import Version
 from pytest_opregress.redaction.redactor import Redactor
@@ -43,15 +43,15 @@ class Plane:
     def boot(self):
         self.call("boot")
 
-    def lease(self, request):
+    def new_cluster(self, request):
         self.call("lease")
-        return Lease(self, request)
+        return Cluster(self, request)
 
     def close(self):
         self.call("close")
 
 
-class Lease:
+class Cluster:
     def __init__(self, plane, request):
         self.plane, self.request, self.is_released = plane, request, False
 
@@ -81,7 +81,7 @@ def backend():
 def acquire(pool, minor=34, **cluster):
     spec = ClusterSpec.model_validate(cluster)
     return pool.acquire(
-        LeaseRequest(spec, leaves.platforms()[spec.profile], Version(minor), None, Redactor()), "test_a"
+        ClusterRequest(spec, leaves.platforms()[spec.profile], Version(minor), None, Redactor()), "test_a"
     )
 
 

@@ -8,7 +8,7 @@ from pytest_opregress.kube.objects import name_of
 from pytest_opregress.platforms.openshift.scc import admission
 from pytest_opregress.platforms.openshift.scc import defaulting as ranges
 from pytest_opregress.platforms.openshift.scc import validation as writing
-from pytest_opregress.platforms.openshift.scc.admission import Admitted, Refused, in_trial_order, least_scc, points
+from pytest_opregress.platforms.openshift.scc.admission import Admitted, NotAdmitted, in_trial_order, least_scc, points
 from pytest_opregress.platforms.openshift.scc.defaults import default_rights, default_sccs
 
 NAMESPACE = {"metadata": {"name": "shop", "annotations": ranges.range_allocation(75)}}
@@ -102,13 +102,13 @@ def test_the_validating_pass_refuses_a_sidecar_that_came_after_the_defaults():
     admitted = admit(pod()).pod
     assert admit(admitted, may_mutate=False) == Admitted(admitted, "restricted-v2")
     admitted["spec"]["containers"].append({"name": "sidecar"})
-    assert isinstance(admit(admitted, may_mutate=False), Refused)
+    assert isinstance(admit(admitted, may_mutate=False), NotAdmitted)
 
 
 def test_an_update_gets_defaults_only_in_ephemeral_containers():
     admitted = admit(pod()).pod
     admitted["spec"]["ephemeralContainers"] = [{"name": "debugger"}]
-    assert isinstance(admit(admitted, is_update=True), Refused)
+    assert isinstance(admit(admitted, is_update=True), NotAdmitted)
     updated = admit(admitted, is_update=True, subresource="ephemeralcontainers").pod
     assert updated["spec"]["ephemeralContainers"][0]["securityContext"]["runAsUser"] == 1000750000
 
@@ -242,7 +242,7 @@ def test_a_namespace_without_usable_ranges_refuses_every_pod():
 
 def test_an_incomplete_scc_refuses_pods_that_have_no_right_to_it():
     refused = admit(pod(), extra=[scc(runAsUser={"type": "MustRunAs"})])
-    assert refused == Refused("error creating provider for SCC own in namespace shop: MustRunAs requires a UID")
+    assert refused == NotAdmitted("error creating provider for SCC own in namespace shop: MustRunAs requires a UID")
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import pytest
 
 from pytest_opregress import Cause, Finding
-from pytest_opregress.results.findings import Outlook
+from pytest_opregress.results.findings import FindingState
 from pytest_opregress.runner.steps.expect import goal_of
 from pytest_opregress.scenario.steps import Expect
 from pytest_opregress.verdict.policy import Decision, Goal, WaitPolicy, Workloads
@@ -14,12 +14,12 @@ from pytest_opregress.verdict.timing import Timing
 
 STUCK = [Finding(Cause.UNSCHEDULABLE, "pod a", "no node")]
 MISSING = [Finding(Cause.MISSING, "cm/a", "never appeared")]
-STARTING = [Finding(Cause.MISMATCH, "pod a", "Pending", outlook=Outlook.PENDING)]
-FORBIDDEN = [Finding(Cause.MISMATCH, "log", "panic", outlook=Outlook.FINAL)]
+STARTING = [Finding(Cause.MISMATCH, "pod a", "Pending", state=FindingState.PENDING)]
+FORBIDDEN = [Finding(Cause.MISMATCH, "log", "panic", state=FindingState.FINAL)]
 PASS, FAIL = Decision.PASS, Decision.FAIL
 
 
-PENDING, MOVING = (Workloads(outlooks=frozenset([outlook])) for outlook in (Outlook.PENDING, Outlook.PROGRESSING))
+PENDING, MOVING = (Workloads(states=frozenset([state])) for state in (FindingState.PENDING, FindingState.PROGRESSING))
 
 
 @dataclass
@@ -84,7 +84,7 @@ def test_a_failure_is_not_final_while_something_is_at_work(busy):
 
 
 def test_the_schedulers_back_off_is_waited_out():
-    look = Look(STUCK, Workloads(outlooks=frozenset([Outlook.RETRIED])))
+    look = Look(STUCK, Workloads(states=frozenset([FindingState.RETRIED])))
     assert wait({0: look}, timing=Timing(scheduler_backoff=11)) == (FAIL, 11)
 
 
@@ -181,7 +181,7 @@ def test_a_symptom_must_last_for_holds():
 
 
 def test_time_that_runs_out_on_progress_is_no_verdict():
-    rollout = {time: Look(STARTING, Workloads(progress=time, outlooks=PENDING.outlooks)) for time in range(0, 90, 2)}
+    rollout = {time: Look(STARTING, Workloads(progress=time, states=PENDING.states)) for time in range(0, 90, 2)}
     assert wait(rollout) == (Decision.STILL_MOVING, 47)
     assert wait({0: Look(STARTING, MOVING)}) == (Decision.STILL_MOVING, 47)
     assert wait({0: Look(MISSING, **AT_WORK)}) == (Decision.STILL_MOVING, 47)
@@ -190,7 +190,7 @@ def test_time_that_runs_out_on_progress_is_no_verdict():
 
 
 def test_a_pod_that_gets_nowhere_fails_at_the_timeout_even_if_it_is_replaced_again_and_again():
-    circle = {time / 10: Look(STARTING, Workloads(time, time % 2, PENDING.outlooks)) for time in range(600)}
+    circle = {time / 10: Look(STARTING, Workloads(time, time % 2, PENDING.states)) for time in range(600)}
     assert wait({0: Look(STARTING, PENDING)}) == (FAIL, 30.17)
     assert wait(circle)[0] is FAIL
 

@@ -19,7 +19,7 @@ from pytest_opregress.addons.cert_manager.definitions import (
 )
 from pytest_opregress.addons.tls import bundles, pki
 from pytest_opregress.addons.tls.bundles import TARGETS, BundleWriter, find_secret
-from pytest_opregress.cluster.addons import AddonHost, Round
+from pytest_opregress.cluster.addons import AddonHost, Reconciliation
 from pytest_opregress.kube.api import Api
 from pytest_opregress.kube.objects import (
     Object,
@@ -58,16 +58,16 @@ class CertManager:
         self._client.round_trips.await_namespace(NAMESPACE)
         self._client.round_trips.require(lambda: all(map(self._is_served, KINDS)), "the CRDs of cert-manager")
 
-    def reconcile(self, this_round: Round) -> None:
+    def reconcile(self, reconciliation: Reconciliation) -> None:
         api = self._api
         all_issuers = {identity_of(item): item for kind in (ISSUERS, CLUSTER_ISSUERS) for item in api.items(kind)}
-        issuance = Issuance(api, self._redactor, this_round, all_issuers, self._memories)
+        issuance = Issuance(api, self._redactor, reconciliation, all_issuers, self._memories)
         issuance.reconcile()
         for issuer in all_issuers.values():
-            issuers.reconcile(api, this_round, issuer)
-        inject_authorities(api, this_round, issuance.certificates, self._bundles)
+            issuers.reconcile(api, reconciliation, issuer)
+        inject_authorities(api, reconciliation, issuance.certificates, self._bundles)
         for request in api.items(REQUESTS, metadata_only=True):
-            this_round.note(NoteKind.NOT_EXERCISED, request, "the cert-manager add-on signs only Certificates")
+            reconciliation.note(NoteKind.NOT_EXERCISED, request, "the cert-manager add-on signs only Certificates")
 
     def await_effect(self) -> None:
         self._bundles.await_effect()
@@ -82,15 +82,17 @@ class _NoSource(Exception):
     """Why an annotation leads to no CA."""
 
 
-def inject_authorities(api: Api, this_round: Round, certificates: list[Object], writer: bundles.BundleWriter) -> None:
-    for resource, target in _annotated(api, this_round):
+def inject_authorities(
+    api: Api, reconciliation: Reconciliation, certificates: list[Object], writer: bundles.BundleWriter
+) -> None:
+    for resource, target in _annotated(api, reconciliation):
         try:
             authority = _read_ca(api, annotations_of(target), certificates)
         except _NoSource as why:
-            this_round.note(NoteKind.WARNING, target, f"no CA was injected, since {why}")
+            reconciliation.note(NoteKind.WARNING, target, f"no CA was injected, since {why}")
             continue
         if changes := bundle_changes(target, authority, datetime.now(UTC)):
-            writer.write(this_round, resource, target, changes)
+            writer.write(reconciliation, resource, target, changes)
 
 
 def bundle_changes(target: Object, authority: bytes, now: datetime) -> Object:
@@ -98,14 +100,14 @@ def bundle_changes(target: Object, authority: bytes, now: datetime) -> Object:
     return bundles.bundle_changes(target, lambda present: pki.merge_bundles(present, authority, now))
 
 
-def _annotated(api: Api, this_round: Round) -> Iterator[tuple[Resource, Object]]:
+def _annotated(api: Api, reconciliation: Reconciliation) -> Iterator[tuple[Resource, Object]]:
     for resource in bundles.TARGETS:
         for item in api.items(resource, metadata_only=True):  # Whole CRDs can run to megabytes.
             if asks_for_ca(item):
                 if (target := api.get(resource, None, name_of(item))) and asks_for_ca(target):
                     yield resource, target
             elif annotations_of(item).get(FROM_API_SERVER) == "true":
-                this_round.note(NoteKind.NOT_EXERCISED, item, f"the cert-manager add-on ignores {FROM_API_SERVER}")
+                reconciliation.note(NoteKind.NOT_EXERCISED, item, f"the cert-manager add-on ignores {FROM_API_SERVER}")
 
 
 def asks_for_ca(obj: Object) -> bool:

@@ -19,8 +19,8 @@ from pytest_opregress.addons.cert_manager.definitions import (
 )
 from pytest_opregress.addons.cert_manager.issuers import NotImitated, NotReady, set_ready
 from pytest_opregress.addons.tls import pki
-from pytest_opregress.addons.tls.pki import Contents, Duration, Part, is_country_code
-from pytest_opregress.cluster.addons import Round
+from pytest_opregress.addons.tls.pki import CertificateContents, Duration, Part, is_country_code
+from pytest_opregress.cluster.addons import Reconciliation
 from pytest_opregress.kube.api import Api
 from pytest_opregress.kube.objects import (
     Identity,
@@ -82,7 +82,7 @@ class SecretTemplate(Part):
         return self
 
 
-class CertificateSpec(Contents):
+class CertificateSpec(CertificateContents):
     """What a Certificate asks for. Its dump leaves out the fields whose change needs no new certificate."""
 
     secret_name: str = Field(pattern=rf"^{_LABEL}(\.{_LABEL})*$", max_length=253)
@@ -106,11 +106,11 @@ class Issuance:
         self,
         api: Api,
         redactor: Redactor,
-        this_round: Round,
+        reconciliation: Reconciliation,
         all_issuers: Mapping[Identity, Object],
         memories: dict[str, Memory],
     ) -> None:
-        self._api, self._redactor, self._round = api, redactor, this_round
+        self._api, self._redactor, self._round = api, redactor, reconciliation
         self._issuers, self._memories = all_issuers, memories
         self.certificates = api.items(CERTIFICATES)
         self._visited: set[str] = set()

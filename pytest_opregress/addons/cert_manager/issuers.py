@@ -3,7 +3,7 @@
 from pytest_opregress.addons.cert_manager.definitions import CLUSTER_ISSUERS, ISSUERS, NAMESPACE
 from pytest_opregress.addons.tls import pki
 from pytest_opregress.addons.tls.bundles import find_secret
-from pytest_opregress.cluster.addons import Round
+from pytest_opregress.cluster.addons import Reconciliation
 from pytest_opregress.kube.api import Api
 from pytest_opregress.kube.objects import Object, condition, dig, maps, namespace_of, timestamp
 from pytest_opregress.kube.resources import Resource
@@ -39,14 +39,14 @@ def authority_of(api: Api, issuer: Object) -> pki.Authority | None:
         raise NotReady("ErrInvalidKeyPair", f"{title} {error}") from None
 
 
-def reconcile(api: Api, this_round: Round, issuer: Object) -> None:
+def reconcile(api: Api, reconciliation: Reconciliation, issuer: Object) -> None:
     try:
         ready = (True, "KeyPairVerified", "Signing CA verified") if authority_of(api, issuer) else (True, "IsReady", "")
     except NotReady as why:
         kind = NoteKind.NOT_EXERCISED if isinstance(why, NotImitated) else NoteKind.WARNING
-        this_round.note(kind, issuer, f"not Ready, since {why}")
+        reconciliation.note(kind, issuer, f"not Ready, since {why}")
         ready = False, why.reason, str(why)
-    set_ready(api, this_round, ISSUERS if namespace_of(issuer) else CLUSTER_ISSUERS, issuer, ready)
+    set_ready(api, reconciliation, ISSUERS if namespace_of(issuer) else CLUSTER_ISSUERS, issuer, ready)
 
 
 class NotReady(Exception):
@@ -62,7 +62,12 @@ class NotImitated(NotReady):
 
 
 def set_ready(
-    api: Api, this_round: Round, resource: Resource, obj: Object, ready: tuple[bool, str, str], **fields: object
+    api: Api,
+    reconciliation: Reconciliation,
+    resource: Resource,
+    obj: Object,
+    ready: tuple[bool, str, str],
+    **fields: object,
 ) -> None:
     """`ready` is the condition's status, reason and message, and `fields` go into the status beside it."""
     (is_ready, reason, message), present = ready, condition(obj, "Ready")
@@ -82,5 +87,5 @@ def set_ready(
         "metadata": {"resourceVersion": obj["metadata"]["resourceVersion"]},
         "status": {"conditions": [*others, wanted], **fields},
     }
-    with this_round.writing(obj):
-        this_round.note_write(obj, api.patch(resource, obj, changes, "status") or obj)
+    with reconciliation.writing(obj):
+        reconciliation.note_write(obj, api.patch(resource, obj, changes, "status") or obj)

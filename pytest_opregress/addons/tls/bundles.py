@@ -5,7 +5,7 @@ import copy
 import uuid
 from collections.abc import Callable
 
-from pytest_opregress.cluster.addons import Round
+from pytest_opregress.cluster.addons import Reconciliation
 from pytest_opregress.kube.api import Api
 from pytest_opregress.kube.client import KubeClient
 from pytest_opregress.kube.errors import Refused, WebhookUnavailable
@@ -28,10 +28,12 @@ class BundleWriter:
         self._client, self._marked = client, marked
         self._unconfirmed: set[Resource] = set()
 
-    def write(self, this_round: Round, resource: Resource, target: Object, changes: Object) -> None:
+    def write(self, reconciliation: Reconciliation, resource: Resource, target: Object, changes: Object) -> None:
         metadata = {"resourceVersion": target["metadata"]["resourceVersion"]}
-        with this_round.writing(target):
-            this_round.note_write(target, self._client.api.patch(resource, target, changes | {"metadata": metadata}))
+        with reconciliation.writing(target):
+            reconciliation.note_write(
+                target, self._client.api.patch(resource, target, changes | {"metadata": metadata})
+            )
             self._unconfirmed.add(resource)
 
     def await_effect(self) -> None:

@@ -162,7 +162,7 @@ def _duration(value: Any) -> timedelta:
 Duration = Annotated[timedelta, BeforeValidator(_duration)]
 
 
-class Subject(Part):
+class CertificateSubject(Part):
     countries: list[str] = []
     provinces: list[str] = []
     localities: list[str] = []
@@ -173,11 +173,11 @@ class Subject(Part):
     serial_number: str = ""
 
 
-class Contents(Part):
+class CertificateContents(Part):
     """All that `pki.issue` needs to know, besides the keys."""
 
     common_name: str = Field("", max_length=64)
-    subject: Subject = Subject()
+    subject: CertificateSubject = CertificateSubject()
     dns_names: Annotated[list[str], AfterValidator(sorted)] = []
     ip_addresses: list[Annotated[str, AfterValidator(lambda text: str(ip_address(text)))]] = []
     uris: list[str] = []
@@ -188,7 +188,7 @@ class Contents(Part):
     private_key: KeySpec = KeySpec()
 
 
-def issue(spec: Contents, key: Key, authority: Authority | None, now: datetime) -> dict[str, bytes]:
+def issue(spec: CertificateContents, key: Key, authority: Authority | None, now: datetime) -> dict[str, bytes]:
     """The files of the Secret. With no authority it is self-signed. Raises ValueError for what X.509 cannot hold."""
     subject, chain = _subject(spec), authority.chain if authority else []
     builder = x509.CertificateBuilder(
@@ -232,7 +232,7 @@ def has_signed(parent: x509.Certificate, child: x509.Certificate) -> bool:
     return True
 
 
-def _subject(spec: Contents) -> x509.Name:
+def _subject(spec: CertificateContents) -> x509.Name:
     subject = spec.subject
     parts = {
         NameOID.COUNTRY_NAME: list(filter(is_country_code, subject.countries)),
@@ -249,7 +249,7 @@ def _subject(spec: Contents) -> x509.Name:
 
 
 def _extensions(
-    spec: Contents, key: Key, chain: list[x509.Certificate], has_subject: bool
+    spec: CertificateContents, key: Key, chain: list[x509.Certificate], has_subject: bool
 ) -> Iterator[tuple[x509.ExtensionType, bool]]:
     """Each extension, and whether it is critical."""
     yield x509.BasicConstraints(spec.is_ca, None), True

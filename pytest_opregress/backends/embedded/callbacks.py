@@ -15,7 +15,7 @@ LogReader = Callable[[str, str, str], str | None]  # namespace, pod, container
 
 
 class CallbackServer(TlsServer):
-    """The `EmbeddedPlane` holds it. The logs that it serves are those of the test that has the lease."""
+    """The `EmbeddedPlane` holds it. The logs that it serves are those of the present test."""
 
     def __init__(self, folder: Path) -> None:
         self.read_log: LogReader | None = None
@@ -24,7 +24,7 @@ class CallbackServer(TlsServer):
         context.load_cert_chain(folder / "server.crt", folder / "server.key")
         context.load_verify_locations(folder / "ca.crt")
         context.verify_mode = ssl.CERT_OPTIONAL  # Webhook calls bring no certificate.
-        super().__init__(_Handler, context)
+        super().__init__(_CallbackHandler, context)
 
     @contextmanager
     def serving(self, read_log: LogReader, review_for_pods: Callable[[str, Object], Object]) -> Iterator[None]:
@@ -35,7 +35,7 @@ class CallbackServer(TlsServer):
             self.read_log, self.review_for_pods = None, lambda _, review: allow(review)
 
 
-class _Handler(QuietHandler):
+class _CallbackHandler(QuietHandler):
     server: CallbackServer
 
     def do_POST(self) -> None:

@@ -7,9 +7,9 @@ from dataclasses import replace
 from threading import Event
 from typing import TYPE_CHECKING
 
-from pytest_opregress.backends.embedded.webhooks import NO_POD_IS_READY, AbsentWebhooks, Unanswerable
-from pytest_opregress.backends.interface import LeaseRequest
-from pytest_opregress.backends.managed import ManagedLease, stale_image_notes
+from pytest_opregress.backends.embedded.webhooks import NO_POD_IS_READY, AbsentWebhooks, UnservedCalls
+from pytest_opregress.backends.interface import ClusterRequest
+from pytest_opregress.backends.managed import ManagedCluster, stale_image_notes
 from pytest_opregress.backends.recording import RequestLog
 from pytest_opregress.checks.view import View
 from pytest_opregress.cluster.images import ImagePlan
@@ -24,7 +24,7 @@ from pytest_opregress.kube.resources import CRDS, PODS, SERVICES, Resource
 from pytest_opregress.kubelet.container import Container
 from pytest_opregress.kubelet.host_processes import HostProcesses
 from pytest_opregress.kubelet.kubelet import Kubelet
-from pytest_opregress.kubelet.nodes import Fleet
+from pytest_opregress.kubelet.nodes import ManagedNodes
 from pytest_opregress.kubelet.runtime import Runtime, runtime_for
 from pytest_opregress.results.record import ObjectKey
 from pytest_opregress.results.result import Note, NoteKind
@@ -39,10 +39,10 @@ if TYPE_CHECKING:
 _NETWORK_POLICIES = Resource("networking.k8s.io/v1", "NetworkPolicy", "networkpolicies")
 
 
-class EmbeddedLease(ManagedLease):
-    """The embedded backend's `Lease`."""
+class EmbeddedCluster(ManagedCluster):
+    """The embedded backend's `Cluster`."""
 
-    def __init__(self, plane: "EmbeddedPlane", request: LeaseRequest) -> None:
+    def __init__(self, plane: "EmbeddedPlane", request: ClusterRequest) -> None:
         client, images = plane.client, request.images
         nodes = plan_nodes(request.cluster, request.platform)
         self._sandbox: Sandbox | None = None
@@ -54,7 +54,7 @@ class EmbeddedLease(ManagedLease):
         self.pods = SimulatedPods(
             client.api, self._kubelet, runtimes, self._sandbox, self._requests, self._recorder.changed, images
         )
-        self.nodes = Fleet(client, request.platform, self._kubelet, plane.callbacks.port)
+        self.nodes = ManagedNodes(client, request.platform, self._kubelet, plane.callbacks.port)
         self._cleanup.callback(self.nodes.stop)
         self._absent_webhooks = AbsentWebhooks(client, self._kubelet, plane.callbacks.port)
         with self._released_on_failure():
@@ -65,7 +65,7 @@ class EmbeddedLease(ManagedLease):
             self.nodes.start(nodes)
 
     def adapt(self, objects: list[Object]) -> Rendered:
-        return Unanswerable(self.plane.client.api, objects, self._sandbox, self._absent_webhooks).leave_out()
+        return UnservedCalls(self.plane.client.api, objects, self._sandbox, self._absent_webhooks).leave_out()
 
     def provide_images(self, objects: list[Object]) -> None:
         """Pulled now, an image shows its progress and takes none of a later step's time."""

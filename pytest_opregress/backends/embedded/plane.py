@@ -11,8 +11,8 @@ from pathlib import Path
 
 from pytest_opregress.backends import egress
 from pytest_opregress.backends.embedded.callbacks import CallbackServer
-from pytest_opregress.backends.embedded.cluster import EmbeddedLease
-from pytest_opregress.backends.interface import CannotReset, Lease, LeaseRequest, PlaneSpec
+from pytest_opregress.backends.embedded.cluster import EmbeddedCluster
+from pytest_opregress.backends.interface import CannotReset, Cluster, ClusterRequest, PlaneSpec
 from pytest_opregress.backends.local_servers import ETCD_SOCKET, LocalServers
 from pytest_opregress.backends.managed import ManagedPlane
 from pytest_opregress.backends.recording import server_flags
@@ -54,7 +54,7 @@ _SELF_CHANGING = re.compile(
 
 
 class EmbeddedPlane(ManagedPlane):
-    """The embedded backend's `ControlPlane`. It has no nodes until a test leases it."""
+    """The embedded backend's `ControlPlane`. It has no nodes until a test uses it."""
 
     component_namespaces: tuple[str, ...] = ()
     can_provision_volumes = False
@@ -80,9 +80,9 @@ class EmbeddedPlane(ManagedPlane):
         self._start_servers()
         self._install_platform()
 
-    def lease(self, request: LeaseRequest) -> Lease:
+    def new_cluster(self, request: ClusterRequest) -> Cluster:
         self._tests += 1
-        return EmbeddedLease(self, request)
+        return EmbeddedCluster(self, request)
 
     def park(self, clean_up: Callable[[], None]) -> None:
         """Only a `ReusablePlane` outlives its run."""

@@ -55,9 +55,9 @@ class ReusablePlane(EmbeddedPlane):
 
     def __init__(self, spec: PlaneSpec, programs: Programs, store: ImageStore) -> None:
         self._fingerprint = _fingerprint(spec, programs)
-        self._tenancy, self._ticket = claim_parked(self._fingerprint) or (ParkingLock(RunFolder()), None)
+        self._parking_lock, self._ticket = claim_parked(self._fingerprint) or (ParkingLock(RunFolder()), None)
         self._is_parked = False
-        super().__init__(spec, programs, store, self._tenancy.folder)
+        super().__init__(spec, programs, store, self._parking_lock.folder)
 
     def boot(self) -> None:
         if not (ticket := self._ticket):
@@ -87,12 +87,12 @@ class ReusablePlane(EmbeddedPlane):
         )
         self._is_parked = True
         super().close()
-        self._tenancy.leave(ticket)
+        self._parking_lock.leave(ticket)
         stop_parked(spared=MOST_PARKED)
 
     def close(self) -> None:
         super().close()
-        self._tenancy.close()
+        self._parking_lock.close()
 
     def _remove_folder(self) -> None:
         if not self._is_parked:
@@ -160,11 +160,11 @@ def claim_parked(fingerprint: str) -> tuple[ParkingLock, Ticket] | None:
 def stop_parked(spared: int = 0) -> int:
     """End all but those that were parked last. Returns how many it ended."""
     taken = list(filter(None, map(_take, list(_tickets())[spared:])))
-    for tenancy, ticket in taken:
+    for lock, ticket in taken:
         for process in ticket.processes.values():
             AdoptedProcess(process).kill()
-        tenancy.folder.remove()
-        tenancy.close()
+        lock.folder.remove()
+        lock.close()
     return len(taken)
 
 
@@ -188,12 +188,12 @@ def _read(file: Path) -> Ticket | None:
 
 def _take(file: Path) -> tuple[ParkingLock, Ticket] | None:
     try:
-        tenancy = ParkingLock(AdoptedFolder(file.parent))
+        lock = ParkingLock(AdoptedFolder(file.parent))
     except OSError:
         return None
     with suppress(OSError):
         if ticket := _read(file.rename(file.with_suffix(".taken"))):
-            return tenancy, ticket
-    tenancy.close()
-    tenancy.folder.close()
+            return lock, ticket
+    lock.close()
+    lock.folder.close()
     return None

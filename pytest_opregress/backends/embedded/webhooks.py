@@ -36,7 +36,7 @@ NO_POD_IS_READY = "no endpoints available for service"
 
 
 class AbsentWebhooks:
-    """The stand-ins of one test. Its `Lease` holds it, and tells it of pods."""
+    """The stand-ins of one test. Its `Cluster` holds it, and tells it of pods."""
 
     def __init__(self, client: KubeClient, kubelet: Kubelet, port: int) -> None:
         self._client, self._kubelet, self._port = client, kubelet, port
@@ -115,7 +115,7 @@ class AbsentWebhooks:
         return bool(resource and self._client.api.get(resource, None, name_of(configuration)))
 
 
-class Unanswerable:
+class UnservedCalls:
     """Goes through the objects of one `apply` step."""
 
     def __init__(self, api: Api, objects: list[Object], sandbox: Sandbox | None, stand_ins: AbsentWebhooks) -> None:

@@ -18,7 +18,7 @@ from pytest_opregress.backends.existing.pods import ExistingPods
 from pytest_opregress.backends.existing.requests import Target
 from pytest_opregress.backends.existing.requirements import why_impossible
 from pytest_opregress.backends.existing.scope import Scope
-from pytest_opregress.backends.interface import Access, LeaseRequest
+from pytest_opregress.backends.interface import Access, ClusterRequest
 from pytest_opregress.cluster.platform import Platform
 from pytest_opregress.cluster.topology import GROUP_ANNOTATION, taints_to_write, wanted_after
 from pytest_opregress.errors import HarnessError
@@ -59,10 +59,10 @@ _ALWAYS_WEAKER = (
 WATCH_SECONDS = 1  # If a watch takes longer to start, looks list every namespace meanwhile.
 
 
-class ExistingLease:
-    """The existing backend's `Lease`. Releasing it cleans up at once, since the cluster is not the plugin's."""
+class ExistingCluster:
+    """The existing backend's `Cluster`. Releasing it cleans up at once, since the cluster is not the plugin's."""
 
-    def __init__(self, plane: "ExistingPlane", request: LeaseRequest, groups: dict[str, str] | None) -> None:
+    def __init__(self, plane: "ExistingPlane", request: ClusterRequest, groups: dict[str, str] | None) -> None:
         """`groups` has the group of each node, and is None where the user may not list them."""
         self.plane, self.folder, self._groups = plane, plane.folder, groups
         self.kubeconfig = plane.folder.write("kubeconfig", plane.gateway.endpoint.kubeconfig())
@@ -179,7 +179,7 @@ class SharedAccess:
         self,
         connection: Connection,
         client: KubeClient,
-        request: LeaseRequest,
+        request: ClusterRequest,
         journal: Journal,
         scope: Scope,
         guard: Guard,

@@ -15,7 +15,7 @@ import urllib3
 
 from pytest_opregress.backends.existing.connection import Connection
 from pytest_opregress.backends.existing.guard import Guard
-from pytest_opregress.backends.existing.requests import Request
+from pytest_opregress.backends.existing.requests import HttpRequest
 from pytest_opregress.backends.http_servers import QuietHandler, TlsServer, new_loopback_certificate
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.kube.api import Endpoint
@@ -29,17 +29,17 @@ _OF_ONE_HOP = {
 
 
 class Gateway:
-    """The plane holds it, and each lease gives it its `guard` and `on_write`."""
+    """The plane holds it, and each test's `Cluster` gives it its `guard` and `on_write`."""
 
     def __init__(self, connection: Connection, folder: RunFolder) -> None:
         self.connection = connection
         self.guard: Guard | None = None
-        self.on_write: Callable[[Request, int], None] = lambda request, status: None
+        self.on_write: Callable[[HttpRequest, int], None] = lambda request, status: None
         self.streams: set[urllib3.BaseHTTPResponse] = set()
         self.writes = 0  # those that are on their way
         self.changed = threading.Condition()
         context, authority = new_loopback_certificate()
-        handler: Any = partial(_Handler, self)
+        handler: Any = partial(_GatewayHandler, self)
         self._server = TlsServer(handler, context)
         certificate = folder.write("gateway-ca.crt", authority)
         self.endpoint = Endpoint(f"https://127.0.0.1:{self._server.port}", certificate, secrets.token_urlsafe(32))
@@ -58,7 +58,7 @@ class Gateway:
         self._server.stop()
 
 
-class _Handler(QuietHandler):
+class _GatewayHandler(QuietHandler):
     def __init__(self, gateway: Gateway, *arguments: Any) -> None:
         self._gateway = gateway
         super().__init__(*arguments)
@@ -69,7 +69,9 @@ class _Handler(QuietHandler):
             self._fail(401, "Unauthorized", "on an existing cluster, only the test's own kubeconfig is accepted")
             return
         headers = {name.lower(): value for name, value in self.headers.items() if name.lower() not in _OF_ONE_HOP}
-        request = Request(self.command, self.path, headers, self.rfile.read(int(self.headers["Content-Length"] or 0)))
+        request = HttpRequest(
+            self.command, self.path, headers, self.rfile.read(int(self.headers["Content-Length"] or 0))
+        )
         with gateway.changed:
             guard = gateway.guard
             gateway.writes += is_write
@@ -97,7 +99,7 @@ class _Handler(QuietHandler):
 
     do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = _serve
 
-    def _forward(self, guard: Guard | None, request: Request) -> urllib3.BaseHTTPResponse:
+    def _forward(self, guard: Guard | None, request: HttpRequest) -> urllib3.BaseHTTPResponse:
         if not guard:
             raise NotAllowed("the test has ended")
         if "Upgrade" in self.headers or "Transfer-Encoding" in self.headers:

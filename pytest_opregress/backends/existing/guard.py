@@ -12,7 +12,7 @@ from pytest_opregress.backends.existing.hazards import Hazards, can_be_hazardous
 from pytest_opregress.backends.existing.inventory import Inventory
 from pytest_opregress.backends.existing.journal import RUN_LABEL, Journal
 from pytest_opregress.backends.existing.requests import (
-    Request,
+    HttpRequest,
     Target,
     decoded_body,
     is_stored,
@@ -34,7 +34,7 @@ _NEEDED_VERBS = ("create", "get", "list", "delete")
 
 
 class Guard:
-    """A test may create what harms nobody, and may change or delete only what is its own. Its lease holds this."""
+    """A test may create what harms nobody, and may change or delete only what is its own. Its `Cluster` holds this."""
 
     def __init__(
         self, connection: Connection, journal: Journal, scope: Scope, inventory: Inventory, redactor: Redactor
@@ -47,7 +47,7 @@ class Guard:
         self._lock = threading.RLock()  # for the inventory
         self._listed_at, self._has_searched = -inf, False
 
-    def send(self, request: Request) -> urllib3.BaseHTTPResponse:
+    def send(self, request: HttpRequest) -> urllib3.BaseHTTPResponse:
         """Raises NotAllowed, and what the connection raises."""
         target = Target.parse(request.url)
         if target is None:
@@ -82,14 +82,14 @@ class Guard:
             self._take_inventory(obj, searches_everywhere=False)
             return self._ownership.may_go(self._ownership.update(obj))
 
-    def note_denial(self, request: Request, error: NotAllowed) -> None:
+    def note_denial(self, request: HttpRequest, error: NotAllowed) -> None:
         """Clients probe for what they may read, so that alone is no error."""
         if request.method == "GET" or request.is_dry_run:
             self.denied_reads[request.url.partition("?")[0]] = None
         else:
             self.failure = self.failure or error.message
 
-    def _write(self, request: Request, target: Target, live: Object | None) -> urllib3.BaseHTTPResponse:
+    def _write(self, request: HttpRequest, target: Target, live: Object | None) -> urllib3.BaseHTTPResponse:
         if live and not self.may_change(live):
             remedy = "rename yours, `skip` it, or use a `patch` step, which is undone afterwards"
             raise NotAllowed(f"{self._why_not_own(live)}, so it is not overwritten: {remedy}")
@@ -116,7 +116,7 @@ class Guard:
         return response
 
     def _write_through(
-        self, request: Request, target: Target, name: str, served: list[Resource]
+        self, request: HttpRequest, target: Target, name: str, served: list[Resource]
     ) -> urllib3.BaseHTTPResponse:
         """For a kind that stands for a part of another object. Such kinds may not even honour a dry run."""
         kinds = [kind for kind in served if is_stored(kind) and not _is_same(kind, target.resource, SECRETS)]
@@ -134,7 +134,7 @@ class Guard:
             )
         return self._forward_write(request, target.namespace, name)
 
-    def _delete(self, request: Request, doomed: list[Object]) -> urllib3.BaseHTTPResponse:
+    def _delete(self, request: HttpRequest, doomed: list[Object]) -> urllib3.BaseHTTPResponse:
         with self._lock:
             doomed = [self._require_deletable(obj) for obj in doomed]
         response = self._forward(request)
@@ -167,7 +167,7 @@ class Guard:
             self._listed_at = -inf
             raise HarnessError(f"cannot tell what is the test's own: {self._inventory.gaps[0]}")
 
-    def _collection(self, request: Request, target: Target) -> list[Object]:
+    def _collection(self, request: HttpRequest, target: Target) -> list[Object]:
         """Such a deletion takes no precondition, so it is left to where nobody else is expected."""
         if not self._is_own_namespace(target.namespace):
             raise NotAllowed(f"not all {target} need be the test's: delete them by name")
@@ -185,14 +185,14 @@ class Guard:
         if not live or _effective_part(live) != _effective_part(result):
             self._hazards.require_none(result)
 
-    def _forward_write(self, request: Request, namespace: str, name: str) -> urllib3.BaseHTTPResponse:
+    def _forward_write(self, request: HttpRequest, namespace: str, name: str) -> urllib3.BaseHTTPResponse:
         try:
             with self._journal.writing(namespace, name, request.manager):
                 return self._forward(request)
         finally:
             self._listed_at = -inf
 
-    def _forward(self, request: Request) -> urllib3.BaseHTTPResponse:
+    def _forward(self, request: HttpRequest) -> urllib3.BaseHTTPResponse:
         is_read = request.method == "GET"
         return self._connection.urlopen(
             request.method,
@@ -250,7 +250,7 @@ def _is_question(resource: Resource) -> bool:
     return resource.kind.endswith("Review") and not is_stored(resource)
 
 
-def _name_behind(request: Request, target: Target) -> str | None:
+def _name_behind(request: HttpRequest, target: Target) -> str | None:
     """The name of the object that this write really changes, if its own kind stores none.
 
     No CRD allows a colon in a name. Where another API does, it joins an object's name to that of a part, such as a tag.

@@ -27,7 +27,7 @@ _CLOCK_SKEW = timedelta(seconds=5)  # between the API servers of one cluster
 
 
 class Journal:
-    """The journal of one test. Its lease holds it, or the later run that cleans up after it."""
+    """The journal of one test. Its `Cluster` holds it, or the later run that cleans up after it."""
 
     def __init__(self, connection: Connection, stored: Object) -> None:
         self._connection, self._stored = connection, stored

@@ -6,13 +6,13 @@ from contextlib import ExitStack, suppress
 
 from pytest_opregress.backends.existing import requirements
 from pytest_opregress.backends.existing.cleanup import Cleanup
-from pytest_opregress.backends.existing.cluster import ExistingLease
+from pytest_opregress.backends.existing.cluster import ExistingCluster
 from pytest_opregress.backends.existing.connection import PAGE_SIZE, Connection
 from pytest_opregress.backends.existing.gateway import Gateway
 from pytest_opregress.backends.existing.inventory import Inventory
 from pytest_opregress.backends.existing.journal import Journal
 from pytest_opregress.backends.existing.requirements import GroupMatch, groups_by_role, match_groups
-from pytest_opregress.backends.interface import ControlPlane, Lease, LeaseRequest, PlaneSpec
+from pytest_opregress.backends.interface import Cluster, ClusterRequest, ControlPlane, PlaneSpec
 from pytest_opregress.cluster.admission import Admission
 from pytest_opregress.cluster.images import ImagePlan
 from pytest_opregress.cluster.platform import Platform
@@ -61,13 +61,13 @@ class ExistingPlane:
         self.client.api.page_size = PAGE_SIZE
         self.client.round_trips = _Pauses(self.client.api, self.spec.version, False, lambda: None)
 
-    def lease(self, request: LeaseRequest) -> Lease:
+    def new_cluster(self, request: ClusterRequest) -> Cluster:
         notes = self._clear_away_dead_runs()
         nodes = self._match_nodes(request)
         self._require_fit(request, nodes)
-        lease = ExistingLease(self, request, nodes.groups if nodes else None)
-        lease.access.notes += notes
-        return lease
+        cluster = ExistingCluster(self, request, nodes.groups if nodes else None)
+        cluster.access.notes += notes
+        return cluster
 
     def learn_new_kinds(self) -> None:
         """The cluster's controllers cannot be hurried."""
@@ -99,7 +99,7 @@ class ExistingPlane:
                 notes.append(Note(NoteKind.WARNING, text))
         return notes
 
-    def _match_nodes(self, request: LeaseRequest) -> GroupMatch | None:
+    def _match_nodes(self, request: ClusterRequest) -> GroupMatch | None:
         is_asked = "nodes" in request.cluster.model_fields_set
         try:
             nodes = self.connection.api.items(NODES)
@@ -111,7 +111,7 @@ class ExistingPlane:
             return match_groups(request.cluster.nodes, nodes, request.platform)
         return groups_by_role(nodes, request.platform)
 
-    def _require_fit(self, request: LeaseRequest, nodes: GroupMatch | None) -> None:
+    def _require_fit(self, request: ClusterRequest, nodes: GroupMatch | None) -> None:
         """A test that does not fit gets no namespace, so its admission is tried in one that is already there."""
         direct = copy.copy(self.client)
         direct.api, direct.discovery = self.connection.api, Discovery(self.connection.api)

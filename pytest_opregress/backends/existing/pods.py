@@ -8,7 +8,7 @@ from contextlib import suppress
 from pytest_opregress.backends.existing import requests
 from pytest_opregress.backends.existing.journal import Journal
 from pytest_opregress.backends.existing.requests import Target, name_in_body
-from pytest_opregress.backends.interface import LeaseRequest
+from pytest_opregress.backends.interface import ClusterRequest
 from pytest_opregress.backends.real_pods import RealPods, active_pods, require_pulled
 from pytest_opregress.backends.recording import PodRecorder
 from pytest_opregress.checks.view import View
@@ -26,7 +26,7 @@ _VERBS = {"POST": "create", "PUT": "update", "PATCH": "patch", "DELETE": "delete
 class ExistingPods(RealPods):
     """The existing backend's `Pods`."""
 
-    def __init__(self, api: Api, journal: Journal, request: LeaseRequest) -> None:
+    def __init__(self, api: Api, journal: Journal, request: ClusterRequest) -> None:
         super().__init__(api, PodRecorder(request.record))
         self._journal, self._images, self._record = journal, request.images, request.record
         self.changed = threading.Event()  # Nothing is watched, so it is never set.
@@ -38,7 +38,7 @@ class ExistingPods(RealPods):
     def has_program(self, pod: Object, container: Object) -> bool:
         return True
 
-    def note_write(self, request: requests.Request, status: int) -> None:
+    def note_write(self, request: requests.HttpRequest, status: int) -> None:
         """The gateway tells of each write of the test's own."""
         if target := Target.parse(request.url):
             key = ObjectKey.of(target.resource, target.namespace, target.name or name_in_body(request.body))

@@ -64,7 +64,7 @@ class Target:
 
 
 @dataclass(frozen=True)
-class Request:
+class HttpRequest:
     """What a client of the gateway has sent. The names of its headers are in lower case."""
 
     method: str
@@ -91,7 +91,7 @@ class Request:
         """The name under which `managedFields` will show the write."""
         return self.query.get("fieldManager", [self.headers.get("user-agent", "").partition("/")[0]])[0]
 
-    def with_query(self, **more: str) -> "Request":
+    def with_query(self, **more: str) -> "HttpRequest":
         return replace(self, url=f"{self.url}{'&' if '?' in self.url else '?'}{urlencode(more)}")
 
 
@@ -120,7 +120,7 @@ def name_in_body(body: bytes) -> str:
     return (names.get(_NAME) or names.get(_GENERATE_NAME) or b"").decode(errors="replace")
 
 
-def with_label(request: Request, run: str, live: Object | None = None) -> Request:
+def with_label(request: HttpRequest, run: str, live: Object | None = None) -> HttpRequest:
     """The object gets the run's label, or keeps it through a patch."""
     if request.body.startswith(_PROTOBUF):
         entry = _field(_KEY, RUN_LABEL.encode()) + _field(_VALUE, run.encode())
@@ -141,7 +141,7 @@ def with_label(request: Request, run: str, live: Object | None = None) -> Reques
     return replace(request, body=_encoded(content))
 
 
-def with_uid_precondition(request: Request, uid: str) -> Request:
+def with_uid_precondition(request: HttpRequest, uid: str) -> HttpRequest:
     """The deletion fails if another object has taken the name by the time that it arrives."""
     if not request.body:
         return request if "uid" in request.query else request.with_query(uid=uid)

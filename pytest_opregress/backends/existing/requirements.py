@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from pytest_opregress.backends.interface import ClusterUnfit, LeaseRequest
+from pytest_opregress.backends.interface import ClusterRequest, ClusterUnfit
 from pytest_opregress.cluster.platform import Platform
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.kube.client import KubeClient
@@ -33,12 +33,12 @@ _ROLES = {role: NodeGroup.model_construct(name=role, role=role) for role in ("co
 _OS, _ARCH = "kubernetes.io/os", "kubernetes.io/arch"
 
 
-class Difference(NamedTuple):
+class UnmetRequirement(NamedTuple):
     text: str
     command: str = ""  # what would mend it, if anything can
 
 
-def require(differences: Sequence[Difference]) -> None:
+def require(differences: Sequence[UnmetRequirement]) -> None:
     if differences:
         lines = ["the cluster does not fit:", *(f"  {item.text}" for item in differences[:MOST_SHOWN])]
         lines += [f"  and {len(differences) - MOST_SHOWN} more"] if len(differences) > MOST_SHOWN else []
@@ -53,39 +53,39 @@ def why_impossible(step: ChangeNodes) -> str | None:
     return (reason := "adds nodes" if step.add else step.disruption) and f"{reason}, which takes simulated ones"
 
 
-def of_steps(request: LeaseRequest, allows_disruption: bool) -> Iterator[Difference]:
+def of_steps(request: ClusterRequest, allows_disruption: bool) -> Iterator[UnmetRequirement]:
     for step in request.steps:
         if step.nodes and (reason := why_impossible(step.nodes)):
-            yield Difference(f"the step `{step}` {reason}")
+            yield UnmetRequirement(f"the step `{step}` {reason}")
         elif (step.nodes or step.drain) and not allows_disruption:
-            yield Difference(f"the step `{step}` {NEEDS_CONSENT}")
+            yield UnmetRequirement(f"the step `{step}` {NEEDS_CONSENT}")
 
 
-def of_components(client: KubeClient, request: LeaseRequest) -> Iterator[Difference]:
+def of_components(client: KubeClient, request: ClusterRequest) -> Iterator[UnmetRequirement]:
     cluster = request.cluster
     for api_version in request.platform.required_apis:
         if not client.discovery.served_by(api_version):
-            yield Difference(f"it does not serve {api_version}, which the profile {cluster.profile} needs")
+            yield UnmetRequirement(f"it does not serve {api_version}, which the profile {cluster.profile} needs")
     if "cert-manager" in cluster.addons and not client.discovery.served_by("cert-manager.io/v1"):
-        yield Difference("it does not serve cert-manager.io/v1: install cert-manager")
+        yield UnmetRequirement("it does not serve cert-manager.io/v1: install cert-manager")
     if "storage" in cluster.addons and not any(map(is_default_class, client.api.items(STORAGE_CLASSES))):
-        yield Difference(
+        yield UnmetRequirement(
             "it has no default StorageClass", f"kubectl annotate storageclass NAME {DEFAULT_MARKS[0]}=true"
         )
     for plugin in cluster.admission:
-        yield Difference(f"the settings of its admission plugin {plugin} can be neither read nor set")
+        yield UnmetRequirement(f"the settings of its admission plugin {plugin} can be neither read nor set")
 
 
-def of_admission(client: KubeClient, request: LeaseRequest, namespace: str) -> Iterator[Difference]:
+def of_admission(client: KubeClient, request: ClusterRequest, namespace: str) -> Iterator[UnmetRequirement]:
     cluster = request.cluster
     if (wanted := cluster.default_node_selector) and (actual := injected_labels(client, namespace)) != wanted:
         command = request.platform.selector_command(client, format_pairs(wanted))
         text = f"a new pod gets the node selector {format_pairs(actual) or '(none)'}, not {format_pairs(wanted)}"
         remedy = "" if command else ": set clusterDefaultNodeSelector, of the API server's PodNodeSelector plugin"
-        yield Difference(text + remedy, command or "")
+        yield UnmetRequirement(text + remedy, command or "")
     if cluster.pod_security and (level := _enforced_level(client, namespace)) != cluster.pod_security:
         name, label = request.namespace, f"pod-security.kubernetes.io/enforce={cluster.pod_security}"
-        yield Difference(
+        yield UnmetRequirement(
             f"Pod Security enforces {level}, not {cluster.pod_security}",
             f"kubectl create namespace {name}; kubectl label namespace {name} {label} --overwrite",
         )
@@ -125,7 +125,7 @@ def _dry_run(client: KubeClient, namespace: str, security: Object) -> Object:
 @dataclass(frozen=True)
 class GroupMatch:
     groups: dict[str, str]  # by node
-    differences: list[Difference]
+    differences: list[UnmetRequirement]
 
 
 def groups_by_role(nodes: Sequence[Object], platform: Platform) -> GroupMatch:
@@ -146,7 +146,7 @@ def match_groups(groups: Sequence[NodeGroup], nodes: Sequence[Object], platform:
             name_of(pair[0]),
         ),
     )
-    chosen: dict[str, tuple[str, list[Difference]]] = {}
+    chosen: dict[str, tuple[str, list[UnmetRequirement]]] = {}
     sizes: Counter[str] = Counter()
     for is_filling in (True, False):
         for node, group, differences in pairs:
@@ -154,12 +154,14 @@ def match_groups(groups: Sequence[NodeGroup], nodes: Sequence[Object], platform:
                 chosen[name_of(node)] = group.name, differences
                 sizes[group.name] += 1
     found = [
-        Difference(f"the group {group.name} needs {group.count} nodes, and only {sizes[group.name]} are left for it")
+        UnmetRequirement(
+            f"the group {group.name} needs {group.count} nodes, and only {sizes[group.name]} are left for it"
+        )
         for group in wanted
         if sizes[group.name] < group.count
     ]
     if sum(group.count for group in wanted) == 1 < len(nodes):
-        found.append(Difference(f"the test is about a single node, and the cluster has {len(nodes)}"))
+        found.append(UnmetRequirement(f"the test is about a single node, and the cluster has {len(nodes)}"))
     found += [difference for name in sorted(chosen) for difference in chosen[name][1]]
     return GroupMatch({name: group for name, (group, _) in chosen.items()}, found)
 
@@ -169,12 +171,12 @@ def _role_of(node: Object, platform: Platform) -> str:
     return "control-plane" if marks.keys() & labels_of(node).keys() else "worker"
 
 
-def _differences(node: Object, group: NodeGroup, telling: set[str], platform: Platform) -> list[Difference]:
+def _differences(node: Object, group: NodeGroup, telling: set[str], platform: Platform) -> list[UnmetRequirement]:
     name, labels, found = name_of(node), labels_of(node), []
 
     def differs(text: str, *words: str) -> None:
         found.append(
-            Difference(
+            UnmetRequirement(
                 f"node {name}, as one of {group.name}, {text}", (words and shlex.join(["kubectl", *words])) or ""
             )
         )

@@ -19,7 +19,7 @@ LOOKUP_SECONDS = 0.25  # One look asks about the same owner many times.
 class Scope:
     """An object is included if it is newer than the test, and has its label, or an owner or a namespace that is.
 
-    So is one of a kind that the test defined, unless it is in someone else's namespace. The test's lease holds this.
+    So is one of a kind that the test defined, unless it is in someone else's namespace. Its `Cluster` holds this.
     """
 
     def __init__(self, api: Api, journal: Journal) -> None:

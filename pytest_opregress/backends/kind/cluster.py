@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from pytest_opregress.backends.interface import LeaseRequest
+from pytest_opregress.backends.interface import ClusterRequest
 from pytest_opregress.backends.kind import layout
 from pytest_opregress.backends.kind.provisioner import NodeImages
-from pytest_opregress.backends.managed import ManagedLease, stale_image_notes
+from pytest_opregress.backends.managed import ManagedCluster, stale_image_notes
 from pytest_opregress.backends.real_pods import RealPods, active_pods, failed_pulls, require_pulled
 from pytest_opregress.backends.recording import PodRecorder, RequestLog
 from pytest_opregress.checks.view import View
@@ -20,7 +20,7 @@ from pytest_opregress.kube.api import Api
 from pytest_opregress.kube.objects import Object, containers_of, timestamp
 from pytest_opregress.kube.resources import LEASES, PODS
 from pytest_opregress.kubelet.kubelet import Kubelet
-from pytest_opregress.kubelet.nodes import LEASE_NAMESPACE, Fleet
+from pytest_opregress.kubelet.nodes import LEASE_NAMESPACE, ManagedNodes
 from pytest_opregress.processes.threads import in_background
 from pytest_opregress.results.result import Note
 
@@ -28,10 +28,10 @@ if TYPE_CHECKING:
     from pytest_opregress.backends.kind.plane import KindPlane
 
 
-class KindLease(ManagedLease):
-    """The kind backend's `Lease`."""
+class KindCluster(ManagedCluster):
+    """The kind backend's `Cluster`."""
 
-    def __init__(self, plane: "KindPlane", request: LeaseRequest, real_names: list[str], images: NodeImages) -> None:
+    def __init__(self, plane: "KindPlane", request: ClusterRequest, real_names: list[str], images: NodeImages) -> None:
         arch, self._api, self._images = images.engine.arch, plane.client.api, images
         planned = plan_nodes(request.cluster, request.platform, arch)
         simulated = [node for node in planned if node.name not in real_names]
@@ -39,7 +39,7 @@ class KindLease(ManagedLease):
         self.plane = plane
         self.pods = KindPods(self._api, self._recorder, self._requests, self._kubelet, images)
         self._cleanup.enter_context(plane.watch(PODS).subscription(self.pods.observe))
-        self.nodes = Fleet(plane.client, request.platform, self._kubelet, None, real_names, arch)
+        self.nodes = ManagedNodes(plane.client, request.platform, self._kubelet, None, real_names, arch)
         self._cleanup.callback(self.nodes.stop)
         self._simulated = [
             f"the nodes of group {group.name}: {reason}"

@@ -4,9 +4,9 @@ from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 
 from pytest_opregress.backends import egress
-from pytest_opregress.backends.interface import Lease, LeaseRequest, PlaneSpec
+from pytest_opregress.backends.interface import Cluster, ClusterRequest, PlaneSpec
 from pytest_opregress.backends.kind import layout
-from pytest_opregress.backends.kind.cluster import KindLease
+from pytest_opregress.backends.kind.cluster import KindCluster
 from pytest_opregress.backends.kind.engine import Engine
 from pytest_opregress.backends.kind.provisioner import GuardedKindCluster, NodeImages
 from pytest_opregress.backends.managed import ManagedPlane
@@ -53,7 +53,7 @@ _QUOTA: Object = {
 
 
 class KindPlane(ManagedPlane):
-    """The kind backend's `ControlPlane`. Its real nodes get their labels and taints from each lease."""
+    """The kind backend's `ControlPlane`. Its real nodes get their labels and taints from each test."""
 
     component_namespaces: tuple[str, ...] = COMPONENT_NAMESPACES
     can_provision_volumes = True
@@ -113,8 +113,8 @@ class KindPlane(ManagedPlane):
             self._hide_spare_node()
         self._take_snapshot(self._stored_resources())
 
-    def lease(self, request: LeaseRequest) -> Lease:
-        return KindLease(self, request, self._real_names, self._images)
+    def new_cluster(self, request: ClusterRequest) -> Cluster:
+        return KindCluster(self, request, self._real_names, self._images)
 
     def learn_new_kinds(self) -> None:
         """kind's controllers cannot be hurried, and get there within 35 s."""

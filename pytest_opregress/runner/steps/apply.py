@@ -79,7 +79,7 @@ class _Applier:
     def _stage(self, obj: Object) -> int:
         if self._context.addons.defines(obj["apiVersion"]):
             return FOR_ADDONS  # The workloads need what an add-on makes of these, such as a Certificate's Secret.
-        if obj["kind"] in self._context.lease.request.platform.rule_kinds:
+        if obj["kind"] in self._context.cluster.request.platform.rule_kinds:
             return RULES
         if not is_built_in(obj["apiVersion"]):
             return CUSTOM
@@ -90,7 +90,7 @@ class _Applier:
         rendered = context.sources.render(self._step, context.namespace, self._served_apis)
         self._note_upgrade()
         context.prepare(rendered.objects)
-        adapted = context.lease.adapt(rendered.objects)
+        adapted = context.cluster.adapt(rendered.objects)
         context.draft.add_notes([*rendered.notes, *adapted.notes])
         return adapted.objects
 
@@ -194,7 +194,7 @@ class _Applier:
             (),
             hint,
             title,
-            gist=frozenset([api_version]),
+            signature=frozenset([api_version]),
             objects=(obj,),
         )
 

@@ -26,14 +26,14 @@ from pytest_opregress.kube.objects import (
 )
 from pytest_opregress.kube.resources import NODES, PODS
 from pytest_opregress.live.context import StepContext
-from pytest_opregress.results.findings import Cause, ExpectationFailed, Finding, Outlook
+from pytest_opregress.results.findings import Cause, ExpectationFailed, Finding, FindingState
 from pytest_opregress.scenario.references import NodeSet
 from pytest_opregress.verdict.policy import Goal
 
 
 def perform(context: StepContext, wanted: NodeSet) -> None:
     """It goes on past a blocked node, or chance would decide which of several blockers is named."""
-    client, access = context.client, context.lease.access
+    client, access = context.client, context.cluster.access
     blocked: list[Finding] = []
     for node in require_nodes(context.view(), wanted):
         access.patch(NODES, node, {"spec": {"unschedulable": True}})
@@ -74,13 +74,17 @@ class _Drain:
                 Cause.MISMATCH,
                 subject,
                 f"it was evicted, but has not gone{what_holds(view, pod)}",
-                outlook=Outlook.PENDING,
+                state=FindingState.PENDING,
                 objects=(pod,),
             )
         elif not all(_is_current(view, budget) for budget in budgets):
             # A stale status could let through an eviction that the budget forbids.
             yield Finding(
-                Cause.MISMATCH, subject, "its budget's status is not current", outlook=Outlook.PENDING, objects=(pod,)
+                Cause.MISMATCH,
+                subject,
+                "its budget's status is not current",
+                state=FindingState.PENDING,
+                objects=(pod,),
             )
         elif message := self._refusal(pod):
             owners = workloads_of(view, pod)
@@ -92,12 +96,12 @@ class _Drain:
                 tuple(map(_describe, budgets)),
                 _remedy(budgets),
                 workload,
-                gist=frozenset(map(name_of, budgets)),
+                signature=frozenset(map(name_of, budgets)),
                 brief=f"eviction is refused by {', '.join(map(title_of, budgets)) or 'the server'}",
                 objects=(pod, *budgets),
             )
         else:
-            yield Finding(Cause.MISMATCH, subject, "it is being evicted", outlook=Outlook.PENDING)
+            yield Finding(Cause.MISMATCH, subject, "it is being evicted", state=FindingState.PENDING)
 
     def _refusal(self, pod: Object) -> str | None:
         eviction = {

@@ -8,7 +8,7 @@ from pytest_opregress.checks.cron_jobs import SECONDS_BETWEEN_RUNS
 from pytest_opregress.checks.pods import scope, selects_a_program
 from pytest_opregress.live.context import StepContext
 from pytest_opregress.scenario.steps import Expect
-from pytest_opregress.verdict.policy import Goal, Subject
+from pytest_opregress.verdict.policy import Goal, WatchedObjects
 
 
 def perform(context: StepContext, expect: Expect) -> None:
@@ -37,9 +37,9 @@ def goal_of(expect: Expect, default_namespace: str, timeout: float) -> Goal:
     return replace(goal, needs_rest=expect.can_be_true_too_early, can_be_stale=bool(expect.pods or expect.object))
 
 
-def _subject_of(expect: Expect, default_namespace: str) -> Subject | None:
+def _subject_of(expect: Expect, default_namespace: str) -> WatchedObjects | None:
     if expect.pods:
-        return Subject("pod", scope(expect.pods, expect.namespace, default_namespace))
+        return WatchedObjects("pod", scope(expect.pods, expect.namespace, default_namespace))
     if expect.object:
-        return Subject(expect.object.kind, expect.namespace or default_namespace, expect.object.name)
+        return WatchedObjects(expect.object.kind, expect.namespace or default_namespace, expect.object.name)
     return None

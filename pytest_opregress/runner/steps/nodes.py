@@ -22,7 +22,7 @@ REACTION_SECONDS = 20
 
 
 def perform(context: StepContext, step: ChangeNodes) -> None:
-    fleet, view = context.lease.nodes, context.view()
+    fleet, view = context.cluster.nodes, context.view()
     is_alone = not (view.running_programs() or context.waiter.has_own_program())
     nodes = require_nodes(view, step.select) if step.select else []
     fleet.require_possible(step, nodes)
@@ -46,11 +46,11 @@ def _remove(context: StepContext, nodes: list[Object]) -> None:
     held = []
     for node in nodes:
         with refusal_as_finding(node):
-            if is_terminating(context.lease.nodes.remove(node) or {}):
+            if is_terminating(context.cluster.nodes.remove(node) or {}):
                 held.append((NODES, "", name_of(node)))
     if held:
         context.wait(Goal("the nodes to go", partial(stuck_deletions, places=held), context.timeout))
-    context.lease.nodes.collect_pods(set(map(name_of, nodes)))
+    context.cluster.nodes.collect_pods(set(map(name_of, nodes)))
 
 
 def _await_evictions(context: StepContext) -> None:

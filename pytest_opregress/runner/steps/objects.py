@@ -29,7 +29,7 @@ def patch(context: StepContext, step: Patch) -> None:
     resource, obj = await_object(context, step.object, step.namespace or context.namespace)
     merge = copy.deepcopy(step.merge) | {"kind": resource.kind}
     context.prepare([merge])
-    send = partial(once_answered, context, obj, partial(context.lease.access.patch, resource, obj, merge))
+    send = partial(once_answered, context, obj, partial(context.cluster.access.patch, resource, obj, merge))
     if step.refused:
         require_refusal(context, step.refused, obj, send)
         return
@@ -76,7 +76,7 @@ def restart(context: StepContext, step: Restart) -> None:
     for obj in objects:
         with refusal_as_finding(obj):
             change = {"spec": {"template": {"metadata": {"annotations": stamp}}}}
-            once_answered(context, obj, partial(context.lease.access.patch, CONTROLLERS[selection.kind], obj, change))
+            once_answered(context, obj, partial(context.cluster.access.patch, CONTROLLERS[selection.kind], obj, change))
     expect.perform(
         context, Expect.model_construct(pods=selection, namespace=step.namespace, allow_empty=step.allow_empty)
     )

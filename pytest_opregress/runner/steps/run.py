@@ -26,15 +26,15 @@ _NOT_RUN = {126: "a program cannot be executed", 127: "a program is not found"}
 
 def perform(context: StepContext, command: Sequence[str]) -> str:
     """The command's output. Raises ExpectationFailed unless it exits 0 in time."""
-    lease, programs, folder, timeout = context.lease, context.programs, context.images.folder, context.timeout
-    env = command_environment(lease)
+    cluster, programs, folder, timeout = context.cluster, context.programs, context.images.folder, context.timeout
+    env = command_environment(cluster)
     env["PATH"] = os.pathsep.join(
         [*_tool_folders(context.client.version, programs, command), env.get("PATH", os.defpath)]
     )
-    words = [word.replace(KUBECONFIG, str(lease.kubeconfig)) for word in command]
+    words = [word.replace(KUBECONFIG, str(cluster.kubeconfig)) for word in command]
     words[0] = find_executable(words[0], folder, env["PATH"])
     title = clip(shlex.join(command), 300)
-    process = Process(words, lease.folder, "run", env=env, cwd=folder)
+    process = Process(words, cluster.folder, "run", env=env, cwd=folder)
     started, pause = time.monotonic(), context.waiter.timing.first_progress
     try:
         while (code := process.wait(min(pause, started + timeout - time.monotonic()))) is None:
@@ -48,7 +48,7 @@ def perform(context: StepContext, command: Sequence[str]) -> str:
     context.draft.redactor.learn_values(passwords.in_settings(env, names_a_password))
     output = process.output()
     process.discard_output()
-    lease.check_health()
+    cluster.check_health()
     if code is None:
         raise HarnessError(
             f"`{title}` did not finish in {timeout:g}s: raise the step's timeout.\n{last_lines(output, 15)}"

@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 
-from pytest_opregress.cluster.addons import AddonHost, Round
+from pytest_opregress.cluster.addons import AddonHost, Reconciliation
 from pytest_opregress.kube.api import Api
 from pytest_opregress.kube.crds import create_at_once
 from pytest_opregress.kube.objects import Object, dig, is_terminating, maps, name_of, namespace_of, timestamp, uid_of
@@ -40,7 +40,7 @@ class Configuration:
 
     def __init__(self, host: AddonHost) -> None:
         self._client, self._api, self._cluster = host.client, host.client.api, host.cluster
-        self._router = Router(self._api)
+        self._router = RouteAdmitter(self._api)
         self._first_crds: dict[str, Object] = {}
 
     def install(self) -> None:
@@ -54,24 +54,24 @@ class Configuration:
             if "status" in obj:
                 self._api.patch(resource, obj, {"status": obj["status"]}, "status")
 
-    def reconcile(self, this_round: Round) -> None:
-        self._router.reconcile(this_round)
-        fill_trusted_bundles(self._api, this_round)
-        self._note_scheduler(this_round)
-        self._note_crds(this_round)
+    def reconcile(self, reconciliation: Reconciliation) -> None:
+        self._router.reconcile(reconciliation)
+        fill_trusted_bundles(self._api, reconciliation)
+        self._note_scheduler(reconciliation)
+        self._note_crds(reconciliation)
 
     def await_effect(self) -> None:
         """The control plane acts on nothing that it writes."""
 
-    def _note_scheduler(self, this_round: Round) -> None:
+    def _note_scheduler(self, reconciliation: Reconciliation) -> None:
         first = scheduler_spec(self._cluster)
         if scheduler := self._api.get(SCHEDULERS, None, NAME):
             for field, remedy in _INSTEAD.items():
                 if (dig(scheduler, "spec", field) or None) != (first.get(field) or None):
                     text = f"the change to {field}, which has no effect here: {remedy}"
-                    this_round.note(NoteKind.NOT_EXERCISED, scheduler, text)
+                    reconciliation.note(NoteKind.NOT_EXERCISED, scheduler, text)
 
-    def _note_crds(self, this_round: Round) -> None:
+    def _note_crds(self, reconciliation: Reconciliation) -> None:
         present = replaceable_crds(self._api)
         for name, first in self._first_crds.items():
             now = present.get(name, {})
@@ -81,10 +81,10 @@ class Configuration:
                 text = "OpenShift's own CRD was replaced, which there can be refused as a conflict, or be undone"
             else:
                 continue
-            this_round.note(NoteKind.WARNING, first, text)
+            reconciliation.note(NoteKind.WARNING, first, text)
 
 
-class Router:
+class RouteAdmitter:
     """Admits every Route of one test, and carries no traffic. `Configuration` holds it."""
 
     def __init__(self, api: Api) -> None:
@@ -92,23 +92,25 @@ class Router:
         # OpenShift ignores an update that empties the host. To fill it again here could start a fight without end.
         self._given_a_host: set[str] = set()
 
-    def reconcile(self, this_round: Round) -> None:
+    def reconcile(self, reconciliation: Reconciliation) -> None:
         for route in self._api.items(ROUTES):
-            this_round.note(NoteKind.NOT_EXERCISED, route, "no router checked it or carried its traffic")
+            reconciliation.note(NoteKind.NOT_EXERCISED, route, "no router checked it or carried its traffic")
             if not is_terminating(route):
-                with this_round.writing(route):
-                    self._advance(this_round, route)
+                with reconciliation.writing(route):
+                    self._advance(reconciliation, route)
 
-    def _advance(self, this_round: Round, route: Object) -> None:
+    def _advance(self, reconciliation: Reconciliation, route: Object) -> None:
         host, metadata = host_of(route), {"resourceVersion": route["metadata"]["resourceVersion"]}
         is_named = dig(route, "spec", "host") or dig(route, "spec", "subdomain")
         if not is_named and uid_of(route) not in self._given_a_host:
             metadata["annotations"] = {"openshift.io/host.generated": "true"}
-            this_round.note_write(route, self._api.patch(ROUTES, route, {"metadata": metadata, "spec": {"host": host}}))
+            reconciliation.note_write(
+                route, self._api.patch(ROUTES, route, {"metadata": metadata, "spec": {"host": host}})
+            )
             self._given_a_host.add(uid_of(route))
         elif not any(entry.get("host") == host for entry in maps(route, "status", "ingress")):
             changes = {"metadata": metadata, "status": {"ingress": [_admission(route, host)]}}
-            this_round.note_write(route, self._api.patch(ROUTES, route, changes, "status") or route)
+            reconciliation.note_write(route, self._api.patch(ROUTES, route, changes, "status") or route)
 
 
 def host_of(route: Object) -> str:
@@ -127,14 +129,16 @@ def _admission(route: Object, host: str) -> Object:
     }
 
 
-def fill_trusted_bundles(api: Api, this_round: Round) -> None:
+def fill_trusted_bundles(api: Api, reconciliation: Reconciliation) -> None:
     for config_map in api.items(CONFIG_MAPS, labelSelector=f"{LABEL}=true"):
         if asks_for_ca(config_map):
             text = f"on OpenShift, the service CA would keep removing its {KEY}: use a ConfigMap for each bundle"
-            this_round.note(NoteKind.WARNING, config_map, text)
+            reconciliation.note(NoteKind.WARNING, config_map, text)
             continue
-        this_round.note(NoteKind.NOT_EXERCISED, config_map, f"public CAs, since its {KEY} has only the API server's")
+        reconciliation.note(
+            NoteKind.NOT_EXERCISED, config_map, f"public CAs, since its {KEY} has only the API server's"
+        )
         bundle = api.endpoint.authority.read_text()
         if dig(config_map, "data", KEY) != bundle and not is_terminating(config_map):
-            with this_round.writing(config_map):
-                this_round.note_write(config_map, api.patch(CONFIG_MAPS, config_map, {"data": {KEY: bundle}}))
+            with reconciliation.writing(config_map):
+                reconciliation.note_write(config_map, api.patch(CONFIG_MAPS, config_map, {"data": {KEY: bundle}}))

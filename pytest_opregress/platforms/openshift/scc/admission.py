@@ -42,7 +42,7 @@ class Admitted:
 
 
 @dataclass(frozen=True)
-class Refused:
+class NotAdmitted:
     # This is what follows `pods "NAME" is forbidden: `.
     message: str
 
@@ -71,7 +71,7 @@ def admit(
     may_mutate: bool = True,
     is_update: bool = False,
     subresource: str = "",
-) -> Admitted | Refused:
+) -> Admitted | NotAdmitted:
     """One pass of admission: the mutating one, or without `may_mutate` the validating one, which changes nothing.
 
     An update gets no defaults, except in its ephemeral containers when they are the `subresource`.
@@ -80,7 +80,7 @@ def admit(
     if release >= 11 and _is_windows(pod):
         return Admitted(copy.deepcopy(pod), "")
     candidates = _candidates(pod, namespace, sccs, release, may_mutate)
-    if isinstance(candidates, Refused):
+    if isinstance(candidates, NotAdmitted):
         return candidates
     stored = {name_of(scc): scc for scc in sccs}
     subject_of = functools.cache(lambda name: grantee(stored[name]))
@@ -101,21 +101,21 @@ def admit(
 
 def _candidates(
     pod: Object, namespace: Object, sccs: list[Object], release: int, may_mutate: bool
-) -> list[Object] | Refused:
+) -> list[Object] | NotAdmitted:
     """The SCCs to try, in order and with the namespace's ranges."""
     chosen = annotations_of(pod).get(CHOSEN_SCC, "")
     if release >= 14 and (required := annotations_of(pod).get(REQUIRED_SCC)):
         if not may_mutate and required != chosen:
-            return Refused(f"required scc/{required} does not match the suggested scc/{chosen}")
+            return NotAdmitted(f"required scc/{required} does not match the suggested scc/{chosen}")
         if not (sccs := [scc for scc in sccs if name_of(scc) == required]):
-            return Refused(
+            return NotAdmitted(
                 f'failed to retrieve the required SCC "{required}": '
                 f'securitycontextconstraints.security.openshift.io "{required}" not found'
             )
     if not sccs:
-        return Refused("no SecurityContextConstraints found in cluster")
+        return NotAdmitted("no SecurityContextConstraints found in cluster")
     if missing := missing_annotation(namespace):
-        return Refused(f'error fetching namespace "{name_of(namespace)}": unable to find annotation {missing}')
+        return NotAdmitted(f'error fetching namespace "{name_of(namespace)}": unable to find annotation {missing}')
     ordered = in_trial_order(sccs, release)
     if not may_mutate:
         ordered.sort(key=lambda scc: name_of(scc) != chosen)
@@ -126,10 +126,10 @@ def _candidates(
         except UnusableError as error:
             problems.append(str(error))
     # One incomplete SCC refuses every pod, even those that have no right to it.
-    return Refused(aggregate(problems)) if problems else candidates
+    return NotAdmitted(aggregate(problems)) if problems else candidates
 
 
-def _refusal(errors: dict[str, list[str]], denied: set[str], may_mutate: bool) -> Refused:
+def _refusal(errors: dict[str, list[str]], denied: set[str], may_mutate: bool) -> NotAdmitted:
     entries = []
     for name, found in errors.items():
         if name in denied:
@@ -140,7 +140,7 @@ def _refusal(errors: dict[str, list[str]], denied: set[str], may_mutate: bool) -
         entries.append(_RESTRICTED_WOULD_DO)
     # The validating pass prints Go's raw list, and the mutating pass prints an empty aggregate as nil.
     listed = (aggregate(entries) if entries else "<nil>") if may_mutate else f"[{' '.join(entries)}]"
-    return Refused(f"unable to validate against any security context constraint: {listed}")
+    return NotAdmitted(f"unable to validate against any security context constraint: {listed}")
 
 
 def _is_windows(pod: Object) -> bool:

@@ -64,12 +64,12 @@ def _are_ranges_allocated(api: Api) -> bool:
 
 
 @dataclass(frozen=True)
-class Subject:
+class SccUser:
     name: str
     groups: tuple[str, ...]
 
     @classmethod
-    def of_account(cls, namespace: str, account: str) -> "Subject":
+    def of_account(cls, namespace: str, account: str) -> "SccUser":
         groups = ("system:serviceaccounts", f"system:serviceaccounts:{namespace}", "system:authenticated")
         return cls(f"{ACCOUNT_PREFIX}{namespace}:{account}", groups)
 
@@ -92,13 +92,13 @@ class Grants:
     def __init__(self, api: Api, request: Object) -> None:
         self._api, self._namespace = api, request["namespace"]
         account = dig(request, "object", "spec", "serviceAccountName")
-        self.account = Subject.of_account(self._namespace, account) if account else None
+        self.account = SccUser.of_account(self._namespace, account) if account else None
         user = request["userInfo"]
         # A real controller has no SCC beyond those that every ServiceAccount has.
         is_controller = (
             user["username"] == CONTROLLERS_USER or dig(request, "options", "fieldManager") == AS_A_CONTROLLER
         )
-        self.requester = None if is_controller else Subject(user["username"], tuple(user.get("groups") or ()))
+        self.requester = None if is_controller else SccUser(user["username"], tuple(user.get("groups") or ()))
 
     def grantee(self, scc: Object) -> Literal["serviceaccount", "user"] | None:
         if self._may_use(self.account, scc):
@@ -108,7 +108,7 @@ class Grants:
     def is_the_accounts(self, scc: Object) -> bool:
         return self._may_use(self.account, scc)
 
-    def _may_use(self, subject: Subject | None, scc: Object) -> bool:
+    def _may_use(self, subject: SccUser | None, scc: Object) -> bool:
         if subject is None:
             return False
         if subject.is_listed_in(scc):

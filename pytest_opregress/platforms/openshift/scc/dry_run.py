@@ -17,7 +17,7 @@ from pytest_opregress.kube.objects import (
 from pytest_opregress.kube.resources import PODS, Resource
 from pytest_opregress.platforms.openshift.release import release_of
 from pytest_opregress.platforms.openshift.scc.admission import CHOSEN_SCC, REQUIRED_SCC, SUBJECT_TYPE, in_trial_order
-from pytest_opregress.platforms.openshift.scc.cluster_objects import SCCS, Subject
+from pytest_opregress.platforms.openshift.scc.cluster_objects import SCCS, SccUser
 from pytest_opregress.platforms.openshift.scc.defaults import default_sccs
 
 # Admission treats the other controllers' accounts alike, so this one stands for them too.
@@ -71,7 +71,7 @@ def dry_run_with_accounts_sccs(client: KubeClient, pod: Object) -> Object:
         return admitted
     release = release_of(client.version)
     account_name = dig(admitted, "spec", "serviceAccountName") or "default"
-    account = Subject.of_account(namespace_of(pod), account_name)
+    account = SccUser.of_account(namespace_of(pod), account_name)
     is_open_to_all = release < 11 and chosen == "restricted"
     if is_open_to_all or _is_granted(client, account, namespace_of(pod), chosen) or _is_listed(client, account, chosen):
         return admitted
@@ -86,7 +86,7 @@ def dry_run_with_accounts_sccs(client: KubeClient, pod: Object) -> Object:
     return with_annotations(admitted, {ADMISSION_DOUBT: doubt})
 
 
-def _is_granted(client: KubeClient, account: Subject, namespace: str, scc: str) -> bool:
+def _is_granted(client: KubeClient, account: SccUser, namespace: str, scc: str) -> bool:
     """Whether RBAC lets the account use it. A namespace's administrator may ask that, and an editor may not."""
     review = {"metadata": {"namespace": namespace}, "spec": account.asks_to_use(scc, namespace)}
     try:
@@ -95,7 +95,7 @@ def _is_granted(client: KubeClient, account: Subject, namespace: str, scc: str) 
         return scc in _GRANTED_TO_ALL
 
 
-def _is_listed(client: KubeClient, account: Subject, scc: str) -> bool:
+def _is_listed(client: KubeClient, account: SccUser, scc: str) -> bool:
     try:
         return account.is_listed_in(client.api.get(SCCS, None, scc) or {})
     except NotAllowed:

@@ -62,7 +62,7 @@ class PodAdmission:
         outcome = admission.admit(
             pod, namespace, sccs, grants.grantee, self._release, may_mutate, bool(old), subresource
         )
-        if isinstance(outcome, admission.Refused):
+        if isinstance(outcome, admission.NotAdmitted):
             hint = _hint(pod, outcome.message, least_scc(pod, namespace, sccs, self._release))
             return Denial(forbidden + outcome.message, _brief(outcome.message), hint)
         is_a_persons = may_mutate and not old and grants.requester and not grants.requester.is_account

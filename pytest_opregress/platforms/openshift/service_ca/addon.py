@@ -7,7 +7,7 @@ from difflib import get_close_matches
 from pytest_opregress.addons.cert_manager.addon import asks_for_ca
 from pytest_opregress.addons.tls import pki
 from pytest_opregress.addons.tls.bundles import TARGETS, BundleWriter, bundle_changes, find_secret
-from pytest_opregress.cluster.addons import AddonHost, Round
+from pytest_opregress.cluster.addons import AddonHost, Reconciliation
 from pytest_opregress.kube.api import FIELD_MANAGER, Api
 from pytest_opregress.kube.client import KubeClient
 from pytest_opregress.kube.objects import (
@@ -53,20 +53,20 @@ class ServiceCa:
     def install(self) -> None:
         """Its first round makes all that it brings."""
 
-    def reconcile(self, this_round: Round) -> None:
+    def reconcile(self, reconciliation: Reconciliation) -> None:
         api = self._api
         active = {name_of(item) for item in api.items(NAMESPACES, metadata_only=True) if not is_terminating(item)}
         config_maps = api.items(CONFIG_MAPS, metadata_only=True)
-        self._injection.publish(this_round, active, config_maps)  # It comes first, since no pod starts without it.
+        self._injection.publish(reconciliation, active, config_maps)  # It comes first, since no pod starts without it.
         listed = {CONFIG_MAPS: config_maps, SERVICES: api.items(SERVICES)}
         listed |= {resource: api.items(resource, metadata_only=True) for resource in TARGETS}
         for resource, items in listed.items():
             for item in items:
                 if not is_terminating(item) and (not resource.namespaced or namespace_of(item) in active):
-                    self._reconcile(this_round, resource, item)
+                    self._reconcile(reconciliation, resource, item)
         for stub, meant in self._not_stubbed.values():
             text = f"not stubbed, since the Service of its pod asks the service CA for {meant}: is one name mistyped?"
-            this_round.note(NoteKind.WARNING, stub, text)
+            reconciliation.note(NoteKind.WARNING, stub, text)
 
     def await_effect(self) -> None:
         self._injection.await_effect()
@@ -84,13 +84,13 @@ class ServiceCa:
                 return True
         return False
 
-    def _reconcile(self, this_round: Round, resource: Resource, item: Object) -> None:
+    def _reconcile(self, reconciliation: Reconciliation, resource: Resource, item: Object) -> None:
         for key, right in annotations.mistaken(item):
-            this_round.note(NoteKind.WARNING, item, f"the service CA ignores {key} here: did you mean {right}?")
+            reconciliation.note(NoteKind.WARNING, item, f"the service CA ignores {key} here: did you mean {right}?")
         if resource is SERVICES:
-            self._secrets.reconcile(this_round, item)
+            self._secrets.reconcile(reconciliation, item)
         else:
-            self._injection.inject(this_round, resource, item)
+            self._injection.inject(reconciliation, resource, item)
 
 
 class ServingSecrets:
@@ -100,56 +100,56 @@ class ServingSecrets:
         self._api, self._redactor = api, redactor
         self._next_keys: dict[str, pki.Key] = {}  # Each is kept until it is written, since a refused write is retried.
 
-    def reconcile(self, this_round: Round, service: Object) -> None:
+    def reconcile(self, reconciliation: Reconciliation, service: Object) -> None:
         if not (name := annotations.read(service, annotations.SECRET_NAME)):
             return
         live = find_secret(self._api, namespace_of(service), name)
         if live is None:
-            self._issue(this_round, service, None)
+            self._issue(reconciliation, service, None)
         elif is_terminating(live):
             return
         elif _is_stub(live):
-            with this_round.writing(live):  # A Secret's type cannot be changed, so the next round makes a new one.
+            with reconciliation.writing(live):  # A Secret's type cannot be changed, so the next round makes a new one.
                 self._api.delete(SECRETS, live, preconditions={"resourceVersion": live["metadata"]["resourceVersion"]})
-                this_round.is_settled = False
+                reconciliation.is_settled = False
         elif not certificates.is_made_for(live, service):
             if not certificates.certifies(live, service):
-                self._report_foreign(this_round, service, live)
+                self._report_foreign(reconciliation, service, live)
         elif not certificates.is_whole(live, service):
-            self._issue(this_round, service, live)
+            self._issue(reconciliation, service, live)
         elif extra := live["data"].keys() - {pki.CERTIFICATE, pki.KEY}:
-            with this_round.writing(live):
-                this_round.note_write(live, self._api.patch(SECRETS, live, {"data": dict.fromkeys(extra)}))
+            with reconciliation.writing(live):
+                reconciliation.note_write(live, self._api.patch(SECRETS, live, {"data": dict.fromkeys(extra)}))
 
-    def _issue(self, this_round: Round, service: Object, live: Object | None) -> None:
+    def _issue(self, reconciliation: Reconciliation, service: Object, live: Object | None) -> None:
         if uid_of(service) not in self._next_keys:
             self._next_keys[uid_of(service)] = certificates.new_key()
         secret = certificates.secret_for(service, self._next_keys[uid_of(service)])
         # A refusal may quote a Secret that no watch will see.
         self._redactor.learn_value(base64.b64decode(secret["data"][pki.KEY]).decode())
-        with this_round.writing(secret):
+        with reconciliation.writing(secret):
             if live:
                 metadata = secret["metadata"] | {"resourceVersion": live["metadata"]["resourceVersion"]}
                 written = self._api.patch(SECRETS, live, {"metadata": metadata, "data": secret["data"]})
             else:
                 written = self._api.create(SECRETS, secret)
-            this_round.note_write(live, written)
+            reconciliation.note_write(live, written)
             del self._next_keys[uid_of(service)]
             signed = in_both_forms(SIGNED_BY, certificates.SIGNER) | in_both_forms(ERROR, None)
-            self._annotate(this_round, service, signed)
+            self._annotate(reconciliation, service, signed)
 
-    def _report_foreign(self, this_round: Round, service: Object, secret: Object) -> None:
+    def _report_foreign(self, reconciliation: Reconciliation, service: Object, secret: Object) -> None:
         place = f"{namespace_of(secret)}/{name_of(secret)}"
         text = f"the service CA gave it no certificate, since the Secret {place} exists and was not made for it"
-        this_round.note(NoteKind.WARNING, service, text)
+        reconciliation.note(NoteKind.WARNING, service, text)
         error = f"secret {place} does not have corresponding service UID {uid_of(service)}"
-        self._annotate(this_round, service, in_both_forms(ERROR, error))
+        self._annotate(reconciliation, service, in_both_forms(ERROR, error))
 
-    def _annotate(self, this_round: Round, service: Object, wanted: dict[str, str | None]) -> None:
+    def _annotate(self, reconciliation: Reconciliation, service: Object, wanted: dict[str, str | None]) -> None:
         if any(annotations_of(service).get(key) != value for key, value in wanted.items()):
-            with this_round.writing(service):
+            with reconciliation.writing(service):
                 written = self._api.patch(SERVICES, service, {"metadata": {"annotations": wanted}})
-                this_round.note_write(service, written)
+                reconciliation.note_write(service, written)
 
 
 def _is_stub(secret: Object) -> bool:
@@ -166,7 +166,7 @@ class Injection:
         self._bundles = BundleWriter(client, IMAGES)
         self._found_right: dict[str, str] = {}  # by uid, the resourceVersion that need not be read again
 
-    def publish(self, this_round: Round, namespaces: Collection[str], config_maps: list[Object]) -> None:
+    def publish(self, reconciliation: Reconciliation, namespaces: Collection[str], config_maps: list[Object]) -> None:
         present = {namespace_of(item): item for item in config_maps if name_of(item) == CONFIG_MAP}
         for namespace in sorted(set(namespaces) - {SYSTEM_NAMESPACE, *COMPONENT_NAMESPACES}):
             live = present.get(namespace)
@@ -174,16 +174,16 @@ class Injection:
                 continue
             metadata = {"name": CONFIG_MAP, "namespace": namespace, "annotations": _REQUEST}
             wanted = {"kind": CONFIG_MAPS.kind, "metadata": metadata, "data": {KEY: certificates.bundle().decode()}}
-            with this_round.writing(wanted):
+            with reconciliation.writing(wanted):
                 written = self._api.patch(CONFIG_MAPS, live, wanted) if live else self._api.create(CONFIG_MAPS, wanted)
-                this_round.note_write(live, written)
+                reconciliation.note_write(live, written)
 
-    def inject(self, this_round: Round, resource: Resource, item: Object) -> None:
+    def inject(self, reconciliation: Reconciliation, resource: Resource, item: Object) -> None:
         if not annotations.asks_for_ca(item) or self._found_right.get(uid_of(item)) == _version(item):
             return
         if self._has_cert_manager and resource is not CONFIG_MAPS and asks_for_ca(item):
             text = "on OpenShift, cert-manager and the service CA would keep replacing each other's caBundle"
-            this_round.note(NoteKind.WARNING, item, f"{text}. It has cert-manager's here: keep one annotation")
+            reconciliation.note(NoteKind.WARNING, item, f"{text}. It has cert-manager's here: keep one annotation")
             return
         target = self._api.get(resource, namespace_of(item), name_of(item))
         if not target or is_terminating(target) or not annotations.asks_for_ca(target):
@@ -191,11 +191,11 @@ class Injection:
         if not (changes := changes_for(target, certificates.bundle())):
             self._found_right[uid_of(target)] = _version(target)
         elif resource is CONFIG_MAPS:
-            with this_round.writing(target):
+            with reconciliation.writing(target):
                 changes["metadata"] = {"resourceVersion": _version(target)}
-                this_round.note_write(target, self._api.patch(resource, target, changes))
+                reconciliation.note_write(target, self._api.patch(resource, target, changes))
         else:
-            self._bundles.write(this_round, resource, target, changes)
+            self._bundles.write(reconciliation, resource, target, changes)
 
     def await_effect(self) -> None:
         self._bundles.await_effect()

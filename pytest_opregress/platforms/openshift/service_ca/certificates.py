@@ -7,7 +7,7 @@ from functools import cache
 from cryptography import x509
 
 from pytest_opregress.addons.tls import pki
-from pytest_opregress.addons.tls.pki import Contents, KeySpec
+from pytest_opregress.addons.tls.pki import CertificateContents, KeySpec
 from pytest_opregress.kube.objects import (
     Object,
     annotations_of,
@@ -28,7 +28,7 @@ _LONGEST_COMMON_NAME = 64
 @cache
 def authority() -> pki.Authority:
     """All tests of a process share it, since an RSA key is slow to make. Its key is never written anywhere."""
-    contents = Contents.model_validate({"commonName": SIGNER, "isCA": True, "duration": "18960h"})
+    contents = CertificateContents.model_validate({"commonName": SIGNER, "isCA": True, "duration": "18960h"})
     return pki.read_authority(_issue(contents, new_key(), None))
 
 
@@ -70,7 +70,7 @@ def secret_for(service: Object, key: pki.Key) -> Object:
     common_name = hosts[0] if len(hosts[0]) <= _LONGEST_COMMON_NAME else ""
     usages = ["digital signature", "key encipherment", "server auth"]
     asked = {"commonName": common_name, "dnsNames": hosts, "usages": usages, "duration": "17520h"}
-    issued = _issue(Contents.model_validate(asked), key, authority())
+    issued = _issue(CertificateContents.model_validate(asked), key, authority())
     files = {pki.CERTIFICATE: issued[pki.CERTIFICATE] + bundle(), pki.KEY: issued[pki.KEY]}
     expiry = pki.read_certificates(files[pki.CERTIFICATE])[0].not_valid_after_utc
     prefix = BETA if BETA + annotations.SECRET_NAME in annotations_of(service) else ALPHA
@@ -94,5 +94,5 @@ def secret_for(service: Object, key: pki.Key) -> Object:
     }
 
 
-def _issue(contents: Contents, key: pki.Key, signer: pki.Authority | None) -> pki.Files:
+def _issue(contents: CertificateContents, key: pki.Key, signer: pki.Authority | None) -> pki.Files:
     return pki.issue(contents, key, signer, datetime.now(UTC) - timedelta(minutes=5))  # A node's clock may be behind.

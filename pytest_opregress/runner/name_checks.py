@@ -13,7 +13,7 @@ from pytest_opregress.live.context import StepContext
 from pytest_opregress.scenario.steps import Expect, Step
 
 
-class BlindSpots:
+class NameChecks:
     """Remembers where one test's steps looked. The test's `Execution` holds it."""
 
     def __init__(self, context: StepContext) -> None:
@@ -30,7 +30,7 @@ class BlindSpots:
 
     def require_namespace_of(self, step: Step, place: str = "") -> None:
         namespace = _namespace_of(step)
-        if not namespace or self._context.lease.has_had_namespace(namespace):
+        if not namespace or self._context.cluster.has_had_namespace(namespace):
             return
         view, reference = self._context.view(), getattr(getattr(step, step.action), "object", None)
         resource = view.resolve(reference.kind) if reference and reference.kind else None
