@@ -1,5 +1,6 @@
 """Trouble that says nothing about the operator under test."""
 
+import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -59,3 +60,14 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     if near := get_close_matches(word[:200].lower(), by_lower, n=1):
         return f"did you mean {by_lower[near[0]]!r}?"
     return f"choose from: {', '.join(list(by_lower.values())[:40])}" if by_lower else "none is defined"
+
+
+def absence(path: Path) -> str | None:
+    """Why the path cannot be used, with a remedy; None if it is there."""
+    if os.path.exists(path):  # noqa: PTH110 - Path.exists raises where a parent is unreadable
+        return None
+    try:
+        remedy = suggest(path.name, sorted(entry.name for entry in path.parent.iterdir()))
+    except OSError:
+        remedy = "correct the path"
+    return f"{display_path(path)} does not exist: {remedy}"

@@ -147,9 +147,6 @@ class FakeView:
     def is_authorized(self, request):
         return request.action in self.granted
 
-    def is_about_the_cluster(self, event):
-        return False
-
     def check(self, **expect):
         return in_order(expectations.check(self, Expect.model_validate(expect), "default"))
 

@@ -69,7 +69,7 @@ class SomeonesCluster:
     def inventory(self):
         """Every object's identity and content, and the Events in people's namespaces."""
         found = {}
-        for resource in cluster_of(self.outer).plane.client.discovery.resources():
+        for resource in cluster_of(self.outer).client.discovery.resources():
             for obj in self.api.items(resource) if "list" in resource.verbs else ():
                 is_their_event = (
                     resource.api_version == "v1"

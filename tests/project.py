@@ -99,11 +99,11 @@ def still_running(processes):
 
 def cluster_of(operator_cluster):
     """The backend's own object, for tests that reach below the public interface."""
-    return operator_cluster._execution.context.lease
+    return operator_cluster._execution.context.cluster
 
 
 def api_of(operator_cluster):
-    return cluster_of(operator_cluster).plane.client.api
+    return cluster_of(operator_cluster).client.api
 
 
 def notes_of(operator_cluster):

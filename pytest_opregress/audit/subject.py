@@ -20,9 +20,9 @@ from pytest_opregress.audit.releases import (
     watches_everywhere,
 )
 from pytest_opregress.audit.request import PULL, AuditRequest, users_path
-from pytest_opregress.errors import HarnessError, InputError, Problem
+from pytest_opregress.errors import HarnessError, InputError, Problem, absence
 from pytest_opregress.install import manifests
-from pytest_opregress.install.sources import Format, Source, Sources, absence, identify
+from pytest_opregress.install.sources import Format, Source, Sources, identify
 from pytest_opregress.kube.objects import Object, annotations_of, containers_of, dig, name_of, pod_template
 from pytest_opregress.kube.resources import group_of
 from pytest_opregress.olm.bundle import is_service_version

@@ -94,7 +94,7 @@ class Survey:
     def _judge_operators(self) -> None:
         """Only the plain install has a closing check, since another shape may be meant to strand an operator."""
         context = self._execution.context
-        if not context.cluster.pods.can_run_programs:
+        if not context.view().can_run_programs:
             return
         # A loop that the first check finds is excused from then on, so a second one gets past it.
         if self._shape.is_plain and not self._passes_closing_check():

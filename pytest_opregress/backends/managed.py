@@ -1,18 +1,18 @@
 """What the backends that make their own clusters share. Only they may reset a cluster by deleting all that is new."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 from pytest_opregress.backends.http_servers import HookServer
-from pytest_opregress.backends.interface import ClusterRequest, PlaneSpec
+from pytest_opregress.backends.interface import Cluster, ClusterRequest, PlaneSpec
 from pytest_opregress.backends.recording import PodRecorder, RequestLog, prepare
 from pytest_opregress.backends.snapshot import Snapshot
 from pytest_opregress.cluster.admission_hooks import Hook
 from pytest_opregress.cluster.topology import PlannedNode
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.images.store import ImageStore
-from pytest_opregress.kube.api import Api, Endpoint
+from pytest_opregress.kube.api import Endpoint
 from pytest_opregress.kube.client import KubeClient
 from pytest_opregress.kube.objects import (
     ACCOUNT_PREFIX,
@@ -28,10 +28,12 @@ from pytest_opregress.kube.resources import EVENTS, NAMESPACES, PODS, SECRETS, S
 from pytest_opregress.kube.watch import Listener, Watch
 from pytest_opregress.kubelet.coverage import Coverage
 from pytest_opregress.kubelet.kubelet import Kubelet
+from pytest_opregress.kubelet.nodes import ManagedNodes
 from pytest_opregress.kubelet.runtime import Runtime
 from pytest_opregress.processes.folders import RunFolder
 from pytest_opregress.processes.process import keep_running
 from pytest_opregress.results.result import Note, NoteKind
+from pytest_opregress.scenario.steps import ChangeNodes
 
 
 class ManagedPlane(ABC):
@@ -48,6 +50,12 @@ class ManagedPlane(ABC):
         self.folder = folder or RunFolder()
         self._cleanup.callback(self._remove_folder)
         self.audit_folder = prepare(self.folder)
+
+    @abstractmethod
+    def boot(self) -> None: ...
+
+    @abstractmethod
+    def new_cluster(self, request: ClusterRequest) -> Cluster: ...
 
     @abstractmethod
     def _check_servers(self) -> None:
@@ -140,8 +148,11 @@ class ManagedPlane(ABC):
         return list(found.values())
 
 
-class ManagedCluster:
+class ManagedCluster(Cluster):
     """The common part of a `Cluster` on a `ManagedPlane`. It cleans up by restoring the plane's snapshot."""
+
+    plane: ManagedPlane
+    nodes: ManagedNodes
 
     def __init__(
         self,
@@ -150,10 +161,9 @@ class ManagedCluster:
         simulated: Sequence[PlannedNode],
         runtimes: Sequence[Runtime],
     ) -> None:
-        self._plane, self.request, self.folder = plane, request, plane.folder
+        super().__init__(plane, request)
         self._recorder = PodRecorder(request.record)
         self._kubelet = Kubelet(plane.client.api, simulated, request.images, runtimes, self._recorder.add_output)
-        self.access = FullAccess(plane.client.api)
         self._namespaces: set[str] = set()
         self._coverage = Coverage(runtimes, request.images)
         self._cleanup = ExitStack()
@@ -166,26 +176,39 @@ class ManagedCluster:
         self._cleanup.enter_context(plane.watch(NAMESPACES).subscription(self._observe_namespace))
         self._cleanup.enter_context(plane.watch(PODS).subscription(self._observe_pod))
         self._cleanup.enter_context(plane.watch(SECRETS).subscription(lambda secret, _: request.redactor.learn(secret)))
-        endpoint = plane.client.api.endpoint
-        request.redactor.learn_value(endpoint.token or "")
-        # It is written anew, since `kubectl config` may have changed the last test's copy.
-        self.kubeconfig = self.folder.write("kubeconfig", endpoint.kubeconfig())
 
     def is_preinstalled(self, obj: Object) -> bool:
-        return self._plane.snapshot.holds(obj)
+        return self.plane.snapshot.holds(obj)
 
-    def is_left_over(self, obj: Object) -> bool:
+    def visible(self, items: list[Object], namespace: str | None) -> list[Object]:
         # An Event can arrive after the test that it is about has been cleared away.
-        return obj["kind"] == "Event" and dig(obj, "involvedObject", "uid") in self._plane.snapshot.removed_uids
+        removed = self.plane.snapshot.removed_uids
+        return [item for item in items if item["kind"] != "Event" or dig(item, "involvedObject", "uid") not in removed]
 
     def has_had_namespace(self, name: str) -> bool:
-        return name in self._namespaces or bool(self._plane.client.api.get(NAMESPACES, None, name))
+        return name in self._namespaces or bool(self.client.api.get(NAMESPACES, None, name))
 
-    def not_exercised(self) -> list[Note]:
-        return self._coverage.notes()
+    def secrets(self) -> list[Object]:
+        listed = self.client.api.send_once("GET", SECRETS.path()).json()["items"] or ()
+        return [item | {"kind": SECRETS.kind} for item in listed]
+
+    def change_nodes(
+        self, step: ChangeNodes, nodes: list[Object], is_alone: bool, await_gone: Callable[[list[Object]], None]
+    ) -> None:
+        self.nodes.perform(step, nodes, is_alone, await_gone)
+
+    def limits(self) -> tuple[list[str], list[Note]]:
+        simulated = [*self._simulated(), *self.nodes.simulated()]
+        return simulated, [*self._not_exercised(), *self.nodes.not_exercised(), *self._coverage.notes()]
+
+    @abstractmethod
+    def _simulated(self) -> list[str]: ...
+
+    @abstractmethod
+    def _not_exercised(self) -> list[Note]: ...
 
     def check_health(self) -> None:
-        self._plane.check_health()
+        self.plane.check_health()
         self._kubelet.check_health()
 
     def release(self) -> None:
@@ -193,13 +216,10 @@ class ManagedCluster:
 
     def clean_up(self) -> None:
         self.release()
-        self._plane.reset(self.request.shared_crds)
-
-    def park(self) -> None:
-        """Only an embedded plane can serve a later run."""
+        self.plane.reset(self.request.shared_crds)
 
     def keep(self) -> str:
-        stop = self._plane.keep(keep_running(self._kubelet.detach(), self.folder))
+        stop = self.plane.keep(keep_running(self._kubelet.detach(), self.plane.folder))
         return f"  reach it: export KUBECONFIG={self.kubeconfig}\n  stop it:  {stop}"
 
     @contextmanager
@@ -231,36 +251,3 @@ def stale_image_notes(store: ImageStore, used: Iterable[str]) -> list[Note]:
         Note(NoteKind.WARNING, f"the registry of {image} could not be reached, so the cached {store.stale[image]} ran")
         for image in sorted(store.stale.keys() & used)
     ]
-
-
-class FullAccess:
-    """The `Access` of a cluster that the plugin made, where a test may see and change everything."""
-
-    is_shared = False
-
-    def __init__(self, api: Api) -> None:
-        self._api = api
-
-    def enter(self, namespace: str) -> None:
-        """Every namespace is open to the test."""
-
-    def require_fit(self) -> None:
-        """The cluster was made to fit."""
-
-    def scopes(self, resource: Resource) -> Sequence[str | None]:
-        return [None]
-
-    def sift(self, items: list[Object], namespace: str | None) -> list[Object]:
-        return items
-
-    def revision(self) -> str:
-        return str(self._api.json("GET", NAMESPACES.path(), query={"limit": "1"})["metadata"]["resourceVersion"])
-
-    def secrets(self) -> list[Object]:
-        return [item | {"kind": "Secret"} for item in self._api.send_once("GET", SECRETS.path()).json()["items"] or ()]
-
-    def patch(self, resource: Resource, obj: Object, changes: Object) -> Object | None:
-        return self._api.patch(resource, obj, changes)
-
-    def closing_notes(self) -> list[Note]:
-        return []

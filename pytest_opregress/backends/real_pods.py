@@ -1,7 +1,7 @@
 """What the pods of kind and of an existing cluster have in common: real kubelets, which show little of a program."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from urllib.parse import quote
 
 from pytest_opregress.backends.kubelet_logs import KubeletLogs
@@ -24,7 +24,6 @@ from pytest_opregress.kube.objects import (
 from pytest_opregress.kube.pod_rules import probe_port
 from pytest_opregress.kube.resources import PODS
 from pytest_opregress.processes.threads import in_background
-from pytest_opregress.results.record import ObjectKey
 from pytest_opregress.results.result import Note, NoteKind
 from pytest_opregress.text import clip, one_line
 from pytest_opregress.verdict.work import Activity
@@ -43,9 +42,6 @@ _WRONG_PLATFORM = re.compile(
 class RealPods:
     """The common part of those backends' `Pods`. Any container on a real node has a program."""
 
-    can_run_programs = True
-    exit_notice_seconds = 2.5
-
     def __init__(self, api: Api, recorder: PodRecorder) -> None:
         self._api, self._recorder, self.changed = api, recorder, recorder.changed
         self._logs = KubeletLogs(api, recorder.add_output)
@@ -53,11 +49,8 @@ class RealPods:
         self._probed: set[str] = set()  # the ids of the containers' runs that need no further try
         self._unprobed: dict[str, None] = {}
 
-    def activity(self) -> Activity:
+    def activity(self, view: View) -> Activity:
         return Activity()
-
-    def expire_lock(self, lock: ObjectKey, is_abandoned: Callable[[], bool]) -> None:
-        """A leader on a node that is cut off may still be at work, so the lock runs out by itself."""
 
     def log(self, pod: Object, container: str) -> str | None:
         return self._logs.read(pod, container)

@@ -1,11 +1,14 @@
 """The finding for a request that the API server refused, with its remedy."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from pytest_opregress.cluster.admission_hooks import Denial
+from pytest_opregress.kube.errors import Refused
 from pytest_opregress.kube.labels import CURLY_QUOTES
 from pytest_opregress.kube.objects import Object, title_of
-from pytest_opregress.results.findings import Cause, Finding
+from pytest_opregress.results.findings import Cause, ExpectationFailed, Finding
 
 _REMEDIES = {
     "violates PodSecurity": "set the securityContext that it names, or label the namespace with the level it needs",
@@ -44,3 +47,11 @@ def rejected(subject: str, title: str, message: str, obj: Object) -> Finding:
 
 def rejected_object(obj: Object, message: str) -> Finding:
     return rejected(title_of(obj), title_of(obj), message, obj)
+
+
+@contextmanager
+def refusal_as_finding(obj: Object) -> Iterator[None]:
+    try:
+        yield
+    except Refused as error:
+        raise ExpectationFailed([rejected_object(obj, error.message)]) from None

@@ -67,9 +67,6 @@ class View(Protocol):
     def is_authorized(self, request: Request) -> bool:
         """Whether RBAC would let the request through now."""
 
-    def is_about_the_cluster(self, event: Object) -> bool:
-        """Whether the Event comes from the cluster's own pods."""
-
 
 def logs_of(view: View, pods: Iterable[Object]) -> list[tuple[Object, str, str]]:
     """The pod, container and log of each container that has one."""

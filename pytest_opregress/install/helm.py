@@ -69,7 +69,7 @@ def install(context: StepContext, step: Install, source: Source) -> None:
     context.writer.ensure_namespace(namespace)
     objects: list[Object] = []
     with ExitStack() as stack:
-        scratch = Path(stack.enter_context(TemporaryDirectory(dir=context.cluster.folder.path)))
+        scratch = Path(stack.enter_context(TemporaryDirectory(dir=context.cluster.plane.folder.path)))
         chart = stack.enter_context(helm.with_dependencies(source.path))
         chart = with_adapted_crds(helm, chart, preparation, scratch / "chart", has_skips=bool(step.skip))
         plugin = PostRenderer(scratch / "plugins")

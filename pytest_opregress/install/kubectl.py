@@ -94,7 +94,7 @@ def _run(
     holdups: Callable[[View], list[Finding]] = lambda _: [],
 ) -> None:
     kubectl, title = context.programs.path("kubectl", context.client.version), f"kubectl {verb[0]}"
-    with NamedTemporaryFile("w", suffix=".json", dir=context.cluster.folder.path) as file:
+    with NamedTemporaryFile("w", suffix=".json", dir=context.cluster.plane.folder.path) as file:
         file.writelines(f"{json.dumps(obj)}\n" for obj in objects)
         file.flush()
         with running(

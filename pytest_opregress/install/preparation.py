@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from pytest_opregress.checks.rejections import refusal_as_finding
 from pytest_opregress.install import stubs
 from pytest_opregress.install.manifests import Rendered
 from pytest_opregress.install.sources import without_skipped
@@ -9,7 +10,7 @@ from pytest_opregress.kube.objects import Addition, Object, dig, name_of, namesp
 from pytest_opregress.kube.resources import SECRETS, is_built_in
 from pytest_opregress.live.barriers import await_effect
 from pytest_opregress.live.context import StepContext
-from pytest_opregress.live.refusals import not_served, refusal_as_finding
+from pytest_opregress.live.refusals import not_served
 from pytest_opregress.results.result import NoteKind
 from pytest_opregress.scenario.source_steps import Install
 
@@ -27,9 +28,8 @@ class Preparation:
         kept = without_skipped(Rendered(objects), self._step)
         served = [obj for obj in kept.objects if not self._skips_as_unserved(obj)]
         context.prepare(served)
-        adapted = context.cluster.adapt(served)
-        context.draft.add_notes([*kept.notes, *adapted.notes])
-        return adapted.objects
+        context.draft.add_notes(kept.notes)
+        return context.cluster.adapt(served)
 
     def make_stubs(self, objects: list[Object]) -> None:
         """Make what the objects need and do not bring. Raises ExpectationFailed if a stub is refused."""

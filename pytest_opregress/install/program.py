@@ -8,13 +8,13 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from pytest_opregress.backends.interface import command_environment
 from pytest_opregress.checks.rejections import rejected
 from pytest_opregress.checks.view import View
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.kube.errors import WebhookUnavailable, is_passing_trouble, require_allowed
 from pytest_opregress.kube.resources import is_built_in
 from pytest_opregress.live.context import StepContext
+from pytest_opregress.live.environment import command_environment
 from pytest_opregress.live.view import blame_webhook
 from pytest_opregress.processes.commands import Command
 from pytest_opregress.processes.process import Process
@@ -79,9 +79,9 @@ class InstallerRun:
 @contextmanager
 def running(context: StepContext, title: str, command: Command, env: Mapping[str, str]) -> Iterator[InstallerRun]:
     """Each run has a discovery cache of its own, since kinds come and go between steps."""
-    with TemporaryDirectory(dir=context.cluster.folder.path) as cache:
+    with TemporaryDirectory(dir=context.cluster.plane.folder.path) as cache:
         own = {"KUBECACHEDIR": cache, "KUBERC": "off"}
-        process = Process(command, context.cluster.folder, title, env={**env, **own})
+        process = Process(command, context.cluster.plane.folder, title, env={**env, **own})
         try:
             yield InstallerRun(context, title, process)
         finally:
@@ -101,7 +101,7 @@ def installer_environment(context: StepContext) -> dict[str, str]:
 def refusal(context: StepContext, subject: str, message: str) -> Finding:
     """Raises HarnessError where the message tells of trouble with the cluster, and not of a refusal."""
     require_allowed(message)
-    if context.cluster.access.is_shared and "invalid ownership metadata" in message:
+    if context.cluster.is_shared and "invalid ownership metadata" in message:
         raise HarnessError(f"{subject} would overwrite an object that may be someone else's: {message}")
     if "failed calling webhook" in message:
         context.cluster.pods.require_images(context.view())

@@ -11,7 +11,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from pytest_opregress.errors import HarnessError, InputError, Problem, display_path, suggest
+from pytest_opregress.errors import HarnessError, InputError, Problem, absence, display_path
 from pytest_opregress.install import manifests
 from pytest_opregress.install.charts import ARCHIVES, Helm, by_template, chart_objects, helm_template, kustomize
 from pytest_opregress.install.differences import unlike_helm, unlike_kubectl
@@ -61,17 +61,6 @@ def _names_service_version(file: Path) -> bool:
         return "ClusterServiceVersion" in read_text(file, MANIFEST)
     except InputError:
         return False  # If the folder is read after all, that reports the file.
-
-
-def absence(path: Path) -> str | None:
-    """Why the path cannot be used, with a remedy; None if it is there."""
-    if os.path.exists(path):  # noqa: PTH110 - Path.exists raises where a parent is unreadable
-        return None
-    try:
-        remedy = suggest(path.name, sorted(entry.name for entry in path.parent.iterdir()))
-    except OSError:
-        remedy = "correct the path"
-    return f"{display_path(path)} does not exist: {remedy}"
 
 
 def read_plain(path: Path) -> Rendered:

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from pytest_opregress.cluster.forecast import check_node_sets
-from pytest_opregress.errors import InputError, Problem
+from pytest_opregress.errors import InputError, Problem, absence
 from pytest_opregress.install import manifests
-from pytest_opregress.install.sources import Format, Source, absence, check_files, identify, misplaced_keys, read_plain
+from pytest_opregress.install.sources import Format, Source, check_files, identify, misplaced_keys, read_plain
 from pytest_opregress.scenario import loader
 from pytest_opregress.scenario.documents import Location
 from pytest_opregress.scenario.model import Variant

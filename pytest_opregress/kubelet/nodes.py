@@ -2,10 +2,11 @@
 
 import math
 import time
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
+from pytest_opregress.checks.rejections import refusal_as_finding
 from pytest_opregress.cluster.platform import Platform
 from pytest_opregress.cluster.topology import (
     DEFAULT_ARCH,
@@ -42,6 +43,7 @@ from pytest_opregress.kube.objects import (
     Object,
     annotations_of,
     dig,
+    is_terminating,
     is_true,
     labels_of,
     maps,
@@ -72,7 +74,7 @@ LEASE_NAMESPACE = "kube-node-lease"
 
 
 class ManagedNodes:
-    """The `Nodes` of a lease on either backend.
+    """The nodes of one test, on either backend that makes its own clusters.
 
     It writes a node's conditions, and leaves their taints to the real controller.
     """
@@ -108,7 +110,28 @@ class ManagedNodes:
         _refuse(f"the node {name} was not asked for" for name in strays)
         self._client.round_trips.await_controllers()  # The first pod must not be placed before all nodes are known.
 
-    def add(self, group: NodeGroup) -> None:
+    def perform(
+        self, step: ChangeNodes, nodes: list[Object], is_alone: bool, await_gone: Callable[[list[Object]], None]
+    ) -> None:
+        """See `Cluster.change_nodes`. Raises ExpectationFailed if admission refuses a change."""
+        self._require_possible(step, nodes)
+        if step.add:
+            with refusal_as_finding({"kind": NODES.kind, "metadata": {"name": step.add.node_names[0]}}):
+                self._add(step.add)
+        elif step.remove:
+            await_gone([node for node in nodes if is_terminating(self._remove(node) or {})])
+            self._collect_pods(set(map(name_of, nodes)))
+        else:
+            for node in nodes:
+                with refusal_as_finding(node):
+                    self._change(node, step)
+        silent = {name for name, wanted in self._unread.items() if UNREACHABLE in wanted.conditions}
+        with ThreadPoolExecutor(4, THREAD_PREFIX) as pool:
+            list(pool.map(lambda pod: mark_not_ready(self._api, pod), pods_on(self._api, silent)))
+        self._settle(is_alone)
+        self._client.round_trips.require(self._kubelet.has_caught_up, "the nodes that have returned")
+
+    def _add(self, group: NodeGroup) -> None:
         present = self._api.items(NODES, metadata_only=True)
         if taken := set(group.node_names) & set(map(name_of, present)):
             raise HarnessError(f"there is already a node {min(taken)}: give the new group another name")
@@ -122,7 +145,7 @@ class ManagedNodes:
             if not self._kubelet.find(pod):
                 self._kubelet.observe(pod, is_gone=False)
 
-    def require_possible(self, step: ChangeNodes, nodes: Sequence[Object]) -> None:
+    def _require_possible(self, step: ChangeNodes, nodes: Sequence[Object]) -> None:
         for node in nodes if step.disruption else ():
             if name_of(node) in self._real_names:
                 raise HarnessError(
@@ -130,7 +153,7 @@ class ManagedNodes:
                     f"set `simulated` to true in the node group {annotations_of(node).get(GROUP_ANNOTATION)}"
                 )
 
-    def change(self, node: Object, step: ChangeNodes) -> None:
+    def _change(self, node: Object, step: ChangeNodes) -> None:
         self.stop()
         name, before = name_of(node), conditions_of(node)
         wanted = wanted_after(step, node, self._declared.get(name, ()))
@@ -153,18 +176,20 @@ class ManagedNodes:
         if UNREACHABLE in before - wanted.conditions:
             self._kubelet.resume(name)
 
-    def remove(self, node: Object) -> Object | None:
+    def _remove(self, node: Object) -> Object | None:
+        """Returns the node if a finalizer holds it."""
         self.stop()
         self._kubelet.silence(name_of(node))  # Its programs must not see it go.
         self._declared.pop(name_of(node), None)
-        try:
-            return self._api.delete(NODES, node)
-        except HarnessError:
-            if not is_silent(node):
-                self._kubelet.resume(name_of(node))
-            raise
+        with refusal_as_finding(node):
+            try:
+                return self._api.delete(NODES, node)
+            except HarnessError:
+                if not is_silent(node):
+                    self._kubelet.resume(name_of(node))
+                raise
 
-    def collect_pods(self, removed: Collection[str]) -> None:
+    def _collect_pods(self, removed: Collection[str]) -> None:
         self._has_collected_pods = True
         self._kubelet.kill_pods(removed)
         self._client.round_trips.await_controllers()  # Until the scheduler sees that, it could still bind a pod there.
@@ -173,13 +198,6 @@ class ManagedNodes:
             list(pool.map(lambda pod: collect_orphan(self._api, pod, self._client.version), orphans))
             leases = [{"metadata": {"name": name, "namespace": LEASE_NAMESPACE}} for name in removed]
             list(pool.map(lambda lease: self._api.delete(LEASES, lease), leases))
-
-    def settle(self, is_alone: bool) -> None:
-        silent = {name for name, wanted in self._unread.items() if UNREACHABLE in wanted.conditions}
-        with ThreadPoolExecutor(4, THREAD_PREFIX) as pool:
-            list(pool.map(lambda pod: mark_not_ready(self._api, pod), pods_on(self._api, silent)))
-        self._settle(is_alone)
-        self._client.round_trips.require(self._kubelet.has_caught_up, "the nodes that have returned")
 
     def simulated(self) -> list[str]:
         collection = "the garbage collection of a removed node's pods, without its delay of 40 s or more"

@@ -86,7 +86,7 @@ class StepContext:
 
     @property
     def client(self) -> KubeClient:
-        return self.cluster.plane.client
+        return self.cluster.client
 
     @property
     def images(self) -> ImagePlan:
@@ -108,7 +108,7 @@ class StepContext:
         self.waiter.wait(Goal(description, lambda _: [], self.timeout, needs_rest=True, is_judged_at_rest=True), None)
 
     def learn_new_kinds(self) -> None:
-        self.waiter.hurry(self.cluster.plane.learn_new_kinds)
+        self.waiter.hurry_controllers(only_for_new_kinds=True)
 
     def prepare(self, objects: list[Object]) -> None:
         """Do what must come before any object, or a patch, is sent: learn its Secrets, and put its images in place."""

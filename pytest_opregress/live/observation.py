@@ -7,7 +7,6 @@ from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
-from pytest_opregress.backends.interface import Pods
 from pytest_opregress.checks.nodes import visible_nodes
 from pytest_opregress.checks.replicas import judge_workload
 from pytest_opregress.checks.silent_nodes import blame_silent_nodes, is_stranded
@@ -48,7 +47,7 @@ class Look:
     goal: Goal
     findings: list[Finding]
     symptom: StepSymptom | None
-    pods: Pods
+    is_getting_image: bool
     history: History
     work: Work
     has_outside_actor: bool
@@ -93,20 +92,16 @@ class Look:
 
     @property
     def is_about_a_program(self) -> bool:
-        return bool(self.goal.has_program and self.pods.can_run_programs and self.goal.has_program(self.view))
+        return bool(self.goal.has_program and self.view.can_run_programs and self.goal.has_program(self.view))
 
     @property
     def was_true_before_change(self) -> bool:
-        return (self.pods.can_run_programs or self.has_outside_actor) and self.history.was_true(self.goal.check)
+        return (self.view.can_run_programs or self.has_outside_actor) and self.history.was_true(self.goal.check)
 
     @cached_property
     def has_timer(self) -> bool:
         resources = filter(None, map(self.view.resolve, _ON_A_TIMER))
         return any(not dig(item, "spec", "suspend") for resource in resources for item in self.view.items(resource))
-
-    @cached_property
-    def is_getting_image(self) -> bool:
-        return self.pods.supply_images(self.view)
 
     @cached_property
     def shows_symptom(self) -> bool:

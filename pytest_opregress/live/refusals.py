@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import TypeVar
 
 from pytest_opregress.checks.rejections import rejected, rejected_object
@@ -16,14 +16,6 @@ from pytest_opregress.results.result import NoteKind
 from pytest_opregress.verdict.policy import Goal
 
 T = TypeVar("T")
-
-
-@contextmanager
-def refusal_as_finding(obj: Object) -> Iterator[None]:
-    try:
-        yield
-    except Refused as error:
-        raise ExpectationFailed([rejected_object(obj, error.message)]) from None
 
 
 def not_served(version: Version, obj: Object) -> str:

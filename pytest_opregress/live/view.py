@@ -37,7 +37,7 @@ class LiveView:
     """The `View` of a test's cluster. It remembers its answers, so each look needs a new one."""
 
     def __init__(self, cluster: Cluster) -> None:
-        self._cluster, self._plane, self._client = cluster, cluster.plane, cluster.plane.client
+        self._cluster, self._client = cluster, cluster.client
         self._api = self._client.api
         self._lists: dict[tuple[Resource, str | None], list[Object]] = {}
         self._objects: dict[tuple[Resource, str | None, str], Object | None] = {}
@@ -53,25 +53,23 @@ class LiveView:
 
     @property
     def can_run_programs(self) -> bool:
-        return self._cluster.pods.can_run_programs
+        return can_run_programs(self._cluster)
 
     def items(self, resource: Resource, namespace: str | None = None) -> list[Object]:
         if (resource, namespace) not in self._lists:
-            access = self._cluster.access
-            if (resource, None) in self._lists and resource.namespaced and not access.is_shared:
+            if (resource, None) in self._lists and resource.namespaced and not self._cluster.is_shared:
                 found = [item for item in self._lists[resource, None] if namespace_of(item) == namespace]
             else:
-                scopes = [namespace] if namespace else access.scopes(resource)
+                scopes = [namespace] if namespace else self._cluster.scopes(resource)
                 listed = [item for scope in scopes for item in self._list(resource, scope)]
-                found = list(filter(self._is_this_tests, access.sift(listed, namespace)))
+                found = [
+                    item for item in self._cluster.visible(listed, namespace) if namespace_of(item) != SYSTEM_NAMESPACE
+                ]
             self._lists[resource, namespace] = found
         return self._lists[resource, namespace]
 
     def _list(self, resource: Resource, namespace: str | None, **query: str) -> list[Object]:
         return self._api.items(resource, namespace, metadata_only=False, **query)
-
-    def _is_this_tests(self, item: Object) -> bool:
-        return not self._cluster.is_left_over(item) and namespace_of(item) != SYSTEM_NAMESPACE
 
     def get(self, resource: Resource, namespace: str | None, name: str) -> Object | None:
         if (key := (resource, namespace, name)) not in self._objects:
@@ -103,7 +101,9 @@ class LiveView:
         return self._cluster.has_had_namespace(name)
 
     def injected_selector(self, namespace: str) -> InjectedSelector:
-        return self.platform.injected_selector(self.get(NAMESPACES, None, namespace) or {}, self._plane.spec.admission)
+        return self.platform.injected_selector(
+            self.get(NAMESPACES, None, namespace) or {}, self._cluster.plane.spec.admission
+        )
 
     def dry_run(self, pod: Object) -> Object | str:
         try:
@@ -116,7 +116,7 @@ class LiveView:
             return blame_webhook(self._cluster, error)
 
     def can_bind_volumes(self) -> bool:
-        return bool(self.items(VOLUMES) or (self._plane.can_provision_volumes and self.items(STORAGE_CLASSES)))
+        return bool(self.items(VOLUMES) or (self._cluster.has_real_nodes and self.items(STORAGE_CLASSES)))
 
     def log(self, pod: Object, container: str) -> str | None:
         if (key := (namespace_of(pod), name_of(pod), container)) not in self._logs:
@@ -148,9 +148,6 @@ class LiveView:
         }
         return bool(self._api.create(_ACCESS_REVIEWS, {"spec": spec})["status"].get("allowed"))
 
-    def is_about_the_cluster(self, event: Object) -> bool:
-        return namespace_of(event) in self._plane.component_namespaces
-
 
 class PastView(LiveView):
     """The objects as they were at an earlier revision. It raises HarnessError once the server has forgotten that."""
@@ -167,6 +164,17 @@ class PastView(LiveView):
 
     def _list(self, resource: Resource, namespace: str | None, **query: str) -> list[Object]:
         return self._api.items_at(self._revision, resource, namespace, **query)
+
+
+def can_run_programs(cluster: Cluster) -> bool:
+    """Whether any of the test's containers could be an operator."""
+    return cluster.has_real_nodes or any(spec.has_program for spec in cluster.request.images.specs.values())
+
+
+def present_revision(cluster: Cluster) -> str:
+    """That of the server's storage. Any list tells it, and every test may list the pods of its own namespace."""
+    answer = cluster.client.api.json("GET", PODS.path(cluster.request.namespace), query={"limit": "1"})
+    return str(answer["metadata"]["resourceVersion"])
 
 
 def blame_webhook(cluster: Cluster, error: WebhookUnavailable) -> str:
@@ -190,7 +198,7 @@ class History:
 
     def note_coming_change(self) -> None:
         if len(self._before_changes) < MOST_REMEMBERED:
-            self._before_changes.append(self._cluster.access.revision())
+            self._before_changes.append(present_revision(self._cluster))
         else:
             self.note_unannounced_change()
 
@@ -216,13 +224,13 @@ class History:
             if revision := obj["metadata"].get("resourceVersion"):
                 self._between_looks.append(revision)
 
-        cluster, since = self._cluster, self._cluster.access.revision()
+        cluster, since = self._cluster, present_revision(self._cluster)
         with ExitStack() as stack:
             stack.callback(self._between_looks.clear)
             if resource := LiveView(cluster).resolve(subject.kind):
-                for namespace in [subject.namespace] if subject.namespace else cluster.access.scopes(resource):
+                for namespace in [subject.namespace] if subject.namespace else cluster.scopes(resource):
                     watch = Watch(
-                        cluster.plane.client.api, resource, note, since=since, namespace=namespace, name=subject.name
+                        cluster.client.api, resource, note, since=since, namespace=namespace, name=subject.name
                     )
                     stack.callback(watch.stop)
             yield

@@ -3,10 +3,9 @@
 import math
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
-from functools import partial
 
 from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_fixed
 
@@ -16,9 +15,11 @@ from pytest_opregress.checks.silent_nodes import blame_silent_nodes
 from pytest_opregress.checks.view import View
 from pytest_opregress.cluster.addons import Addons
 from pytest_opregress.errors import HarnessError, LogUnreadable
+from pytest_opregress.kube import locks
+from pytest_opregress.kube.errors import Refused, WebhookUnavailable
 from pytest_opregress.kube.objects import uid_of
 from pytest_opregress.live.observation import Look, loop_findings, timed_evictions
-from pytest_opregress.live.view import History, LiveView
+from pytest_opregress.live.view import History, LiveView, can_run_programs
 from pytest_opregress.programs.cache import Progress
 from pytest_opregress.results.findings import Cause, ExpectationFailed, Finding, FindingState, explain, in_order
 from pytest_opregress.results.record import ObjectKey
@@ -29,7 +30,7 @@ from pytest_opregress.verdict.health import Health
 from pytest_opregress.verdict.policy import Decision, Goal, WaitPolicy
 from pytest_opregress.verdict.symptoms import StepSymptom, explained
 from pytest_opregress.verdict.timing import Timing
-from pytest_opregress.verdict.work import Work
+from pytest_opregress.verdict.work import Activity, Work
 
 # A pod whose image could not be pulled could be the reason for any of these.
 _NEED_RUNNING_PODS = (
@@ -69,7 +70,7 @@ class Waiter:
 
     @property
     def has_outside_actor(self) -> bool:
-        return self._cluster.access.is_shared or self.has_own_program()
+        return self._cluster.is_shared or self.has_own_program()
 
     def health(self, view: View) -> Health:
         return Health(view, self._conduct, self.allowances, self.timing, time.monotonic(), datetime.now(UTC))
@@ -96,11 +97,11 @@ class Waiter:
                     self._show_progress(goal, look.findings, now - started)
                     next_progress = now + self.timing.progress_every
                 if now > hurry_at and any(finding.state is FindingState.BACKING_OFF for finding in look.findings):
-                    self.hurry(self._cluster.plane.end_back_offs)
+                    self.hurry_controllers()
                     hurry_at = math.inf
                 elif decision is Decision.FLUSH:
                     self._addons.catch_up()
-                    self._cluster.plane.client.round_trips.await_controllers()
+                    self._cluster.client.round_trips.await_controllers()
                 else:
                     self._pause(look_seconds=time.monotonic() - now)
                 del look  # With a thousand pods, two looks at once take a sixth more memory.
@@ -108,17 +109,17 @@ class Waiter:
             self.history.note_rest()
         self._conclude(decision, look, policy)
 
-    def hurry(self, restart_controllers: Callable[[], None]) -> None:
+    def hurry_controllers(self, only_for_new_kinds: bool = False) -> None:
         """A controller manager that is restarted starts each timed toleration anew, so one that is due forbids it."""
         if not self.is_eviction_due():
-            restart_controllers()
+            self._cluster.hurry_controllers(only_for_new_kinds)
 
     def is_eviction_due(self) -> bool:
         return any(seconds <= self.timing.timeout for seconds in timed_evictions(LiveView(self._cluster)).values())
 
     @property
     def _can_be_worked_on(self) -> bool:
-        return self._pods.can_run_programs or self.has_outside_actor
+        return can_run_programs(self._cluster) or self.has_outside_actor
 
     def _check_health(self) -> None:
         self._cluster.check_health()
@@ -131,24 +132,45 @@ class Waiter:
         self._pods.changed.clear()
         self._check_health()
         view = LiveView(self._cluster)
-        if self._can_be_worked_on:
-            self._observe_work(view, is_flushed)
+        activity = self._observe_work(view, is_flushed) if self._can_be_worked_on else Activity()
         findings = self._check(goal, view, is_overtime) or in_order(self.history.lapse(goal.check))
         health = self.health(view)
-        look = Look(health, goal, findings, symptom, self._pods, self.history, self._work, self.has_outside_actor, now)
+        look = Look(
+            health,
+            goal,
+            findings,
+            symptom,
+            activity.is_getting_image,
+            self.history,
+            self._work,
+            self.has_outside_actor,
+            now,
+        )
         if findings and not look.is_getting_image and findings[0].cause is Cause.CANNOT_START:
             self._pods.require_images(view)
         return look
 
-    def _observe_work(self, view: View, is_exact: bool) -> None:
-        def abandoned_locks() -> list[ObjectKey]:
-            return self._conduct.abandoned_locks(set(map(uid_of, view.running_programs())))
-
+    def _observe_work(self, view: View, is_exact: bool) -> Activity:
         self._pods.update_record(view, is_exact)
-        locks = abandoned_locks()
-        self._work.observe(self._pods.activity(), awaits_lock=bool(locks), now=time.monotonic())
-        for lock in locks:
-            self._pods.expire_lock(lock, is_abandoned=partial(lambda key: key in abandoned_locks(), lock))
+        abandoned, activity = self._abandoned_locks(view), self._pods.activity(view)
+        self._work.observe(activity, awaits_lock=bool(abandoned), now=time.monotonic())
+        if not self._cluster.has_real_nodes:  # A leader on a real node that is cut off may still be at work.
+            for lock in abandoned:
+                self._expire(lock, view)
+        return activity
+
+    def _abandoned_locks(self, view: View) -> list[ObjectKey]:
+        return self._conduct.abandoned_locks(set(map(uid_of, view.running_programs())))
+
+    def _expire(self, lock: ObjectKey, view: View) -> None:
+        """Spare a program the wait for a leader that has gone."""
+        api = self._cluster.client.api
+        found = api.get(lock.resource, lock.namespace, lock.name)
+        if found and locks.is_held(found):
+            self._pods.update_record(view, is_exact=True)  # A new leader may have taken it just before it was read.
+            if lock in self._abandoned_locks(view):
+                with suppress(Refused, WebhookUnavailable):
+                    api.patch(lock.resource, found, locks.release_patch(found))
 
     def _check(self, goal: Goal, view: View, is_overtime: bool) -> list[Finding]:
         try:
@@ -173,7 +195,7 @@ class Waiter:
             findings = [replace(findings[0], details=(*findings[0].details, _HAD_HELD)), *findings[1:]]
         if decision in (Decision.FAIL, Decision.LOOPING):
             culprits = [(loop, operator) for loop in policy.loops if (operator := look.health.operator_behind(loop))]
-            looping = loop_findings(self._cluster.plane.client.api, culprits, self.allowances)
+            looping = loop_findings(self._cluster.client.api, culprits, self.allowances)
             raise ExpectationFailed(explained(look.health, [*findings, *looping]))
         seen = f"\n\nAt the last look:\n{explain(look.explained_findings[:3])}" if findings else ""
         if decision is Decision.STILL_MOVING and self._can_be_worked_on and look.rested_at < look.now:

@@ -8,7 +8,7 @@ from pathlib import Path
 import urllib3
 from tenacity import Retrying, retry, retry_if_exception_type, stop_after_attempt
 
-from pytest_opregress.backends.interface import Cluster, command_environment
+from pytest_opregress.backends.interface import Cluster
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.install.stubs import CRD_SCHEMA
 from pytest_opregress.kube.api import APPLY_PATCH, MERGE_PATCH, STRATEGIC_PATCH, Api
@@ -27,6 +27,7 @@ from pytest_opregress.kube.objects import (
 )
 from pytest_opregress.kube.resources import CRDS, NAMESPACES, Resource, is_built_in
 from pytest_opregress.live.draft import ResultDraft
+from pytest_opregress.live.environment import command_environment
 from pytest_opregress.processes.commands import capture
 from pytest_opregress.programs.cache import Programs
 
@@ -40,8 +41,8 @@ class Writer:
 
     def __init__(self, cluster: Cluster, programs: Programs, draft: ResultDraft) -> None:
         self._updater = Updater(cluster, programs)
-        self._draft, self._access = draft, cluster.access
-        self._api, self._round_trips = cluster.plane.client.api, cluster.plane.client.round_trips
+        self._draft, self._cluster = draft, cluster
+        self._api, self._round_trips = cluster.client.api, cluster.client.round_trips
         self._applied: dict[tuple[str, ...], Object] = {}
         self.made_namespaces: set[str] = set()  # those that no manifest asked for
         self.stubs: list[Object] = []
@@ -95,7 +96,7 @@ class Writer:
 
     def ensure_namespace(self, name: str) -> bool:
         """For one that the test names, and so works in. True if it had to be made."""
-        self._access.enter(name)
+        self._cluster.enter(name)
         return self._make_namespace(name)
 
     def stub_namespace(self, name: str) -> bool:
@@ -119,7 +120,7 @@ class Updater:
     """Leaves the merge to server-side apply, or to kubectl where that cannot do it. The `Writer` holds it."""
 
     def __init__(self, cluster: Cluster, programs: Programs) -> None:
-        self._cluster, self._programs, self._api = cluster, programs, cluster.plane.client.api
+        self._cluster, self._programs, self._api = cluster, programs, cluster.client.api
         self._left_to_kubectl: set[str] = set()  # The two keep separate records, so an object cannot go back.
 
     def update(
@@ -175,7 +176,7 @@ class Updater:
     def _apply_with_kubectl(self, resource: Resource, live: Object, manifest: Object, previous: Object | None) -> None:
         if previous and LAST_APPLIED not in annotations_of(live):
             self._api.patch(resource, live, {"metadata": {"annotations": {LAST_APPLIED: json.dumps(previous)}}})
-        kubectl = self._programs.path("kubectl", self._cluster.plane.client.version)
+        kubectl = self._programs.path("kubectl", self._cluster.client.version)
         command: list[str | Path] = [kubectl, "apply", "--validate=false", "--filename=-"]
         try:
             capture(command, env=command_environment(self._cluster), stdin=json.dumps(manifest))

@@ -3,11 +3,12 @@
 from collections.abc import Iterable
 from functools import partial
 
+from pytest_opregress.checks.rejections import refusal_as_finding
 from pytest_opregress.kube.objects import Object, controller_of, is_terminating, name_of, namespace_of, title_of, uid_of
 from pytest_opregress.kube.resources import CRDS, DEPLOYMENTS, PODS, REPLICA_SETS
 from pytest_opregress.live.barriers import await_kinds_seen
 from pytest_opregress.live.context import StepContext
-from pytest_opregress.live.refusals import once_answered, refusal_as_finding
+from pytest_opregress.live.refusals import once_answered
 
 
 def is_caller(obj: Object) -> bool:

@@ -43,12 +43,12 @@ def gather(cluster: Cluster, findings: Iterable[Finding]) -> dict[str, str]:
     try:
         cluster.check_health()
     except HarnessError:
-        files[SERVER_LOG] = last_lines(cluster.plane.server_log(), MOST_LOG_LINES)
+        files[SERVER_LOG] = last_lines(cluster.server_log(), MOST_LOG_LINES)
     try:
         for name, read in parts.items():
             files[name] = read()
     except HarnessError:
-        files[SERVER_LOG] = last_lines(cluster.plane.server_log(), MOST_LOG_LINES)
+        files[SERVER_LOG] = last_lines(cluster.server_log(), MOST_LOG_LINES)
     return {name: text for name, text in files.items() if text}
 
 

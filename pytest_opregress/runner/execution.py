@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from pytest_opregress import leaves
-from pytest_opregress.backends.interface import AdmissionRefused, Cluster, ClusterRequest, ClusterSource
+from pytest_opregress.backends.interface import AdmissionRefused, Cluster, ClusterRequest
+from pytest_opregress.backends.pool import Pool
 from pytest_opregress.checks.cron_jobs import unrun_cron_jobs
 from pytest_opregress.cluster.addons import AddonHost, Addons
 from pytest_opregress.cluster.images import ImagePlan
@@ -15,6 +16,7 @@ from pytest_opregress.kube.resources import NAMESPACES
 from pytest_opregress.live.context import Releases, StepContext
 from pytest_opregress.live.draft import ResultDraft
 from pytest_opregress.live.observation import timed_evictions
+from pytest_opregress.live.view import present_revision
 from pytest_opregress.live.waiting import Waiter
 from pytest_opregress.live.writer import Writer
 from pytest_opregress.programs.cache import Programs
@@ -32,7 +34,6 @@ from pytest_opregress.text import last_lines
 from pytest_opregress.verdict.allowances import Allowances, Syntax
 from pytest_opregress.verdict.health import Health
 from pytest_opregress.verdict.symptoms import StepSymptom, faults_behind
-from pytest_opregress.verdict.timing import DEFAULT_QUIET, Timing
 
 T = TypeVar("T")
 
@@ -41,7 +42,7 @@ T = TypeVar("T")
 class SharedResources:
     """What the tests of one pytest process share. The `PluginState` holds it."""
 
-    pool: ClusterSource
+    pool: Pool
     programs: Programs
     wants_evidence: bool
     quiet: float | None = None  # from the command line
@@ -96,6 +97,7 @@ class Execution:
             content.steps,
             shared_crds,
             self.record,
+            draft.add_notes,
         )
         try:
             self._cluster = cluster = pool.acquire(request, self._test)
@@ -107,15 +109,12 @@ class Execution:
         for name, image in images.overrides.items():
             draft.note(NoteKind.INFO, f"image {name} replaced by {image}")
         request = cluster.request
-        host = AddonHost(cluster.plane.client, draft.redactor, request.cluster)
+        host = AddonHost(cluster.client, draft.redactor, request.cluster)
         self._addons = addons = Addons((*request.platform.addons, *request.cluster.addons), host)
         draft.stand_ins += [*request.platform.stand_ins(version), *addons.stand_ins]
         addons.start()
-        timeout = content.timeout or pool.backend.default_timeout
-        quiet = max(filter(None, [content.quiet, self.shared.quiet]), default=DEFAULT_QUIET)
-        timing = Timing.for_backend(
-            timeout, quiet, cluster.plane.scheduler_backoff, cluster.pods.exit_notice_seconds, cluster.access.is_shared
-        )
+        quiet = max(filter(None, [content.quiet, self.shared.quiet]), default=None)
+        timing = pool.backend.timing(version).for_test(content.timeout, quiet)
         waiter = Waiter(
             cluster,
             addons,
@@ -125,11 +124,11 @@ class Execution:
             has_own_program,
         )
         writer = Writer(cluster, programs, draft)
-        cluster.plane.client.round_trips.blocked.clear()
+        cluster.client.round_trips.blocked.clear()
         writer.ensure_namespace(content.namespace)
-        cluster.access.require_fit()
+        cluster.require_fit()
         self._context = StepContext(
-            cluster, programs, draft, waiter, writer, addons, Releases(), content.namespace, timeout
+            cluster, programs, draft, waiter, writer, addons, Releases(), content.namespace, timing.timeout
         )
         self.rounds, self._name_checks = Rounds(self._context), NameChecks(self._context)
 
@@ -214,7 +213,7 @@ class Execution:
         """A verdict counts only if the cluster worked to the end."""
         if self._cluster:
             self._cluster.check_health()
-            self._cluster.access.revision()
+            present_revision(self._cluster)
         if self._addons:
             self._addons.check_health()
 
@@ -229,8 +228,8 @@ class Execution:
 
     def note_what_was_not_real(self) -> None:
         if context := self._context:
-            self.draft.simulated = context.cluster.simulated()
-            self.draft.add_notes(context.cluster.not_exercised())
+            self.draft.simulated, not_exercised = context.cluster.limits()
+            self.draft.add_notes(not_exercised)
             self.draft.add_notes(Note(NoteKind.ALLOWED, text) for text in context.waiter.allowances.used)
             for part in context.client.round_trips.blocked:
                 text = f"a round trip through {part}, which this test's admission kept out: a pause stood in for it"
@@ -257,7 +256,7 @@ class Execution:
         """Read the Secrets now, since the watch on them may lag behind."""
         if self._cluster:
             with suppress(HarnessError):
-                for secret in self._cluster.access.secrets():
+                for secret in self._cluster.secrets():
                     self.draft.redactor.learn(secret)
 
     def finish(self, has_failed: bool) -> None:
@@ -267,7 +266,4 @@ class Execution:
         self.learn_secrets()
         cluster, self._cluster, self._context = self._cluster, None, None
         if cluster:
-            try:
-                self.shared.pool.release(cluster, has_failed)
-            finally:
-                self.draft.add_notes(cluster.access.closing_notes())
+            self.shared.pool.release(cluster, has_failed)

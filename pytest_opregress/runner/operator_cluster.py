@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from pydantic import ValidationError
 
-from pytest_opregress.backends.interface import command_environment
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.kube.api import FIELD_MANAGER
 from pytest_opregress.kube.errors import require_allowed
 from pytest_opregress.live.barriers import await_kinds_seen
+from pytest_opregress.live.environment import command_environment
 from pytest_opregress.processes.threads import THREAD_PREFIX
 from pytest_opregress.redaction import commands, manifests
 from pytest_opregress.runner.execution import Execution

@@ -5,9 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from pytest_opregress.errors import HarnessError
+from pytest_opregress.errors import HarnessError, absence
 from pytest_opregress.images.cache import StoredImage
-from pytest_opregress.install.sources import absence
 from pytest_opregress.kube.objects import Object, security_setting
 from pytest_opregress.kubelet.environment import expand
 from pytest_opregress.sandbox.filesystem import ROOT, Mount, on_host, over_host, over_image

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 
 from pytest_opregress.checks.events import describe_event, event_holds
 from pytest_opregress.checks.view import View, logs_of
-from pytest_opregress.kube.objects import Object
+from pytest_opregress.checks.workloads import all_workloads
+from pytest_opregress.kube.objects import COMPONENT_NAMESPACES, Object, namespace_of
 from pytest_opregress.kube.resources import EVENTS
 from pytest_opregress.results.findings import Cause, Finding
 from pytest_opregress.scenario.model import Symptom, Wording
@@ -125,9 +126,10 @@ def warnings_in(log: str) -> list[str]:
 
 
 def warning_events(view: View) -> list[Object]:
-    return [
-        event for event in view.items(EVENTS) if event.get("type") == "Warning" and not view.is_about_the_cluster(event)
-    ]
+    """Without those that can only be about the cluster's own pods."""
+    not_the_tests = set(COMPONENT_NAMESPACES) - {namespace_of(workload.object) for workload in all_workloads(view)}
+    warnings = [event for event in view.items(EVENTS) if event.get("type") == "Warning"]
+    return [event for event in warnings if namespace_of(event) not in not_the_tests]
 
 
 def _last_warnings(view: View) -> list[str]:

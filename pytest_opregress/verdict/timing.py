@@ -1,8 +1,7 @@
 """Every duration and count that a verdict depends on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-DEFAULT_QUIET = 2.0
 WRITES_OF_A_LOOP = 10
 EXITS_OF_A_CRASH_LOOP = 3
 
@@ -12,7 +11,7 @@ class Timing:
     """In seconds. The test's `Waiter` holds it."""
 
     timeout: float = 30  # This is the scenario's own.
-    quiet: float = DEFAULT_QUIET  # Programs are at rest this long after the last work.
+    quiet: float = 2.0  # Programs are at rest this long after the last work.
     quiet_alone: float = 0.15  # Kubernetes' own controllers are at rest this long after the last change,
     quiet_for_latecomers: float = 0.6  # or this long, for Events and objects that they derive from others.
     sustained_computing: float = 0.3  # Computing that lasts this long is work,
@@ -27,13 +26,10 @@ class Timing:
     first_progress: float = 8
     progress_every: float = 10
 
-    @classmethod
-    def for_backend(
-        cls, timeout: float, quiet: float, scheduler_backoff: float, exit_notice: float, is_shared: bool
-    ) -> "Timing":
-        """A kubelet that is slow to notice an exit is a real one, whose pods are also slow to start."""
-        slow = {"stuck": 15.0, "overtime": 30.0} if exit_notice else {}
-        slow |= {"longest_pause": 0.5} if is_shared else {}  # Others need the server too.
-        return cls(
-            timeout, max(quiet, exit_notice), scheduler_backoff=scheduler_backoff, exit_notice=exit_notice, **slow
-        )
+    def for_test(self, timeout: float | None, quiet: float | None) -> "Timing":
+        """A backend's timing, with the durations that a test has asked for."""
+        return replace(self, timeout=timeout or self.timeout, quiet=max(quiet or self.quiet, self.exit_notice))
+
+
+# A real kubelet is slow to notice an exit, and its pods are slow to start.
+ON_REAL_NODES = Timing(timeout=120, scheduler_backoff=11, exit_notice=2.5, stuck=15, overtime=30)

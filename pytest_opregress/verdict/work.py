@@ -32,6 +32,7 @@ class Activity:
     is_computing: bool = False
     cpu_seconds: float = 0  # in all, of the programs that run now
     file_updates: int = 0  # in all, of the files that they have mounted
+    is_getting_image: bool = False  # A pod whose pull has failed is about to be given its image.
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from pytest_opregress.kube.resources import PODS
     ],
 )
 def test_server_side_apply_of_what_does_not_fit_the_schema(operator_cluster, container):
-    api, path = cluster_of(operator_cluster).plane.client.api, "/apis/apps/v1/namespaces/default/deployments/a"
+    api, path = cluster_of(operator_cluster).client.api, "/apis/apps/v1/namespaces/default/deployments/a"
     options = {"query": {"fieldManager": "test"}, "headers": {"Content-Type": APPLY_PATCH}}
     with pytest.raises(errors.UnfitForServerSideApply):
         api.send("PATCH", path, deployment("a", container=container), **options)
@@ -29,5 +29,5 @@ def test_a_refusal_that_comes_as_500(operator_cluster):
     obj = pod("a", namespace="default")
     obj["metadata"]["resourceVersion"] = "5"
     with pytest.raises(errors.Refused) as caught:
-        cluster_of(operator_cluster).plane.client.api.create(PODS, obj)
+        cluster_of(operator_cluster).client.api.create(PODS, obj)
     assert caught.value.status == 500

@@ -189,7 +189,7 @@ def test_the_server_uses_the_bundle_as_soon_as_apply_returns(cluster):
 
 
 def test_the_markers_come_through_without_the_fallback(cluster, monkeypatch):
-    client = cluster_of(cluster).plane.client
+    client = cluster_of(cluster).client
     fallbacks = []
     monkeypatch.setattr(client.round_trips, "await_controllers", lambda: fallbacks.append(True))
     for resource in (VALIDATING_WEBHOOKS, MUTATING_WEBHOOKS, CRDS, CRDS):

@@ -11,7 +11,7 @@ from project import FIXTURES, REPOSITORY, cluster_of, eventually
 from registry import PROGRAMS
 
 from pytest_opregress import ExpectationFailed
-from pytest_opregress.backends.interface import command_environment
+from pytest_opregress.live.environment import command_environment
 
 KINDS = "cm,secrets,sa,svc,deploy,jobs,roles,rolebindings,clusterroles,clusterrolebindings,crd"
 NAMESPACE = "compared"
@@ -110,7 +110,7 @@ def history(cluster, paths, perform):
     before, steps = objects_in(cluster), []
     for path, removes in [*((path, False) for path in paths), (paths[-1], True)]:
         has_passed = perform(cluster, path, removes)
-        cluster_of(cluster).plane.client.round_trips.await_controllers()
+        cluster_of(cluster).client.round_trips.await_controllers()
         steps.append((has_passed, {key: value for key, value in objects_in(cluster).items() if key not in before}))
     for kind, namespace, name in steps[-1][1]:
         cluster.kubectl("delete", kind, name, f"--namespace={namespace}")

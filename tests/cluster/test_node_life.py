@@ -133,7 +133,7 @@ def test_while_all_nodes_are_down_only_a_written_taint_evicts(operator_cluster):
         return read(operator_cluster, "/api/v1/nodes/a-0")["metadata"]["resourceVersion"]
 
     before = version()
-    cluster_of(operator_cluster).plane.end_back_offs()  # A new controller manager takes the taint off.
+    cluster_of(operator_cluster).hurry_controllers()  # A new controller manager takes the taint off.
     assert eventually(lambda: version() != before and taints(operator_cluster, "a-0") == both_effects(UNREACHABLE))
 
     operator_cluster.nodes(add={"name": "c"})
@@ -206,7 +206,7 @@ def test_a_frozen_container_is_not_restarted_by_its_probe(operator_cluster):
 
 def test_the_controller_manager_is_not_restarted_under_a_timed_toleration(operator_cluster, monkeypatch):
     restarts = []
-    monkeypatch.setattr(cluster_of(operator_cluster).plane, "learn_new_kinds", lambda: restarts.append(None))
+    monkeypatch.setattr(cluster_of(operator_cluster), "hurry_controllers", lambda *_: restarts.append(None))
     toleration = {"key": "a", "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 25}
     operator_cluster.apply(
         [pod("a", nodeName="a-0", tolerations=[toleration]), thing("Secret", "a"), thing("Secret", "b")]

@@ -32,7 +32,7 @@ def strict_monitor_crd():
 
 
 def test_an_operator_finds_what_it_reads_at_start(operator_cluster):
-    minor = cluster_of(operator_cluster).plane.client.version.minor
+    minor = cluster_of(operator_cluster).client.version.minor
     version = {"desired": {"version": f"4.{minor - 13}.0"}, "history": [{"state": "Completed"}]}
     operator_cluster.expect_object("clusterversion/version", {"status": version})
     topology = {"controlPlaneTopology": "SingleReplica", "infrastructureTopology": "HighlyAvailable"}
@@ -40,7 +40,7 @@ def test_an_operator_finds_what_it_reads_at_start(operator_cluster):
     operator_cluster.expect_object("ingress.config.openshift.io/cluster", {"spec": {"domain": "apps.opregress.test"}})
     kinds = "apiserver,authentication,dns,featuregate,image,network,proxy,scheduler"
     assert len(operator_cluster.kubectl("get", kinds, "-o=name").split()) == 8
-    assert cluster_of(operator_cluster).plane.client.discovery.resolve("ingress").group == "networking.k8s.io"
+    assert cluster_of(operator_cluster).client.discovery.resolve("ingress").group == "networking.k8s.io"
 
     operator_cluster.apply(thing("ClusterOperator", "mine", CONFIG, spec={}))
     api = api_of(operator_cluster)

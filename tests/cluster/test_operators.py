@@ -175,7 +175,7 @@ def test_one_that_floods_forks_and_ignores_sigterm_is_contained(operator_cluster
     lines = operator_cluster.kubectl("logs", "op", immediately=True).splitlines()[:2]
     processes = [psutil.Process(int(line.split()[1])) for line in lines]
     assert (
-        sum(file.stat().st_size for file in cluster_of(operator_cluster).folder.path.glob("*-op-main.log*"))
+        sum(file.stat().st_size for file in cluster_of(operator_cluster).plane.folder.path.glob("*-op-main.log*"))
         < 13 * 2**20
     )
     with pytest.raises(HarnessError, match="too long to keep whole"):

@@ -121,7 +121,7 @@ def test_every_kind_of_target_gets_the_ca_alone(cluster):
 
 def test_the_server_uses_the_bundle_as_soon_as_apply_returns(cluster, monkeypatch):
     rule = {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["secrets"], "operations": ["CREATE"]}
-    client, fallbacks = cluster_of(cluster).plane.client, []
+    client, fallbacks = cluster_of(cluster).client, []
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         cluster.apply(webhooks(url=f"https://127.0.0.1:{closed.getsockname()[1]}/", rules=[rule]))

@@ -127,7 +127,7 @@ def test_without_it_nothing_is_left_and_the_hint_names_it(operator_cluster):
 
 def test_the_pod_that_makes_a_folder_is_replaced_if_admission_gave_it_a_selector(operator_cluster):
     """The node has no kubelet, so the test writes the pod's status."""
-    client = cluster_of(operator_cluster).plane.client
+    client = cluster_of(operator_cluster).client
     node = client.api.create(NODES, thing("Node", "real", status={"images": [{"names": ["example.test/pause:1"]}]}))
     client.api.create(PODS, pod("data", namespace=SYSTEM_NAMESPACE, nodeName="real", nodeSelector={"a": "b"}))
 

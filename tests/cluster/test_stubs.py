@@ -45,7 +45,7 @@ def test_a_stub_is_cluster_scoped_if_declared_or_named_so(operator_cluster, tmp_
     getattr(operator_cluster, step)(
         file, missing_crds="stub", cluster_scoped=["Gadget", "gizmo.example.test", "Widgit"]
     )
-    discovery = cluster_of(operator_cluster).plane.client.discovery
+    discovery = cluster_of(operator_cluster).client.discovery
     assert {kind: discovery.find("example.test/v1", kind).namespaced for kind in scopes} == scopes
     operator_cluster.expect_object("gadget/a")
     warnings = [line for line in notes_of(operator_cluster).splitlines() if line.startswith("warning")]

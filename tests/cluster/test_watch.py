@@ -8,6 +8,7 @@ from project import cluster_of, eventually
 from pytest_opregress.kube.errors import Unreachable
 from pytest_opregress.kube.resources import CONFIG_MAPS
 from pytest_opregress.kube.watch import Watch
+from pytest_opregress.live.view import present_revision
 
 
 class Line:
@@ -69,8 +70,8 @@ def test_a_change_is_not_lost_when_its_listener_fails(operator_cluster, request,
         if heard[-1] == "hopeless" or heard.count(heard[-1]) < 3:
             raise OSError("disk full")
 
-    heard, api = [], cluster_of(operator_cluster).plane.client.api
-    watch = Watch(api, CONFIG_MAPS, listen, since=cluster_of(operator_cluster).access.revision())
+    heard, api = [], cluster_of(operator_cluster).client.api
+    watch = Watch(api, CONFIG_MAPS, listen, since=present_revision(cluster_of(operator_cluster)))
     request.addfinalizer(watch.stop)
     operator_cluster.apply(thing("ConfigMap", "first"))
     eventually(lambda: heard == ["first"] * 3, seconds=20)

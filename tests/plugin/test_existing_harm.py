@@ -194,7 +194,7 @@ def test_what_an_operator_has_adopted_outlives_the_test(cluster, project):
     gadgets["spec"]["scope"] = "Cluster"
     cluster.outer.apply(gadgets)
     cluster.outer.apply(thing("ConfigMap", "adopted", data={"a": "1"}), namespace="theirs")
-    cluster_of(cluster.outer).plane.learn_new_kinds()
+    cluster_of(cluster.outer).hurry_controllers(only_for_new_kinds=True)
     steps = [apply(thing("Wadget", "ours", "example.test/v1")), expect(pods="all", allowEmpty=True), pause("made")]
     project.scenario("a", *steps, expect(pods="all", count=1), {"delete": "wadget/ours"}, namespace="team")
     before = cluster.inventory()

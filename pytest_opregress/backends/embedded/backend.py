@@ -11,18 +11,21 @@ from pytest_opregress.programs.packages import CONTROL_PLANE_PROGRAMS
 from pytest_opregress.programs.versions import Version
 from pytest_opregress.sandbox.network import PodNetwork
 from pytest_opregress.scenario.cluster import ClusterSpec
+from pytest_opregress.verdict.timing import Timing
 
 
 class EmbeddedBackend:
     """The `Backend` that runs Kubernetes' own programs as local processes."""
 
     name = "embedded"
-    default_timeout = 30.0
     most_idle = 2
 
     def __init__(self, programs: Programs, reuses: bool = False) -> None:
         self._programs, self._store, self._reuses = programs, ImageStore(programs), reuses
         self._has_tried_a_sandbox = False
+
+    def timing(self, version: Version) -> Timing:
+        return Timing(scheduler_backoff=0.3 if version.minor >= 33 else 2.2)  # From 1.33 an idle scheduler skips it.
 
     def plane_spec(self, cluster: ClusterSpec, platform: Platform, version: Version) -> PlaneSpec:
         return PlaneSpec(version, platform, platform.admission(cluster))

@@ -1,7 +1,7 @@
 """One test's simulated nodes and pods on an embedded plane."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 from threading import Event
@@ -12,13 +12,8 @@ from pytest_opregress.backends.interface import ClusterRequest
 from pytest_opregress.backends.managed import ManagedCluster, stale_image_notes
 from pytest_opregress.backends.recording import RequestLog
 from pytest_opregress.checks.view import View
-from pytest_opregress.cluster.images import ImagePlan
 from pytest_opregress.cluster.topology import plan_nodes
 from pytest_opregress.errors import HarnessError
-from pytest_opregress.install.manifests import Rendered
-from pytest_opregress.kube import locks
-from pytest_opregress.kube.api import Api
-from pytest_opregress.kube.errors import Refused, WebhookUnavailable
 from pytest_opregress.kube.objects import Object, containers_of, dig, name_of, namespace_of, pod_template
 from pytest_opregress.kube.resources import CRDS, PODS, SERVICES, Resource
 from pytest_opregress.kubelet.container import Container
@@ -26,7 +21,6 @@ from pytest_opregress.kubelet.host_processes import HostProcesses
 from pytest_opregress.kubelet.kubelet import Kubelet
 from pytest_opregress.kubelet.nodes import ManagedNodes
 from pytest_opregress.kubelet.runtime import Runtime, runtime_for
-from pytest_opregress.results.record import ObjectKey
 from pytest_opregress.results.result import Note, NoteKind
 from pytest_opregress.sandbox.dns import NameServer
 from pytest_opregress.sandbox.runtime import Sandbox
@@ -42,6 +36,9 @@ _NETWORK_POLICIES = Resource("networking.k8s.io/v1", "NetworkPolicy", "networkpo
 class EmbeddedCluster(ManagedCluster):
     """The embedded backend's `Cluster`."""
 
+    plane: "EmbeddedPlane"
+    has_real_nodes = False
+
     def __init__(self, plane: "EmbeddedPlane", request: ClusterRequest) -> None:
         client, images = plane.client, request.images
         nodes = plan_nodes(request.cluster, request.platform)
@@ -50,10 +47,7 @@ class EmbeddedCluster(ManagedCluster):
             self._sandbox = Sandbox(client.api, plane.folder, images, plane.store, plane.programs.path("bwrap"))
         runtimes: list[Runtime] = [HostProcesses(client.api, plane.folder, images), *filter(None, [self._sandbox])]
         super().__init__(plane, request, nodes, runtimes)
-        self.plane = plane
-        self.pods = SimulatedPods(
-            client.api, self._kubelet, runtimes, self._sandbox, self._requests, self._recorder.changed, images
-        )
+        self.pods = pods = SimulatedPods(self._kubelet, runtimes, self._sandbox, self._requests, self._recorder.changed)
         self.nodes = ManagedNodes(client, request.platform, self._kubelet, plane.callbacks.port)
         self._cleanup.callback(self.nodes.stop)
         self._absent_webhooks = AbsentWebhooks(client, self._kubelet, plane.callbacks.port)
@@ -61,11 +55,20 @@ class EmbeddedCluster(ManagedCluster):
             if self._sandbox:
                 self._serve_network(self._sandbox)
             self._cleanup.enter_context(plane.watch(PODS).subscription(self._absent_webhooks.observe))
-            self._cleanup.enter_context(plane.callbacks.serving(self.pods.log_by_name, self._absent_webhooks.review))
+            self._cleanup.enter_context(plane.callbacks.serving(pods.log_by_name, self._absent_webhooks.review))
             self.nodes.start(nodes)
 
-    def adapt(self, objects: list[Object]) -> Rendered:
-        return UnservedCalls(self.plane.client.api, objects, self._sandbox, self._absent_webhooks).leave_out()
+    def adapt(self, objects: list[Object]) -> list[Object]:
+        calls = UnservedCalls(self.client.api, objects, self._sandbox, self._absent_webhooks)
+        kept = calls.leave_out()
+        self.request.add_notes(calls.notes)
+        return kept
+
+    def hurry_controllers(self, only_for_new_kinds: bool = False) -> None:
+        self.plane.hurry_controllers(only_for_new_kinds)
+
+    def server_log(self) -> str:
+        return self.plane.servers.log()
 
     def provide_images(self, objects: list[Object]) -> None:
         """Pulled now, an image shows its progress and takes none of a later step's time."""
@@ -74,8 +77,8 @@ class EmbeddedCluster(ManagedCluster):
                 if self._sandbox and isinstance(container.get("image"), str):
                     self._sandbox.describe_image(container)
 
-    def simulated(self) -> list[str]:
-        lines = ["every node's kubelet", *self.nodes.simulated()]
+    def _simulated(self) -> list[str]:
+        lines = ["every node's kubelet"]
         for image in sorted(self._coverage.started_images):
             spec = self.request.images.spec_of(image)
             base = "its own files" if spec.is_real else "the host's system"
@@ -83,7 +86,7 @@ class EmbeddedCluster(ManagedCluster):
             lines.append(f"the container of {image}, {sandbox if spec.is_sandboxed else 'by a local process'}")
         return lines
 
-    def not_exercised(self) -> list[Note]:
+    def _not_exercised(self) -> list[Note]:
         images = self.request.images
         started = list(map(images.spec_of, self._coverage.started_images))
         idle = [
@@ -96,7 +99,7 @@ class EmbeddedCluster(ManagedCluster):
         with suppress(HarnessError):
             if self._sandbox and self.plane.client.api.items(_NETWORK_POLICIES, metadata_only=True):
                 notes.append(Note(NoteKind.NOT_EXERCISED, "NetworkPolicies"))
-        return [*notes, *self.nodes.not_exercised(), *super().not_exercised()]
+        return notes
 
     def release(self) -> None:
         super().release()
@@ -128,21 +131,16 @@ class EmbeddedCluster(ManagedCluster):
 class SimulatedPods:
     """The embedded backend's `Pods`."""
 
-    exit_notice_seconds = 0.0
-
     def __init__(
         self,
-        api: Api,
         kubelet: Kubelet,
         runtimes: Sequence[Runtime],
         sandbox: Sandbox | None,
         requests: RequestLog,
         changed: Event,
-        images: ImagePlan,
     ) -> None:
-        self._api, self._kubelet, self._runtimes, self._sandbox = api, kubelet, runtimes, sandbox
+        self._kubelet, self._runtimes, self._sandbox = kubelet, runtimes, sandbox
         self._requests, self.changed = requests, changed
-        self.can_run_programs = any(spec.has_program for spec in images.specs.values())
 
     def running_programs(self, view: View) -> list[Object]:
         return [simulated.pod for simulated in self._kubelet.pods() if simulated.is_live]
@@ -153,21 +151,13 @@ class SimulatedPods:
     def update_record(self, view: View, is_exact: bool = False) -> None:
         self._requests.catch_up(is_exact)
 
-    def activity(self) -> Activity:
+    def activity(self, view: View) -> Activity:
         containers = [item for pod in self._kubelet.pods() if pod.is_live for item in pod.containers]
         running = [item.process for item in containers if item.process and "running" in item.state]
         # Each is sampled, since a sample is also what the next one is measured against.
         samples = [process.is_busy() for process in running]
         cpu_seconds = sum(process.cpu_seconds for process in running)
         return Activity(any(samples), cpu_seconds, self._sandbox.volume_writes if self._sandbox else 0)
-
-    def expire_lock(self, lock: ObjectKey, is_abandoned: Callable[[], bool]) -> None:
-        found = self._api.get(lock.resource, lock.namespace, lock.name)
-        if found and locks.is_held(found):
-            self._requests.catch_up(is_exact=True)  # A new leader may have taken it just before it was read.
-            if is_abandoned():
-                with suppress(Refused, WebhookUnavailable):
-                    self._api.patch(lock.resource, found, locks.release_patch(found))
 
     def liveness_failure(self, pod: Object, container: Object) -> str | None:
         simulated = self._container(pod, container["name"])
@@ -192,9 +182,6 @@ class SimulatedPods:
     def would_fail_on_a_cluster(self, webhook_error: str) -> bool:
         is_about_a_sandbox = self._sandbox is not None and re.search(r'\.svc:\d+|service "', webhook_error)
         return NO_POD_IS_READY in webhook_error or (bool(is_about_a_sandbox) and NO_PROGRAM not in webhook_error)
-
-    def supply_images(self, view: View) -> bool:
-        return False
 
     def require_images(self, view: View) -> None:
         """A failed pull stops the kubelet, and so fails the health check."""

@@ -56,8 +56,6 @@ _SELF_CHANGING = re.compile(
 class EmbeddedPlane(ManagedPlane):
     """The embedded backend's `ControlPlane`. It has no nodes until a test uses it."""
 
-    component_namespaces: tuple[str, ...] = ()
-    can_provision_volumes = False
     can_call_hooks = True
 
     def __init__(self, spec: PlaneSpec, programs: Programs, store: ImageStore, folder: RunFolder | None = None) -> None:
@@ -72,10 +70,6 @@ class EmbeddedPlane(ManagedPlane):
         self._inventory: Inventory = {}
         self._tests = 0
 
-    @property
-    def scheduler_backoff(self) -> float:
-        return 0.3 if self.spec.version.minor >= 33 else 2.2  # From 1.33 an idle scheduler skips the back-off.
-
     def boot(self) -> None:
         self._start_servers()
         self._install_platform()
@@ -87,18 +81,14 @@ class EmbeddedPlane(ManagedPlane):
     def park(self, clean_up: Callable[[], None]) -> None:
         """Only a `ReusablePlane` outlives its run."""
 
-    def learn_new_kinds(self) -> None:
-        present = set(map(uid_of, self.client.api.items(CRDS, metadata_only=True)))
-        if present != self._known_crds:
+    def hurry_controllers(self, only_for_new_kinds: bool) -> None:
+        if only_for_new_kinds:
+            present = set(map(uid_of, self.client.api.items(CRDS, metadata_only=True)))
+            if present == self._known_crds:
+                return
             self._known_crds = present
-            self.end_back_offs()
-
-    def end_back_offs(self) -> None:
         self.servers.restart_controller_manager()
         self.client.round_trips.await_controllers()
-
-    def server_log(self) -> str:
-        return self.servers.log()
 
     def reset(self, spared_crds: Collection[str] = ()) -> None:
         if self._tests >= MOST_TESTS:

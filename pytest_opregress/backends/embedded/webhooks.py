@@ -5,7 +5,6 @@ import json
 from collections.abc import Callable
 from urllib.parse import urlsplit
 
-from pytest_opregress.install.manifests import Rendered
 from pytest_opregress.kube.api import Api
 from pytest_opregress.kube.client import KubeClient
 from pytest_opregress.kube.objects import (
@@ -116,18 +115,19 @@ class AbsentWebhooks:
 
 
 class UnservedCalls:
-    """Goes through the objects of one `apply` step."""
+    """Goes through the objects of one step."""
 
     def __init__(self, api: Api, objects: list[Object], sandbox: Sandbox | None, stand_ins: AbsentWebhooks) -> None:
         self._api, self._objects, self._sandbox, self._stand_ins = api, objects, sandbox, stand_ins
-        self._kept = Rendered()
+        self._kept: list[Object] = []
+        self.notes: list[Note] = []
 
-    def leave_out(self) -> Rendered:
+    def leave_out(self) -> list[Object]:
         for obj in self._objects:
             if obj["kind"] == "APIService" and dig(obj, "spec", "service") and not self._can_answer(obj["spec"]):
                 self._note(f"{title_of(obj)}; {_WHY}")
                 continue
-            self._kept.objects.append(obj)
+            self._kept.append(obj)
             if obj["kind"] in ("ValidatingWebhookConfiguration", "MutatingWebhookConfiguration"):
                 self._remove_webhooks(obj)
             elif obj["kind"] == "CustomResourceDefinition":
@@ -147,7 +147,7 @@ class UnservedCalls:
             }
             self._note(f"{title_of(configuration)} ({', '.join(str(hook.get('name')) for hook in absent)}); {_WHY}")
         if stand_in := self._stand_ins.stand_in_for(configuration, absent, self._service):
-            self._kept.objects.append(stand_in)
+            self._kept.append(stand_in)
 
     def _remove_conversion(self, crd: Object) -> None:
         conversion = dig(crd, "spec", "conversion")
@@ -162,7 +162,7 @@ class UnservedCalls:
             service["spec"].pop("clusterIPs", None)
             address = service["spec"].pop("clusterIP")
             text = f"left out the clusterIP {address} of {title_of(service)}: embedded has another range"
-            self._kept.notes.append(Note(NoteKind.INFO, text))
+            self.notes.append(Note(NoteKind.INFO, text))
 
     def _can_answer(self, target: Object | None) -> bool:
         """A webhook on loopback can be served by the test itself.
@@ -196,7 +196,7 @@ class UnservedCalls:
         return [pod for pod in templates if selector.items() <= labels_of(pod).items()]
 
     def _note(self, text: str) -> None:
-        self._kept.notes.append(Note(NoteKind.NOT_EXERCISED, text))
+        self.notes.append(Note(NoteKind.NOT_EXERCISED, text))
 
 
 class NoPodIsReady(Exception):

@@ -3,6 +3,7 @@
 import copy
 import time
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 
 from pytest_opregress.backends.existing import requirements
 from pytest_opregress.backends.existing.cleanup import Cleanup
@@ -26,6 +27,7 @@ from pytest_opregress.programs.cache import Progress
 from pytest_opregress.programs.versions import Version
 from pytest_opregress.results.result import Note, NoteKind
 from pytest_opregress.scenario.cluster import ClusterSpec
+from pytest_opregress.verdict.timing import ON_REAL_NODES, Timing
 
 PAUSE_SECONDS = 1  # Admission and the controllers usually take less than a tenth of it.
 
@@ -42,10 +44,6 @@ class _Pauses(RoundTrips):
 
 class ExistingPlane:
     """The existing backend's `ControlPlane`. Its `client` goes through the gateway, as all that a test sends does."""
-
-    component_namespaces: tuple[str, ...] = ()
-    can_provision_volumes = True
-    scheduler_backoff = 11
 
     def __init__(self, spec: PlaneSpec, connection: Connection, allows_disruption: bool, progress: Progress) -> None:
         self.spec, self.connection, self.allows_disruption = spec, connection, allows_disruption
@@ -65,18 +63,8 @@ class ExistingPlane:
         notes = self._clear_away_dead_runs()
         nodes = self._match_nodes(request)
         self._require_fit(request, nodes)
-        cluster = ExistingCluster(self, request, nodes.groups if nodes else None)
-        cluster.access.notes += notes
-        return cluster
-
-    def learn_new_kinds(self) -> None:
-        """The cluster's controllers cannot be hurried."""
-
-    def end_back_offs(self) -> None:
-        """The cluster's controllers cannot be hurried."""
-
-    def server_log(self) -> str:
-        return ""
+        request.add_notes(notes)
+        return ExistingCluster(self, request, nodes.groups if nodes else None)
 
     def close(self) -> None:
         self._cleanup.close()
@@ -129,11 +117,13 @@ class ExistingBackend:
     """The `Backend` whose every plane is the same cluster."""
 
     name = "existing"
-    default_timeout = 120.0
     most_idle = 1
 
     def __init__(self, connection: Connection, allows_disruption: bool, progress: Progress) -> None:
         self._connection, self._allows_disruption, self._progress = connection, allows_disruption, progress
+
+    def timing(self, version: Version) -> Timing:
+        return replace(ON_REAL_NODES, longest_pause=0.5)  # Others need the server too.
 
     def plane_spec(self, cluster: ClusterSpec, platform: Platform, version: Version) -> PlaneSpec:
         return PlaneSpec(version, platform, Admission({}, False, {}))

@@ -4,13 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 from pytest_opregress.backends.existing.requirements import injected_labels
-from pytest_opregress.backends.interface import Access
 from pytest_opregress.cluster.admission import Admission
 from pytest_opregress.cluster.platform import InjectedSelector, Platform
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.kube.client import KubeClient
 from pytest_opregress.kube.objects import Object, annotations_of, name_of
-from pytest_opregress.kube.resources import NAMESPACES
+from pytest_opregress.kube.resources import NAMESPACES, Resource
 from pytest_opregress.platforms.openshift.scc.dry_run import ControllerRequests
 from pytest_opregress.programs.versions import Version
 from pytest_opregress.results.result import Note, NoteKind
@@ -21,8 +20,10 @@ class GivenPlatform:
 
     addons = ()
 
-    def __init__(self, profile: Platform, client: KubeClient, access: Access) -> None:
-        self._profile, self._client, self._access = profile, client, access
+    def __init__(
+        self, profile: Platform, client: KubeClient, patch: Callable[[Resource, Object, Object], object]
+    ) -> None:
+        self._profile, self._client, self._patch = profile, client, patch
         self._selectors: dict[tuple[str, str], dict[str, str]] = {}
         self._notes: list[Note] = []
         self._controller_requests = ControllerRequests(client)
@@ -33,7 +34,7 @@ class GivenPlatform:
     def await_namespace(self, client: KubeClient, name: str) -> None:
         namespace = client.api.get(NAMESPACES, None, name) or {}
         if changes := self._profile.namespace_changes(client, namespace):
-            self._access.patch(NAMESPACES, namespace, {"metadata": {"annotations": changes}})
+            self._patch(NAMESPACES, namespace, {"metadata": {"annotations": changes}})
             text = (
                 f"{self._profile.selector_annotation}, which this cluster does not know: upstream's annotation stood in"
             )

@@ -67,9 +67,6 @@ class ExistingPods(RealPods):
                 key = ObjectKey.of(resource, namespace_of(obj), name_of(obj))
                 self._record.add(ObjectChange(time.monotonic(), key, _last_manager(obj)))
 
-    def supply_images(self, view: View) -> bool:
-        return False
-
     def require_images(self, view: View) -> None:
         require_pulled(view, "Push it to a registry that the cluster can reach, and name it with --scenario-image.")
 

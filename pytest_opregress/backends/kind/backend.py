@@ -24,6 +24,7 @@ from pytest_opregress.programs.cache import Programs
 from pytest_opregress.programs.packages import can_run_control_plane, official_image, version_in_tag
 from pytest_opregress.programs.versions import Version
 from pytest_opregress.scenario.cluster import ClusterSpec, NodeGroup
+from pytest_opregress.verdict.timing import ON_REAL_NODES, Timing
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,6 @@ class KindBackend:
     """The `Backend` that has kind make clusters in Docker or Podman."""
 
     name = "kind"
-    default_timeout = 120.0
     most_idle = 1
 
     def __init__(self, programs: Programs, options: KindSettings) -> None:
@@ -51,6 +51,9 @@ class KindBackend:
     @cached_property
     def _engine(self) -> Engine:
         return Engine(self._programs.progress, ImageStore(self._programs))
+
+    def timing(self, version: Version) -> Timing:
+        return replace(ON_REAL_NODES, scheduler_backoff=1) if version.minor >= 33 else ON_REAL_NODES
 
     def plane_spec(self, cluster: ClusterSpec, platform: Platform, version: Version) -> PlaneSpec:
         # The engine's architecture is left out of this, so that collecting tests needs no engine.

@@ -15,7 +15,6 @@ from pytest_opregress.checks.view import View
 from pytest_opregress.cluster.images import image_references, split_image
 from pytest_opregress.cluster.topology import plan_nodes
 from pytest_opregress.errors import HarnessError
-from pytest_opregress.install.manifests import Rendered
 from pytest_opregress.kube.api import Api
 from pytest_opregress.kube.objects import Object, containers_of, timestamp
 from pytest_opregress.kube.resources import LEASES, PODS
@@ -23,6 +22,7 @@ from pytest_opregress.kubelet.kubelet import Kubelet
 from pytest_opregress.kubelet.nodes import LEASE_NAMESPACE, ManagedNodes
 from pytest_opregress.processes.threads import in_background
 from pytest_opregress.results.result import Note
+from pytest_opregress.verdict.work import Activity
 
 if TYPE_CHECKING:
     from pytest_opregress.backends.kind.plane import KindPlane
@@ -31,17 +31,19 @@ if TYPE_CHECKING:
 class KindCluster(ManagedCluster):
     """The kind backend's `Cluster`."""
 
+    plane: "KindPlane"
+    pods: "KindPods"
+
     def __init__(self, plane: "KindPlane", request: ClusterRequest, real_names: list[str], images: NodeImages) -> None:
         arch, self._api, self._images = images.engine.arch, plane.client.api, images
         planned = plan_nodes(request.cluster, request.platform, arch)
         simulated = [node for node in planned if node.name not in real_names]
         super().__init__(plane, request, simulated, runtimes=())
-        self.plane = plane
         self.pods = KindPods(self._api, self._recorder, self._requests, self._kubelet, images)
         self._cleanup.enter_context(plane.watch(PODS).subscription(self.pods.observe))
         self.nodes = ManagedNodes(plane.client, request.platform, self._kubelet, None, real_names, arch)
         self._cleanup.callback(self.nodes.stop)
-        self._simulated = [
+        self._simulated_groups = [
             f"the nodes of group {group.name}: {reason}"
             for group in request.cluster.nodes
             if (reason := layout.why_simulated(group, arch))
@@ -52,18 +54,18 @@ class KindCluster(ManagedCluster):
             for image in request.images.substitutes.values():
                 self._load(image)
 
-    def simulated(self) -> list[str]:
+    def _simulated(self) -> list[str]:
         added = [f"the nodes of group {name}: a step adds them" for name in self.nodes.added_groups]
-        return [*self._simulated, *added, *self.nodes.simulated()]
+        return [*self._simulated_groups, *added]
 
-    def not_exercised(self) -> list[Note]:
+    def _not_exercised(self) -> list[Note]:
         plan = self.request.images
         pulled = {*plan.aliases.values(), *(spec.use for spec in plan.specs.values() if spec.pull and spec.use)}
         stale = stale_image_notes(self._images.engine.store, pulled)
-        return [*stale, *self.pods.not_exercised(), *self.nodes.not_exercised(), *super().not_exercised()]
+        return [*stale, *self.pods.not_exercised()]
 
-    def adapt(self, objects: list[Object]) -> Rendered:
-        return Rendered(objects)
+    def server_log(self) -> str:
+        return self.plane.server_log()
 
     def provide_images(self, objects: list[Object]) -> None:
         local = self._images.engine.repositories()
@@ -122,7 +124,10 @@ class KindPods(RealPods):
     def log(self, pod: Object, container: str) -> str | None:
         return None if self._kubelet.simulates(pod) else super().log(pod, container)
 
-    def supply_images(self, view: View) -> bool:
+    def activity(self, view: View) -> Activity:
+        return Activity(is_getting_image=self._supply_images(view))
+
+    def _supply_images(self, view: View) -> bool:
         """An operator can name an image that no manifest did. The kubelet finds it on its next try."""
         for pod, image, _ in failed_pulls(view):
             policies = {item.get("imagePullPolicy") for item in containers_of(pod) if item["image"] == image}

@@ -55,9 +55,6 @@ _QUOTA: Object = {
 class KindPlane(ManagedPlane):
     """The kind backend's `ControlPlane`. Its real nodes get their labels and taints from each test."""
 
-    component_namespaces: tuple[str, ...] = COMPONENT_NAMESPACES
-    can_provision_volumes = True
-
     def __init__(self, spec: PlaneSpec, engine: Engine, provision: Callable[[RunFolder], GuardedKindCluster]) -> None:
         super().__init__(spec)
         self._engine = engine
@@ -70,10 +67,6 @@ class KindPlane(ManagedPlane):
         self._audit_follower: Process | None = None
         self._socket_folder = self.folder.path / "socket" if self.can_call_hooks else None
         self._real_names = layout.real_names(spec.machines, engine.arch)
-
-    @property
-    def scheduler_backoff(self) -> float:
-        return 1 if self.spec.version.minor >= 33 else 11
 
     def boot(self) -> None:
         version, platform, admission = self.spec.version, self.spec.platform, self.spec.admission
@@ -115,12 +108,6 @@ class KindPlane(ManagedPlane):
 
     def new_cluster(self, request: ClusterRequest) -> Cluster:
         return KindCluster(self, request, self._real_names, self._images)
-
-    def learn_new_kinds(self) -> None:
-        """kind's controllers cannot be hurried, and get there within 35 s."""
-
-    def end_back_offs(self) -> None:
-        """A back-off is about as long as the trouble has lasted, so waiting is enough."""
 
     def server_log(self) -> str:
         command = "cat /var/log/pods/kube-system_kube-apiserver-*/*/*.log"

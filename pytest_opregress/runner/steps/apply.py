@@ -90,9 +90,8 @@ class _Applier:
         rendered = context.sources.render(self._step, context.namespace, self._served_apis)
         self._note_upgrade()
         context.prepare(rendered.objects)
-        adapted = context.cluster.adapt(rendered.objects)
-        context.draft.add_notes([*rendered.notes, *adapted.notes])
-        return adapted.objects
+        context.draft.add_notes(rendered.notes)
+        return context.cluster.adapt(rendered.objects)
 
     def _note_upgrade(self) -> None:
         step, applied = self._step, self._context.releases.applied_charts

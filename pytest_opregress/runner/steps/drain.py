@@ -33,20 +33,20 @@ from pytest_opregress.verdict.policy import Goal
 
 def perform(context: StepContext, wanted: NodeSet) -> None:
     """It goes on past a blocked node, or chance would decide which of several blockers is named."""
-    client, access = context.client, context.cluster.access
+    client, cluster = context.client, context.cluster
     blocked: list[Finding] = []
     for node in require_nodes(context.view(), wanted):
-        access.patch(NODES, node, {"spec": {"unschedulable": True}})
+        cluster.patch(NODES, node, {"spec": {"unschedulable": True}})
         try:
             client.round_trips.await_controllers()  # Until the scheduler sees the cordon, a pod could land here again.
-            evict = _Drain(client, node, access.is_shared).evict
+            evict = _Drain(client, node, cluster.is_shared).evict
             context.wait(Goal(f"{name_of(node)} to drain", evict, context.timeout))
         except ExpectationFailed as failure:
             blocked += failure.findings
             if failure.cause is not Cause.DRAIN_BLOCKED:
                 break
         finally:
-            access.patch(NODES, node, {"spec": {"unschedulable": dig(node, "spec", "unschedulable")}})
+            cluster.patch(NODES, node, {"spec": {"unschedulable": dig(node, "spec", "unschedulable")}})
     if blocked:
         raise ExpectationFailed(blocked)
 

@@ -11,7 +11,6 @@ from pytest_opregress.kube.placement import seconds_until_eviction
 from pytest_opregress.kube.resources import ENDPOINTS, NODES, PODS, SERVICES
 from pytest_opregress.live.barriers import await_kinds_seen
 from pytest_opregress.live.context import StepContext
-from pytest_opregress.live.refusals import refusal_as_finding
 from pytest_opregress.processes.threads import wait_until
 from pytest_opregress.results.result import NoteKind
 from pytest_opregress.scenario.steps import ChangeNodes
@@ -22,35 +21,19 @@ REACTION_SECONDS = 20
 
 
 def perform(context: StepContext, step: ChangeNodes) -> None:
-    fleet, view = context.cluster.nodes, context.view()
+    view = context.view()
     is_alone = not (view.running_programs() or context.waiter.has_own_program())
     nodes = require_nodes(view, step.select) if step.select else []
-    fleet.require_possible(step, nodes)
-    if step.add:
-        with refusal_as_finding({"kind": NODES.kind, "metadata": {"name": step.add.node_names[0]}}):
-            fleet.add(step.add)
-    elif step.remove:
-        _remove(context, nodes)
-    else:
-        for node in nodes:
-            with refusal_as_finding(node):
-                fleet.change(node, step)
-    fleet.settle(is_alone)
+    context.cluster.change_nodes(step, nodes, is_alone, partial(_await_gone, context))
     if step.remove or step.ready is not None or step.taints is not None:
         _await_evictions(context)
         _await_endpoints(context, set(map(name_of, nodes)))
     await_kinds_seen(context, {NODES.kind})
 
 
-def _remove(context: StepContext, nodes: list[Object]) -> None:
-    held = []
-    for node in nodes:
-        with refusal_as_finding(node):
-            if is_terminating(context.cluster.nodes.remove(node) or {}):
-                held.append((NODES, "", name_of(node)))
-    if held:
-        context.wait(Goal("the nodes to go", partial(stuck_deletions, places=held), context.timeout))
-    context.cluster.nodes.collect_pods(set(map(name_of, nodes)))
+def _await_gone(context: StepContext, nodes: list[Object]) -> None:
+    if places := [(NODES, "", name_of(node)) for node in nodes]:
+        context.wait(Goal("the nodes to go", partial(stuck_deletions, places=places), context.timeout))
 
 
 def _await_evictions(context: StepContext) -> None:

@@ -6,6 +6,7 @@ from functools import partial
 
 from pytest_opregress.checks.objects import check_object
 from pytest_opregress.checks.pods import scope
+from pytest_opregress.checks.rejections import refusal_as_finding
 from pytest_opregress.checks.view import View
 from pytest_opregress.checks.workloads import CONTROLLERS, select
 from pytest_opregress.errors import HarnessError
@@ -14,7 +15,7 @@ from pytest_opregress.kube.objects import Object, pod_template, uid_of
 from pytest_opregress.kube.resources import Resource
 from pytest_opregress.live.barriers import await_effect, await_kinds_seen
 from pytest_opregress.live.context import StepContext
-from pytest_opregress.live.refusals import once_answered, refusal_as_finding, require_refusal
+from pytest_opregress.live.refusals import once_answered, require_refusal
 from pytest_opregress.live.writer import patch_status
 from pytest_opregress.results.findings import Finding
 from pytest_opregress.runner.steps import expect
@@ -29,7 +30,7 @@ def patch(context: StepContext, step: Patch) -> None:
     resource, obj = await_object(context, step.object, step.namespace or context.namespace)
     merge = copy.deepcopy(step.merge) | {"kind": resource.kind}
     context.prepare([merge])
-    send = partial(once_answered, context, obj, partial(context.cluster.access.patch, resource, obj, merge))
+    send = partial(once_answered, context, obj, partial(context.cluster.patch, resource, obj, merge))
     if step.refused:
         require_refusal(context, step.refused, obj, send)
         return
@@ -76,7 +77,7 @@ def restart(context: StepContext, step: Restart) -> None:
     for obj in objects:
         with refusal_as_finding(obj):
             change = {"spec": {"template": {"metadata": {"annotations": stamp}}}}
-            once_answered(context, obj, partial(context.cluster.access.patch, CONTROLLERS[selection.kind], obj, change))
+            once_answered(context, obj, partial(context.cluster.patch, CONTROLLERS[selection.kind], obj, change))
     expect.perform(
         context, Expect.model_construct(pods=selection, namespace=step.namespace, allow_empty=step.allow_empty)
     )

@@ -7,10 +7,10 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from pytest_opregress.backends.interface import command_environment
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.kube.errors import require_allowed
 from pytest_opregress.live.context import StepContext
+from pytest_opregress.live.environment import command_environment
 from pytest_opregress.processes.commands import find_executable
 from pytest_opregress.processes.process import Process
 from pytest_opregress.programs.cache import Programs
@@ -34,7 +34,7 @@ def perform(context: StepContext, command: Sequence[str]) -> str:
     words = [word.replace(KUBECONFIG, str(cluster.kubeconfig)) for word in command]
     words[0] = find_executable(words[0], folder, env["PATH"])
     title = clip(shlex.join(command), 300)
-    process = Process(words, cluster.folder, "run", env=env, cwd=folder)
+    process = Process(words, cluster.plane.folder, "run", env=env, cwd=folder)
     started, pause = time.monotonic(), context.waiter.timing.first_progress
     try:
         while (code := process.wait(min(pause, started + timeout - time.monotonic()))) is None:
