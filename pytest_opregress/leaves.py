@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from pytest_opregress.cluster.addons import Addon, AddonHost
     from pytest_opregress.cluster.platform import Platform
     from pytest_opregress.images.store import ImageStore
+    from pytest_opregress.install.installers import BundleInstaller
     from pytest_opregress.programs.cache import Programs
 
 _ADDONS_BY_GROUP = {"cert-manager.io": "cert-manager"}
@@ -46,6 +47,12 @@ def new_addon(name: str, host: "AddonHost") -> "Addon":
 def addon_defining(group: str) -> str | None:
     """The name of the add-on that brings this API group's CRDs."""
     return _ADDONS_BY_GROUP.get(group)
+
+
+def olm_installer() -> "BundleInstaller":
+    from pytest_opregress.olm import installer
+
+    return installer
 
 
 def image_store(programs: "Programs") -> "ImageStore":

@@ -18,6 +18,8 @@ def operator(name="op", **pod):
 def csv(version="1.0.0", modes=MODES, annotations=None, install=None, **spec):
     strategy = {"deployments": [operator()], "permissions": may("get", "configmaps"), **(install or {})}
     spec = {
+        "displayName": "Op",
+        "version": version,
         "installModes": [{"type": mode, "supported": mode in modes} for mode in MODES],
         "install": {"strategy": "deployment", "spec": strategy},
         **spec,

@@ -14,7 +14,7 @@ from pytest_opregress.kube.objects import (
     owners_of,
     pod_template,
 )
-from pytest_opregress.kube.resources import is_built_in, kind_with_group
+from pytest_opregress.kube.resources import SERVICE_VERSIONS, is_built_in, kind_with_group
 from pytest_opregress.results.findings import Finding
 from pytest_opregress.text import one_line
 
@@ -28,6 +28,7 @@ class Culprit:
     title: str
     namespace: str
     origin: tuple[str, str]  # the kind and name of the manifest that led to it
+    is_operand: bool = False  # whether a custom resource owns it
 
 
 @dataclass(frozen=True)
@@ -48,10 +49,11 @@ def culprit_of(view: View, obj: Object) -> Culprit:
     top = chain[-1]
     built_in = [item for item in chain if is_built_in(item["apiVersion"])]
     title = f"{top['kind'].lower()}/{_lasting_name(top)}"
-    if built_in and built_in[-1] is not top:
+    is_operand = bool(built_in) and built_in[-1] is not top
+    if is_operand:
         containers = [str(item.get("name")) for item in maps(pod_template(built_in[-1]), "spec", "containers")]
         title = f"{built_in[-1]['kind'].lower()} of {title}" + "".join(f" ({name})" for name in containers[:1])
-    return Culprit(title, namespace_of(obj), (top["kind"], name_of(top)))
+    return Culprit(title, namespace_of(obj), (top["kind"], name_of(top)), is_operand)
 
 
 def attribute(view: View, finding: Finding, manifests: list[Object]) -> Attributed:
@@ -59,7 +61,7 @@ def attribute(view: View, finding: Finding, manifests: list[Object]) -> Attribut
     obj = next(filter(None, finding.objects), None) or _manifest_in(finding.message, manifests)
     culprit = culprit_of(view, obj) if obj else Culprit(finding.workload or finding.subject, "", ("", ""))
     names = {name_of(item): _lasting_name(item) for item in finding.objects if dig(item, "metadata", "generateName")}
-    if obj and " of " in culprit.title:
+    if obj and culprit.is_operand:
         names = dict.fromkeys(map(name_of, (obj, *finding.objects)), "*") | names
 
     def lasting(text: str) -> str:
@@ -78,6 +80,8 @@ def attribute(view: View, finding: Finding, manifests: list[Object]) -> Attribut
 def _owner_of(view: View, obj: Object) -> Object | None:
     owner = controller_of(obj) or [*owners_of(obj), {}][0]
     if not owner or not dig(obj, "metadata", "uid"):  # A manifest's owners have not been checked by the server.
+        return None
+    if SERVICE_VERSIONS.is_kind_of(owner):  # What a bundle brings is the operator itself.
         return None
     resource = view.resolve(kind_with_group(owner))
     found = view.get(resource, namespace_of(obj), owner["name"]) if resource else None

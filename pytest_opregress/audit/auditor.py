@@ -1,9 +1,7 @@
 """Runs the shapes against one operator, and reports each finding once."""
 
-import re
 from collections import defaultdict
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 from pytest_opregress.audit.attribution import Attributed, Culprit
@@ -13,19 +11,20 @@ from pytest_opregress.audit.places import Places
 from pytest_opregress.audit.request import AuditRequest, users_path
 from pytest_opregress.audit.subject import Subject
 from pytest_opregress.audit.survey import Survey
-from pytest_opregress.checks.replicas import MATCHES_NO_NODE
 from pytest_opregress.errors import HarnessError, display_path
 from pytest_opregress.live.draft import ResultDraft
 from pytest_opregress.programs.cache import Programs
 from pytest_opregress.programs.versions import Version
 from pytest_opregress.redaction.redactor import Redactor
-from pytest_opregress.results.findings import AuditDetails, Cause, Finding, Standing
+from pytest_opregress.results.findings import AuditDetails, Cause, Fault, Finding, Standing
 from pytest_opregress.runner.execution import Execution, SharedResources
 from pytest_opregress.text import one_line
 from pytest_opregress.verdict import judgements
 from pytest_opregress.verdict.judgements import Judgement
 
 _ABOUT_PLACEMENT = (Cause.UNSCHEDULABLE, Cause.WRONG_NODE, Cause.NODE_NOT_COVERED)
+# A DaemonSet that matches no node is usually meant for hardware or an OS that the shape lacks.
+_OFTEN_HARMLESS = (Fault.MATCHES_NO_NODE, Fault.REFUSED_READ_OR_EVENT)
 
 
 class Auditor:
@@ -96,7 +95,7 @@ class Auditor:
         faults = sorted({one_line(draft.clean(fault)) for fault in finding.signature})
         key = (shape.name, culprit.namespace, draft.clean_workload(culprit.title), finding.cause.value)
         entry = _accepting(self._baseline, key, faults, draft.redactor) if self._baseline else None
-        is_advice = shape.is_advisory or _is_idle_daemon_set(finding) or _may_be_harmless(finding)
+        is_advice = shape.is_advisory or finding.fault in _OFTEN_HARMLESS
         if entry or self._request.updates_baseline:
             standing = Standing.ACCEPTED
         elif is_advice and not self._request.is_strict and not self._baseline:
@@ -157,19 +156,9 @@ def _universal(found: list[Attributed], workloads: set[Culprit]) -> list[Attribu
     return [item for group in groups for item in group] if len(workloads) > 1 else []
 
 
-def _is_idle_daemon_set(finding: Finding) -> bool:
-    """Such a DaemonSet is usually meant for hardware or an OS that the shape lacks."""
-    return finding.cause is Cause.NODE_NOT_COVERED and finding.message == MATCHES_NO_NODE
-
-
-def _may_be_harmless(finding: Finding) -> bool:
-    """Operators probe for what they may read, and work on without their Events."""
-    is_harmless = partial(re.match, r"(get|list|watch) |\S+ events\b")
-    return finding.workload.startswith("serviceaccount/") and all(map(is_harmless, finding.signature))
-
-
 def _is_among(new: Attributed, known: list[Attributed]) -> bool:
     return any(
-        old.key == new.key and (old.finding.signature <= new.finding.signature or _is_idle_daemon_set(old.finding))
+        old.key == new.key
+        and (old.finding.signature <= new.finding.signature or old.finding.fault is Fault.MATCHES_NO_NODE)
         for old in known
     )

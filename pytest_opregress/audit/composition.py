@@ -75,7 +75,7 @@ def compose(file: Path, shape: Shape, subject: Subject) -> Composed:
     keys["cluster"] = shape.cluster | ({"addons": subject.addons} if subject.addons else {})
     keys["steps"] = [*_scene(shape, subject), *_installation(shape, subject), *_removal(shape, subject), *shape.steps]
     content = ScenarioFile.model_validate(keys | {"variants": {DEFAULT_VARIANT: {}}})
-    content = content.model_copy(update={"images": subject.images})
+    content = content.model_copy(update={"images": subject.scenario_images})
     numbers = tuple(range(len(content.steps)))
     variant = Variant(
         shape.name, DEFAULT_VARIANT, subject.folder / file.name, content, Document(), numbers, frozenset()

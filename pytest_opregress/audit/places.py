@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -18,7 +19,7 @@ from pytest_opregress.install.charts import by_template, kustomize
 from pytest_opregress.install.git_refs import workspace
 from pytest_opregress.install.sources import Format, identify
 from pytest_opregress.kube.objects import Object, annotations_of, maps, name_of, pod_template
-from pytest_opregress.olm.bundle import is_service_version
+from pytest_opregress.kube.resources import SERVICE_VERSIONS
 from pytest_opregress.scenario import documents
 from pytest_opregress.scenario.documents import MANIFEST
 from pytest_opregress.scenario.source_steps import Install
@@ -93,9 +94,12 @@ class Places:
         chart, subject = release.source.path, self._subject
         step = Install.model_validate(release.keys | {"release": release.name})
         text = subject.sources.template(chart, step, release.namespace)
+        rendered: dict[Path, list[Object]] = defaultdict(list)
         for name, part in by_template(text):
-            for obj in manifests.parse(part, name):
-                yield _entry(obj, _in_template(chart / name, obj) if (chart / name).is_file() else _main_file(chart))
+            rendered[chart / name] += manifests.parse(part, name)
+        for file, objects in rendered.items():
+            for obj in objects:
+                yield _entry(obj, _in_template(file, obj, objects) if file.is_file() else _main_file(chart))
 
 
 def _entry(obj: Object, place: Place) -> Entry:
@@ -108,23 +112,21 @@ def _in_file(file: Path) -> Iterator[Entry]:
             for location, obj in manifests.flatten(document.value):
                 if not any(manifests.faults(obj)):
                     yield _entry(obj, Place(file, document.line_of((*location, "kind"))))
-                    listed = maps(obj, "spec", "install", "spec", "deployments") if is_service_version(obj) else []
+                    listed = (
+                        maps(obj, "spec", "install", "spec", "deployments") if SERVICE_VERSIONS.is_kind_of(obj) else []
+                    )
                     for number, item in enumerate(listed):
                         line = document.line_of((*location, "spec", "install", "spec", "deployments", number))
                         yield ("Deployment", str(item.get("name"))), "", Place(file, line)
 
 
-def _in_template(file: Path, obj: Object) -> Place:
-    """Of several objects of one kind, it is the one whose `name` has most words in common with the rendered name."""
-    text, words = documents.read_text(file, MANIFEST), set(re.findall(r"\w+", name_of(obj)))
-
-    def likeness(start: re.Match[str]) -> int:
-        named = re.search(r"\bname:(.*)", text[start.end() :])
-        return len(words & set(re.findall(r"\w+", named[1]))) if named else 0
-
-    starts = re.finditer(rf"(?m)^kind: *[\"']?{re.escape(obj['kind'])}\b", text)
-    start = max(starts, key=likeness, default=None)
-    return Place(file, text.count("\n", 0, start.start()) + 1 if start else 1)
+def _in_template(file: Path, obj: Object, rendered: list[Object]) -> Place:
+    """Where a template writes a kind as often as it renders it, the order tells which is which."""
+    text = documents.read_text(file, MANIFEST)
+    starts = [found.start() for found in re.finditer(rf"(?m)^kind: *[\"']?{re.escape(obj['kind'])}\b", text)]
+    alike = [item for item in rendered if item["kind"] == obj["kind"]]
+    start = starts[alike.index(obj)] if len(starts) == len(alike) else next(iter(starts), 0)
+    return Place(file, text.count("\n", 0, start) + 1)
 
 
 def _main_file(path: Path) -> Place:

@@ -1,18 +1,22 @@
 """One thing that the audit installs: its namespace, and the steps that install it."""
 
+import json
 import re
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pytest_opregress.errors import HarnessError
 from pytest_opregress.install.charts import Helm, copy_folder
-from pytest_opregress.install.differences import too_big_for_kubectl, with_their_crds
 from pytest_opregress.install.git_refs import workspace
+from pytest_opregress.install.installers import installer_of
+from pytest_opregress.install.kubectl import too_big_for_kubectl
+from pytest_opregress.install.manifests import strip_server_fields, with_their_crds
 from pytest_opregress.install.sources import Format, Source, Sources
 from pytest_opregress.kube.objects import (
     Object,
+    annotations_of,
     containers_of,
     dig,
     entries,
@@ -23,14 +27,15 @@ from pytest_opregress.kube.objects import (
     title_of,
 )
 from pytest_opregress.kube.pod_rules import required_references
+from pytest_opregress.kube.resources import SERVICE_VERSIONS
 from pytest_opregress.programs.cache import Programs
 from pytest_opregress.results.result import Note, NoteKind
-from pytest_opregress.runner.steps import install
 from pytest_opregress.scenario.source_steps import Install
 
 _PATIENCE = "120s"  # Megabytes of CRDs take a busy machine longer than a step's usual timeout.
 _STUBS = dict.fromkeys(("missingCRDs", "missingSecrets", "missingNamespaces", "missingVolumes"), "stub")
 FALLBACK, FOR_SAMPLES = "operator", "samples"
+_SDK_PLACEHOLDER = "placeholder"  # The Operator SDK gives every ClusterServiceVersion this namespace.
 
 
 @dataclass(frozen=True)
@@ -49,14 +54,11 @@ class AuditedRelease:
         """Raises HarnessError for what is wrong on any cluster."""
         step = Install.model_validate(keys)
         source = sources.open(step)
-        name = min(install.check(sources, step, FALLBACK), key=len)
-        try:
-            objects = sources.render(step, FALLBACK).objects
-        except HarnessError:
-            if source.kind is not Format.CHART:
-                raise
-            sources.check(step, FALLBACK)  # Some charts render only for a live cluster.
-            objects = []
+        installer = installer_of(source)
+        name = min(installer.check(sources, step, source, FALLBACK), key=len)
+        objects = installer.preview(sources, step, source, _namespace_of_bundle(source) or FALLBACK)
+        for obj in objects:
+            strip_server_fields(obj)
         release = cls(keys, source, objects, name)
         return replace(release, is_server_side=release.is_for_kubectl and bool(too_big_for_kubectl(objects)))
 
@@ -66,7 +68,7 @@ class AuditedRelease:
 
     @property
     def is_for_kubectl(self) -> bool:
-        return self.source.kind is not Format.CHART and not self.source.is_bundle
+        return self.source.kind is not Format.CHART and not self.source.may_be_a_bundle
 
     def built(self, programs: Programs) -> Source:
         """Its source, with a chart's dependencies in place."""
@@ -117,6 +119,19 @@ class AuditedRelease:
             if obj["kind"] == "Namespace" and name_of(obj) in used and name_of(obj) != self.namespace:
                 late.append(obj)
         return late
+
+
+def _namespace_of_bundle(source: Source) -> str | None:
+    """The one that its ClusterServiceVersion names. An operator that cannot watch all must be with its examples."""
+    for csv in filter(SERVICE_VERSIONS.is_kind_of, source.content.objects):
+        named = [namespace_of(csv)] if namespace_of(csv) != _SDK_PLACEHOLDER else []
+        modes = [mode.get("type") for mode in maps(csv, "spec", "installModes") if mode.get("supported")]
+        if "AllNamespaces" not in modes:
+            with suppress(ValueError):  # The samples report it, if they are needed.
+                examples = json.loads(annotations_of(csv).get("alm-examples") or "[]")
+                named += [dig(example, "metadata", "namespace") for example in maps(examples)]
+        return next(filter(is_a_namespace, named), None)
+    return None
 
 
 def namespace_for(objects: list[Object]) -> str | None:

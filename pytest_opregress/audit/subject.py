@@ -20,12 +20,12 @@ from pytest_opregress.audit.releases import (
     watches_everywhere,
 )
 from pytest_opregress.audit.request import PULL, AuditRequest, users_path
+from pytest_opregress.cluster.images import is_for_ko
 from pytest_opregress.errors import HarnessError, InputError, Problem, absence
-from pytest_opregress.install import manifests
+from pytest_opregress.install import installers, manifests
 from pytest_opregress.install.sources import Format, Source, Sources, identify
 from pytest_opregress.kube.objects import Object, annotations_of, containers_of, dig, name_of, pod_template
-from pytest_opregress.kube.resources import group_of
-from pytest_opregress.olm.bundle import is_service_version
+from pytest_opregress.kube.resources import SERVICE_VERSIONS, group_of
 from pytest_opregress.programs.cache import Programs
 from pytest_opregress.programs.versions import Version
 from pytest_opregress.redaction.redactor import Redactor
@@ -88,6 +88,13 @@ class Subject:
         return [*sorted(filter(None, used - brought)), "storage"] if self.images else []
 
     @cached_property
+    def scenario_images(self) -> dict[str, ImageSpec]:
+        """A `ko://` image gets a key, by which an installer names it as ko would."""
+        releases = filter(None, (*self.releases, self.earlier))
+        named = images_in(obj for release in releases for obj in release.objects)
+        return {image: ImageSpec() for image in named if is_for_ko(image)} | self.images
+
+    @cached_property
     def shared_crds(self) -> frozenset[str]:
         """Those that one shape may leave for the next, since nothing runs or is installed that could tell."""
         if self.images or self.earlier or len(self.releases) > 1 or not self.operator.is_for_kubectl:
@@ -99,7 +106,7 @@ class Subject:
     def built(self) -> dict[tuple[Path | None, str | None], Source]:
         """Kustomizations are rendered, and the dependencies of charts built, once for all the shapes."""
         releases = filter(None, (*self.releases, self.earlier))
-        slow = [release for release in releases if release.source.kind is not Format.MANIFESTS]
+        slow = [release for release in releases if release.source.kind in (Format.CHART, Format.KUSTOMIZATION)]
         return {(release.path, release.keys.get("ref")): release.built(self.programs) for release in slow}
 
     def __str__(self) -> str:
@@ -141,7 +148,7 @@ class Subject:
         except HarnessError as error:
             reading = f"there is no path {given}, so it was taken for a git ref: " if "ref" in keys else ""
             raise HarnessError(f"--audit-upgrade-from: {reading}{error}") from None
-        if (old.is_for_kubectl, old.source.is_bundle) != (new.is_for_kubectl, new.source.is_bundle):
+        if (old.is_for_kubectl, old.source.may_be_a_bundle) != (new.is_for_kubectl, new.source.may_be_a_bundle):
             raise HarnessError(
                 f"--audit-upgrade-from: {given} needs another installer: name a release in the operator's format"
             )
@@ -153,14 +160,14 @@ class Subject:
         if self.request.images != PULL:
             return read_images(users_path(self.request.images)) if self.request.images else {}
         releases = filter(None, (*self.releases, self.earlier))
-        if found := pulled_images(obj for release in releases for obj in release.objects):
-            return found
+        if named := images_in(obj for release in releases for obj in release.objects):
+            return {image: ImageSpec(pull=True) for image in named}
         raise HarnessError("--audit-images=pull: no image can be seen in the manifests: name them in a file instead")
 
     def _read_samples(self) -> None:
         for path in map(str, map(users_path, self.request.samples)):
             step = Apply.model_validate({"path": path})
-            self.samples.append(({"path": path}, self.sources.render(step, FALLBACK).objects))
+            self.samples.append(({"path": path}, installers.preview(self.sources, step, FALLBACK)))
         if not self.samples and (examples := _examples_of(self.operator)):
             self.samples.append(({"objects": examples}, examples))
 
@@ -208,7 +215,7 @@ def _placed(releases: list[AuditedRelease], asked: str | None) -> list[AuditedRe
 
 
 def _examples_of(release: AuditedRelease) -> list[Object]:
-    csv = next(filter(is_service_version, release.source.content.objects), {})
+    csv = next(filter(SERVICE_VERSIONS.is_kind_of, release.source.content.objects), {})
     try:
         examples = json.loads(annotations_of(csv).get("alm-examples") or "[]")
         faults = [fault for example in examples for _, fault in manifests.faults(example)]
@@ -219,10 +226,10 @@ def _examples_of(release: AuditedRelease) -> list[Object]:
     return list(examples)
 
 
-def pulled_images(objects: Iterable[Object]) -> dict[str, ImageSpec]:
+def images_in(objects: Iterable[Object]) -> list[str]:
     """Those of the manifests' own containers. An operand with another image only appears to run."""
     named = [item.get("image") for pod in filter(None, map(pod_template, objects)) for item in containers_of(pod)]
-    return {image: ImageSpec(pull=True) for image in named if isinstance(image, str) and image}
+    return [image for image in named if isinstance(image, str) and image]
 
 
 def read_images(file: Path) -> dict[str, ImageSpec]:

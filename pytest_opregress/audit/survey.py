@@ -1,6 +1,5 @@
 """Runs one shape. Unlike a scenario it goes on after a failed step, so that one fault does not hide the next."""
 
-import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
@@ -12,18 +11,17 @@ from pytest_opregress.checks.cron_jobs import select_cron_jobs
 from pytest_opregress.checks.workloads import Workload, all_workloads, select
 from pytest_opregress.cluster.images import ImagePlan
 from pytest_opregress.errors import HarnessError
+from pytest_opregress.install.preparation import skipped_as_asked
 from pytest_opregress.kube.objects import annotations_of, containers_of, dig, is_true, name_of, pod_template, title_of
+from pytest_opregress.live.refusals import not_served
 from pytest_opregress.programs.versions import Version
-from pytest_opregress.results.findings import Cause, ExpectationFailed, Finding
+from pytest_opregress.results.findings import Cause, ExpectationFailed, Fault, Finding
 from pytest_opregress.results.result import NoteKind
 from pytest_opregress.runner.execution import Execution
 from pytest_opregress.scenario.references import Selection
 from pytest_opregress.scenario.source_steps import Apply, Install, SourceStep
 from pytest_opregress.scenario.steps import Step
 from pytest_opregress.verdict.allowances import Syntax
-from pytest_opregress.verdict.conduct import PANIC
-
-_UNSERVED = re.compile(r"(\S+): (Kubernetes \S+ does not serve .*)")
 
 
 class Survey:
@@ -100,7 +98,7 @@ class Survey:
         if self._shape.is_plain and not self._passes_closing_check():
             self._passes_closing_check()
         health = context.waiter.health(context.view())
-        self._add(finding for finding in health.faults if finding.cause is Cause.CRASHED and PANIC in finding.signature)
+        self._add(finding for finding in health.faults if finding.fault is Fault.PANIC)
         self._add(item.finding for item in health.refusals if item.is_by_policy and item.state)
 
     def _passes_closing_check(self) -> bool:
@@ -190,18 +188,19 @@ class Survey:
 
     def _unserved_objects(self) -> Iterator[Finding]:
         """An installer would stop at the first, so the install has left them all out."""
-        skipped = [note.text for note in self._execution.draft.notes if note.kind is NoteKind.SKIPPED]
-        for title, message in (match.groups() for match in map(_UNSERVED.fullmatch, skipped) if match):
-            objects = tuple(obj for obj in self._subject.objects if title_of(obj) == title)[:1]
-            signature = frozenset([message.partition(" does not serve ")[2]])
-            hint = "use a version that it serves"
-            yield Finding(Cause.API_NOT_SERVED, title, message, (), hint, title, signature=signature, objects=objects)
+        version = self._execution.context.client.version
+        for obj in self._execution.draft.unserved:
+            title, signature = title_of(obj), frozenset([f"{obj['apiVersion']} {obj['kind']}"])
+            message, hint = not_served(version, obj), "use a version that it serves"
+            written = tuple(item for item in self._subject.objects if title_of(item) == title)[:1]
+            yield Finding(Cause.API_NOT_SERVED, title, message, (), hint, title, signature=signature, objects=written)
 
     def _tidy_notes(self) -> None:
         draft = self._execution.draft
         # The audit's own first run of kubectl skips what the second one sends.
-        draft.notes = {note: None for note in draft.notes if not note.text.endswith("as `skip` asks")}
-        if self._shape.is_plain and self._subject.samples and not any(" of " in item.title for item in self.selected):
+        for obj in self._subject.objects:
+            draft.notes.pop(skipped_as_asked(obj), None)
+        if self._shape.is_plain and self._subject.samples and not any(item.is_operand for item in self.selected):
             names = ", ".join(name_of(obj) for _, objects in self._subject.samples for obj in objects)
             draft.note(NoteKind.WARNING, f"no workload belongs to a sample ({names}), so perhaps no operand was judged")
 
@@ -211,7 +210,7 @@ class Survey:
         images = execution.context.images
         for key, image in images.mistyped_keys() if self._subject.request.images != PULL else ():
             raise HarnessError(f"--audit-images: nothing used {key!r}, while {image} has no key: correct the key")
-        used = any(key in images.matched_keys for key in images.specs)
+        used = any(key in images.matched_keys for key in self._subject.images)
         if self._subject.images and images.seen and not used:
             raise HarnessError(
                 f"--audit-images: no pod uses any of its images: name one of {', '.join(sorted(images.seen))}"

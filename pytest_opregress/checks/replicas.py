@@ -27,11 +27,10 @@ from pytest_opregress.kube.objects import (
 )
 from pytest_opregress.kube.pod_rules import next_pod, unknown_probe_ports
 from pytest_opregress.kube.resources import NODES
-from pytest_opregress.results.findings import Cause, Finding, FindingState
+from pytest_opregress.results.findings import Cause, Fault, Finding, FindingState
 from pytest_opregress.scenario.fields import Count
 from pytest_opregress.text import last_lines
 
-MATCHES_NO_NODE = "it matches no node"
 LOG_LINES = 15
 
 
@@ -61,7 +60,8 @@ def judge_workload(
     if refusal and (not refusal.state.is_pending or (is_short and not findings)):
         return [refusal, *findings]
     if workload.kind == "DaemonSet" and not workload.wanted and not workload.pods:
-        return list(uncovered(view, workload.title, [workload], view.items(NODES), MATCHES_NO_NODE))
+        idle = uncovered(view, workload.title, [workload], view.items(NODES), "it matches no node")
+        return [replace(finding, fault=Fault.MATCHES_NO_NODE) for finding in idle]
     if shortfall and not findings:  # Where there are findings, they are what holds the rollout up.
         return [_waiting(workload, shortfall)]
     return findings
@@ -193,7 +193,8 @@ def _end_of_log(view: View, pod: Object, container: str) -> tuple[str, ...]:
 def _crash(view: View, pod: Object, allowed: Count | None) -> Finding | None:
     for status in container_statuses(pod):
         if (ended := last_exit(status)).get("reason") == "StartError":
-            return Finding(Cause.CANNOT_START, "", f"container {status['name']}: StartError: {ended.get('message')}")
+            message = f"container {status['name']}: StartError: {ended.get('message')}"
+            return Finding(Cause.CANNOT_START, "", message, fault=Fault.START_ERROR)
         exits = (status.get("restartCount") or 0) + is_down(pod, status)
         if exits and (allowed is None or dig(pod, "status", "phase") == "Failed"):
             return crashed(view, pod, status)

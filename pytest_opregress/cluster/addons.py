@@ -106,6 +106,7 @@ class Addons:
         self._wake, self._stopping = threading.Event(), threading.Event()
         self._cleanup = ExitStack()
         self._watches: list[Watch] = []
+        self._thread: threading.Thread | None = None
         self._failure: str | None = None
         self._last_reconciliation = Reconciliation()
         self._busy_rounds = 0
@@ -116,15 +117,27 @@ class Addons:
         return [f"{name}: {addon.stand_in}" for name, addon in self._addons.items()]
 
     def start(self) -> None:
-        if not self._addons:
-            return
-        for addon in self._addons.values():
+        if self._addons:
+            self._start(list(self._addons.values()))
+
+    def get(self, name: str) -> Addon | None:
+        return self._addons.get(name)
+
+    def add(self, name: str, addon: Addon) -> None:
+        """For one that only a step turns out to need."""
+        with self._lock:
+            self._start([addon])
+            self._addons[name] = addon
+
+    def _start(self, addons: list[Addon]) -> None:
+        for addon in addons:
             addon.install()
-        for resource in {resource for addon in self._addons.values() for resource in addon.watched}:
+        for resource in {resource for addon in addons for resource in addon.watched}:
             self._watches.append(watch := Watch(self._host.client.api, resource, lambda *_: self._wake.set()))
             self._cleanup.callback(watch.stop)
-        thread = in_background("addons", self._run)
-        self._cleanup.callback(thread.join)  # A write that came after the reset would reach the next test.
+        if not self._thread:
+            self._thread = in_background("addons", self._run)
+            self._cleanup.callback(self._thread.join)  # A write that came after the reset would reach the next test.
 
     def stop(self) -> None:
         self._stopping.set()

@@ -12,6 +12,7 @@ from pytest_opregress.kube.objects import Object, containers_of, maps, pod_templ
 from pytest_opregress.scenario.images import ImageSpec
 
 _UNDESCRIBED = ImageSpec()
+_KO = "ko://"
 _IMAGE = r"\w[\w./:@-]{0,400}"
 _LABEL_MAPS = ("labels", "matchLabels", "selector", "nodeSelector")
 _NAMES_AN_IMAGE = re.compile(r"(image|img)([_-]?(name|ref|repo|repository|url))?$|^related_image_", re.IGNORECASE)
@@ -87,14 +88,8 @@ class ImageReference:
         self.holder[self.key] = self.prefix + image
 
 
-def resolve_as_ko(obj: Object) -> list[str]:
-    """`ko apply` installs such manifests, so no kubelet sees these references. Returns those that it replaced."""
-    references = []
-    for container in containers_of(pod_template(obj) or {}):
-        if isinstance(image := container.get("image"), str) and image.startswith("ko://"):
-            container["image"] = f"ko.local/{image.removeprefix('ko://').lower()}"
-            references.append(image)
-    return references
+def is_for_ko(image: object) -> bool:
+    return isinstance(image, str) and image.startswith(_KO)
 
 
 def _is_near(key: str, image: str) -> bool:
@@ -162,6 +157,19 @@ class ImagePlan:
             if (key := self._key_of(reference.image)) in self.substitutes:
                 self.used_overrides |= {name for name in self.overrides if names_image(name, reference.image)}
                 reference.replace_with(self.substitutes[key])
+
+    def resolve_as_ko(self, obj: Object, needs_a_key: bool) -> list[str]:
+        """Name `ko://` images as `ko apply` would. Returns the references that it has replaced."""
+        references = []
+        for container in containers_of(pod_template(obj) or {}):
+            if is_for_ko(image := container.get("image")):
+                name = f"ko.local/{str(image).removeprefix(_KO).lower()}"
+                if self._key_of(str(image)):
+                    self.aliases[name] = str(image)
+                if name in self.aliases or self._key_of(name) or not needs_a_key:
+                    container["image"] = name
+                    references.append(str(image))
+        return references
 
     def unused_programs(self) -> list[str]:
         return [key for key in self._own_keys if key not in self.matched_keys]

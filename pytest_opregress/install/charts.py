@@ -15,11 +15,10 @@ from urllib.parse import urlsplit
 from pytest_opregress.errors import HarnessError, display_path
 from pytest_opregress.install.git_refs import workspace
 from pytest_opregress.install.manifests import Rendered, parse
-from pytest_opregress.kube.objects import Object, annotations_of, maps, title_of
+from pytest_opregress.kube.objects import Object, annotations_of, maps
 from pytest_opregress.processes.commands import capture
 from pytest_opregress.programs.cache import Programs
 from pytest_opregress.programs.versions import Version
-from pytest_opregress.results.result import Note, NoteKind
 from pytest_opregress.scenario import documents
 from pytest_opregress.scenario.source_steps import Install, SourceStep
 
@@ -197,12 +196,9 @@ def kustomize(kubectl: Path, folder: Path) -> Rendered:
     return Rendered(_render(lambda: capture([kubectl, "kustomize", folder], env=env), folder))
 
 
-def helm_template(
-    helm: Helm, chart: Path, step: SourceStep, namespace: str, version: Version, served: Sequence[str]
-) -> str:
+def helm_template(helm: Helm, chart: Path, step: SourceStep, namespace: str, version: Version) -> str:
     options = [f"--name-template={step.release or helm.name_of(chart)}", f"--namespace={namespace}"]
     options += [f"--kube-version={version.known_or_first_release}", "--include-crds", "--skip-tests"]
-    options += [f"--api-versions={name}" for name in served]
     with helm.with_dependencies(chart) as whole, helm.value_options(step.values) as values:
         return helm.run("template", whole, *options, *values)
 
@@ -213,17 +209,14 @@ def by_template(text: str) -> list[tuple[str, str]]:
     return list(zip(parts[::2], parts[1::2], strict=True))
 
 
-def chart_objects(template: Callable[[], str], chart: Path) -> Rendered:
+def chart_objects(template: Callable[[], str], chart: Path) -> list[Object]:
     """What a first install would send."""
-    rendered = Rendered()
-    for obj in _render(template, chart):
+
+    def is_installed(obj: Object) -> bool:
         hooks = annotations_of(obj).get(HOOK)
-        if hooks is None or re.search(r"(pre|post|crd)-install", str(hooks)):
-            rendered.objects.append(obj)
-        else:
-            text = f"{title_of(obj)}: a {hooks} hook, which an install does not run"
-            rendered.notes.append(Note(NoteKind.SKIPPED, text))
-    return rendered
+        return hooks is None or bool(re.search(r"(pre|post|crd)-install", str(hooks)))
+
+    return list(filter(is_installed, _render(template, chart)))
 
 
 def _render(render: Callable[[], str], source: Path) -> list[Object]:

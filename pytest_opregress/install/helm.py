@@ -14,11 +14,11 @@ from pytest_opregress.checks.view import View
 from pytest_opregress.checks.workloads import workloads_of
 from pytest_opregress.errors import HarnessError, InputError, display_path
 from pytest_opregress.install import manifests, post_renderer
-from pytest_opregress.install.charts import HOOK, Helm, isolated
+from pytest_opregress.install.charts import HOOK, Helm, chart_objects, isolated
+from pytest_opregress.install.installer_run import InstallerRun, installer_environment, refusal, running
 from pytest_opregress.install.post_renderer import PostRenderer, as_yaml, may_be_altered, with_adapted_crds
 from pytest_opregress.install.preparation import Preparation
-from pytest_opregress.install.program import InstallerRun, installer_environment, refusal, running
-from pytest_opregress.install.sources import Source, Sources
+from pytest_opregress.install.sources import Source, Sources, sources_of
 from pytest_opregress.kube.objects import (
     Object,
     annotations_of,
@@ -46,8 +46,8 @@ _FAILED_HOOK = re.compile(r"resource (Job|Pod)/\S+/(\S+) not ready\. status: Fai
 _WARNING = r'^\S.*"Warning: (.*)"$'
 
 
-def check(sources: Sources, helm: Helm, step: Install, chart: Path, default_namespace: str) -> None:
-    """Raise HarnessError if Helm could not install the chart on any cluster."""
+def check(sources: Sources, step: Install, source: Source, default_namespace: str) -> set[str]:
+    helm, chart = Helm(sources.programs), source.path
     if not helm.run("version", "--short").startswith("v4."):
         raise HarnessError(f"`install` needs Helm 4, and {helm.program} is not: replace it")
     try:
@@ -57,6 +57,18 @@ def check(sources: Sources, helm: Helm, step: Install, chart: Path, default_name
     except HarnessError as error:
         if not _REFUSALS.search(str(error)):
             raise HarnessError(f"{step.shown_chart if step.chart else display_path(chart)}: {error}") from None
+    return {step.release or helm.name_of(chart)}
+
+
+def preview(sources: Sources, step: Install, source: Source, default_namespace: str) -> list[Object]:
+    """It is empty for a chart that renders only once it is told what a cluster serves."""
+    try:
+        return chart_objects(lambda: sources.template(source.path, step, default_namespace), source.path)
+    except HarnessError:
+        templates = [file.read_bytes() for file in source.path.glob("**/templates/**/*") if file.is_file()]
+        if any(b"APIVersions" in text and re.search(rb"\b(fail|required)\b", text) for text in templates):
+            return []
+        raise
 
 
 def install(context: StepContext, step: Install, source: Source) -> None:
@@ -94,11 +106,12 @@ def install(context: StepContext, step: Install, source: Source) -> None:
             else:
                 plugin.answer(text if is_unchanged else as_yaml([*objects, *unsendable]))
         else:  # The fixture's charts, and those that a `run` step makes, have not been checked yet.
-            check(context.sources, helm, step, source.path, context.namespace)
-        _finish(context, run, hooks, f"helm upgrade --install {name}")
+            check(sources_of(context), step, source, context.namespace)
+        _finish(context, run, hooks, f"helm upgrade --install {name}", objects)
     for obj in objects:
         obj["metadata"]["namespace"] = namespace_of(obj) or namespace
     await_effect(context, [obj for obj in objects if HOOK not in annotations_of(obj)])
+    preparation.note_unmet_scopes()
 
 
 def _hand_over_namespaces(context: StepContext, objects: list[Object], release: str, namespace: str) -> None:
@@ -114,7 +127,7 @@ def _hand_over_namespaces(context: StepContext, objects: list[Object], release: 
 def _uninstall(context: StepContext, name: str, namespace: str) -> None:
     hooks = Hooks(context.view())
     with _helm(context, ["uninstall", "--", name], namespace) as run:
-        _finish(context, run, hooks, f"helm uninstall {name}")
+        _finish(context, run, hooks, f"helm uninstall {name}", [])
 
 
 @contextmanager
@@ -144,7 +157,7 @@ class Hooks:
         return uid_of(hook) not in self._earlier and not is_done and not is_terminating(hook)
 
 
-def _finish(context: StepContext, run: InstallerRun, hooks: Hooks, title: str) -> None:
+def _finish(context: StepContext, run: InstallerRun, hooks: Hooks, title: str, sent: list[Object]) -> None:
     output = run.await_end(hooks.holdups)
     run.note_warnings(_WARNING)
     if output is None:
@@ -158,7 +171,7 @@ def _finish(context: StepContext, run: InstallerRun, hooks: Hooks, title: str) -
         crashes = [finding for finding in hooks.crashes if finding.workload == workload][-1:]
         failed = crashes[0] if crashes else Finding(Cause.CRASHED, workload, "the hook failed", workload=workload)
         raise ExpectationFailed([replace(failed, details=(*failed.details, f"{title}: {message}"))])
-    raise ExpectationFailed([refusal(context, title, message)])
+    raise ExpectationFailed([refusal(context, title, message, sent)])
 
 
 def _hooks(view: View) -> list[Object]:

@@ -8,9 +8,9 @@ from tempfile import NamedTemporaryFile
 
 from pytest_opregress.checks.deletion import stuck_deletions
 from pytest_opregress.checks.view import View
+from pytest_opregress.install.installer_run import installer_environment, refusal, running
 from pytest_opregress.install.preparation import Preparation
-from pytest_opregress.install.program import installer_environment, refusal, running
-from pytest_opregress.install.sources import Source
+from pytest_opregress.install.sources import Source, Sources
 from pytest_opregress.kube.objects import Object, name_of, namespace_of
 from pytest_opregress.kube.resources import CRDS
 from pytest_opregress.live.barriers import await_effect
@@ -23,9 +23,20 @@ from pytest_opregress.text import clip
 _PATCH = re.compile(r"error when applying patch:\n.*?\nto:\n(.*?)\n(Name: .*?)\n(?:Object: .*?\n)?for: ", re.DOTALL)
 _ERROR = re.compile(r"^(?=Error from server|error:|resource mapping not found|The .* is invalid)", re.MULTILINE)
 _WARNING = r"^Warning: (?!resource \S+ is missing the kubectl)(.*)"
+MOST_ANNOTATION_BYTES = 262_144
+_ADDED_BY_KUBECTL = 150  # the annotation's name, and the namespace
 
 
-def release_name(step: Install, source: Source) -> str:
+def check(sources: Sources, step: Install, source: Source, default_namespace: str) -> set[str]:
+    sources.programs.path("kubectl", sources.version)
+    return {_release_name(step, source), step.release or (step.path or source.path).name}
+
+
+def preview(sources: Sources, step: Install, source: Source, default_namespace: str) -> list[Object]:
+    return source.content.objects
+
+
+def _release_name(step: Install, source: Source) -> str:
     assert step.path
     is_file = source.path.is_file()
     return step.release or (
@@ -39,7 +50,7 @@ def install(context: StepContext, step: Install, source: Source) -> None:
     preparation = Preparation(context, step, namespace)
     objects = preparation.adapted(source.content.objects)
     context.writer.ensure_namespace(namespace)
-    name, file_name = release_name(step, source), "" if step.release else step.path.name
+    name, file_name = _release_name(step, source), "" if step.release else step.path.name
     context.releases.add(Release(name, namespace, partial(_uninstall, objects=objects), file_name=file_name))
     verb = ["apply", *(["--server-side"] if step.server_side else [])]
     # Otherwise it would depend on the machine's speed whether a pod finds its new namespace ready.
@@ -52,6 +63,7 @@ def install(context: StepContext, step: Install, source: Source) -> None:
     if unsent := _without_shared_crds(context, objects):
         _run(context, verb, unsent, str(step))
         await_effect(context, unsent)
+    preparation.note_unmet_scopes()
 
 
 def _without_shared_crds(context: StepContext, objects: list[Object]) -> list[Object]:
@@ -104,7 +116,7 @@ def _run(
             run.note_warnings(_WARNING)
     if output is not None:
         messages = errors_in(output.replace(file.name, shown_as))
-        raise ExpectationFailed(refusal(context, title, message) for message in messages)
+        raise ExpectationFailed(refusal(context, title, message, objects) for message in messages)
 
 
 def errors_in(output: str) -> list[str]:
@@ -112,3 +124,14 @@ def errors_in(output: str) -> list[str]:
     progress = r"^(\S+/\S+ (created|configured|unchanged|serverside-applied)|\S+ \".*\" deleted.*|Warning: .*)\n"
     text = _PATCH.sub(r"\2, in ", re.sub(progress, "", output, flags=re.MULTILINE))
     return [clip(part.strip(), 3000) for part in _ERROR.split(text) if part.strip()] or ["it failed, and said nothing"]
+
+
+def too_big_for_kubectl(objects: list[Object]) -> list[Object]:
+    """Without --server-side, kubectl keeps a copy of each object in an annotation."""
+    return [obj for obj in objects if _size_in_kubectls_json(obj) > MOST_ANNOTATION_BYTES]
+
+
+def _size_in_kubectls_json(obj: Object) -> int:
+    text = json.dumps(obj, separators=(",", ":"), ensure_ascii=False)
+    escapes = 5 * sum(map(text.count, "<>&"))
+    return len(text.encode(errors="replace")) + escapes + _ADDED_BY_KUBECTL

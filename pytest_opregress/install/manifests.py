@@ -10,8 +10,16 @@ from typing import Any
 from pytest_opregress import leaves
 from pytest_opregress.errors import InputError, Problem
 from pytest_opregress.kube.labels import parse_pairs
-from pytest_opregress.kube.objects import LAST_APPLIED, Object, annotations_of, dig, labels_of, maps, name_of
-from pytest_opregress.kube.resources import is_built_in
+from pytest_opregress.kube.objects import (
+    LAST_APPLIED,
+    Object,
+    annotations_of,
+    dig,
+    labels_of,
+    maps,
+    name_of,
+)
+from pytest_opregress.kube.resources import group_of, is_built_in
 from pytest_opregress.kube.volumes import SELECTED_NODE
 from pytest_opregress.results.result import Note, NoteKind
 from pytest_opregress.scenario import documents
@@ -218,3 +226,10 @@ def _strip_assignments(obj: Object) -> None:
             for key in _JOB_LABELS:
                 labels_of(obj).pop(key, None)
                 labels_of(dig(spec, "template") or {}).pop(key, None)
+
+
+def with_their_crds(objects: list[Object]) -> list[Object]:
+    """Those whose kind is defined among the same objects."""
+    definitions = [obj for obj in objects if obj["kind"] == "CustomResourceDefinition"]
+    defined = [(dig(crd, "spec", "group"), dig(crd, "spec", "names", "kind")) for crd in definitions]
+    return [obj for obj in objects if (group_of(obj["apiVersion"]), obj["kind"]) in defined]

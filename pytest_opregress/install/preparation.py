@@ -1,35 +1,45 @@
-"""What the scenario asks for on top of an installer's own work: `skip`, `images` and the stubs."""
+"""What a step asks for on top of sending its objects: `skip`, `images` and the stubs."""
 
+import re
 from collections.abc import Iterator
 
 from pytest_opregress.checks.rejections import refusal_as_finding
 from pytest_opregress.install import stubs
-from pytest_opregress.install.manifests import Rendered
-from pytest_opregress.install.sources import without_skipped
-from pytest_opregress.kube.objects import Addition, Object, dig, name_of, namespace_of, title_of
+from pytest_opregress.kube.objects import (
+    Addition,
+    Object,
+    containers_of,
+    dig,
+    maps,
+    name_of,
+    namespace_of,
+    pod_template,
+    title_of,
+)
 from pytest_opregress.kube.resources import SECRETS, is_built_in
 from pytest_opregress.live.barriers import await_effect
 from pytest_opregress.live.context import StepContext
 from pytest_opregress.live.refusals import not_served
-from pytest_opregress.results.result import NoteKind
-from pytest_opregress.scenario.source_steps import Install
+from pytest_opregress.results.result import Note, NoteKind
+from pytest_opregress.scenario.source_steps import Install, SourceStep
+
+_PLACEHOLDER = re.compile(r"\$\{\w+\}|\{\{[^{}]*\}\}|^\$[A-Z_]{3,}$")
 
 
 class Preparation:
-    """Serves one `install` step, whose installer gives it the objects that it is about to send."""
+    """Serves one `apply` or `install` step, which gives it the objects that it is about to send."""
 
-    def __init__(self, context: StepContext, step: Install, namespace: str) -> None:
+    def __init__(self, context: StepContext, step: SourceStep, namespace: str) -> None:
         self._context, self._step, self._namespace = context, step, namespace
         self._client = context.client
 
     def adapted(self, objects: list[Object]) -> list[Object]:
         """The objects to send in their place. It changes those that it is given."""
         context = self._context
-        kept = without_skipped(Rendered(objects), self._step)
-        served = [obj for obj in kept.objects if not self._skips_as_unserved(obj)]
-        context.prepare(served)
-        context.draft.add_notes(kept.notes)
-        return context.cluster.adapt(served)
+        kept = [obj for obj in objects if not self._skips_as_asked(obj) and not self._skips_as_unserved(obj)]
+        context.draft.add_notes(note for obj in kept for note in _placeholders(obj))
+        context.prepare(kept, is_for_an_installer=isinstance(self._step, Install))
+        return context.cluster.adapt(kept)
 
     def make_stubs(self, objects: list[Object]) -> None:
         """Make what the objects need and do not bring. Raises ExpectationFailed if a stub is refused."""
@@ -48,6 +58,14 @@ class Preparation:
                 context.writer.stub_namespace(namespace_of(stub))
             self._write(stub)
         await_effect(context, made)
+
+    def note_unmet_scopes(self) -> None:
+        """Once the objects have been sent, since they may bring the CRD."""
+        for name in self._step.cluster_scoped:
+            resource = self._client.discovery.resolve(name)
+            if not resource or resource.namespaced:
+                why = "its CRD is namespaced" if resource else "no such kind was stubbed or is served"
+                self._context.draft.note(NoteKind.WARNING, f"`clusterScoped` names {name}, but {why}")
 
     def _write(self, stub: Object) -> None:
         resource = self._client.discovery.find(stub["apiVersion"], stub["kind"])
@@ -93,14 +111,33 @@ class Preparation:
             undefined = stubs.undefined(self._client.discovery, objects)
             yield from stubs.crds(undefined, self._step.cluster_scoped)
 
+    def _skips_as_asked(self, obj: Object) -> bool:
+        if is_skipped := self._step.skips(obj):
+            self._context.draft.add_notes([skipped_as_asked(obj)])
+        return is_skipped
+
     def _skips_as_unserved(self, obj: Object) -> bool:
         api_version, kind = obj["apiVersion"], obj["kind"]
         is_asked = self._step.unserved_apis == "skip" and is_built_in(api_version)
         if is_asked and not self._client.discovery.find(api_version, kind):
-            text = f"{title_of(obj)}: {not_served(self._client.version, obj)}"
-            self._context.draft.note(NoteKind.SKIPPED, text)
+            self._context.draft.unserved.append(obj)
+            self._context.draft.note(NoteKind.SKIPPED, f"{title_of(obj)}: {not_served(self._client.version, obj)}")
             return True
         return False
 
     def _place(self, obj: Object) -> tuple[str, str]:
         return namespace_of(obj) or self._namespace, name_of(obj)
+
+
+def skipped_as_asked(obj: Object) -> Note:
+    return Note(NoteKind.SKIPPED, f"{title_of(obj)}, as `skip` asks")
+
+
+def _placeholders(obj: Object) -> Iterator[Note]:
+    values = [name_of(obj), obj["metadata"].get("namespace")]
+    for container in containers_of(pod_template(obj) or {}):
+        values += [container.get("image"), *(variable.get("value") for variable in maps(container, "env"))]
+    for value in values:
+        if isinstance(value, str) and (found := _PLACEHOLDER.search(value)):
+            text = f"{title_of(obj)} holds the unreplaced placeholder {found[0]}; manifests are never templated"
+            yield Note(NoteKind.WARNING, text)

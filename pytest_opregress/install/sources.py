@@ -1,11 +1,9 @@
-"""Tells the kinds of source apart by their content, and turns any of them into objects."""
+"""Tells the kinds of source apart by their content, and reads them."""
 
 import json
 import os
-import re
-from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import lru_cache
 from pathlib import Path
@@ -13,13 +11,12 @@ from typing import Any
 
 from pytest_opregress.errors import HarnessError, InputError, Problem, absence, display_path
 from pytest_opregress.install import manifests
-from pytest_opregress.install.charts import ARCHIVES, Helm, by_template, chart_objects, helm_template, kustomize
-from pytest_opregress.install.differences import unlike_helm, unlike_kubectl
+from pytest_opregress.install.charts import ARCHIVES, Helm, by_template, helm_template, kustomize
 from pytest_opregress.install.git_refs import at_ref
-from pytest_opregress.install.manifests import Rendered, strip_server_fields
-from pytest_opregress.kube.objects import Object, containers_of, name_of, pod_template, title_of
-from pytest_opregress.olm.bundle import is_service_version
-from pytest_opregress.olm.expansion import expand
+from pytest_opregress.install.manifests import Rendered
+from pytest_opregress.kube.objects import Object
+from pytest_opregress.kube.resources import SERVICE_VERSIONS
+from pytest_opregress.live.context import StepContext
 from pytest_opregress.programs.cache import Programs
 from pytest_opregress.programs.versions import Version
 from pytest_opregress.redaction import lenient
@@ -29,16 +26,16 @@ from pytest_opregress.results.result import Note, NoteKind
 from pytest_opregress.scenario.documents import MANIFEST, read_text, refuse, refuse_odd_spaces
 from pytest_opregress.scenario.source_steps import Apply, Install, SourceStep
 
-_PLACEHOLDER = re.compile(r"\$\{\w+\}|\{\{[^{}]*\}\}|^\$[A-Z_]{3,}$")
-
 
 class Format(Enum):
     MANIFESTS = auto()
     KUSTOMIZATION = auto()
     CHART = auto()
+    BUNDLE = auto()
 
 
 def identify(path: Path) -> tuple[Format, Path]:
+    """By the names of its files alone, so a bundle still counts as manifests."""
     if path.is_file() and path.name in (*secrets.KUSTOMIZATIONS, "Chart.yaml"):
         return (Format.CHART if path.name == "Chart.yaml" else Format.KUSTOMIZATION), path.parent
     if path.name.endswith(ARCHIVES) or os.path.isfile(path / "Chart.yaml"):  # noqa: PTH113
@@ -58,9 +55,24 @@ def _is_in_bundle(folder: Path) -> bool:
 
 def _names_service_version(file: Path) -> bool:
     try:
-        return "ClusterServiceVersion" in read_text(file, MANIFEST)
+        return SERVICE_VERSIONS.kind in read_text(file, MANIFEST)
     except InputError:
         return False  # If the folder is read after all, that reports the file.
+
+
+def plain_source(path: Path) -> "Source":
+    """A folder that looks like a bundle's is one only if it holds a ClusterServiceVersion."""
+    source = Source(Format.MANIFESTS, path, read_plain(path))
+    return replace(source, kind=Format.BUNDLE) if source.may_be_a_bundle and _is_in_bundle(path) else source
+
+
+def is_for_an_installer(step: Apply) -> bool:
+    """Whether it names a chart or a bundle. Any trouble with the path is left for the step to report."""
+    with suppress(HarnessError):
+        if step.path:
+            kind, path = identify(locate(step)[0])
+            return kind is Format.CHART or (_is_in_bundle(path) and plain_source(path).needs_an_installer)
+    return False
 
 
 def read_plain(path: Path) -> Rendered:
@@ -90,14 +102,17 @@ def locate(step: SourceStep) -> tuple[Path, list[Note]]:
     return path, notes
 
 
-def misplaced_keys(step: SourceStep, kind: Format, is_bundle: bool) -> str | None:
+def misplaced_keys(step: SourceStep, source: "Source") -> str | None:
     """Why the step's keys do not fit its source, with the remedy."""
-    if kind is not Format.CHART and (step.values or (step.release and isinstance(step, Apply))):
-        keys = "`values` and `release` are" if isinstance(step, Apply) else "`values` is"
-        return f"{keys} for Helm charts: remove that, or name the folder with Chart.yaml"
-    if isinstance(step, Install) and step.server_side and (kind is Format.CHART or is_bundle):
+    if source.kind is not Format.CHART and step.values:
+        return "`values` is for Helm charts: remove that, or name the folder with Chart.yaml"
+    if isinstance(step, Apply) and step.release and not (source.needs_an_installer or source.may_be_a_bundle):
+        return "`release` is for Helm charts and OLM bundles: remove that, or use `install`"
+    if isinstance(step, Apply) and step.repeat and source.needs_an_installer:
+        return "`repeat` is for manifests, since a chart or a bundle is installed as a release: remove it"
+    if isinstance(step, Install) and step.server_side and source.needs_an_installer:
         return "`serverSide` is for kubectl, which installs neither a chart nor a bundle: remove it"
-    if isinstance(step, Install) and (step.install_mode or step.target_namespaces) and not is_bundle:
+    if isinstance(step, Install) and (step.install_mode or step.target_namespaces) and not source.may_be_a_bundle:
         return "`installMode` and `targetNamespaces` are for OLM bundles: remove that, or name a bundle's folder"
     return None
 
@@ -119,17 +134,6 @@ def check_files(step: SourceStep, kind: Format, path: Path) -> None:
             refuse_odd_spaces(lenient.read(file), file)
 
 
-def without_skipped(rendered: Rendered, step: SourceStep) -> Rendered:
-    kept = Rendered(notes=list(rendered.notes))
-    for obj in rendered.objects:
-        if {obj["kind"].lower(), title_of(obj).lower()} & {entry.lower() for entry in step.skip}:
-            kept.notes.append(Note(NoteKind.SKIPPED, f"{title_of(obj)}, as `skip` asks"))
-        else:
-            kept.notes += _placeholders(obj)
-            kept.objects.append(obj)
-    return kept
-
-
 @dataclass(frozen=True)
 class Source:
     """What a step names, found and told apart. A chart is not yet rendered, since that can need a cluster."""
@@ -139,8 +143,13 @@ class Source:
     content: Rendered
 
     @property
-    def is_bundle(self) -> bool:
-        return any(map(is_service_version, self.content.objects))
+    def may_be_a_bundle(self) -> bool:
+        """Manifests that hold a ClusterServiceVersion are a bundle too, on a cluster that does not know that kind."""
+        return self.kind is Format.BUNDLE or any(map(SERVICE_VERSIONS.is_kind_of, self.content.objects))
+
+    @property
+    def needs_an_installer(self) -> bool:
+        return self.kind in (Format.CHART, Format.BUNDLE)
 
 
 class Sources:
@@ -158,31 +167,22 @@ class Sources:
         kind, path = identify(located)
         self._redactor.learn_values(secrets.at_path(path))
         check_files(step, kind, path)
-        content = read_plain(path) if kind is Format.MANIFESTS else Rendered()
-        if kind is Format.KUSTOMIZATION:
-            content = kustomize(self.programs.path("kubectl"), path)
-        for obj in content.objects:
+        if kind is Format.MANIFESTS:
+            source = plain_source(path)
+        else:
+            rendered = kustomize(self.programs.path("kubectl"), path) if kind is Format.KUSTOMIZATION else Rendered()
+            source = Source(kind, path, rendered)
+        source.content.notes[:0] = notes
+        for obj in source.content.objects:
             self._redactor.learn(obj)
-        source = Source(kind, path, Rendered(content.objects, [*notes, *content.notes]))
-        if reason := misplaced_keys(step, kind, source.is_bundle):
+        if reason := misplaced_keys(step, source):
             refuse(path, None, reason)
         return source
 
-    def render(self, step: SourceStep, default_namespace: str, served: Callable[[], Sequence[str]] = tuple) -> Rendered:
-        """The objects as `apply` sends them. `served` lists the cluster's APIs, for charts that ask."""
-        if isinstance(step, Apply) and step.path is None:
-            rendered = _inline(step)
-        else:
-            rendered = self._flatten(self.open(step), step, default_namespace, served)
-        kept = without_skipped(rendered, step)
-        for obj in kept.objects:
-            strip_server_fields(obj)
-        return kept
-
-    def template(self, chart: Path, step: SourceStep, default_namespace: str, served: Sequence[str] = ()) -> str:
+    def template(self, chart: Path, step: SourceStep, default_namespace: str) -> str:
         namespace = step.namespace or default_namespace
         try:
-            text = helm_template(Helm(self.programs), chart, step, namespace, self.version, served)
+            text = helm_template(Helm(self.programs), chart, step, namespace, self.version)
         except HarnessError:
             defaults = lenient.parse(lenient.read(chart / "values.yaml"))
             self._redactor.learn_values(secrets.in_unrendered(chart, [*defaults, *_values_of(step)]))
@@ -200,30 +200,12 @@ class Sources:
             if step.path and (source := self.open(step)).kind is Format.CHART:
                 self.template(source.path, step, default_namespace)
 
-    def check(self, step: SourceStep, default_namespace: str) -> None:
-        """Raise what `render` would, as far as can be told without a cluster."""
-        try:
-            self.render(step, default_namespace)
-        except HarnessError:
-            kind, path = identify(locate(step)[0])
-            if kind is not Format.CHART or not _asks_for_apis(path):
-                raise
-
     def _fetch(self, step: SourceStep) -> tuple[Path, list[Note]]:
         return (Helm(self.programs).download(step), []) if isinstance(step, Install) and step.chart else locate(step)
 
-    def _flatten(
-        self, source: Source, step: SourceStep, default_namespace: str, served: Callable[[], Sequence[str]]
-    ) -> Rendered:
-        path, content = source.path, source.content
-        if source.kind is Format.CHART:
-            chart = chart_objects(lambda: self.template(path, step, default_namespace, served()), path)
-            content = Rendered(chart.objects, [*content.notes, *chart.notes])
-        if any(map(is_service_version, content.objects)):
-            return expand(content, path, step.namespace, default_namespace)
-        is_chart = source.kind is Format.CHART
-        differences = unlike_helm(path, content.objects) if is_chart else unlike_kubectl(content.objects)
-        return Rendered(content.objects, [*content.notes, *differences])
+
+def sources_of(context: StepContext) -> Sources:
+    return Sources(context.programs, context.client.version, context.draft.redactor)
 
 
 def _values_of(step: SourceStep) -> list[Any]:
@@ -233,27 +215,9 @@ def _values_of(step: SourceStep) -> list[Any]:
     return values
 
 
-def _inline(step: Apply) -> Rendered:
+def inline_objects(step: Apply) -> list[Object]:
     objects = [obj for item in step.objects or () for _, obj in manifests.flatten(item)]
     if problems := [Problem("objects", None, fault) for obj in objects for _, fault in manifests.faults(obj)]:
         raise InputError(problems)
-    return Rendered(json.loads(json.dumps(objects)))
-
-
-def _asks_for_apis(chart: Path) -> bool:
-    """Such a chart may refuse to render until it is told what the cluster serves."""
-    files = [file for file in chart.glob("**/templates/**/*") if file.is_file()]
-    texts = [file.read_bytes() for file in files]
-    return any(b"APIVersions" in text and re.search(rb"\b(fail|required)\b", text) for text in texts)
-
-
-def _placeholders(obj: Object) -> Iterator[Note]:
-    values = [name_of(obj), obj["metadata"].get("namespace")]
-    for container in containers_of(pod_template(obj) or {}):
-        values.append(container.get("image"))
-        variables = container.get("env") if isinstance(container.get("env"), list) else []
-        values += [item.get("value") for item in variables or () if isinstance(item, dict)]
-    for value in dict.fromkeys(value for value in values if isinstance(value, str)):
-        if found := _PLACEHOLDER.search(value):
-            text = f"{title_of(obj)} holds the unreplaced placeholder {found[0]}; manifests are never templated"
-            yield Note(NoteKind.WARNING, text)
+    copies: list[Object] = json.loads(json.dumps(objects))
+    return copies

@@ -4,10 +4,10 @@ import base64
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
-from typing import TYPE_CHECKING
 
 from pytest_opregress.kube.api import Api
 from pytest_opregress.kube.client import Discovery
+from pytest_opregress.kube.crds import STUB_SCHEMA, crd_of
 from pytest_opregress.kube.objects import (
     STUB_ANNOTATION,
     Object,
@@ -16,24 +16,15 @@ from pytest_opregress.kube.objects import (
     namespace_of,
     pod_template,
     title_of,
+    with_annotations,
 )
 from pytest_opregress.kube.pod_rules import required_references
-from pytest_opregress.kube.resources import CRDS, SECRETS, VOLUMES, group_of, is_built_in, version_of
+from pytest_opregress.kube.resources import CRDS, SECRETS, VOLUMES, Resource, group_of, is_built_in, version_of
 from pytest_opregress.kube.volumes import claim_templates
-from pytest_opregress.results.result import NoteKind
-
-if TYPE_CHECKING:
-    from pytest_opregress.live.context import StepContext
+from pytest_opregress.live.context import StepContext
 
 DUMMY = base64.b64encode(b"opregress-dummy-value").decode()
 MOST_VOLUMES = 100
-CRD_SCHEMA = {
-    "openAPIV3Schema": {
-        "description": "A stub, made by pytest-opregress.",
-        "type": "object",
-        "x-kubernetes-preserve-unknown-fields": True,
-    }
-}
 
 
 def describe(stub: Object) -> str:
@@ -61,42 +52,13 @@ def crds(objects: list[Object], cluster_scoped: Collection[str]) -> Iterator[Obj
     for obj in objects:
         by_kind[group_of(obj["apiVersion"]), obj["kind"]].append(obj)
     for (group, kind), members in by_kind.items():
-        plural = _plural(kind.lower())
-        versions = dict.fromkeys(version_of(obj["apiVersion"]) for obj in members)
+        first, *others = dict.fromkeys(version_of(obj["apiVersion"]) for obj in members)
         is_declared = bool(declared & {kind.lower(), f"{kind}.{group}".lower()})
         is_global = is_declared or (kind.startswith("Cluster") and not any(map(namespace_of, members)))
-        yield {
-            "apiVersion": "apiextensions.k8s.io/v1",
-            "kind": "CustomResourceDefinition",
-            # Groups under k8s.io need the annotation.
-            "metadata": {
-                "name": f"{plural}.{group}",
-                "annotations": {"api-approved.kubernetes.io": "unapproved, a stub"},
-            },
-            "spec": {
-                "group": group,
-                "scope": "Cluster" if is_global else "Namespaced",
-                "names": {"kind": kind, "plural": plural},
-                "versions": [
-                    {
-                        "name": name,
-                        "served": True,
-                        "storage": not index,
-                        "schema": CRD_SCHEMA,
-                        "subresources": {"status": {}},
-                    }
-                    for index, name in enumerate(versions)
-                ],
-            },
-        }
-
-
-def note_unmet_scopes(context: "StepContext", cluster_scoped: Collection[str]) -> None:
-    for name in cluster_scoped:
-        resource = context.client.discovery.resolve(name)
-        if not resource or resource.namespaced:
-            why = "its CRD is namespaced" if resource else "no such kind was stubbed or is served"
-            context.draft.note(NoteKind.WARNING, f"`clusterScoped` names {name}, but {why}")
+        resource = Resource(f"{group}/{first}", kind, _plural(kind.lower()), not is_global, has_status=True)
+        stub = crd_of(resource, STUB_SCHEMA, dict.fromkeys(others, STUB_SCHEMA))
+        # Groups under k8s.io need this annotation.
+        yield with_annotations(stub, {"api-approved.kubernetes.io": "unapproved, a stub"})
 
 
 def _plural(word: str) -> str:
@@ -127,7 +89,7 @@ def secrets(
             }
 
 
-def volumes(context: "StepContext", objects: list[Object], default_namespace: str) -> Iterator[Object]:
+def volumes(context: StepContext, objects: list[Object], default_namespace: str) -> Iterator[Object]:
     """A PersistentVolume reserved for each claim that these objects make, but for those that the add-on provisions."""
     for obj in objects:
         claims = {name_of(obj): obj} if obj["kind"] == "PersistentVolumeClaim" else {}

@@ -6,11 +6,20 @@ from pathlib import Path
 from pytest_opregress.cluster.forecast import check_node_sets
 from pytest_opregress.errors import InputError, Problem, absence
 from pytest_opregress.install import manifests
-from pytest_opregress.install.sources import Format, Source, check_files, identify, misplaced_keys, read_plain
+from pytest_opregress.install.manifests import Rendered
+from pytest_opregress.install.sources import (
+    Format,
+    Source,
+    check_files,
+    identify,
+    misplaced_keys,
+    plain_source,
+)
 from pytest_opregress.scenario import loader
 from pytest_opregress.scenario.documents import Location
 from pytest_opregress.scenario.model import Variant
-from pytest_opregress.scenario.source_steps import Apply, Install, SourceStep
+from pytest_opregress.scenario.source_steps import Apply, SourceStep
+from pytest_opregress.scenario.steps import Step
 
 
 def load_checked(file: Path, command_line_vars: Mapping[str, str] | None = None) -> list[Variant]:
@@ -33,9 +42,14 @@ def _check_sources(variant: Variant) -> Iterator[Problem]:
             yield from _check_objects(variant, index, step.apply)
         if step.source and not may_be_generated:
             yield from _check_paths(variant, index, step.action, step.source)
-        if step.uninstall and not any(earlier.install for earlier in variant.content.steps[:index]):
+        if step.uninstall and not any(map(_may_install, variant.content.steps[:index])):
             message = "no `install` step comes before this one: add it, or use `delete` for what `apply` made"
             yield Problem(variant.file, variant.line_of_step(index, "uninstall"), message)
+
+
+def _may_install(step: Step) -> bool:
+    """`apply` installs a chart or a bundle. What its path holds is known only when the test runs."""
+    return bool(step.install or (step.apply and step.apply.path))
 
 
 def _check_objects(variant: Variant, index: int, step: Apply) -> Iterator[Problem]:
@@ -57,12 +71,12 @@ def _check_paths(variant: Variant, index: int, action: str, step: SourceStep) ->
             return
     if step.path and not step.ref:
         kind, path = identify(step.path)
-        is_bundle = kind is not Format.CHART and isinstance(step, Install) and not step.server_side
         try:
             check_files(step, kind, path)
-            if kind is Format.MANIFESTS:
-                is_bundle = Source(kind, path, read_plain(path)).is_bundle
+            source = plain_source(path) if kind is Format.MANIFESTS else Source(kind, path, Rendered())
         except InputError as error:
             yield from (found if found.line else problem(str(found), "path") for found in error.problems)
-        if reason := misplaced_keys(step, kind, is_bundle):
+            return
+        # Only its rendering tells whether a kustomization holds a ClusterServiceVersion.
+        if (kind is not Format.KUSTOMIZATION or step.values) and (reason := misplaced_keys(step, source)):
             yield problem(reason)

@@ -15,27 +15,6 @@ _BUILT_IN_GROUPS = {"", "apps", "autoscaling", "batch", "extensions", "policy"}
 _BUILT_IN_GROUPS |= {f"{name}.k8s.io" for name in _UNDER_K8S_IO}
 
 
-def group_of(api_version: str) -> str:
-    return api_version.rpartition("/")[0]
-
-
-def version_of(api_version: str) -> str:
-    return api_version.rpartition("/")[2]
-
-
-def kind_with_group(obj: Object) -> str:
-    """For an object or an owner reference, as kubectl takes it."""
-    return ".".join(filter(None, (obj["kind"], group_of(obj["apiVersion"]))))
-
-
-def is_built_in(api_version: str) -> bool:
-    return group_of(api_version) in _BUILT_IN_GROUPS
-
-
-def api_root(api_version: str) -> str:
-    return f"/{'apis' if '/' in api_version else 'api'}/{quote(api_version)}"
-
-
 @dataclass(frozen=True)
 class Resource:
     """What only discovery knows is not compared, so that a constant such as `PODS` equals what discovery finds."""
@@ -72,6 +51,30 @@ class Resource:
         return name in (self.kind.lower(), self.plural, *self.short_names) and suffix in suffixes
 
 
+API_SERVICES = Resource("apiregistration.k8s.io/v1", "APIService", "apiservices", False)
+
+
+def group_of(api_version: str) -> str:
+    return api_version.rpartition("/")[0]
+
+
+def version_of(api_version: str) -> str:
+    return api_version.rpartition("/")[2]
+
+
+def kind_with_group(obj: Object) -> str:
+    """For an object or an owner reference, as kubectl takes it."""
+    return ".".join(filter(None, (obj["kind"], group_of(obj["apiVersion"]))))
+
+
+def is_built_in(api_version: str) -> bool:
+    return group_of(api_version) in _BUILT_IN_GROUPS
+
+
+def api_root(api_version: str) -> str:
+    return f"/{'apis' if '/' in api_version else 'api'}/{quote(api_version)}"
+
+
 PODS = Resource("v1", "Pod", "pods")
 NODES = Resource("v1", "Node", "nodes", namespaced=False)
 NAMESPACES = Resource("v1", "Namespace", "namespaces", namespaced=False)
@@ -99,4 +102,14 @@ MUTATING_WEBHOOKS = Resource(
 )
 VALIDATING_WEBHOOKS = Resource(
     _ADMISSION, "ValidatingWebhookConfiguration", "validatingwebhookconfigurations", namespaced=False
+)
+SERVICE_VERSIONS = Resource(
+    "operators.coreos.com/v1alpha1",
+    "ClusterServiceVersion",
+    "clusterserviceversions",
+    short_names=("csv", "csvs"),
+    has_status=True,
+)
+OPERATOR_GROUPS = Resource(
+    "operators.coreos.com/v1", "OperatorGroup", "operatorgroups", short_names=("og",), has_status=True
 )

@@ -1,15 +1,15 @@
 """What a step's action is given."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
+from typing import TYPE_CHECKING
 
 from pytest_opregress.backends.interface import Cluster
 from pytest_opregress.checks.view import View
 from pytest_opregress.cluster.addons import Addons
-from pytest_opregress.cluster.images import ImagePlan, resolve_as_ko
+from pytest_opregress.cluster.images import ImagePlan
 from pytest_opregress.errors import HarnessError, suggest
-from pytest_opregress.install.sources import Source, Sources
 from pytest_opregress.kube.client import KubeClient
 from pytest_opregress.kube.objects import Object
 from pytest_opregress.live.draft import ResultDraft
@@ -21,6 +21,9 @@ from pytest_opregress.results.result import NoteKind
 from pytest_opregress.verdict.policy import Goal
 from pytest_opregress.verdict.symptoms import StepSymptom
 
+if TYPE_CHECKING:
+    from pytest_opregress.install.sources import Source
+
 
 @dataclass
 class Release:
@@ -29,7 +32,6 @@ class Release:
     name: str
     namespace: str
     remove: Callable[["StepContext"], None]  # raises ExpectationFailed
-    objects: list[Object] = field(default_factory=list)  # for an installer that keeps no record in the cluster
     file_name: str = ""  # Manifests that were given no name also answer to their path.
 
 
@@ -38,7 +40,9 @@ class Releases:
 
     def __init__(self) -> None:
         self._installed: dict[tuple[str, str], Release] = {}
-        self.applied_charts: set[tuple[str, str]] = set()  # the namespace and release of each chart that `apply` sent
+
+    def __iter__(self) -> Iterator[Release]:
+        return iter(self._installed.values())
 
     def get(self, namespace: str, name: str) -> Release | None:
         return self._installed.get((namespace, name))
@@ -82,7 +86,7 @@ class StepContext:
     namespace: str  # for whatever names none
     timeout: float
     symptom: StepSymptom | None = None
-    built: dict[tuple[Path | None, str | None], Source] = field(default_factory=dict)  # by a step's `path` and `ref`
+    built: dict[tuple[Path | None, str | None], "Source"] = field(default_factory=dict)  # by a step's `path` and `ref`
 
     @property
     def client(self) -> KubeClient:
@@ -91,10 +95,6 @@ class StepContext:
     @property
     def images(self) -> ImagePlan:
         return self.cluster.request.images
-
-    @property
-    def sources(self) -> Sources:
-        return Sources(self.programs, self.client.version, self.draft.redactor)
 
     def view(self) -> View:
         return LiveView(self.cluster)
@@ -110,11 +110,11 @@ class StepContext:
     def learn_new_kinds(self) -> None:
         self.waiter.hurry_controllers(only_for_new_kinds=True)
 
-    def prepare(self, objects: list[Object]) -> None:
+    def prepare(self, objects: list[Object], is_for_an_installer: bool = False) -> None:
         """Do what must come before any object, or a patch, is sent: learn its Secrets, and put its images in place."""
         for obj in objects:
             self.draft.redactor.learn(obj)
             self.images.substitute(obj)
-            for reference in resolve_as_ko(obj):
+            for reference in self.images.resolve_as_ko(obj, needs_a_key=is_for_an_installer):
                 self.draft.note(NoteKind.WARNING, f"the image {reference} runs only once ko has built it and named it")
         self.cluster.provide_images(objects)

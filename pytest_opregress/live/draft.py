@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 from pytest_opregress.cluster.admission_hooks import WARNING_PREFIX
+from pytest_opregress.kube.objects import Object
 from pytest_opregress.redaction.passwords import names_a_secret
 from pytest_opregress.redaction.redactor import HIDDEN, Redactor
 from pytest_opregress.results.findings import MOST_EXPLAINED, ExpectationFailed, Finding
@@ -43,6 +44,7 @@ class ResultDraft:
     simulated: list[str] = field(default_factory=list)
     stand_ins: list[str] = field(default_factory=list)
     notes: dict[Note, None] = field(default_factory=dict)  # an ordered set
+    unserved: list[Object] = field(default_factory=list)  # what `unservedAPIs: skip` has left out
     evidence: dict[str, str] = field(default_factory=dict)  # each file's name and text
     earlier_tries: list[EarlierTry] = field(default_factory=list)
     paths: set[str] = field(default_factory=set)  # the values of --scenario-var that name a file or folder

@@ -26,7 +26,7 @@ from pytest_opregress.kube.placement import seconds_until_eviction
 from pytest_opregress.kube.watch import Watch
 from pytest_opregress.live.view import History
 from pytest_opregress.processes.threads import wait_until
-from pytest_opregress.results.findings import Cause, Finding, FindingState
+from pytest_opregress.results.findings import Cause, Fault, Finding, FindingState
 from pytest_opregress.verdict.allowances import Allowances, with_hint
 from pytest_opregress.verdict.health import Health
 from pytest_opregress.verdict.policy import Goal, Workloads
@@ -82,7 +82,7 @@ class Look:
         if self.goal.is_judged_at_rest:
             return bool(self.view.running_programs())
         # Nothing that a container does later can undo the finding that it crashed, or could not be started.
-        final = [f for f in self.findings if f.cause is Cause.CRASHED or ": StartError: " in f.message]
+        final = [f for f in self.findings if f.cause is Cause.CRASHED or f.fault is Fault.START_ERROR]
         crashed = {uid_of(obj) for finding in final for obj in finding.objects}
         return any(uid_of(pod) not in crashed for pod in self.view.running_programs())
 

@@ -19,7 +19,6 @@ T = TypeVar("T")
 
 
 def not_served(version: Version, obj: Object) -> str:
-    """The audit finds the objects that were skipped by these words in their notes."""
     return f"Kubernetes {version} does not serve {obj['apiVersion']} {obj['kind']}"
 
 
@@ -33,11 +32,12 @@ def judge_refusals(
     context: StepContext, wanted: str | None, subject: str, refusals: Sequence[tuple[Object, str]], requests: int
 ) -> Iterator[Finding]:
     """`refusals` has the object and the server's message for each request that it refused."""
-    if wanted and (matching := sum(is_the_refusal(wanted, message) for _, message in refusals)):
-        context.draft.note(NoteKind.INFO, f"the server refused {matching} of {requests} requests with {wanted!r}")
+    others = [(obj, message) for obj, message in refusals if not (wanted and is_the_refusal(wanted, message))]
+    if others:
+        obj, message = others[0]
+        yield rejected(f"{title_of(obj)} ({len(others)} of {requests} requests)", title_of(obj), message, obj)
     elif refusals:
-        obj, message = refusals[0]
-        yield rejected(f"{title_of(obj)} ({len(refusals)} of {requests} requests)", title_of(obj), message, obj)
+        context.draft.note(NoteKind.INFO, f"the server refused {len(refusals)} of {requests} requests with {wanted!r}")
     elif wanted:
         expectation = f"expected a refusal with {wanted!r}"
         actual = f"all {requests} requests were accepted" if requests != 1 else "the request was accepted"

@@ -10,9 +10,9 @@ from tenacity import Retrying, retry, retry_if_exception_type, stop_after_attemp
 
 from pytest_opregress.backends.interface import Cluster
 from pytest_opregress.errors import HarnessError
-from pytest_opregress.install.stubs import CRD_SCHEMA
 from pytest_opregress.kube.api import APPLY_PATCH, MERGE_PATCH, STRATEGIC_PATCH, Api
-from pytest_opregress.kube.errors import AlreadyExists, ApiError, Conflict, Forbidden, Refused, UnfitForServerSideApply
+from pytest_opregress.kube.crds import STUB_SCHEMA
+from pytest_opregress.kube.errors import ApiError, Conflict, Forbidden, Refused, UnfitForServerSideApply
 from pytest_opregress.kube.objects import (
     LAST_APPLIED,
     Addition,
@@ -58,6 +58,13 @@ class Writer:
         )
         once_more_if_forbidden(self._write, resource, obj)
 
+    def create_once(self, resource: Resource, obj: Object) -> Object:
+        """For a burst of requests. A retry would hide a rate limit."""
+        response = self._api.send_once("POST", resource.path(namespace_of(obj)), obj)
+        self._note_warnings(obj, response)
+        created: Object = response.json()
+        return created
+
     def _write(self, resource: Resource, obj: Object) -> None:
         name, namespace = obj["metadata"].get("name"), namespace_of(obj)
         key = (resource.group, resource.kind, namespace, str(name))
@@ -66,8 +73,9 @@ class Writer:
         if live is None:
             try:
                 self._note_warnings(obj, self._create(resource, obj))
-            except AlreadyExists:
-                if not (live := self._api.get(resource, namespace, str(name))):
+            except Refused:
+                # The server validates before it looks for the name, so a partial manifest is refused as invalid.
+                if not name or not (live := self._api.get(resource, namespace, str(name))):
                     raise
         if isinstance(obj, Addition):
             if live:
@@ -122,11 +130,14 @@ class Updater:
     def __init__(self, cluster: Cluster, programs: Programs) -> None:
         self._cluster, self._programs, self._api = cluster, programs, cluster.client.api
         self._left_to_kubectl: set[str] = set()  # The two keep separate records, so an object cannot go back.
+        self._made_by_others: set[str] = set()
 
     def update(
         self, resource: Resource, live: Object, manifest: Object, previous: Object | None
     ) -> urllib3.BaseHTTPResponse | None:
         """`previous` is the manifest that was last applied to it. Raises Refused."""
+        if not previous:
+            self._made_by_others.add(uid_of(live))
         if uid_of(live) not in self._left_to_kubectl and not self._is_shared(live, previous):
             try:
                 return self._apply_on_server(resource, manifest) if previous else self._merge_into(resource, manifest)
@@ -174,7 +185,8 @@ class Updater:
             self._api.patch(resource, live, {"metadata": metadata})
 
     def _apply_with_kubectl(self, resource: Resource, live: Object, manifest: Object, previous: Object | None) -> None:
-        if previous and LAST_APPLIED not in annotations_of(live):
+        # kubectl drops what this annotation has and the manifest lacks, so it must not be that of an installer.
+        if previous and (LAST_APPLIED not in annotations_of(live) or uid_of(live) in self._made_by_others):
             self._api.patch(resource, live, {"metadata": {"annotations": {LAST_APPLIED: json.dumps(previous)}}})
         kubectl = self._programs.path("kubectl", self._cluster.client.version)
         command: list[str | Path] = [kubectl, "apply", "--validate=false", "--filename=-"]
@@ -208,4 +220,4 @@ def patch_status(api: Api, resource: Resource, obj: Object, merge: Object) -> No
 def _is_stubbed(api: Api, resource: Resource) -> bool:
     """The schema tells, since the real CRD may since have been applied over the stub."""
     crd = None if is_built_in(resource.api_version) else api.get(CRDS, None, resource.crd_name)
-    return any(version.get("schema") == CRD_SCHEMA for version in maps(crd, "spec", "versions"))
+    return any(dig(version, "schema", "openAPIV3Schema") == STUB_SCHEMA for version in maps(crd, "spec", "versions"))

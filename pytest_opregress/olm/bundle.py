@@ -8,16 +8,13 @@ from typing import Any
 
 from pytest_opregress.install.manifests import selector_faults
 from pytest_opregress.kube.objects import Addition, Object, annotations_of, dig, entries, maps, name_of
+from pytest_opregress.kube.resources import SERVICE_VERSIONS
 from pytest_opregress.scenario import documents
 from pytest_opregress.scenario.documents import MANIFEST, refuse
 
 CRD = "CustomResourceDefinition"
 _SUGGESTED = "operatorframework.io/suggested-namespace"
 _PACKAGE = "operators.operatorframework.io.bundle.package.v1"
-
-
-def is_service_version(obj: Object) -> bool:
-    return obj["kind"] == "ClusterServiceVersion" and "operators.coreos.com" in obj["apiVersion"]
 
 
 @dataclass(frozen=True)
@@ -31,7 +28,7 @@ class Bundle:
     @classmethod
     def of(cls, objects: list[Object], path: Path) -> "Bundle":
         """Raises InputError."""
-        csv, *others = filter(is_service_version, objects)
+        csv, *others = filter(SERVICE_VERSIONS.is_kind_of, objects)
         if others:
             refuse(path, None, f"holds {len(others) + 1} ClusterServiceVersions: name the folder of one bundle")
         bundle = cls(path, csv, [obj for obj in objects if obj is not csv])
@@ -64,6 +61,10 @@ class Bundle:
     @property
     def owned_crd_names(self) -> set[str]:
         return {str(crd.get("name")) for crd in self.crds("owned")}
+
+    @property
+    def crd_files(self) -> list[Object]:
+        return [obj for obj in self.shipped if obj["kind"] == CRD]
 
     def strategy(self, field: str) -> list[Object]:
         return maps(self.csv, "spec", "install", "spec", field)

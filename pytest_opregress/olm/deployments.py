@@ -7,33 +7,33 @@ from pytest_opregress.olm.bundle import Bundle
 from pytest_opregress.olm.groups import Group
 
 # Each volume's mount path, and the stem of its files' names.
-CERTIFICATE_VOLUMES = {
+_CERTIFICATE_VOLUMES = {
     "apiservice-cert": ("/apiserver.local.config/certificates", "apiserver"),
     "webhook-cert": ("/tmp/k8s-webhook-server/serving-certs", "tls"),
 }
 _VARIABLE = "OPERATOR_CONDITION_NAME"
 
 
-def annotated_deployment(bundle: Bundle, entry: Object, group: Group) -> Object:
-    deployment = {
+def deployment_of(bundle: Bundle, entry: Object, group: Group) -> Object:
+    deployment: Object = {
         "apiVersion": "apps/v1",
         "kind": "Deployment",
         "metadata": {"name": entry.get("name"), "labels": copy.deepcopy(entry.get("label") or {})},
         "spec": copy.deepcopy(entry.get("spec")),
     }
-    added = {"olm.targetNamespaces": ",".join(group.targets), "olm.operatorNamespace": group.namespace}
-    annotate(deployment, annotations_of(bundle.csv) | added)
-    return deployment
-
-
-def managed_deployment(bundle: Bundle, entry: Object, group: Group) -> Object:
-    deployment = annotated_deployment(bundle, entry, group)
-    annotate(deployment, {"olm.operatorGroup": group.namespace})
-    if template := pod_template(deployment):
+    annotate(deployment, annotations_of(bundle.csv) | group.annotations)
+    if pod_template(deployment):
         deployment["spec"]["revisionHistoryLimit"] = 1
-        for container in maps(template, "spec", "containers"):
-            container["env"] = _put(maps(container, "env"), {"name": _VARIABLE, "value": bundle.name})
-    return deployment
+    return with_variables(deployment, {_VARIABLE: bundle.name})
+
+
+def with_variables(deployment: Object, variables: dict[str, str]) -> Object:
+    """A copy. They replace those of the same name, in every container but the init containers."""
+    changed = copy.deepcopy(deployment)
+    for container in maps(pod_template(changed), "spec", "containers"):
+        for name, value in variables.items():
+            container["env"] = _put(maps(container, "env"), {"name": name, "value": value})
+    return changed
 
 
 def annotate(deployment: Object, annotations: dict[str, str]) -> None:
@@ -43,7 +43,7 @@ def annotate(deployment: Object, annotations: dict[str, str]) -> None:
 
 
 def mount_certificate(template: Object, secret: str) -> None:
-    for name, (path, stem) in CERTIFICATE_VOLUMES.items():
+    for name, (path, stem) in _CERTIFICATE_VOLUMES.items():
         items = [{"key": f"tls.{suffix}", "path": f"{stem}.{suffix}"} for suffix in ("crt", "key")]
         volume = {"name": name, "secret": {"secretName": secret, "items": items}}
         template["spec"]["volumes"] = _put(maps(template, "spec", "volumes"), volume)

@@ -1,8 +1,11 @@
 """The OperatorGroup: where an operator runs, and which namespaces it watches."""
 
-import uuid
 from dataclasses import dataclass
 
+from pytest_opregress.kube.api import Api
+from pytest_opregress.kube.labels import Selector
+from pytest_opregress.kube.objects import Object, dig, entries, labels_of, name_of, uid_of
+from pytest_opregress.kube.resources import NAMESPACES, OPERATOR_GROUPS
 from pytest_opregress.olm.bundle import Bundle
 from pytest_opregress.scenario.source_steps import Install
 
@@ -16,6 +19,8 @@ class Group:
 
     namespace: str
     targets: tuple[str, ...] = ()  # With none, it watches all.
+    name: str = ""
+    uid: str = ""
 
     @property
     def mode(self) -> str:
@@ -26,12 +31,45 @@ class Group:
     @property
     def target_labels(self) -> dict[str, str]:
         """Its targets bear these, and its webhooks select them."""
-        uid = uuid.uuid5(uuid.NAMESPACE_DNS, ",".join((self.namespace, *self.targets)))
-        return {f"olm.operatorgroup.uid/{uid}": ""}
+        return {f"olm.operatorgroup.uid/{self.uid}": ""}
+
+    @property
+    def annotations(self) -> dict[str, str]:
+        """OLM puts these on each CSV of the group, and so on its pods."""
+        return {
+            "olm.operatorGroup": self.name or self.namespace,
+            "olm.operatorNamespace": self.namespace,
+            "olm.targetNamespaces": ",".join(self.targets),
+        }
+
+    def manifest(self) -> Object:
+        metadata = {"name": self.name or self.namespace, "namespace": self.namespace}
+        spec = {"targetNamespaces": list(self.targets)} if self.targets else {}
+        return {
+            "apiVersion": OPERATOR_GROUPS.api_version,
+            "kind": OPERATOR_GROUPS.kind,
+            "metadata": metadata,
+            "spec": spec,
+        }
 
     def overlaps(self, other: "Group") -> bool:
         places = {self.namespace, *self.targets} & {other.namespace, *other.targets}
         return bool(places) or ALL in (self.mode, other.mode)
+
+
+def groups_in(api: Api, namespace: str) -> list[Group]:
+    return [
+        Group(namespace, _targets_of(api, obj), name_of(obj), uid_of(obj))
+        for obj in api.items(OPERATOR_GROUPS, namespace)
+    ]
+
+
+def _targets_of(api: Api, group: Object) -> tuple[str, ...]:
+    names = entries(group, "spec", "targetNamespaces")
+    if not names and (selector := dig(group, "spec", "selector")):
+        is_selected = Selector.from_api(selector).matches
+        names = [name_of(obj) for obj in api.items(NAMESPACES) if is_selected(labels_of(obj))]
+    return tuple(sorted(names))
 
 
 def contradiction(step: Install) -> str | None:
@@ -47,7 +85,7 @@ def contradiction(step: Install) -> str | None:
 
 
 def choose_group(bundle: Bundle, step: Install, namespace: str, default_namespace: str, present: Group | None) -> Group:
-    """An upgrade keeps the present group, unless the step asks for another."""
+    """The group that the namespace has is kept, unless the step asks for another."""
     if step.target_namespaces:
         return Group(namespace, tuple(sorted(set(step.target_namespaces))))
     if present and step.install_mode in (None, present.mode):

@@ -1,8 +1,7 @@
-"""All the objects that OLM makes for a bundle, and which of them go when its CSV does."""
+"""The objects of an installed bundle: those that an InstallPlan creates, and those that OLM then makes of the CSV."""
 
 import copy
-from collections.abc import Callable
-from datetime import datetime
+from collections.abc import Callable, Iterable
 
 from pytest_opregress.install.manifests import strip_server_fields
 from pytest_opregress.kube.objects import (
@@ -13,55 +12,122 @@ from pytest_opregress.kube.objects import (
     labels_of,
     maps,
     name_of,
+    namespace_of,
+    owners_of,
+    with_annotations,
 )
+from pytest_opregress.kube.resources import SERVICE_VERSIONS
 from pytest_opregress.olm import rights
 from pytest_opregress.olm.bundle import CRD, Bundle
-from pytest_opregress.olm.conditions import condition_and_rights
-from pytest_opregress.olm.deployments import managed_deployment
+from pytest_opregress.olm.definitions import CONDITIONS
+from pytest_opregress.olm.deployments import deployment_of
 from pytest_opregress.olm.groups import Group
-from pytest_opregress.olm.serving import Server, secret_name, service_name
+from pytest_opregress.olm.serving import Server
 
-# OLM makes the CSV the owner of what a bundle ships, but for accounts, roles, bindings and what has no namespace.
+# The CSV owns what a bundle ships, but for accounts, roles, bindings and what has no namespace.
 _OWNED_IF_SHIPPED = (
     *("ConfigMap", "Secret", "Service", "PodDisruptionBudget", "NetworkPolicy", "VerticalPodAutoscaler"),
-    *("PrometheusRule", "ServiceMonitor", "PodMonitor"),
+    *("PrometheusRule", "ServiceMonitor"),
 )
 _OWNER = "olm.owner"
+_MANAGED = {"olm.managed": "true"}  # OLM sees only what has this label.
 
 
-def goes_with_csv(obj: Object) -> bool:
-    """A backend's stand-in for a webhook has no labels, and goes with the webhook."""
-    return _OWNER in labels_of(obj) or obj["kind"].endswith("WebhookConfiguration")
-
-
-def plan(
-    bundle: Bundle, group: Group, release: str, find_secret: Callable[[str], Object | None], now: datetime
-) -> list[Object]:
-    """Each object has a namespace, whether or not its kind takes one."""
-    namespace, shipped = group.namespace, copy.deepcopy(bundle.shipped)
-    for obj in shipped:
+def install_plan(bundle: Bundle, namespace: str, replaces: str = "") -> list[Object]:
+    """Each object has a namespace, whether or not its kind takes one. An owner reference still lacks its uid."""
+    csv, *shipped = copy.deepcopy([bundle.csv, *bundle.shipped])
+    for obj in (csv, *shipped):
         strip_server_fields(obj)
         obj["metadata"]["namespace"] = namespace
-    made = [*rights.accounts(bundle), *rights.granted(bundle, group), *condition_and_rights(bundle, namespace, release)]
-    for entry in bundle.deployments:
-        made.append(deployment := managed_deployment(bundle, entry, group))
-        if bundle.served_by(name := name_of(deployment)):
-            from pytest_opregress.olm.certificates import secret_data  # Other tests do without X.509.
+    _fill_in_as_a_catalog_does(csv, replaces)
+    accounts, granted = list(rights.accounts(bundle)), list(rights.granted(bundle, namespace))
+    for obj in (*accounts, *granted, *(obj for obj in shipped if obj["kind"] in _OWNED_IF_SHIPPED)):
+        _mark_as_owned(obj, bundle, namespace, with_labels=obj in granted)
+    return _joined([csv, *shipped, *accounts, *granted], namespace)
 
-            data = secret_data(service_name(name), namespace, find_secret(secret_name(name)), now)
-            server = Server(bundle, group, deployment, data)
+
+def with_olms_objects(
+    planned: list[Object], bundle: Bundle, group: Group, certificate_of: Callable[[str], dict[str, str]]
+) -> list[Object]:
+    """`planned` is the bundle's `install_plan`. `certificate_of` gives the data of a Deployment's serving Secret."""
+    csv, *others = copy.deepcopy(planned)
+    made = [*rights.granted_in_targets(bundle, group), *_condition_and_rights(bundle, group.namespace)]
+    for entry in bundle.deployments:
+        made.append(deployment := deployment_of(bundle, entry, group))
+        if bundle.served_by(name_of(deployment)):
+            server = Server(bundle, group, deployment, certificate_of(name_of(deployment)))
             server.equip_pods()
             made += server.objects()
-            _set_conversions(server, shipped)
-    owner = {_OWNER: bundle.name, f"{_OWNER}.kind": "ClusterServiceVersion", f"{_OWNER}.namespace": namespace}
-    marked = [(obj, obj["kind"] in _OWNED_IF_SHIPPED) for obj in shipped]
-    marked += [(obj, False) for obj in rights.aggregated(bundle)] + [(obj, True) for obj in made]
-    objects: dict[Identity, Object] = {}
-    for obj, is_owned in marked:
+            _set_conversions(server, others)
+    made += rights.aggregated_for_apis(bundle)
+    for obj in made:
+        _mark_as_owned(obj, bundle, group.namespace, with_labels=obj["kind"] == "Deployment")
+    objects = [with_annotations(csv, group.annotations), *others, *rights.aggregated_for_crds(bundle), *made]
+    return _joined(objects, group.namespace)
+
+
+def csv_of(obj: Object) -> str:
+    """The name of the CSV that the object goes with, or is. It is empty for one that outlasts the CSV."""
+    if SERVICE_VERSIONS.is_kind_of(obj):
+        return name_of(obj)
+    owners = [owner["name"] for owner in owners_of(obj) if SERVICE_VERSIONS.is_kind_of(owner)]
+    return str(owners[0] if owners else labels_of(obj).get(_OWNER, ""))
+
+
+def _fill_in_as_a_catalog_does(csv: Object, replaces: str) -> None:
+    """A CSV replaces only what is installed. Many leave out names that the schema requires, which become empty."""
+    csv.pop("status", None)
+    if isinstance(spec := csv.get("spec"), dict):
+        spec.pop("replaces", None)
+        spec |= {"replaces": replaces} if replaces else {}
+    described = [
+        resource
+        for definitions in ("customresourcedefinitions", "apiservicedefinitions")
+        for relation in ("owned", "required")
+        for api in maps(spec, definitions, relation)
+        for resource in maps(api, "resources")
+    ]
+    for item in (*described, *maps(spec, "relatedImages")):
+        item.setdefault("name", "")
+
+
+def _mark_as_owned(obj: Object, bundle: Bundle, namespace: str, with_labels: bool) -> None:
+    """A reference cannot lead out of a namespace, so only the labels tell of the owner there."""
+    metadata = obj["metadata"]
+    is_elsewhere = obj["kind"].startswith("Cluster") or is_caller(obj) or namespace_of(obj) not in ("", namespace)
+    if not is_elsewhere:
+        owner = {"apiVersion": SERVICE_VERSIONS.api_version, "kind": SERVICE_VERSIONS.kind, "name": bundle.name}
+        metadata["ownerReferences"] = [owner | {"controller": False, "blockOwnerDeletion": False}]
+    if with_labels or is_elsewhere:
+        labels = {_OWNER: bundle.name, f"{_OWNER}.kind": SERVICE_VERSIONS.kind, f"{_OWNER}.namespace": namespace}
+        metadata["labels"] = labels_of(obj) | labels
+
+
+def is_caller(obj: Object) -> bool:
+    """Whether it makes the API server call a pod."""
+    return bool(obj["kind"].endswith("WebhookConfiguration") or obj["kind"] == "APIService")
+
+
+def _joined(objects: Iterable[Object], namespace: str) -> list[Object]:
+    joined: dict[Identity, Object] = {}
+    for obj in objects:
         obj["metadata"].setdefault("namespace", namespace)
-        obj["metadata"]["labels"] = labels_of(obj) | {"olm.managed": "true"} | (owner if is_owned else {})
-        objects[identity_of(obj)] = _merged(objects.get(identity_of(obj)), obj)
-    return list(objects.values())
+        obj["metadata"]["labels"] = labels_of(obj) | _MANAGED
+        joined[identity_of(obj)] = _merged(joined.get(identity_of(obj)), obj)
+    return list(joined.values())
+
+
+def _condition_and_rights(bundle: Bundle, namespace: str) -> list[Object]:
+    """Through its OperatorCondition, an operator tells OLM not to upgrade it."""
+    accounts = rights.account_names(bundle) or ["default"]
+    condition = Addition(
+        apiVersion=CONDITIONS.api_version,
+        kind=CONDITIONS.kind,
+        metadata={"name": bundle.name},
+        spec={"serviceAccounts": accounts, "deployments": [entry.get("name") for entry in bundle.deployments]},
+    )
+    allowed = rights.rule(CONDITIONS.group, CONDITIONS.plural, ["get", "update", "patch"], bundle.name)
+    return [condition, *rights.grant(bundle.name, namespace, [allowed], namespace, accounts)]
 
 
 def _set_conversions(server: Server, shipped: list[Object]) -> None:
@@ -76,6 +142,8 @@ def _merged(earlier: Object | None, later: Object) -> Object:
     if earlier is None or not (isinstance(later, Addition) or later["kind"] == "Service"):
         return later
     earlier["metadata"]["labels"] |= labels_of(later)
+    if owners := owners_of(later):
+        earlier["metadata"]["ownerReferences"] = owners
     if ports := maps(later, "spec", "ports"):
         taken = [port.get("port") for port in ports]
         kept = [port for port in maps(earlier, "spec", "ports") if port.get("port") not in taken]

@@ -4,52 +4,79 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from pytest_opregress.kube.objects import Object, dig, entries, maps, name_of, title_of
+from pytest_opregress.kube.client import KubeClient
+from pytest_opregress.kube.objects import Object, dig, entries, is_true, maps, title_of
+from pytest_opregress.kube.resources import CRDS
 from pytest_opregress.olm.bundle import CRD, Bundle
 from pytest_opregress.olm.groups import ALL, MULTI, OWN, SINGLE, Group
 from pytest_opregress.olm.serving import CONFIGURATIONS
+from pytest_opregress.results.findings import Cause, Finding
 
 SUPPORTED_KINDS = (
     *(CRD, "ServiceAccount", "Role", "RoleBinding", "ClusterRole", "ClusterRoleBinding"),
     *("ConfigMap", "Secret", "Service", "PodDisruptionBudget", "PriorityClass", "NetworkPolicy"),
-    *("PrometheusRule", "ServiceMonitor", "PodMonitor", "VerticalPodAutoscaler"),
+    *("PrometheusRule", "ServiceMonitor", "VerticalPodAutoscaler"),
     *("ConsoleYAMLSample", "ConsoleQuickStart", "ConsoleCLIDownload", "ConsoleLink", "ConsolePlugin"),
 )
+_SEMANTIC = re.compile(r"(0|[1-9]\d*)(\.(0|[1-9]\d*)){2}(-[0-9A-Za-z.-]+)?(\+[0-9A-Za-z.-]+)?")
 _VERSION = re.compile(r"v?(\d{1,9})\.(\d{1,9})\.(\d{1,9})([-+].*)?")
 
 
 class OlmRefusal(NamedTuple):
+    """The reason is one that a CSV's status can have. It is empty for what stops the InstallPlan."""
+
+    reason: str
     message: str
     hint: str = ""
+
+    @property
+    def phase(self) -> str:
+        """OLM keeps trying what is pending."""
+        return "Pending" if self.reason in ("RequirementsNotMet", "OperatorConditionNotUpgradeable") else "Failed"
+
+    def finding(self, csv: Object) -> Finding:
+        title, text = title_of(csv), f"{self.reason}: {self.message}" if self.reason else self.message
+        return Finding(Cause.REJECTED, title, text, (), self.hint, title, signature=frozenset([text]))
 
 
 def of_kinds(shipped: list[Object]) -> Iterator[OlmRefusal]:
     for obj in shipped:
         if obj["kind"] not in SUPPORTED_KINDS:
-            message = f"UnsupportedResource: {title_of(obj)}: a bundle cannot hold a {obj['kind']}"
-            yield OlmRefusal(message, "take it out of the bundle, and have the operator create it")
+            message = f"{title_of(obj)}: a bundle cannot hold a {obj['kind']}"
+            yield OlmRefusal(
+                "UnsupportedResource", message, "take it out of the bundle, and have the operator create it"
+            )
+
+
+def of_own_version(bundle: Bundle) -> Iterator[OlmRefusal]:
+    """The schema takes any text, but OLM cannot read a CSV whose version is not a semantic one."""
+    if isinstance(version := dig(bundle.csv, "spec", "version"), str) and not _SEMANTIC.fullmatch(version):
+        yield OlmRefusal("", f"spec.version {version!r} is no semantic version", "write it like 1.2.0")
 
 
 def of_strategy(bundle: Bundle) -> Iterator[OlmRefusal]:
     if (strategy := dig(bundle.csv, "spec", "install", "strategy")) not in (None, "deployment"):
-        yield OlmRefusal(f"InvalidInstallStrategy: unrecognized install strategy {strategy!r}", "write `deployment`")
+        yield OlmRefusal("InvalidInstallStrategy", f"unrecognized install strategy {strategy!r}", "write `deployment`")
     names = [entry.get("name") for entry in bundle.deployments]
     for item in bundle.api_services("owned") + bundle.webhooks:
         if (name := item.get("deploymentName")) not in names:
-            message = f"DeploymentNotFound: {item.get('generateName') or item.get('name')} names the deployment {name}"
-            yield OlmRefusal(message, f"set its deploymentName to one of {', '.join(map(str, names))}")
+            message = f"{item.get('generateName') or item.get('name')} names the deployment {name}"
+            yield OlmRefusal(
+                "DeploymentNotFound", message, f"set its deploymentName to one of {', '.join(map(str, names))}"
+            )
 
 
 def of_modes(bundle: Bundle, group: Group) -> Iterator[OlmRefusal]:
     listed = [str(mode.get("type")) for mode in maps(bundle.csv, "spec", "installModes")]
     if len(listed) != len(set(listed)):
-        yield OlmRefusal("InvalidInstallModes: InstallMode list contains duplicates", "list each mode once")
+        yield OlmRefusal("InvalidInstallModes", "InstallMode list contains duplicates", "list each mode once")
     watched = {ALL: "all namespaces", OWN: "own namespace", SINGLE: "one namespace"}
     needed = [group.mode, *([OWN] if group.namespace in group.targets else [])]
     if mode := next((mode for mode in needed if mode not in bundle.modes), None):
         what = f"{len(group.targets)} namespaces" if mode == MULTI else watched[mode]
         yield OlmRefusal(
-            f"UnsupportedOperatorGroup: {mode} InstallModeType not supported, cannot configure to watch {what}",
+            "UnsupportedOperatorGroup",
+            f"{mode} InstallModeType not supported, cannot configure to watch {what}",
             f"its spec.installModes supports {', '.join(sorted(bundle.modes)) or 'no mode'}",
         )
 
@@ -58,11 +85,11 @@ def of_version(bundle: Bundle, server_version: str) -> Iterator[OlmRefusal]:
     if not (asked := dig(bundle.csv, "spec", "minKubeVersion")):
         return
     if not (least := _numbers(str(asked))):
-        message = f"RequirementsNotMet: CSV version parsing error: minKubeVersion ({asked})"
-        yield OlmRefusal(message, "write all three numbers, like 1.29.0")
+        message = f"CSV version parsing error: minKubeVersion ({asked})"
+        yield OlmRefusal("RequirementsNotMet", message, "write all three numbers, like 1.29.0")
     elif (actual := _numbers(server_version)) and least > actual:
         versions = f"minKubeVersion ({asked}) > server version ({'.'.join(map(str, actual))})"
-        yield OlmRefusal(f"RequirementsNotMet: CSV version requirement not met: {versions}")
+        yield OlmRefusal("RequirementsNotMet", f"CSV version requirement not met: {versions}")
 
 
 def of_webhooks(bundle: Bundle) -> Iterator[OlmRefusal]:
@@ -74,20 +101,44 @@ def of_webhooks(bundle: Bundle) -> Iterator[OlmRefusal]:
         faults += filter(None, map(_forbidden, maps(hook, "rules")))
         if hook.get("type") == "ConversionWebhook":
             faults += _conversion_faults(bundle, entries(hook, "conversionCRDs"))
-        elif str(hook.get("type")) not in CONFIGURATIONS:
-            faults.append(f"its type must be {', '.join(CONFIGURATIONS)} or ConversionWebhook")
-        yield from (OlmRefusal(f"InvalidWebhookDescription: {name}: {fault}") for fault in dict.fromkeys(faults))
+        yield from (OlmRefusal("InvalidWebhookDescription", f"{name}: {fault}") for fault in dict.fromkeys(faults))
 
 
-def of_stored_versions(present: Object, crd: Object) -> Iterator[OlmRefusal]:
-    kept = [version.get("name") for version in maps(crd, "spec", "versions")] or [dig(crd, "spec", "version")]
-    for version in entries(present, "status", "storedVersions"):
-        if version not in kept:
-            yield OlmRefusal(
-                f'risk of data loss updating "{name_of(crd)}": new CRD removes version {version} '
-                "that is listed as a stored version on the existing CRD",
-                "keep the version, with `served: false`, until a release has migrated its objects",
-            )
+def of_requirements(client: KubeClient, bundle: Bundle) -> Iterator[OlmRefusal]:
+    hints = {
+        "owned": "ship that version of the CRD in the bundle, or take it out of the CSV",
+        "required": "install what provides it in an earlier step, or set `missingCRDs: stub`",
+    }
+    for relation, hint in hints.items():
+        for item in bundle.crds(relation):
+            if fault := _fault_of(client.api.get(CRDS, None, str(item.get("name"))), item.get("version")):
+                yield OlmRefusal(
+                    "RequirementsNotMet", f"{relation} {item.get('name')} {item.get('version')}: {fault}", hint
+                )
+    dependencies = [item.get("value") for item in bundle.dependencies() if item.get("type") == "olm.gvk"]
+    for api in [*bundle.api_services("required"), *maps(bundle.csv, "spec", "nativeAPIs"), *dependencies]:
+        api_version = "/".join(str(part) for part in (dig(api, "group"), dig(api, "version")) if part)
+        if not client.discovery.find(api_version, kind := str(dig(api, "kind"))):
+            message = f"the API {api_version} {kind} does not exist"
+            yield OlmRefusal("RequirementsNotMet", message, "install what provides it in an earlier step")
+
+
+def _fault_of(crd: Object | None, version: object) -> str | None:
+    if crd is None:
+        return "CRD is not present"
+    if not any(item["name"] == version and item["served"] for item in maps(crd, "spec", "versions")):
+        return "CRD version not served"
+    return None if is_true(crd, "Established") and is_true(crd, "NamesAccepted") else "CRD is not established"
+
+
+def upgrade_hold(condition: Object) -> str | None:
+    """Why OLM would not upgrade. It copies the spec's conditions over those of the status, and an override wins."""
+    for path in (("spec", "overrides"), ("spec", "conditions"), ("status", "conditions")):
+        for item in maps(condition, *path):
+            if item.get("type") == "Upgradeable":
+                is_held = item.get("status") != "True" if "overrides" in path else item.get("status") == "False"
+                return f"the operator is not upgradeable: {item.get('message') or ''}" if is_held else None
+    return None
 
 
 def _numbers(version: str) -> tuple[int, ...]:

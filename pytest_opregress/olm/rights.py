@@ -60,41 +60,49 @@ def accounts(bundle: Bundle) -> Iterator[Object]:
             yield Addition(apiVersion="v1", kind="ServiceAccount", metadata={"name": name})
 
 
-def granted(bundle: Bundle, group: Group) -> Iterator[Object]:
-    def give(entry: Object, place: str | None, *added: Object) -> list[Object]:
-        rules = [*maps(entry, "rules"), *added]
-        name = f"{bundle.name}-{digest(group.namespace, _account_of(entry), rules)[:10]}"
-        return grant(name, place, rules, group.namespace, [_account_of(entry)])
-
+def granted(bundle: Bundle, namespace: str) -> Iterator[Object]:
+    """What an InstallPlan grants."""
     for entry in bundle.strategy("clusterPermissions"):
-        yield from give(entry, None)
+        yield from _give(bundle, namespace, entry, None)
+    for entry in bundle.strategy("permissions"):
+        yield from _give(bundle, namespace, entry, namespace)
+
+
+def granted_in_targets(bundle: Bundle, group: Group) -> Iterator[Object]:
+    """OLM extends the `permissions` to what the group watches."""
     is_promoted = not group.targets and not _has_all_everywhere(bundle)
     for entry in bundle.strategy("permissions"):
-        for place in dict.fromkeys((group.namespace, *group.targets)):
-            yield from give(entry, place)
+        for target in group.targets:
+            if target != group.namespace:
+                yield from _give(bundle, group.namespace, entry, target)
         if is_promoted:
-            yield from give(entry, None, rule("", "namespaces", _READ))
+            yield from _give(bundle, group.namespace, entry, None, rule("", "namespaces", _READ))
 
 
-def aggregated(bundle: Bundle) -> Iterator[Object]:
-    """They add the operator's APIs to Kubernetes' own admin, edit and view roles."""
+def _give(bundle: Bundle, namespace: str, permission: Object, place: str | None, *added: Object) -> list[Object]:
+    rules = [*maps(permission, "rules"), *added]
+    name = f"{bundle.name}-{digest(namespace, _account_of(permission), rules)[:10]}"
+    return grant(name, place, rules, namespace, [_account_of(permission)])
 
-    def part(name: str, whole: str, allowed: Object) -> Object:
-        made = role(name, None, [allowed])
-        made["metadata"]["labels"] = {f"{RBAC}/aggregate-to-{whole}": "true"}
-        return made
 
-    for api in bundle.crds("owned") + bundle.api_services("owned"):
-        name, prefix = str(api.get("name")), f"{api.get('name')}-{api.get('version')}"
-        plural, _, group = name.partition(".")
-        if api in bundle.crds("owned"):
-            yield part(
-                f"{prefix}-crdview", "view", rule("apiextensions.k8s.io", "customresourcedefinitions", ["get"], name)
-            )
-        else:
-            plural, group = name, str(api.get("group"))
+def aggregated_for_crds(bundle: Bundle) -> Iterator[Object]:
+    """They add the operator's kinds to Kubernetes' own admin, edit and view roles, and stay as long as the CRDs."""
+    for crd in bundle.crds("owned"):
+        plural, _, group = (name := str(crd.get("name"))).partition(".")
+        yield _part_of("view", "crdview", crd, rule("apiextensions.k8s.io", "customresourcedefinitions", ["get"], name))
+        yield from (_part_of(whole, whole, crd, rule(group, plural, verbs)) for whole, verbs in _AGGREGATED.items())
+
+
+def aggregated_for_apis(bundle: Bundle) -> Iterator[Object]:
+    for api in bundle.api_services("owned"):
         for whole, verbs in _AGGREGATED.items():
-            yield part(f"{prefix}-{whole}", whole, rule(group, plural, verbs))
+            yield _part_of(whole, whole, api, rule(str(api.get("group")), str(api.get("name")), verbs))
+
+
+def _part_of(whole: str, suffix: str, api: Object, allowed: Object) -> Object:
+    part = role(f"{api.get('name')}-{api.get('version')}-{suffix}", None, [allowed])
+    part["metadata"]["labels"] = {f"{RBAC}/aggregate-to-{whole}": "true"}
+    return part
 
 
 def _account_of(permission: Object) -> str:

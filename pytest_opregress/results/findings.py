@@ -49,6 +49,16 @@ class Cause(StrEnum):
         return list(Cause).index(self)
 
 
+class Fault(Enum):
+    """The kinds of finding that some rule treats apart from others of their cause."""
+
+    PANIC = auto()
+    START_ERROR = auto()  # The runtime could not start the container's command.
+    MATCHES_NO_NODE = auto()  # of a DaemonSet
+    REFUSED_READ_OR_EVENT = auto()  # Operators probe for what they may read, and work on without their Events.
+    REFUSED_WRITE = auto()
+
+
 @dataclass(frozen=True)
 class Finding:
     """One way in which the cluster differs from what was expected.
@@ -70,6 +80,7 @@ class Finding:
     # The parts of the text that only repeat what the test asked for.
     expected: tuple[str, ...] = field(default=(), repr=False)
     audit: "AuditDetails | None" = field(default=None, repr=False, compare=False)
+    fault: Fault | None = field(default=None, repr=False)
 
     def shows(self, text: str) -> bool:
         """Whether the text is in what was observed: not in the hint, and not wholly within what was expected."""

@@ -12,6 +12,7 @@ from pytest_opregress.checks.cron_jobs import unrun_cron_jobs
 from pytest_opregress.cluster.addons import AddonHost, Addons
 from pytest_opregress.cluster.images import ImagePlan
 from pytest_opregress.errors import HarnessError, suggest
+from pytest_opregress.install.sources import is_for_an_installer
 from pytest_opregress.kube.resources import NAMESPACES
 from pytest_opregress.live.context import Releases, StepContext
 from pytest_opregress.live.draft import ResultDraft
@@ -135,7 +136,8 @@ class Execution:
     def perform(self, step: Step, line: int | None = None, symptom: StepSymptom | None = None) -> str:
         """Returns the output of a `run` step. Raises ExpectationFailed or HarnessError."""
         context = replace(self.context, timeout=step.timeout or self.context.timeout, symptom=symptom)
-        change = nullcontext() if step.expect else self.rounds.change(step.action, context.timeout, step.immediately)
+        kind = "install" if step.apply and is_for_an_installer(step.apply) else step.action
+        change = nullcontext() if step.expect else self.rounds.change(kind, context.timeout, step.immediately)
         with self._judging(), self.draft.step(str(step), line), change:
             self._name_checks.note_step(step)
             self.rounds.note_step(step, self._is_looked_back_on(step))

@@ -7,6 +7,8 @@ from functools import partial
 
 from pytest_opregress.checks import expectations
 from pytest_opregress.errors import HarnessError, suggest
+from pytest_opregress.install import installers
+from pytest_opregress.install.sources import sources_of
 from pytest_opregress.kube.objects import SYSTEM_NAMESPACE, Object, name_of, namespace_of
 from pytest_opregress.kube.resources import EVENTS, NAMESPACES, PODS
 from pytest_opregress.live.context import StepContext
@@ -82,7 +84,7 @@ class NameChecks:
         context = self._context
         if step.source:
             with suppress(HarnessError):  # A step that was not reached may have been meant to make the file.
-                return context.sources.render(step.source, context.namespace).objects
+                return installers.preview(sources_of(context), step.source, context.namespace)
         return [step.patch.merge] if step.patch else []
 
 

@@ -9,13 +9,13 @@ from pytest_opregress.backends.interface import ClusterUnfit
 from pytest_opregress.cluster.forecast import foresee
 from pytest_opregress.cluster.images import ImagePlan
 from pytest_opregress.errors import HarnessError, InputError, display_path, suggest
+from pytest_opregress.install import installers
 from pytest_opregress.install.sources import Sources
 from pytest_opregress.live.draft import Lapsed
 from pytest_opregress.programs.versions import Version
 from pytest_opregress.results.findings import ExpectationFailed
 from pytest_opregress.results.result import StepResult, StepStatus
 from pytest_opregress.runner.execution import Execution
-from pytest_opregress.runner.steps import install
 from pytest_opregress.scenario.model import Variant
 from pytest_opregress.scenario.steps import Step
 from pytest_opregress.verdict import judgements
@@ -109,10 +109,8 @@ class ScenarioRunner:
         releases: set[str] = set()
         for index, step in enumerate(steps):
             self._index = index
-            if step.apply and step.apply.path:
-                sources.check(step.apply, namespace)
-            if step.install:
-                releases |= install.check(sources, step.install, namespace)
+            if step.source and (step.install or step.source.path):
+                releases |= installers.check(sources, step.source, namespace)
             if step.uninstall and not releases & {name := step.uninstall.release, PurePath(name).name}:
                 raise HarnessError(f"no earlier step installs a release {name!r}: {suggest(name, sorted(releases))}")
         self._index = None

@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field, PlainValidator, ValidationInfo, mod
 from pydantic.alias_generators import to_camel
 
 from pytest_opregress.errors import display_path
-from pytest_opregress.kube.objects import Object
+from pytest_opregress.kube.objects import Object, title_of
 from pytest_opregress.scenario.fields import (
     ONE_OR_MORE,
     DnsLabel,
@@ -71,7 +71,7 @@ class SourceStep(Model):
         "fail", alias="unservedAPIs"
     )
     refused: SoughtText | None = None
-    """Pass only if at least one request is refused with this text."""
+    """Pass only if a request is refused with this text, and none for another reason."""
 
     @model_validator(mode="after")
     def _ref_has_a_path(self) -> Self:
@@ -84,6 +84,14 @@ class SourceStep(Model):
         if self.cluster_scoped and self.missing_crds != "stub":
             raise ValueError("`clusterScoped` goes only with `missingCRDs: stub`: add that, or remove it")
         return self
+
+    def as_install(self) -> "Install":
+        """`apply` of a chart or a bundle is an `install` with the same keys."""
+        keys = {key: getattr(self, key) for key in SourceStep.model_fields}
+        return self if isinstance(self, Install) else Install.model_construct(**keys)
+
+    def skips(self, obj: Object) -> bool:
+        return any(entry.lower() in (obj["kind"].lower(), title_of(obj).lower()) for entry in self.skip)
 
     def __str__(self) -> str:
         assert self.path
@@ -100,6 +108,13 @@ class Apply(SourceStep):
     def _has_one_source(self) -> Self:
         if (self.path is None) == (self.objects is None):
             raise ValueError("needs either `path` or `objects`: give exactly one")
+        for key in ("values", "release") if self.objects else ():
+            if getattr(self, key):
+                raise ValueError(f"`{key}` goes only with `path`: remove it")
+        if self.repeat and self.missing_volumes == "stub":
+            raise ValueError(
+                "`missingVolumes` reserves a volume by its claim's name, which `repeat` changes: remove one"
+            )
         return self
 
     def __str__(self) -> str:

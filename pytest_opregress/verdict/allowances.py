@@ -5,9 +5,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from enum import Enum, auto
 
-from pytest_opregress.results.findings import Cause, Finding
+from pytest_opregress.results.findings import Cause, Fault, Finding
 from pytest_opregress.scenario.model import Allowance
-from pytest_opregress.verdict.conduct import PANIC
 
 
 class Syntax(Enum):
@@ -58,7 +57,7 @@ class Allowances:
 
 def _subject_of(finding: Finding) -> str:
     """To catch an exit does not excuse a panic, and to catch one refusal does not excuse another."""
-    is_one_of_several = PANIC in finding.signature or finding.workload.startswith("serviceaccount/")
+    is_one_of_several = finding.fault in (Fault.PANIC, Fault.REFUSED_READ_OR_EVENT, Fault.REFUSED_WRITE)
     return " ".join([finding.workload, *sorted(finding.signature)]) if is_one_of_several else finding.workload
 
 

@@ -25,8 +25,8 @@ from pytest_opregress.kube.objects import (
     owners_of,
     uid_of,
 )
-from pytest_opregress.kube.resources import JOBS
-from pytest_opregress.results.findings import Cause, Finding, FindingState, in_order
+from pytest_opregress.kube.resources import JOBS, SERVICE_VERSIONS
+from pytest_opregress.results.findings import Cause, Fault, Finding, FindingState, in_order
 from pytest_opregress.results.record import Exit, ObjectChange, ObjectKey, PodKey, Request
 from pytest_opregress.scenario.fields import Count
 from pytest_opregress.text import clip, one_line
@@ -39,7 +39,7 @@ from pytest_opregress.verdict.work import Loop
 _ANY_RESTARTS = Count(">=", 0)
 _LONGEST_TRACE = 20_000  # characters
 _ROUNDING = 1  # A container's times are given in whole seconds.
-Fault = tuple[Finding, str]  # with the text by which `allow` can name it
+_Excusable = tuple[Finding, str]  # with the text by which `allow` can name it
 
 
 class Health:
@@ -113,7 +113,7 @@ class Health:
                     why = clip(one_line(finding.brief or finding.message), 200)
                     yield f"the operand {workload.title} is unhealthy at the end ({finding.cause}): {why}"
 
-    def _unexcused(self, title: str, faults: list[Fault]) -> list[Finding]:
+    def _unexcused(self, title: str, faults: list[_Excusable]) -> list[Finding]:
         found: dict[tuple[Cause, str, str], Finding] = {}
         role = f"{title} is an operator of this test, so it must be healthy"
         for finding, text in faults:
@@ -123,7 +123,7 @@ class Health:
                 found.setdefault((finding.cause, finding.subject, text), with_hint(finding, remedy))
         return blame_silent_nodes(self.view, list(found.values()))
 
-    def _pod_faults(self, operator: Workload) -> Iterator[Fault]:
+    def _pod_faults(self, operator: Workload) -> Iterator[_Excusable]:
         """A crash is judged first, since the rollout would call it only a pod that is not Ready."""
         crashes = [self._judge_crash(operator, *container) for container in self._crashed_containers(operator)]
         findings = list(filter(None, crashes)) or judge_workload(self.view, operator, ("Running",), _ANY_RESTARTS)
@@ -188,7 +188,7 @@ class Health:
                     )
                     yield _about(operator, pod, finding)
 
-    def _panics(self, operator: Workload) -> Iterator[Fault]:
+    def _panics(self, operator: Workload) -> Iterator[_Excusable]:
         with suppress(NotAllowed):  # The result lists the reads that were not allowed.
             logs_of(self.view, [*operator.pods, *operator.outdated])  # Reading a log brings it into the record.
         log_of = cache(lambda pod: "".join(self.view.record.logs(pod.__eq__).values()))
@@ -200,13 +200,14 @@ class Health:
                     f"it recovered from a panic: {clip(line, 1000)}",
                     _trace_after(line, log_of(pod)),
                     workload=operator.title,
+                    fault=Fault.PANIC,
                     signature=frozenset([PANIC]),
                     brief=clip(line[line.index(PANIC) :], 200),
                     objects=(operator.object,),
                 )
                 yield finding, _lasting_part(line)
 
-    def _rejections(self, operator: Workload) -> Iterator[Fault]:
+    def _rejections(self, operator: Workload) -> Iterator[_Excusable]:
         refusals = [item for item in self._refusals_of(operator) if item.state]
         writes = [item for item in refusals if item.request.is_write]
         yield from ((item.finding, item.request.action) for item in writes)
@@ -222,7 +223,7 @@ class Health:
         return [item for item in by_policy if any(is_sent_by(item.request, pod) for pod in operator.pods)]
 
 
-def _deleted_itself(key: ObjectKey) -> Fault:
+def _deleted_itself(key: ObjectKey) -> _Excusable:
     return Finding(Cause.MISSING, key.title, "it has deleted itself", workload=key.title), key.title
 
 
@@ -280,7 +281,7 @@ def is_idle(workload: Workload) -> bool:
 
 def is_the_tests(workload: Workload, conduct: Conduct) -> bool:
     obj = workload.object
-    if any(owner.get("kind") == "ClusterServiceVersion" for owner in owners_of(obj)):
+    if any(map(SERVICE_VERSIONS.is_kind_of, owners_of(obj))):
         return True
     # The request that creates an object does not know a name that the server generates.
     prefix = dig(obj, "metadata", "generateName")

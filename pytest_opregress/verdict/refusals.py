@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 
 from pytest_opregress.checks.view import View
 from pytest_opregress.kube.objects import is_terminating
-from pytest_opregress.kube.resources import NAMESPACES
-from pytest_opregress.results.findings import Cause, Finding, FindingState
+from pytest_opregress.kube.resources import EVENTS, NAMESPACES
+from pytest_opregress.results.findings import Cause, Fault, Finding, FindingState
 from pytest_opregress.results.record import ObjectKey, Request
 from pytest_opregress.verdict.timing import Timing
 
@@ -26,6 +26,7 @@ class Refusal:
         namespace, name = request.account
         account = {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": name, "namespace": namespace}}
         verb, _, resource = request.action.partition(" ")
+        is_minor = request.verb in ("get", "list", "watch") or request.key.plural == EVENTS.plural
         return Finding(
             Cause.REJECTED,
             f"serviceaccount/{name}",
@@ -33,6 +34,7 @@ class Refusal:
             hint=f"grant it `{verb}` on {resource}, or stop asking" if request.is_rbac_denial else "",
             workload=f"serviceaccount/{name}",
             state=self.state or FindingState.STEADY,
+            fault=Fault.REFUSED_READ_OR_EVENT if is_minor else Fault.REFUSED_WRITE,
             signature=frozenset([request.action]),
             brief=f"the operator was refused: {request.action} ({request.code})",
             objects=(account,),

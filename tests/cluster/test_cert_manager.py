@@ -15,11 +15,12 @@ from pytest_opregress import HarnessError
 from pytest_opregress.addons.cert_manager.definitions import CERTIFICATES, CLUSTER_ISSUERS, ISSUERS, REQUESTS
 from pytest_opregress.addons.tls import bundles as markers
 from pytest_opregress.addons.tls import pki
-from pytest_opregress.addons.tls.bundles import API_SERVICES, MUTATING_WEBHOOKS, VALIDATING_WEBHOOKS
+from pytest_opregress.addons.tls.bundles import MUTATING_WEBHOOKS, VALIDATING_WEBHOOKS
 from pytest_opregress.cluster import addons as running
 from pytest_opregress.kube.errors import WebhookUnavailable
 from pytest_opregress.kube.objects import condition
 from pytest_opregress.kube.resources import (
+    API_SERVICES,
     CONFIG_MAPS,
     CRDS,
     NAMESPACES,

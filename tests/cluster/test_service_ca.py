@@ -11,10 +11,11 @@ from project import api_of, cluster_of, eventually, final_notes
 
 from pytest_opregress.addons.tls import bundles as markers
 from pytest_opregress.addons.tls import pki
-from pytest_opregress.addons.tls.bundles import API_SERVICES, MUTATING_WEBHOOKS, VALIDATING_WEBHOOKS
+from pytest_opregress.addons.tls.bundles import MUTATING_WEBHOOKS, VALIDATING_WEBHOOKS
 from pytest_opregress.kube.errors import WebhookUnavailable
 from pytest_opregress.kube.objects import annotations_of, name_of, namespace_of, uid_of
 from pytest_opregress.kube.resources import (
+    API_SERVICES,
     CONFIG_MAPS,
     CRDS,
     NAMESPACES,

@@ -9,17 +9,17 @@ import pytest
 from builders import thing, widget_crd
 from bundles import OWNS_WIDGETS, conversion, csv, may, operator, webhook, widgets_with
 from cryptography import x509
+from pytest_opregress.olm.conditions import upgrade_hold
+from pytest_opregress.olm.expansion import expand
+from pytest_opregress.olm.schemas import changed_schemas
 
 from pytest_opregress.install.manifests import Rendered
 from pytest_opregress.kube.objects import name_of
 from pytest_opregress.kube.pod_rules import required_references
 from pytest_opregress.olm import refusals
 from pytest_opregress.olm.bundle import Bundle
-from pytest_opregress.olm.conditions import upgrade_hold
-from pytest_opregress.olm.expansion import expand
 from pytest_opregress.olm.groups import Group, choose_group, contradiction
 from pytest_opregress.olm.plan import goes_with_csv, plan
-from pytest_opregress.olm.schemas import changed_schemas
 from pytest_opregress.scenario.source_steps import Install
 
 EVERYWHERE = Group("home")

@@ -10,9 +10,16 @@ from pytest_opregress.kube.api import Api
 from pytest_opregress.kube.client import KubeClient
 from pytest_opregress.kube.errors import Refused, WebhookUnavailable
 from pytest_opregress.kube.objects import SYSTEM_NAMESPACE, Object, dig, maps
-from pytest_opregress.kube.resources import CONFIG_MAPS, CRDS, MUTATING_WEBHOOKS, SECRETS, VALIDATING_WEBHOOKS, Resource
+from pytest_opregress.kube.resources import (
+    API_SERVICES,
+    CONFIG_MAPS,
+    CRDS,
+    MUTATING_WEBHOOKS,
+    SECRETS,
+    VALIDATING_WEBHOOKS,
+    Resource,
+)
 
-API_SERVICES = Resource("apiregistration.k8s.io/v1", "APIService", "apiservices", False)
 TARGETS = (VALIDATING_WEBHOOKS, MUTATING_WEBHOOKS, API_SERVICES, CRDS)
 _LABEL = "opregress.test/marker"
 _AS_TABLE = {"Accept": "application/json;as=Table;g=meta.k8s.io;v=v1"}

@@ -26,7 +26,18 @@ from pytest_opregress.kube.objects import (
     placed_title_of,
     uid_of,
 )
-from pytest_opregress.kube.resources import CLAIMS, CRDS, EVENTS, NAMESPACES, PODS, VOLUMES, group_of, is_built_in
+from pytest_opregress.kube.resources import (
+    CLAIMS,
+    CRDS,
+    EVENTS,
+    NAMESPACES,
+    OPERATOR_GROUPS,
+    PODS,
+    SERVICE_VERSIONS,
+    VOLUMES,
+    group_of,
+    is_built_in,
+)
 from pytest_opregress.processes.threads import wait_until
 
 OPERATOR_SECONDS = 60  # The test's operator has this long to do its own cleaning up, before it is removed.
@@ -148,7 +159,8 @@ class Cleanup:
     def _policy_for(self, obj: Object) -> str:
         if self._inventory.gaps or self._ownership.at_risk(obj):
             return "Orphan"  # Kubernetes then frees the dependents, and the test's own are deleted in their turn.
-        return "Foreground" if _stage_of(obj) is _Stage.WORKLOADS and not PODS.is_kind_of(obj) else "Background"
+        has_pods = _stage_of(obj) is _Stage.WORKLOADS and is_built_in(obj["apiVersion"]) and not PODS.is_kind_of(obj)
+        return "Foreground" if has_pods else "Background"
 
     def _await_removal(self, objects: list[Object]) -> None:
         has_operator = self._has_operator()
@@ -180,8 +192,8 @@ class Cleanup:
 
     def _free(self, obj: Object) -> bool:
         """Take off the finalizers of the test's operator, which has gone. True if there were any."""
-        paths = self._journal.collections
-        has_had_workloads = any(path.startswith(_WORKLOAD_PATHS) or path.endswith("/pods") for path in paths)
+        paths, ends = self._journal.collections, (f"/{PODS.plural}", f"/{SERVICE_VERSIONS.plural}")
+        has_had_workloads = any(path.startswith(_WORKLOAD_PATHS) or path.endswith(ends) for path in paths)
         stripped = finalizers_of_own_operator(obj, self._ownership, has_had_workloads)
         if not stripped or not is_terminating(obj) or not self._ownership.may_go(obj):
             return False
@@ -276,6 +288,10 @@ def _stage_of(obj: Object) -> _Stage:
         return _Stage.HOLDERS
     if group in ("admissionregistration.k8s.io", "apiregistration.k8s.io"):
         return _Stage.CALLERS
+    if SERVICE_VERSIONS.is_kind_of(obj):  # The operator goes with it, and must first see to its custom objects.
+        return _Stage.WORKLOADS
+    if OPERATOR_GROUPS.is_kind_of(obj):
+        return _Stage.OTHERS
     if group in ("apps", "batch") or (not group and obj["kind"] in ("Pod", "ReplicationController")):
         return _Stage.WORKLOADS
     return _Stage.OPERATED if finalizers_of_controllers(obj) or not is_built_in(obj["apiVersion"]) else _Stage.OTHERS

@@ -24,16 +24,20 @@ from pytest_opregress.kube.objects import (
     uid_of,
 )
 from pytest_opregress.kube.resources import (
+    API_SERVICES,
     CLAIMS,
+    CRDS,
     DAEMON_SETS,
     DEPLOYMENTS,
     ENDPOINTS,
     JOBS,
+    OPERATOR_GROUPS,
     PODS,
     REPLICA_SETS,
     REPLICATION_CONTROLLERS,
     REVISIONS,
     SECRETS,
+    SERVICE_VERSIONS,
     SERVICES,
     STATEFUL_SETS,
     VOLUMES,
@@ -54,6 +58,9 @@ from pytest_opregress.kube.volumes import (
 _CRON_JOBS = Resource("batch/v1", "CronJob", "cronjobs")
 _SLICES = Resource("discovery.k8s.io/v1", "EndpointSlice", "endpointslices")
 _AUTOSCALERS = Resource("autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers")
+_ROLES = Resource("rbac.authorization.k8s.io/v1", "Role", "roles")
+_ROLE_BINDINGS = Resource(_ROLES.api_version, "RoleBinding", "rolebindings")
+_CLUSTER_ROLE_BINDINGS = Resource(_ROLES.api_version, "ClusterRoleBinding", "clusterrolebindings", namespaced=False)
 # Each controller adopts what its selector matches of these kinds, if that has no controller.
 _ADOPTS = {
     DEPLOYMENTS: (REPLICA_SETS,),
@@ -64,7 +71,19 @@ _ADOPTS = {
     STATEFUL_SETS: (PODS, REVISIONS),
 }
 _POD_MAKERS = (*_ADOPTS, _CRON_JOBS, PODS)
-_HAZARDOUS = (*_POD_MAKERS, CLAIMS, VOLUMES, STORAGE_CLASSES, SERVICES, ENDPOINTS, _SLICES, _AUTOSCALERS, CERTIFICATES)
+_HAZARDOUS = (
+    *_POD_MAKERS,
+    CLAIMS,
+    VOLUMES,
+    STORAGE_CLASSES,
+    SERVICES,
+    ENDPOINTS,
+    _SLICES,
+    _AUTOSCALERS,
+    CERTIFICATES,
+    SERVICE_VERSIONS,
+    OPERATOR_GROUPS,
+)
 _MOST_REPLICAS = 1000
 _ELSEWHERE = "or use a namespace of the test's own"
 _OWN_VOLUME = "give the claim a volume of the test's own (`missingVolumes: stub`), or a class that provisions one"
@@ -103,6 +122,10 @@ class Hazards:
             yield from self._bindings([obj])
         elif VOLUMES.is_kind_of(obj):
             yield from self._of_volume(obj)
+        elif SERVICE_VERSIONS.is_kind_of(obj):
+            yield from self._of_service_version(obj)
+        elif OPERATOR_GROUPS.is_kind_of(obj):
+            yield from self._of_operator_group(obj)
         elif STORAGE_CLASSES.is_kind_of(obj) and is_default_class(obj):
             for claim in self._theirs(CLAIMS, "", awaits_a_default_class):
                 yield f"would become the class of {_named(claim)}: do not mark it as the default"
@@ -197,6 +220,29 @@ class Hazards:
         for other in self._theirs(VOLUMES, "", lambda other: bool(place) and _storage_of(other) == place):
             yield f"has the same storage as {_named(other)}: give it a place of its own"
 
+    def _of_service_version(self, csv: Object) -> Iterator[str]:
+        """OLM acts on it with rights of its own, so what that will write does not pass the guard."""
+        with suppress(NotAllowed):
+            definition = self._api.metadata(CRDS, None, SERVICE_VERSIONS.crd_name)
+            if definition and self._may_change(definition):
+                return  # The owner has no OLM.
+        for resource, namespace, name in _written_by_olm(csv):
+            if name and (other := self._api.metadata(resource, namespace, name)) and not self._may_change(other):
+                yield f"would have OLM change or delete {_named(other)}: rename the test's, {_ELSEWHERE}"
+        for entry in maps(csv, "spec", "install", "spec", "deployments"):
+            metadata = {"name": entry.get("name"), "namespace": namespace_of(csv)}
+            header = {"apiVersion": DEPLOYMENTS.api_version, "kind": DEPLOYMENTS.kind, "metadata": metadata}
+            yield from self._find(header | {"spec": entry.get("spec") or {}})
+
+    def _of_operator_group(self, group: Object) -> Iterator[str]:
+        """OLM fails every operator in a namespace that has two groups."""
+        for other in self._theirs(OPERATOR_GROUPS, namespace_of(group), lambda _: True):
+            yield f"would be a second beside {_named(other)}: use that one, {_ELSEWHERE}"
+        for csv in self._theirs(
+            SERVICE_VERSIONS, namespace_of(group), lambda csv: "olm.copiedFrom" not in labels_of(csv)
+        ):
+            yield f"would decide what {_named(csv)}, watches: use a namespace of the test's own"
+
     def _of_named_object(self, obj: Object) -> Iterator[str]:
         """Each of these kinds names one object, which a controller then writes to or serves differently."""
         name = name_of(obj)
@@ -226,6 +272,23 @@ class Hazards:
 
 def _named(obj: Object) -> str:
     return f"{placed_title_of(obj)}, which is not the test's"
+
+
+def _written_by_olm(csv: Object) -> Iterator[tuple[Resource, str, str | None]]:
+    """The kind, namespace and name of each object that OLM would take over for this CSV."""
+    namespace, spec = namespace_of(csv), csv.get("spec")
+    apis = maps(spec, "apiservicedefinitions", "owned")
+    yield SERVICE_VERSIONS, namespace, dig(spec, "replaces")
+    yield from ((CRDS, "", crd.get("name")) for crd in maps(spec, "customresourcedefinitions", "owned"))
+    yield from ((API_SERVICES, "", f"{api.get('version')}.{api.get('group')}") for api in apis)
+    yield from ((DEPLOYMENTS, namespace, entry.get("name")) for entry in maps(spec, "install", "spec", "deployments"))
+    yield from ((resource, namespace, name_of(csv)) for resource in (_ROLES, _ROLE_BINDINGS))
+    for server in (*apis, *maps(spec, "webhookdefinitions")):
+        service = f"{server.get('deploymentName')}-service"
+        yield SERVICES, namespace, service
+        yield from ((resource, namespace, f"{service}-cert") for resource in (SECRETS, _ROLES, _ROLE_BINDINGS))
+        yield _ROLE_BINDINGS, "kube-system", f"{service}-auth-reader"
+        yield _CLUSTER_ROLE_BINDINGS, "", f"{service}-system:auth-delegator"
 
 
 def _selects(selecting: Object, labels: dict[str, str]) -> bool:

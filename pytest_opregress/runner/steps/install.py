@@ -1,58 +1,77 @@
-"""The `install` and `uninstall` steps."""
+"""The `apply`, `install` and `uninstall` steps."""
 
 import re
 from contextlib import suppress
 from copy import deepcopy
+from dataclasses import replace
 
-from pytest_opregress.install import helm, kubectl, stubs
-from pytest_opregress.install.charts import Helm
-from pytest_opregress.install.sources import Format, Sources
+from pytest_opregress.errors import HarnessError
+from pytest_opregress.install import kubectl
+from pytest_opregress.install.apply import send_manifests
+from pytest_opregress.install.installers import Installer, installer_of
+from pytest_opregress.install.manifests import Rendered
+from pytest_opregress.install.sources import Format, Source, inline_objects, misplaced_keys, sources_of
 from pytest_opregress.kube.errors import NotAllowed
 from pytest_opregress.kube.objects import dig, maps
 from pytest_opregress.live.barriers import await_kinds_seen
 from pytest_opregress.live.context import StepContext
 from pytest_opregress.live.refusals import is_the_refusal
-from pytest_opregress.olm import installer as olm
 from pytest_opregress.results.findings import Cause, ExpectationFailed, Finding
 from pytest_opregress.results.result import NoteKind
-from pytest_opregress.scenario.source_steps import Install, Uninstall
+from pytest_opregress.scenario.source_steps import Apply, Install, SourceStep, Uninstall
 
 _CALLERS = ("validatingwebhookconfiguration", "mutatingwebhookconfiguration", "apiservice")
 
 
-def check(sources: Sources, step: Install, default_namespace: str) -> set[str]:
-    """Raise HarnessError for what is wrong on any cluster. Returns the names that its release answers to."""
-    source, programs = sources.open(step), sources.programs
-    if source.kind is Format.CHART:
-        helm.check(sources, Helm(programs), step, source.path, default_namespace)
-        return {step.release or Helm(programs).name_of(source.path)}
-    if source.is_bundle:
-        return {olm.check(step, source)}
-    programs.path("kubectl", sources.version)
-    return {kubectl.release_name(step, source), step.release or (step.path or source.path).name}
+def apply(context: StepContext, step: Apply) -> None:
+    if step.objects:
+        send_manifests(context, step, inline_objects(step))
+        return
+    source, installer = _open(context, step)
+    if installer is kubectl:
+        send_manifests(context, step, source.content.objects)
+    else:
+        _install(context, step.as_install(), source, installer)
 
 
-def perform(context: StepContext, step: Install) -> None:
-    built = deepcopy(context.built.get((step.path, step.ref)))
-    source = built or context.sources.open(step)
+def install(context: StepContext, step: Install) -> None:
+    _install(context, step, *_open(context, step))
+
+
+def _open(context: StepContext, step: SourceStep) -> tuple[Source, Installer]:
+    source = deepcopy(context.built.get((step.path, step.ref))) or sources_of(context).open(step)
     context.draft.add_notes(source.content.notes)
-    installer = helm if source.kind is Format.CHART else olm if source.is_bundle else kubectl
+    installer = installer_of(source, context.client)
+    if source.may_be_a_bundle and not source.needs_an_installer:
+        # Now that the cluster has told what the source is, its keys must fit that.
+        is_bundle = installer is not kubectl
+        decided = replace(source, kind=Format.BUNDLE) if is_bundle else replace(source, content=Rendered())
+        if reason := misplaced_keys(step, decided):
+            why = "a bundle, since the cluster does not serve" if is_bundle else "manifests, since the cluster serves"
+            raise HarnessError(f"{step} counts as {why} ClusterServiceVersions. {reason}")
+    return source, installer
+
+
+def _install(context: StepContext, step: Install, source: Source, installer: Installer) -> None:
     _await_webhooks(context)
     try:
         installer.install(context, step, source)
     except ExpectationFailed as failure:
-        refusals = [finding.message for finding in failure.findings if finding.cause is Cause.REJECTED]
-        if not step.refused or not any(
-            is_the_refusal(step.refused, _without_path(step, message)) for message in refusals
-        ):
-            raise
+        others = [finding for finding in failure.findings if not _is_expected(step, finding)]
+        # kubectl goes on after a refusal, so each is of another object. OLM gives several reasons for one.
+        if others and (installer is kubectl or others == failure.findings):
+            raise ExpectationFailed(others) from None
         context.draft.note(NoteKind.INFO, f"the install was refused with {step.refused!r}")
     else:
-        stubs.note_unmet_scopes(context, step.cluster_scoped)
         if step.refused:
             expectation = f"expected a refusal with {step.refused!r}"
             message = f"{expectation}, actual: it was installed"
             raise ExpectationFailed([Finding(Cause.MISMATCH, str(step), message, expected=(expectation,))])
+
+
+def _is_expected(step: Install, finding: Finding) -> bool:
+    is_refusal = finding.cause is Cause.REJECTED
+    return bool(step.refused and is_refusal and is_the_refusal(step.refused, _without_path(step, finding.message)))
 
 
 def _without_path(step: Install, message: str) -> str:

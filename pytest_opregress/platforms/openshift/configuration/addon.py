@@ -6,15 +6,17 @@ from pytest_opregress.cluster.addons import AddonHost, Reconciliation
 from pytest_opregress.kube.api import Api
 from pytest_opregress.kube.crds import create_at_once
 from pytest_opregress.kube.objects import Object, dig, is_terminating, maps, name_of, namespace_of, timestamp, uid_of
-from pytest_opregress.kube.resources import CONFIG_MAPS, Resource
+from pytest_opregress.kube.resources import CONFIG_MAPS, SERVICES, Resource
 from pytest_opregress.platforms.openshift.configuration.objects import (
     APPS_DOMAIN,
     KINDS,
     NAME,
+    PROXIES,
     ROUTES,
     SCHEDULERS,
     await_served,
     give_up_fields,
+    proxy_status,
     replaceable_crds,
     scheduler_spec,
     singletons,
@@ -36,12 +38,13 @@ class Configuration:
     """Imitates what fills OpenShift's configuration APIs. The test's `Addons` holds it. See `Addon`."""
 
     stand_in = "loose schemas for OpenShift's configuration, monitoring kinds and Routes, which nothing acts on"
-    watched: tuple[Resource, ...] = (ROUTES, SCHEDULERS, CONFIG_MAPS)
+    watched: tuple[Resource, ...] = (ROUTES, SCHEDULERS, PROXIES, CONFIG_MAPS)
 
     def __init__(self, host: AddonHost) -> None:
         self._client, self._api, self._cluster = host.client, host.client.api, host.cluster
         self._router = RouteAdmitter(self._api)
         self._first_crds: dict[str, Object] = {}
+        self._proxy_status: Object = proxy_status({}, "")  # as it last followed from the spec
 
     def install(self) -> None:
         # The reset may just have put back a CRD that the last test replaced or deleted.
@@ -57,11 +60,22 @@ class Configuration:
     def reconcile(self, reconciliation: Reconciliation) -> None:
         self._router.reconcile(reconciliation)
         fill_trusted_bundles(self._api, reconciliation)
+        self._publish_proxy(reconciliation)
         self._note_scheduler(reconciliation)
         self._note_crds(reconciliation)
 
     def await_effect(self) -> None:
         """The control plane acts on nothing that it writes."""
+
+    def _publish_proxy(self, reconciliation: Reconciliation) -> None:
+        """Operators and OLM read the status, which OpenShift derives from the spec."""
+        if not (proxy := self._api.get(PROXIES, None, NAME)) or proxy["metadata"]["generation"] == 1:
+            return
+        server = dig(self._api.get(SERVICES, "default", "kubernetes"), "spec", "clusterIP")
+        if (status := proxy_status(proxy["spec"], server)) != self._proxy_status:
+            with reconciliation.writing(proxy):
+                reconciliation.note_write(proxy, self._api.patch(PROXIES, proxy, {"status": status}, "status"))
+                self._proxy_status = status
 
     def _note_scheduler(self, reconciliation: Reconciliation) -> None:
         first = scheduler_spec(self._cluster)

@@ -146,6 +146,20 @@ def singletons(cluster: ClusterSpec, release: int, now: datetime) -> dict[Resour
     }
 
 
+def proxy_status(spec: Object, server_address: str | None) -> Object:
+    """None stands for a field that is absent. The cluster's own names and addresses are never proxied."""
+    status = {field: spec.get(field) or None for field in ("httpProxy", "httpsProxy")}
+    direct = {
+        ".cluster.local",
+        ".svc",
+        "127.0.0.1",
+        "localhost",
+        server_address,
+        *str(spec.get("noProxy") or "").split(","),
+    }
+    return status | {"noProxy": ",".join(sorted(filter(None, direct))) if any(status.values()) else None}
+
+
 def topologies(cluster: ClusterSpec) -> dict[str, str]:
     """As OpenShift's installer derives them from the numbers of nodes."""
     masters = sum(group.count for group in cluster.nodes if group.role == "control-plane")

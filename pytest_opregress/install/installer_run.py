@@ -11,7 +11,9 @@ from tempfile import TemporaryDirectory
 from pytest_opregress.checks.rejections import rejected
 from pytest_opregress.checks.view import View
 from pytest_opregress.errors import HarnessError
+from pytest_opregress.install.manifests import with_their_crds
 from pytest_opregress.kube.errors import WebhookUnavailable, is_passing_trouble, require_allowed
+from pytest_opregress.kube.objects import Object
 from pytest_opregress.kube.resources import is_built_in
 from pytest_opregress.live.context import StepContext
 from pytest_opregress.live.environment import command_environment
@@ -30,7 +32,7 @@ _HINTS = {
     "field is immutable": "an upgrade cannot change that field: keep it as it was, or rename the object",
     "invalid ownership metadata": "something other than this release made that object",
 }
-_UNSERVED = re.compile(r'no matches for kind "[^"]*" in version "([^"]*)"')
+_UNSERVED = re.compile(r'no matches for kind "([^"]*)" in version "([^"]*)"')
 _NO_SERVER = re.compile(
     r"(?i)cluster unreachable|unable to connect to the server|the connection to the server .* was refused"
     r"|failed to download openapi|you must be logged in|^panic:|the server is currently unable to handle",
@@ -98,7 +100,7 @@ def installer_environment(context: StepContext) -> dict[str, str]:
     return {name: value for name, value in env.items() if not name.startswith(("KUBECTL_", "POD_NAMESPACE"))}
 
 
-def refusal(context: StepContext, subject: str, message: str) -> Finding:
+def refusal(context: StepContext, subject: str, message: str, sent: list[Object]) -> Finding:
     """Raises HarnessError where the message tells of trouble with the cluster, and not of a refusal."""
     require_allowed(message)
     if context.cluster.is_shared and "invalid ownership metadata" in message:
@@ -110,6 +112,10 @@ def refusal(context: StepContext, subject: str, message: str) -> Finding:
         raise HarnessError(f"{subject} could not do its work: {message}")
     finding = rejected(subject, subject, message, {})
     hint = next((remedy for text, remedy in _HINTS.items() if text in message), finding.hint)
-    if (unserved := _UNSERVED.search(message)) and is_built_in(unserved[1]):
-        hint = f"use a version that Kubernetes {context.client.version} serves, or set `unservedAPIs: skip`"
+    if unserved := _UNSERVED.search(message):
+        kind, api_version = unserved.groups()
+        if is_built_in(api_version):
+            hint = f"use a version that Kubernetes {context.client.version} serves, or set `unservedAPIs: skip`"
+        elif any((obj["kind"], obj["apiVersion"]) == (kind, api_version) for obj in with_their_crds(sent)):
+            hint = f"it comes together with its CRD, which the installer does not wait for: ship the {kind} apart"
     return replace(finding, hint=hint, objects=())
