@@ -3,11 +3,11 @@ PYTHON ?= python3
 BIN := .venv/bin
 ENVIRONMENT := .venv/installed
 # In this order there is one cluster at a time, and the parity tests share theirs with a scenario.
-ON_PARITY_SHAPE := tests/kind/test_existing.py tests/kind/test_health.py tests/kind/test_volumes.py $(sort $(wildcard tests/cluster/test_parity*.py))
+ON_PARITY_SHAPE := tests/kind/test_existing.py tests/kind/test_health.py tests/kind/test_volumes.py $(sort $(wildcard tests/kubelet/test_parity*.py))
 ON_OWN_CLUSTERS := $(filter-out $(ON_PARITY_SHAPE),$(sort $(wildcard tests/kind/test_*.py)))
 ALL_ON_KIND := $(ON_OWN_CLUSTERS) tests/go/test_example.py::test_pulled $(ON_PARITY_SHAPE) examples/go-operator scenarios
 # What this leaves out runs on embedded for every change, or is marked exhaustive.
-CORE_ON_KIND := $(ON_OWN_CLUSTERS) $(filter-out tests/cluster/test_parity_%,$(ON_PARITY_SHAPE)) \
+CORE_ON_KIND := $(ON_OWN_CLUSTERS) $(filter-out tests/kubelet/test_parity_%,$(ON_PARITY_SHAPE)) \
 	scenarios/compliance-default-selector examples/go-operator/scenario.yaml examples/go-operator/openshift.scenario.yaml
 # The benchmark audits this install file if it is there.
 export AUDITED ?= $(wildcard ../shared/corpus/cloudnative-pg-install/cnpg-*.yaml)
@@ -29,7 +29,7 @@ test-slow: $(ENVIRONMENT)
 	$(BIN)/pytest --numprocesses 3 --dist worksteal -m 'slow and not exhaustive'
 
 test-unit: $(ENVIRONMENT)
-	$(BIN)/pytest tests/unit --numprocesses 2 --dist worksteal
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m quick
 
 test-go: lint-go $(ENVIRONMENT)
 	$(BIN)/pytest $(GO_EXAMPLE) tests/go --numprocesses 2 --dist worksteal
@@ -45,7 +45,7 @@ test-exhaustive: go-example $(ENVIRONMENT)
 	ci/with-kind $(BIN)/pytest $(ALL_ON_KIND)
 
 test-versions: $(ENVIRONMENT)
-	ALL_VERSIONS=1 $(BIN)/pytest tests/cluster/test_versions.py
+	ALL_VERSIONS=1 $(BIN)/pytest tests/backends/test_versions.py
 
 go-example:
 	$(GO) build -trimpath -ldflags=-s -tags buggy -o bin/buggy/manager ./cmd

@@ -22,6 +22,14 @@ def pytest_configure(config):
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        is_heavy = {"operator_cluster", "pytester", "registry", "sandbox"} & set(item.fixturenames)
+        if item.path.suffix == ".py" and not is_heavy and not item.get_closest_marker("slow"):
+            item.add_marker("quick")
+
+
 def is_kind_run(config):
     return config.getoption("cluster_backend") == "kind"
 
