@@ -33,7 +33,7 @@ BUILT_IN = [
     getattr(resources, name)
     for name in (
         *("NAMESPACES", "CONFIG_MAPS", "SECRETS", "PODS", "SERVICES", "SERVICE_ACCOUNTS", "CLAIMS", "VOLUMES"),
-        *("REPLICA_SETS", "STATEFUL_SETS", "DEPLOYMENTS", "LEASES", "CRDS"),
+        *("REPLICA_SETS", "STATEFUL_SETS", "DEPLOYMENTS", "LEASES", "CRDS", "QUOTAS"),
     )
 ]
 
@@ -82,7 +82,12 @@ class FakeCluster:
     def kinds(self):
         specs = [crd["spec"] for crd in self.items(CRDS)]
         custom = [
-            Resource(f"{spec['group']}/v1", spec["names"]["kind"], spec["names"]["plural"], spec["scope"] != "Cluster")
+            Resource(
+                f"{spec['group']}/{_version_of(spec)}",
+                spec["names"]["kind"],
+                spec["names"]["plural"],
+                spec["scope"] != "Cluster",
+            )
             for spec in specs
         ]
         return [*BUILT_IN, *custom]
@@ -249,6 +254,10 @@ class FakeCluster:
 
     def close(self):
         pass
+
+
+def _version_of(crd_spec):
+    return crd_spec["versions"][0]["name"] if "versions" in crd_spec else "v1"
 
 
 def _metadata(obj):

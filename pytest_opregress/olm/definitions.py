@@ -50,7 +50,9 @@ _RULE = _record(
 )
 _PERMISSIONS = _list(_record("serviceAccountName", "rules", rules=_list(_RULE)))
 # The API server judges the rest of a Deployment when that is made.
-_DEPLOYMENT_SPEC = OPEN_SCHEMA | _record("selector", "template", selector=_SELECTOR, template=OPEN_SCHEMA)
+_DEPLOYMENT_SPEC = OPEN_SCHEMA | _record(
+    "selector", "template", selector=_SELECTOR, template=OPEN_SCHEMA, replicas=_NUMBER
+)
 _DEPLOYMENTS = _list(_record("name", "spec", label=_LABELS, spec=_DEPLOYMENT_SPEC))
 _STRATEGY = _record("deployments", deployments=_DEPLOYMENTS, permissions=_PERMISSIONS, clusterPermissions=_PERMISSIONS)
 _WEBHOOK = _record(

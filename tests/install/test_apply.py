@@ -3,6 +3,7 @@ import shutil
 
 import pytest
 from builders import deployment, failure, job, pod, thing, widget, widget_crd, workload
+from charts import write_objects
 from project import FIXTURES, notes_of
 
 from pytest_opregress import HarnessError
@@ -137,8 +138,8 @@ def test_a_chart(operator_cluster, tmp_path):
 
 
 def test_a_renderers_failure_shows_its_own_message(operator_cluster, tmp_path):
-    with pytest.raises(HarnessError, match="replicas is required"):
-        operator_cluster.apply(FIXTURES / "chart", values={"replicas": None})
+    error = failure(operator_cluster.apply, FIXTURES / "chart", values={"replicas": None})
+    assert (error.cause, "replicas is required" in str(error)) == ("Rejected", True)
     shutil.copytree(FIXTURES / "kustomization" / "overlay", tmp_path / "overlay")
     with pytest.raises(HarnessError, match=r"accumulating resources from '\.\./base'"):
         operator_cluster.apply(tmp_path / "overlay")
@@ -156,9 +157,21 @@ def test_an_olm_bundle(operator_cluster):
         "auth", "can-i", "--list", "-n=demo-system", "--as=system:serviceaccount:demo-system:demo"
     )
     assert {"configmaps", "nodes"} <= set(rights.split())
-    assert "not exercised: webhook vdemo.example.test" in notes_of(operator_cluster)
+    assert "(vdemo.example.test)" in notes_of(operator_cluster)
+    operator_cluster.expect_object("csv/demo.v1", {"status": {"phase": "Succeeded"}}, namespace="demo-system")
     operator_cluster.apply(FIXTURES / "bundle", namespace="elsewhere")
     assert failure(operator_cluster.expect_pods, "deploy/demo", namespace="elsewhere").cause == "Unschedulable"
+    waiting = {"status": {"phase": "Installing", "reason": "InstallWaiting"}}
+    operator_cluster.expect_object("csv/demo.v1", waiting, namespace="elsewhere")
+
+
+def test_a_partial_manifest_adds_to_an_object_that_an_installer_made(operator_cluster, tmp_path):
+    operator_cluster.install(write_objects(tmp_path / "web.yaml", deployment("web")))
+    for labels in ({"a": "1", "b": "1"}, {"a": "2"}):
+        operator_cluster.apply(thing("Deployment", "web", "apps/v1", metadata={"labels": labels}))
+    operator_cluster.expect_object("deploy/web", {"metadata": {"labels": {"a": "2", "b": None}}})
+    operator_cluster.expect_pods("deploy/web")
+    assert failure(operator_cluster.apply, thing("Deployment", "absent", "apps/v1")).cause == "Rejected"
 
 
 def with_env(*names, **spec):

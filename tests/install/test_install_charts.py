@@ -120,14 +120,21 @@ def test_a_release_must_be_named_exactly(operator_cluster, tmp_path):
     )
 
 
-def test_apply_says_where_an_installer_would_differ(operator_cluster, tmp_path):
-    folder = chart(tmp_path / "chart", hook_job("h", "pre-install"), told(a='lookup "v1" "Namespace" "" "a"'))
+def test_apply_installs_a_chart_as_install_does(operator_cluster, tmp_path):
+    facts = told(revision=".Release.Revision", found='(lookup "v1" "Namespace" "" "default").kind')
+    folder = chart(tmp_path / "chart", facts)
+    operator_cluster.apply(folder)
+    operator_cluster.apply(folder)
+    operator_cluster.expect_object("cm/told", {"data": {"revision": "2", "found": "Namespace"}})
+    operator_cluster.uninstall("demo")
+    operator_cluster.expect_object("cm/told", absent=True)
+
+
+def test_apply_says_only_where_kubectl_would_refuse_a_big_object(operator_cluster, tmp_path):
     big = thing("ConfigMap", "big", data={"a": "x" * 300_000})
-    for path in (folder, folder, write_objects(tmp_path / "all.yaml", widget_crd(), widget("a"), big)):
-        operator_cluster.apply(path)
-    notes = [line for line in notes_of(operator_cluster).splitlines() if "use `install`" in line]
-    wanted = ("hooks (job/h)", "`lookup`", "upgrade of demo", "widget/a", "configmap/big")
-    assert [words in note for words, note in zip(wanted, notes, strict=True)] == [True] * 5
+    operator_cluster.apply(write_objects(tmp_path / "all.yaml", widget_crd(), widget("a"), big))
+    (note,) = [line for line in notes_of(operator_cluster).splitlines() if "use `install`" in line]
+    assert "configmap/big" in note
 
 
 @pytest.mark.parametrize(

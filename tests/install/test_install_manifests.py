@@ -62,3 +62,22 @@ def test_the_name_of_the_file_is_not_the_refusal(operator_cluster, tmp_path):
 def test_a_removed_api_is_not_taken_for_a_missing_crd(operator_cluster, tmp_path):
     file = write_objects(tmp_path / "a.yaml", thing("Deployment", "a", "apps/v1beta1"))
     assert "`unservedAPIs: skip`" in failure(operator_cluster.install, file).findings[0].hint
+
+
+def test_the_hint_for_an_object_that_comes_with_its_crd(operator_cluster, tmp_path):
+    error = failure(operator_cluster.install, write_objects(tmp_path / "all.yaml", widget_crd(), widget("a")))
+    assert "it comes together with its CRD" in error.findings[0].hint
+
+
+def test_an_expected_refusal_does_not_hide_another(operator_cluster, tmp_path):
+    file = write_objects(tmp_path / "all.yaml", deployment("a", replicas=-1), deployment("b", restartPolicy="Never"))
+    (finding,) = failure(operator_cluster.install, file, refused="greater than or equal to 0").findings
+    assert "restartPolicy" in finding.message
+
+
+@pytest.mark.operator_cluster(images={"ko://example.test/cmd/keyed": {}})
+def test_an_installer_leaves_a_ko_image_as_it_is_unless_it_has_a_key(operator_cluster, tmp_path):
+    made = [deployment(name, image=f"ko://example.test/cmd/{name}") for name in ("keyed", "shipped")]
+    operator_cluster.install(write_objects(tmp_path / "all.yaml", *made))
+    operator_cluster.expect_pods("deploy/keyed")
+    assert "InvalidImageName" in str(failure(operator_cluster.expect_pods, "deploy/shipped"))

@@ -76,7 +76,6 @@ def test_a_bundle_leaves_the_same_objects(cluster, tmp_path, name):
     cluster.uninstall("op")
     cluster.expect_pods("app=op", count=0, namespace="home")
     left |= at_rest(cluster, before, "uninstalled")
-    Path(f"/tmp/olm/{name}.json").write_text(json.dumps(left))
     assert without_listed_differences(left) == without_listed_differences(olms_answer(name, left))
 
 

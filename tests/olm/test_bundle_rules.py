@@ -9,17 +9,18 @@ import pytest
 from builders import thing, widget_crd
 from bundles import OWNS_WIDGETS, conversion, csv, may, operator, webhook, widgets_with
 from cryptography import x509
-from pytest_opregress.olm.conditions import upgrade_hold
-from pytest_opregress.olm.expansion import expand
-from pytest_opregress.olm.schemas import changed_schemas
 
-from pytest_opregress.install.manifests import Rendered
 from pytest_opregress.kube.objects import name_of
 from pytest_opregress.kube.pod_rules import required_references
 from pytest_opregress.olm import refusals
 from pytest_opregress.olm.bundle import Bundle
+from pytest_opregress.olm.certificates import secret_data
+from pytest_opregress.olm.controller import status_of
+from pytest_opregress.olm.crd_upgrades import changed_schemas
 from pytest_opregress.olm.groups import Group, choose_group, contradiction
-from pytest_opregress.olm.plan import goes_with_csv, plan
+from pytest_opregress.olm.plan import csv_of, install_plan, with_olms_objects
+from pytest_opregress.olm.real import findings_of
+from pytest_opregress.results.findings import FindingState
 from pytest_opregress.scenario.source_steps import Install
 
 EVERYWHERE = Group("home")
@@ -31,7 +32,10 @@ def bundle(*shipped, **keys):
 
 
 def planned(content, group=EVERYWHERE, secret=None):
-    return plan(content, group, "op", lambda _: secret, datetime.now(UTC))
+    def certificate_of(deployment):
+        return secret_data(f"{deployment}-service", group.namespace, secret, datetime.now(UTC))
+
+    return with_olms_objects(install_plan(content, group.namespace), content, group, certificate_of)
 
 
 def of_kind(objects, kind):
@@ -125,7 +129,7 @@ def test_what_outlasts_the_csv():
     accounts = [thing("ServiceAccount", name, imagePullSecrets=[]) for name in ("op", "spare")]
     objects = planned(bundle(widget_crd(), thing("Secret", "s"), *accounts, customresourcedefinitions=OWNS_WIDGETS))
     roles = {f"widgets.example.test-v1-{name}" for name in ("admin", "edit", "view", "crdview")}
-    assert {name_of(obj) for obj in objects if not goes_with_csv(obj)} == {"widgets.example.test", "spare", *roles}
+    assert {name_of(obj) for obj in objects if not csv_of(obj)} == {"widgets.example.test", "spare", *roles}
     assert ["imagePullSecrets" in obj for obj in of_kind(objects, "ServiceAccount")] == [True, True]
 
 
@@ -143,13 +147,6 @@ def test_olms_certificate_takes_the_place_of_the_bundles(name, path):
         {"name": "apiservice-cert", "mountPath": "/apiserver.local.config/certificates"},
     ]
     assert {reference.name for reference in required_references(template)} == {"op-service-cert"}
-
-
-@pytest.mark.parametrize(("name", "path"), [("webhook-cert", "/certs"), ("cert", CERTS)])
-def test_apply_does_without_the_certificate_and_names_install(name, path):
-    applied = expand(Rendered([csv(**mounting(name, path))]), Path("bundle"), None, "default")
-    assert not list(required_references(of_kind(applied.objects, "Deployment")[0]["spec"]["template"]))
-    assert "use `install`" in applied.notes[-1].text
 
 
 def test_a_webhook_selects_the_targets_and_keeps_its_certificate():
@@ -172,7 +169,6 @@ def test_a_webhook_selects_the_targets_and_keeps_its_certificate():
         ([webhook(group="operators.coreos.com")], "the OLM group"),
         ([webhook(group="admissionregistration.k8s.io", resource="*")], "cannot include MutatingWebhookConfiguration"),
         ([webhook(), webhook()], "repeated"),
-        ([webhook("Validating")], "its type must be"),
         ([webhook(deploymentName="typo")], "DeploymentNotFound"),
         ([conversion()], "must support only AllNamespaces"),
         ([conversion()], "does not own CRD widgets.example.test"),
@@ -181,7 +177,10 @@ def test_a_webhook_selects_the_targets_and_keeps_its_certificate():
 )
 def test_a_refused_webhook(hooks, text):
     content = bundle(webhookdefinitions=hooks)
-    assert any(text in refusal.message for refusal in (*refusals.of_webhooks(content), *refusals.of_strategy(content)))
+    assert any(
+        text in f"{refusal.reason}: {refusal.message}"
+        for refusal in (*refusals.of_webhooks(content), *refusals.of_strategy(content))
+    )
 
 
 @pytest.mark.parametrize(
@@ -198,7 +197,7 @@ def test_the_least_version(least, is_refused):
 def test_what_holds_an_upgrade(override, asked, is_held):
     states = {"overrides": override, "conditions": asked}
     spec = {key: [{"type": "Upgradeable", "status": status}] for key, status in states.items() if status}
-    assert bool(upgrade_hold({"spec": spec})) is is_held
+    assert bool(refusals.upgrade_hold({"spec": spec})) is is_held
 
 
 def test_existing_objects_are_judged_with_no_defaults_and_no_cel():
@@ -207,3 +206,50 @@ def test_existing_objects_are_judged_with_no_defaults_and_no_cel():
     assert not changed_schemas(before, widgets_with(spec | {"x-kubernetes-validations": [{"rule": "false"}]}))
     changed = changed_schemas(before, widgets_with(spec | {"required": ["default"]}))
     assert changed["v1"]["properties"]["spec"]["properties"] == {"default": {"type": "string"}}
+
+
+@pytest.mark.parametrize(
+    ("version", "is_refused"), [("1.2.0-rc.1+a", False), ("1.2", True), ("v1.2.0", True), ("", True)]
+)
+def test_a_version_that_olm_could_not_read(version, is_refused):
+    assert any(refusals.of_own_version(bundle(version=version))) is is_refused
+
+
+def test_a_csv_replaces_only_what_is_installed():
+    content = bundle(replaces="someone-elses.v0.9.0", relatedImages=[{"image": "a"}])
+    first, upgrade = (install_plan(content, "home", replaces)[0]["spec"] for replaces in ("", "op.v0.1.0"))
+    assert ("replaces" in first, upgrade["replaces"]) == (False, "op.v0.1.0")
+    assert first["relatedImages"] == [{"image": "a", "name": ""}]
+
+
+def rolled_out(replicas=1, observed=1, **conditions):
+    listed = [{"type": kind, "status": "True", "reason": reason} for kind, reason in conditions.items()]
+    status = {"observedGeneration": observed, "replicas": replicas, "updatedReplicas": 1, "conditions": listed}
+    return {"metadata": {"generation": 1}, "status": status}
+
+
+@pytest.mark.parametrize(
+    ("deployment", "has_its_apis", "phase"),
+    [
+        (rolled_out(Available=""), True, "Succeeded"),
+        (rolled_out(Available=""), False, "Installing"),
+        (rolled_out(), True, "Installing"),
+        (rolled_out(replicas=2, Available=""), True, "Installing"),
+        (rolled_out(observed=0, Available=""), True, "Installing"),
+        (None, True, "Installing"),
+        (rolled_out(Available="", Progressing="ProgressDeadlineExceeded"), True, "Failed"),
+    ],
+)
+def test_a_csv_succeeds_only_once_all_that_it_runs_is_up(deployment, has_its_apis, phase):
+    assert status_of({"ready": rolled_out(Available=""), "op": deployment}, has_its_apis)["phase"] == phase
+
+
+@pytest.mark.parametrize(
+    ("failed_at", "state"),
+    [([], "PROGRESSING"), (["2"], "PROGRESSING"), (["1", "1", "2"], "PROGRESSING"), (["2", "3"], "FINAL")],
+)
+def test_the_real_olms_answer_is_a_failure_that_has_come_twice_in_this_step(failed_at, state):
+    history = [{"phase": "Failed", "reason": "Bad", "message": "no", "lastUpdateTime": time} for time in failed_at]
+    status = {"phase": "InstallReady", "reason": "AllRequirementsMet", "conditions": history}
+    assert [finding.state for finding in findings_of(status, "1", bundle())] == [FindingState[state]]
+    assert not findings_of(status | {"phase": "Installing"}, "1", bundle())

@@ -2,11 +2,17 @@
 
 import base64
 import json
+from dataclasses import replace
 
 import pytest
 from builders import failure, thing, widget, widget_crd
 from bundles import OWNS_WIDGETS, conversion, csv, may, operator, webhook, widgets_with, write_bundle
+from charts import write_objects
 from project import FIXTURES, api_of, notes_of
+
+from pytest_opregress import HarnessError
+from pytest_opregress.kube.crds import OPEN_SCHEMA, crd_of
+from pytest_opregress.kube.resources import SERVICE_VERSIONS
 
 IMAGE = "example.test/python"
 RBAC = "rbac.authorization.k8s.io/v1"
@@ -101,7 +107,8 @@ def test_webhooks_answer_with_olms_certificate(operator_cluster, tmp_path):
     server = operator(image=IMAGE, container=container, volumes=[{"name": "cert", "secret": {"secretName": "absent"}}])
     crd = widget_crd()
     crd["spec"]["versions"].append(crd["spec"]["versions"][0] | {"name": "v1beta1", "storage": False})
-    api = {"name": "extras", "group": "extra.test", "version": "v1", "deploymentName": "op", "containerPort": 9443}
+    api = {"name": "extras", "group": "extra.test", "version": "v1", "kind": "Extra"}
+    api |= {"deploymentName": "op", "containerPort": 9443}
     serving = csv(
         modes=["AllNamespaces"],
         install={"deployments": [server]},
@@ -123,3 +130,78 @@ def test_webhooks_answer_with_olms_certificate(operator_cluster, tmp_path):
     cluster.uninstall("op")
     cluster.apply(thing("ConfigMap", "bad"))
     assert names(cluster, "widgets.v1beta1.example.test") == {"widget.example.test/w"}
+
+
+def phase(name, reason=None):
+    return {"status": {"phase": name} | ({"reason": reason} if reason else {})}
+
+
+def test_the_phase_follows_the_operator_and_deleting_the_csv_uninstalls(operator_cluster, tmp_path):
+    cluster, everywhere = operator_cluster, {"clusterPermissions": may("list", "nodes")}
+    bundle = write_bundle(tmp_path, csv(install=everywhere | {"deployments": [operator(nodeSelector={"a": "b"})]}))
+    cluster.install(bundle)
+    cluster.expect_object("csv/op.v1.0.0", phase("Installing", "InstallWaiting"), holds="1s")
+    cluster.nodes("kubernetes.io/hostname=worker-0", labels={"a": "b"})
+    cluster.expect_object("csv/op.v1.0.0", phase("Succeeded", "InstallSucceeded"))
+    assert cluster.kubectl("get", "csv").split()[5:] == ["op.v1.0.0", "Op", "1.0.0", "Succeeded"]
+    cluster.delete("csv/op.v1.0.0")
+    cluster.expect_object("deploy/op", absent=True)
+    assert not can(cluster, "list", "nodes")
+    cluster.install(bundle)
+    cluster.expect_object("csv/op.v1.0.0", {"spec": {"replaces": None}, **phase("Succeeded")})
+
+
+def test_a_namespace_has_one_operator_group(operator_cluster, tmp_path):
+    cluster, other = operator_cluster, csv(install={"deployments": [operator("other")]})
+    other["metadata"]["name"] = "other.v1.0.0"
+    cluster.install(write_bundle(tmp_path, csv()), install_mode="OwnNamespace")
+    with pytest.raises(HarnessError, match="the OperatorGroup of namespace default is that of op"):
+        cluster.install(write_bundle(tmp_path, other), install_mode="AllNamespaces")
+    cluster.install(write_bundle(tmp_path, other))
+    cluster.expect_object("csv/other.v1.0.0", {"metadata": {"annotations": {"olm.targetNamespaces": "default"}}})
+    cluster.apply(thing("OperatorGroup", "second", "operators.coreos.com/v1"))
+    cluster.install(write_bundle(tmp_path, csv("2.0.0")), refused="TooManyOperatorGroups")
+
+
+@pytest.mark.parametrize(
+    ("objects", "text"),
+    [
+        ([csv(displayName=None)], "spec.displayName: Required value"),
+        ([csv(webhookdefinitions=[webhook("Validating")])], 'Unsupported value: "Validating"'),
+        ([csv(), thing("PodMonitor", "a", "monitoring.coreos.com/v1")], "a bundle cannot hold a PodMonitor"),
+    ],
+)
+def test_what_no_install_plan_gets_through(operator_cluster, tmp_path, objects, text):
+    operator_cluster.apply(write_bundle(tmp_path, *objects), refused=text)
+    operator_cluster.expect_object("deploy/op", absent=True)
+
+
+def test_a_file_with_a_csv_is_a_bundle_unless_the_cluster_knows_the_kind(operator_cluster, tmp_path):
+    for version in ("1.0.0", "2.0.0"):
+        operator_cluster.install(write_objects(tmp_path / f"{version}.yaml", csv(version)))
+    operator_cluster.expect_object("csv/op.v2.0.0", {"spec": {"replaces": "op.v1.0.0"}, **phase("Succeeded")})
+
+
+def test_where_the_cluster_knows_the_kind_only_a_bundles_folder_is_a_bundle(operator_cluster, tmp_path):
+    cluster, file = operator_cluster, write_objects(tmp_path / "csv.yaml", csv("0.1.0"))
+    cluster.apply(crd_of(replace(SERVICE_VERSIONS, has_status=False), OPEN_SCHEMA))
+    cluster.apply(file)
+    cluster.install(file)
+    cluster.expect_object("csv/op.v0.1.0", {"status": None})
+    cluster.expect_object("deploy/op", absent=True)
+    with pytest.raises(HarnessError, match="counts as manifests"):
+        cluster.install(file, install_mode="OwnNamespace")
+    cluster.install(write_bundle(tmp_path, csv()), release="op")
+    cluster.expect_object("csv/op.v1.0.0", phase("Succeeded"))
+
+
+@pytest.mark.operator_cluster(profile="openshift-4")
+def test_an_operator_follows_the_clusters_proxy(operator_cluster, tmp_path):
+    def variables(*names):
+        return f"self.spec.containers[0].env.map(e, e.name) == {['OPERATOR_CONDITION_NAME', *names]}"
+
+    operator_cluster.install(write_bundle(tmp_path, csv()))
+    operator_cluster.patch("proxy/cluster", {"spec": {"httpProxy": "http://proxy.example.test"}})
+    operator_cluster.expect_pods("deploy/op", cel=variables("HTTP_PROXY", "NO_PROXY"))
+    operator_cluster.patch("proxy/cluster", {"spec": {"httpProxy": None}})
+    operator_cluster.expect_pods("deploy/op", cel=variables())

@@ -1,4 +1,4 @@
-"""SCC admission on a live cluster. The rules themselves are tested in test_scc_rules.py and against OpenShift's library."""
+"""SCC admission on a live cluster. The rules are tested in test_scc_rules.py and against OpenShift's library."""
 
 import json
 import subprocess

@@ -17,7 +17,7 @@ from pytest_opregress.verdict.symptoms import StepSymptom, explained
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
 PANIC = "E0101 10:00:00.1 runtime.go:78] Observed a panic: no such file\n"
-OWNER = {"kind": "Widget", "name": "w", "uid": "w", "controller": True}
+OWNER = {"apiVersion": "example.test/v1", "kind": "Widget", "name": "w", "uid": "w", "controller": True}
 
 
 def ago(seconds):
@@ -50,7 +50,8 @@ def test_an_operator_is_what_the_test_made_to_keep_running_with_a_program():
 
     mine = [bare("op"), bare("idle"), bare("leaving", deletionTimestamp="t"), bare("owned", ownerReferences=[OWNER])]
     mine += [placed(pod("once", restartPolicy="Never")), stored(job("hook"))]
-    others = [bare("operand"), bare("by-olm", ownerReferences=[{"kind": "ClusterServiceVersion"}])]
+    csv = {"apiVersion": "operators.coreos.com/v1alpha1", "kind": "ClusterServiceVersion"}
+    others = [bare("operand"), bare("by-olm", ownerReferences=[csv])]
     view = FakeView(*mine, *others, bare("gen-x7", generateName="gen-")).installed(*mine, stored(pod("")))
     view.has_program = lambda made, _: made.get("metadata", {}).get("name") != "idle"
     assert sorted(item.title for item in view.health().operators) == ["pod/by-olm", "pod/gen-x7", "pod/op"]
