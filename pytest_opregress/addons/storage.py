@@ -36,11 +36,11 @@ from pytest_opregress.kube.volumes import (
 )
 from pytest_opregress.results.result import NoteKind
 
-CLASS_NAME = "opregress"  # It cannot be `standard`, since kind has that, and a class's provisioner cannot be changed.
+CLASS_NAME = "opregress"  # kind already has a class `standard`, and a class's provisioner cannot be changed.
 PROVISIONER = "opregress.test/storage"
-_ASKED_OF = "volume.beta.kubernetes.io/storage-provisioner"  # Only this spelling is set by every version.
+_PROVISIONER_ANNOTATION = "volume.beta.kubernetes.io/storage-provisioner"  # Every version sets this spelling.
 _IGNORED_IN_CLASS = ("parameters", "mountOptions", "allowVolumeExpansion")
-# The pod borrows the node's own mkdir, since the only image that every node has is the one that holds `pause`.
+# The pod that makes a folder runs the node's mkdir, since `pause` is the only image that every node has.
 _SYSTEM_FOLDERS = ("/usr", "/lib", "/lib64")
 
 
@@ -73,7 +73,7 @@ class Storage:
             is_served = dig(claim, "spec", "volumeName") or _volume_name(claim) in made
             if storage_class and not is_served and not is_terminating(claim):
                 with reconciliation.writing(claim):
-                    self._serve(reconciliation, claim, storage_class)
+                    self._provision(reconciliation, claim, storage_class)
         for volume in filter(_is_due_for_deletion, volumes):
             with reconciliation.writing(volume):
                 unchanged = {"resourceVersion": volume["metadata"]["resourceVersion"]}
@@ -91,13 +91,13 @@ class Storage:
         marker = {"metadata": {"name": "marker", "namespace": SYSTEM_NAMESPACE}, "spec": spec}
         return class_of(self._api.create(CLAIMS, marker, dryRun="All")) == CLASS_NAME
 
-    def _serve(self, reconciliation: Reconciliation, claim: Object, storage_class: Object) -> None:
+    def _provision(self, reconciliation: Reconciliation, claim: Object, storage_class: Object) -> None:
         annotations = annotations_of(claim)
         node_name = annotations.get(SELECTED_NODE)
         if node_name == "" and NOT_PROVISIONED in annotations:
             reconciliation.note(NoteKind.WARNING, claim, f"it was not provisioned: {annotations[NOT_PROVISIONED]}")
-        elif annotations.get(_ASKED_OF) != PROVISIONER:
-            self._note_bypass(reconciliation, claim)
+        elif annotations.get(_PROVISIONER_ANNOTATION) != PROVISIONER:
+            self._note_scheduler_bypass(reconciliation, claim)
         elif reason := refusal_of(claim) or _refusal_of_class(storage_class):
             self._refuse(reconciliation, claim, reason)
         elif not node_name:
@@ -114,14 +114,14 @@ class Storage:
             reconciliation.is_settled = False
 
     def _refuse(self, reconciliation: Reconciliation, claim: Object, reason: str) -> None:
-        """A real provisioner leaves the scheduler waiting for minutes. With no node selected, it says Unschedulable."""
+        """Unselect the node, so the scheduler says Unschedulable. A real provisioner stalls it for minutes."""
         self._annotate(reconciliation, claim, {SELECTED_NODE: "", NOT_PROVISIONED: reason})
 
     def _annotate(self, reconciliation: Reconciliation, claim: Object, annotations: Object) -> None:
         metadata = {"annotations": annotations, "resourceVersion": claim["metadata"]["resourceVersion"]}
         reconciliation.note_write(claim, self._api.patch(CLAIMS, claim, {"metadata": metadata}))
 
-    def _note_bypass(self, reconciliation: Reconciliation, claim: Object) -> None:
+    def _note_scheduler_bypass(self, reconciliation: Reconciliation, claim: Object) -> None:
         for pod in self._api.items(PODS, namespace_of(claim), fieldSelector="spec.nodeName!="):
             if name_of(claim) in claim_names(pod):
                 text = f"it was not provisioned: {title_of(pod)} names its node, so the scheduler never asks for it"
@@ -154,15 +154,16 @@ def _note_classes(reconciliation: Reconciliation, classes: list[Object]) -> None
         if has_two_defaults and is_default_class(item) and name_of(item) != CLASS_NAME:
             text = f"it is a second default class: delete storageclass/{CLASS_NAME} first"
             reconciliation.note(NoteKind.WARNING, item, text)
-        for key in filter(item.get, _IGNORED_IN_CLASS) if item["provisioner"] == PROVISIONER else ():
-            reconciliation.note(NoteKind.NOT_EXERCISED, item, f"its {key}")
+        for key in _IGNORED_IN_CLASS:
+            if item["provisioner"] == PROVISIONER and item.get(key):
+                reconciliation.note(NoteKind.NOT_EXERCISED, item, f"its {key}")
 
 
 def _is_due_for_deletion(volume: Object) -> bool:
     return (
         annotations_of(volume).get(PROVISIONED_BY) == PROVISIONER
         and dig(volume, "status", "phase") == "Released"
-        and bool(dig(volume, "spec", "claimRef", "uid"))  # Without it, someone has just freed it for another claim.
+        and bool(dig(volume, "spec", "claimRef", "uid"))  # A volume with no uid here was freed for another claim.
         and volume["spec"]["persistentVolumeReclaimPolicy"] == "Delete"
         and not is_terminating(volume)
     )
@@ -173,7 +174,7 @@ def _volume_name(claim: Object) -> str:
 
 
 def _volume(claim: Object, storage_class: Object, node: Object) -> Object:
-    """Its folder is named after the claim's uid, so no other claim, in this test or a later one, finds its data."""
+    """The volume's folder is named after the claim's uid, so no other claim, even in a later test, finds its data."""
     name = _volume_name(claim)
     on_node = {"key": HOSTNAME_LABEL, "operator": "In", "values": [labels_of(node)[HOSTNAME_LABEL]]}
     identity = {"namespace": namespace_of(claim), "name": name_of(claim), "uid": uid_of(claim)}
@@ -198,12 +199,12 @@ def make_folder(client: KubeClient, node: Object, path: str) -> None:
     api, folder = client.api, PurePosixPath(path)
 
     def is_made() -> bool:
-        # Each round trip through the controllers clears this namespace of pods, so it may have to be made again.
+        # Each round trip through the controllers deletes this namespace's pods, so the pod may be made again.
         if not (pod := api.get(PODS, SYSTEM_NAMESPACE, folder.name)):
             if image := _pause_image(api.get(NODES, None, name_of(node)) or {}):
                 api.create(PODS, _pod(name_of(node), image, folder))
             return False
-        if dig(pod, "spec", "nodeSelector"):  # It was made during a round trip through admission, and got its sign.
+        if dig(pod, "spec", "nodeSelector"):  # The pod got the marker selector of a concurrent `await_admission`.
             api.delete(PODS, pod, gracePeriodSeconds=0)
             return False
         phase = dig(pod, "status", "phase")

@@ -24,7 +24,7 @@ class _SavedImage(OciDocument):
 
 
 class Archive:
-    """The `Source` for one archive, which it unpacks into a scratch folder."""
+    """The `ImageSource` for one archive, which it unpacks into a scratch folder."""
 
     def __init__(self, file: Path, scratch: Path) -> None:
         self._tree = Tree(scratch / "archive")
@@ -44,9 +44,8 @@ class Archive:
             raise _not_one([(image.RepoTags or [image.Config])[0] for image in saved.values()])
         (image,) = saved.values()
         config = self._file(image.Config).read_bytes()
-        return ImageContents(
-            [ImagePlatform.model_validate_json(config)], config, lambda: list(map(self._file, image.Layers))
-        )
+        platform = ImagePlatform.model_validate_json(config)
+        return ImageContents([platform], config, lambda: [self._file(layer) for layer in image.Layers])
 
     def manifest(self, digest: str) -> Manifest:
         return Manifest.model_validate_json(self.blob(digest))

@@ -26,7 +26,7 @@ class StoredImage:
     """A real image in the cache. Its files are shared, so nothing may write under `root`."""
 
     digest: str
-    """Of the index or manifest that the reference names; for an archive, of the file."""
+    """The digest of the index or manifest that the reference names, or of the archive file."""
     platforms: tuple[str, ...]
     root: Path | None
     """The unpacked files for this machine's platform. None if the image has no such variant."""
@@ -73,13 +73,13 @@ class ImageCache:
         )
 
     def obtain(self, digest: str, title: str, read: Callable[[Path], ImageContents]) -> StoredImage:
-        """The image, for which `read` is given a scratch folder only if the cache lacks it."""
+        """Return the cached image. If the cache lacks it, `read` is called with a scratch folder to supply it."""
         if found := self.find(digest):
             return found
         entry = self._entry(digest)
         staging = entry.with_suffix(".partial")
         self._make_folder()
-        self._sweep()
+        self._remove_abandoned_staging()
         with fetching_alone(entry.with_suffix(".lock"), title, self._progress), ExitStack() as stack:
             if not self.find(digest):
                 shutil.rmtree(staging, ignore_errors=True)
@@ -126,8 +126,7 @@ class ImageCache:
     def _make_folder(self) -> None:
         self._folder.mkdir(0o700, parents=True, exist_ok=True)  # an image can be private
 
-    def _sweep(self) -> None:
-        """Remove what killed runs left."""
+    def _remove_abandoned_staging(self) -> None:
         for staging in self._folder.glob("*.partial"):
             with suppress(Timeout), FileLock(staging.with_suffix(".lock"), timeout=0):
                 shutil.rmtree(staging, ignore_errors=True)

@@ -34,7 +34,7 @@ class _HashingReader(io.RawIOBase):
 
 
 class Tree:
-    """A folder that is the root of all paths in the layers put on it. One unpacking holds it."""
+    """The folder that one image's layers are unpacked into. No path or link in a layer leads out of it."""
 
     def __init__(self, root: Path) -> None:
         self.root = root
@@ -137,7 +137,7 @@ class Tree:
 
 
 def unpack(file: Path, tree: Tree) -> str:
-    """Put a tar file on the tree. Returns the digest of its uncompressed content."""
+    """Unpack a tar file into the tree. Returns the digest of its uncompressed content."""
     with _decompressed(file, tree.root.with_name("decompressed.tar")) as content:
         reader = _HashingReader(content)
         with tarfile.open(fileobj=reader, mode="r|", encoding="utf-8") as layer:

@@ -103,8 +103,9 @@ def read_contents(source: ImageSource, top: Manifest, digest: str) -> ImageConte
     variants = _variants(source, top, digest)
     if not variants:
         raise BadImage("it is not a container image in the OCI or Docker v2 format")
-    # The lowest variant of an architecture runs on every processor of it.
-    _, chosen = min(variants, key=lambda found: (0, found[0].variant) if found[0].is_own else (1, ""))
+    # The lowest variant of an architecture runs on every processor of that architecture.
+    own = [(platform, found) for platform, found in variants if platform.is_own]
+    _, chosen = min(own, key=lambda pair: pair[0].variant, default=variants[0])
     platforms = [platform for platform, _ in variants]
     manifest = source.manifest(chosen)
     if not manifest.config:

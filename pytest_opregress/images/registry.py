@@ -30,7 +30,7 @@ _NO_ANSWER = re.compile(r"\b(dial|read|write) tcp|TLS handshake timeout|deadline
 
 
 class Repository:
-    """The `Source` for one pull. It asks only by digest, so a tag that moves meanwhile does no harm."""
+    """The `ImageSource` for one pull. It asks only by digest, so a tag that moves meanwhile does no harm."""
 
     def __init__(self, programs: Programs, reference: str, scratch: Path) -> None:
         self._programs, self._reference, self._scratch = programs, reference, scratch
@@ -62,9 +62,8 @@ class Repository:
                 shown_at = time.monotonic()
             return received != before
 
-        run_crane(
-            self._programs, "pull", "--format=oci", "--", f"{self._name}@{digest}", str(layout), advanced=advanced
-        )
+        pinned = f"{self._name}@{digest}"
+        run_crane(self._programs, "pull", "--format=oci", "--", pinned, str(layout), advanced=advanced)
         return [layout.joinpath("blobs", *layer.digest.split(":")) for layer in manifest.layers]
 
     def _read(self, command: str, digest: str) -> bytes:
@@ -76,7 +75,7 @@ class Repository:
 def run_crane(
     programs: Programs, *words: str, patience: float = PATIENCE_SECONDS, advanced: Callable[[], bool] = lambda: False
 ) -> bytes:
-    """crane's output. It is ended once it has not `advanced` for `patience` seconds."""
+    """Return crane's output. crane is killed once `advanced` has been false for `patience` seconds."""
     crane = programs.path("crane")
     with ExitStack() as stack:
         scratch = RunFolder()

@@ -49,7 +49,8 @@ class ImageStore:
 
     def pull(self, reference: str) -> StoredImage:
         def fetch() -> StoredImage:
-            with self._explained(f"cannot pull {printable(reference)}", "Check the name, or push the image again."):
+            failure = f"cannot pull {printable(reference)}"
+            with self._as_harness_error(failure, "Check the name, or push the image again."):
                 digest = self._digest_of(reference)
                 return self._cache.obtain(
                     digest, reference, lambda scratch: Repository(self._programs, reference, scratch).contents(digest)
@@ -77,7 +78,7 @@ class ImageStore:
             return unpacked.contents()
 
         def fetch() -> StoredImage:
-            with self._explained(failure, _ARCHIVE_REMEDY), archive.open("rb") as file:
+            with self._as_harness_error(failure, _ARCHIVE_REMEDY), archive.open("rb") as file:
                 return self._cache.obtain(f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()}", title, read)
 
         return self._once(version, fetch)
@@ -129,7 +130,7 @@ class ImageStore:
         return outcome
 
     @contextmanager
-    def _explained(self, failure: str, remedy: str) -> Iterator[None]:
+    def _as_harness_error(self, failure: str, remedy: str) -> Iterator[None]:
         try:
             yield
         except (CraneFailed, HarnessError) as error:
@@ -153,6 +154,6 @@ def _version_of(file: Path) -> Hashable:
 
 
 def _registry_of(reference: str) -> str:
-    """Empty for the default registry."""
+    """The registry that the reference names, or an empty string for the default registry."""
     first, slash, _ = reference.partition("/")
     return first if slash and (first == "localhost" or re.search("[.:]", first)) else ""

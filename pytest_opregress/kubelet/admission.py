@@ -36,7 +36,7 @@ CRITICAL_PRIORITY = 2_000_000_000
 
 
 class BoundPod:
-    """One pod's standing with its node. Its `SimulatedPod` holds it, and so does the node's `Admission`."""
+    """One pod's admission state on its node. Its `SimulatedPod` holds it, and so does the `NodeAdmission`."""
 
     def __init__(self, latest: Callable[[], Object], ends_at_once: bool = False) -> None:
         self._latest = latest
@@ -45,7 +45,7 @@ class BoundPod:
         self.names_its_node = not condition(self.pod, "PodScheduled")
         self.is_decided = self.has_ended = False
         self.refusal: PodRejection | None = None
-        self.victims: list[BoundPod] = []  # those that must make way for it
+        self.victims: list[BoundPod] = []  # the pods that are preempted for this pod
         self._demand: tuple[int | None, Counter[str], list[HostPort]] | None = None
 
     @property
@@ -54,7 +54,7 @@ class BoundPod:
 
     @property
     def has_left(self) -> bool:
-        """A pod that is being deleted has left, so that its successor's fate does not depend on how fast it goes."""
+        """A terminating pod counts as gone, so that its successor's admission does not depend on how fast it stops."""
         pod = self.pod
         return self.has_ended or is_terminating(pod) or dig(pod, "status", "phase") in ("Succeeded", "Failed")
 
@@ -87,9 +87,9 @@ class BoundPod:
 
 
 class NodeAdmission:
-    """One node's ledger of pods. It decides on them in the order of their arrival, whichever thread asks first.
+    """Admits or rejects the pods of one node, in the order of their arrival, whichever thread asks first.
 
-    What the scheduler has checked is not checked again, since the two can briefly disagree on who is on the node.
+    What the scheduler has checked is not checked again, since the two can briefly disagree on the node's pods.
     """
 
     def __init__(self, os: str, read_node: Callable[[], Object | None]) -> None:
@@ -99,11 +99,11 @@ class NodeAdmission:
         self._admitted: dict[BoundPod, None] = {}  # ordered, so that a choice among equals is always the same
 
     def arrive(self, bound: BoundPod) -> None:
-        """It never blocks, since the watch of all pods calls it."""
+        """Queue the pod without blocking, since the watch of all pods calls this."""
         self._arrivals.append(bound)
 
     def decide(self, bound: BoundPod) -> None:
-        """Leaves the answer in the `BoundPod`."""
+        """Decide on this pod and on all that arrived before it. A rejection is stored in `bound.refusal`."""
         with self._lock:
             while not bound.is_decided:
                 self._decide(self._arrivals[0])
@@ -125,7 +125,7 @@ class NodeAdmission:
             self._admitted[bound] = None
 
     def _may_object(self, bound: BoundPod) -> bool:
-        """This spares most pods a request for their node."""
+        """Whether the node could reject the pod at all. For most pods it cannot, which saves reading the node."""
         spec = bound.pod["spec"]
         return bool(
             bound.names_its_node
@@ -145,16 +145,16 @@ class NodeAdmission:
         if not bound.names_its_node:
             return None
         if (shortages := self._shortages(bound, node)) or self._has_port_clash(bound):
-            # Pods that have left may still be in the ledger, so they are taken out before this one is refused.
+            # Pods that have left may still count as admitted, so they are dropped before this pod is refused.
             self._admitted = {other: None for other in self._admitted if not other.has_left}
             shortages = self._shortages(bound, node)
-        misfit = self._misfit(bound, node)
+        predicate = self._failed_predicate(bound, node)
         if shortages and not bound.is_critical:
             name, (used, capacity) = next(iter(shortages.items()))
             figures = f"requested: {bound.requests[name]}, used: {used}, capacity: {capacity}"
             return f"OutOf{name}", f"Node didn't have enough resource: {name}, {figures}"
-        if misfit:
-            return misfit[0], f"Predicate {misfit[0]} failed" + (f": {misfit[1]}" if minor >= 31 else "")
+        if predicate:
+            return predicate[0], f"Predicate {predicate[0]} failed" + (f": {predicate[1]}" if minor >= 31 else "")
         lacking = {name: bound.requests[name] + used - capacity for name, (used, capacity) in shortages.items()}
         return self._preempt_for(bound, Counter(lacking)) if lacking else None
 
@@ -178,14 +178,14 @@ class NodeAdmission:
             for taken in other.host_ports
         )
 
-    def _misfit(self, bound: BoundPod, node: Object) -> _Objection | None:
+    def _failed_predicate(self, bound: BoundPod, node: Object) -> _Objection | None:
         spec = bound.pod["spec"]
         if any(selection_obstacles(spec, node)):
             return "NodeAffinity", "node(s) didn't match Pod's node affinity/selector"
         if self._has_port_clash(bound):
             return "NodePorts", "node(s) didn't have free ports for the requested pod ports"
-        taints = taints_of(node) if kubelet_minor(node) >= 24 else ()
-        if any(taint.effect == "NoExecute" and not tolerates(spec, taint) for taint in taints):
+        is_evicting = any(taint.effect == "NoExecute" and not tolerates(spec, taint) for taint in taints_of(node))
+        if is_evicting and kubelet_minor(node) >= 24:
             return "TaintToleration", "node(s) had taints that the pod didn't tolerate"
         return None
 

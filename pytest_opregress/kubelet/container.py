@@ -1,4 +1,4 @@
-"""One container on a simulated node: a program, or nothing at all."""
+"""One container on a simulated node. It either runs a program or only appears to run."""
 
 import threading
 from collections.abc import Callable
@@ -34,7 +34,8 @@ class Container:
         self.runs = 0
         self._restart_at = 0.0
         self.is_ready = self._is_killed = False
-        self._run_probes, self._on_output, self._output_lock = run_probes, on_output, threading.Lock()
+        self._run_probes, self._on_output = run_probes, on_output
+        self._output_lock = threading.Lock()
         self.probes: Probes | None = None  # of its latest run
         self._kill_at: float | None = None
         self.void_probes = unknown_probe_ports(spec)
@@ -49,13 +50,13 @@ class Container:
 
     @property
     def exit_code(self) -> int | None:
-        """Set once it has ended for good."""
+        """None until the container has ended and will not be restarted."""
         code: int | None = self.state.get("terminated", {}).get("exitCode")
         return code
 
     @property
     def is_up(self) -> bool:
-        """Whether it runs, and has passed its startup probe."""
+        """Whether the container is running and has passed its startup probe."""
         has_passed = "startupProbe" not in self.void_probes and (self.probes is None or self.probes.has_started)
         return "running" in self.state and has_passed
 
@@ -98,11 +99,14 @@ class Container:
             if self._previous:
                 self._previous.discard_output()
             self._previous, self.process = self.process, self._launch()
-        self.runs, self._kill_at = self.runs + 1, None
+        self.runs += 1
+        self._kill_at = None
         self.state = running = {"running": {"startedAt": timestamp()}}
         if not isinstance(self.process, Isolated) or "startupProbe" in self.void_probes:
             return  # The other probes wait for the startup probe.
-        if (probes := Probes(self.spec | dict.fromkeys(self.void_probes), self.process, now)).are_any:
+        usable = {key: value for key, value in self.spec.items() if key not in self.void_probes}
+        probes = Probes(usable, self.process, now)
+        if probes.are_any:
             self.probes = probes
             self._run_probes(probes, lambda: self.state is not running or self._is_killed)
 
@@ -121,7 +125,7 @@ class Container:
             self.hold("CrashLoopBackOff", f"back-off restarting failed container {self.spec['name']}")
 
     def evict(self) -> None:
-        """End it for good, as its pod has failed."""
+        """End the container without a restart, because its pod has failed."""
         self._restart_policy = "Never"
         if "running" in self.state:
             self._end(KILLED, 0)
@@ -139,7 +143,7 @@ class Container:
         }
 
     def log(self) -> str | None:
-        """This run's output, after that of the run before."""
+        """The output of the previous run and then of the current one. None if the container has no program."""
         if not self._launch:
             return None
         return "".join(process.output() for process in (self._previous, self.process) if process)

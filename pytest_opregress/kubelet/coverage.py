@@ -26,14 +26,14 @@ _SANDBOX_VOLUMES = {"name", *PROJECTED_VOLUMES, "emptyDir", "persistentVolumeCla
 
 
 class Coverage:
-    """Takes note of each pod as it comes, since many are gone by the end. The test's `Cluster` holds it."""
+    """Records each pod when it appears, since many are gone by the end of the test. The test's `Cluster` holds it."""
 
     def __init__(self, runtimes: Sequence[Runtime], images: ImagePlan) -> None:
         self._runtimes, self._images = runtimes, images
         self._lock = threading.Lock()
         self._seen: set[str] = set()
-        self.started_images: frozenset[str] = frozenset()  # those whose program has started
-        self._gaps: dict[str, set[str]] = defaultdict(set)  # each kind of thing, and the workloads that have it
+        self.started_images: frozenset[str] = frozenset()  # the images whose program has started
+        self._gaps: dict[str, set[str]] = defaultdict(set)  # for each unexercised feature, the workloads using it
         self._finished_at_once: set[str] = set()
 
     def observe(self, pod: Object) -> None:
@@ -50,31 +50,33 @@ class Coverage:
                     self._gaps[gap].add(workload_title_of(pod))
 
     def notes(self) -> list[Note]:
-        """Things that the same workloads lack share a note."""
+        """Gaps that affect the same workloads are reported in one note."""
         by_workloads: dict[tuple[str, ...], list[str]] = defaultdict(list)
         with self._lock:
             for gap, workloads in sorted(self._gaps.items()):
                 by_workloads[tuple(sorted(workloads))].append(gap)
-            finished = in_words(sorted(self._finished_at_once), MOST_NAMED) if self._finished_at_once else ""
+            finished = sorted(self._finished_at_once)
         notes = [
             Note(NoteKind.NOT_EXERCISED, f"the {in_words(gaps)} of {in_words(workloads, MOST_NAMED)}")
             for workloads, gaps in by_workloads.items()
         ]
-        return notes + ([Note(NoteKind.INFO, f"having no program, {finished} succeeded at once")] if finished else [])
+        if finished:
+            notes.append(Note(NoteKind.INFO, f"having no program, {in_words(finished, MOST_NAMED)} succeeded at once"))
+        return notes
 
     def _gaps_of(self, pod: Object) -> Iterator[str]:
         if not all(map(self._has_program, maps(pod, "spec", "containers"))):
             yield "image"
         if not all(map(self._has_program, maps(pod, "spec", "initContainers"))):
             yield "init containers"
-        yield from _up_to_the_node(pod)
+        yield from _node_dependent_settings(pod)
         for container in containers_of(pod):
             if container.get("lifecycle"):
                 yield "lifecycle hooks"
-            if self._has_program(container) and self._is_user_in_doubt(pod, container):
+            if self._has_program(container) and self._is_image_user_unknown(pod, container):
                 yield "image's user"
             if self._has_program(container) and self._images.spec_of(container["image"]).is_sandboxed:
-                yield from _beyond_a_sandbox(pod, container)
+                yield from _settings_ignored_by_sandbox(pod, container)
                 continue
             if any(container.get(probe) for probe in PROBES):
                 yield "probes"
@@ -83,7 +85,7 @@ class Coverage:
             if not all(map(is_token_mount, maps(container, "volumeMounts"))):
                 yield "mounts"
 
-    def _is_user_in_doubt(self, pod: Object, container: Object) -> bool:
+    def _is_image_user_unknown(self, pod: Object, container: Object) -> bool:
         spec = self._images.spec_of(container["image"])
         is_left_to_the_image = security_setting(pod, container, "runAsUser") is None
         is_known = spec.is_real or spec.user
@@ -93,8 +95,8 @@ class Coverage:
         return runtime_for(container, self._runtimes) is not None
 
 
-def _up_to_the_node(pod: Object) -> Iterator[str]:
-    """What a kubelet refuses or not by its machine's files, kernel and container runtime."""
+def _node_dependent_settings(pod: Object) -> Iterator[str]:
+    """The settings that a real kubelet accepts or refuses depending on its machine's files, kernel and runtime."""
     spec = pod["spec"]
     for container in containers_of(pod):
         annotated = annotations_of(pod).get(f"container.apparmor.security.beta.kubernetes.io/{container['name']}")
@@ -113,7 +115,7 @@ def _up_to_the_node(pod: Object) -> Iterator[str]:
         yield "supplementalGroupsPolicy"
 
 
-def _beyond_a_sandbox(pod: Object, container: Object) -> Iterator[str]:
+def _settings_ignored_by_sandbox(pod: Object, container: Object) -> Iterator[str]:
     mounted = {mount["name"] for mount in maps(container, "volumeMounts")}
     for volume in maps(pod, "spec", "volumes"):
         if volume["name"] in mounted:
@@ -133,5 +135,6 @@ def _beyond_a_sandbox(pod: Object, container: Object) -> Iterator[str]:
 
 
 def in_words(items: Sequence[str], most: int | None = None) -> str:
-    shown = [*items[:most], f"{len(items) - most} more"] if most and len(items) > most + 1 else list(items)
-    return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))
+    if most and len(items) > most + 1:
+        items = [*items[:most], f"{len(items) - most} more"]
+    return f"{', '.join(items[:-1])} and {items[-1]}" if len(items) > 1 else items[0]

@@ -13,7 +13,7 @@ from pytest_opregress.kube.resources import CONFIG_MAPS, SECRETS, SERVICE_ACCOUN
 
 VARIABLE = re.compile(r"\$\$|\$\(([^)]*)\)")
 TOKEN_PATH = "/var/run/secrets/kubernetes.io/serviceaccount"
-_A_DAY = 86400  # It is never renewed, and no step can last longer.
+_A_DAY = 86400  # The token is never renewed, and no step can last longer.
 
 
 def container_environment(
@@ -55,7 +55,9 @@ def service_variables(services: Iterable[Object]) -> dict[str, str]:
     env: dict[str, str] = {}
     for service in services:
         name, address = spelled(name_of(service)), dig(service, "spec", "clusterIP")
-        for index, port in enumerate(maps(service, "spec", "ports") if address not in (None, "", "None") else ()):
+        if address in (None, "", "None"):
+            continue
+        for index, port in enumerate(maps(service, "spec", "ports")):
             number, protocol = str(port["port"]), port["protocol"].lower()
             url, link = f"{protocol}://{address}:{number}", f"{name}_PORT_{number}_{protocol.upper()}"
             if index == 0:
@@ -67,7 +69,7 @@ def service_variables(services: Iterable[Object]) -> dict[str, str]:
 
 
 def expand(text: str, env: Mapping[str, str]) -> str:
-    """Kubernetes' $(NAME), with $$ for a dollar. An unknown name stays as written."""
+    """Expand $(NAME) and $$ as Kubernetes does. An unknown name stays as written."""
     return VARIABLE.sub(lambda found: "$" if found[0] == "$$" else env.get(found[1], found[0]), text)
 
 

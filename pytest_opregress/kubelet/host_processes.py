@@ -34,7 +34,7 @@ _TOOLCHAIN_FOLDERS = {
     "RUSTUP_HOME": ".rustup",
     "PYTHONUSERBASE": ".local",
 }
-# These are named only if they exist, since a tool may otherwise look in a second place.
+# These variables are set only if their path exists, since a tool may otherwise look in a second place.
 _TOOLCHAIN_EXTRAS = {
     "PYENV_ROOT": ".pyenv",
     "ASDF_DATA_DIR": ".asdf",
@@ -61,10 +61,10 @@ class HostProcesses:
         return self._images.spec_of(container["image"])
 
     def sync(self, pod: Object) -> None:
-        """It has no volumes to keep current."""
+        """A host process has no volumes to keep current."""
 
     def remove(self, pod: Object) -> None:
-        """Its few files go with the cluster's folder."""
+        """The pod's files are removed with the cluster's folder."""
 
     def start(self, pod: Object, container: Object, node: PlannedNode) -> Process:
         def look_up(resource: Resource, name: str) -> Object | None:
@@ -72,10 +72,8 @@ class HostProcesses:
 
         token = request_token(self._api, pod) if any(map(is_token_mount, maps(container, "volumeMounts"))) else None
         home = self._home(pod, container)
-        kubeconfig = self._folder.write(
-            home / ".kube" / "config",
-            self._api.endpoint.with_token(token).kubeconfig(namespace_of(pod)),
-        )
+        endpoint = self._api.endpoint.with_token(token)
+        kubeconfig = self._folder.write(home / ".kube" / "config", endpoint.kubeconfig(namespace_of(pod)))
         words = self._images.spec_of(container["image"]).run or ()
         program, *arguments = (word.replace(KUBECONFIG, str(kubeconfig)) for word in words)
         env = host_environment() | container_environment(pod, container, look_up, node.capacity, services={})
@@ -98,7 +96,7 @@ class HostProcesses:
 
 
 def host_environment() -> dict[str, str]:
-    """What a container's program gets from the host. HOME is not a part of it."""
+    """The variables that a container's program gets from the host. HOME is not among them."""
     inherited = {name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name)}
     chosen = {name: os.environ[name] for name in _TOOLCHAIN_FOLDERS | _TOOLCHAIN_EXTRAS if os.environ.get(name)}
     return inherited | _toolchain_defaults() | chosen | {"PYTHONUNBUFFERED": "1"}

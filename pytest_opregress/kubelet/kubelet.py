@@ -1,4 +1,4 @@
-"""Plays the kubelet for the pods that are bound to simulated nodes."""
+"""Simulates the kubelet for the pods that are bound to simulated nodes."""
 
 import ipaddress
 import itertools
@@ -50,12 +50,12 @@ class _Entry:
     lock: threading.Lock = field(default_factory=threading.Lock)
     sent: Object = field(default_factory=dict)
     is_queued: bool = False
-    is_deleted: bool = False  # by us; a finalizer may still hold it
+    is_deleted: bool = False  # This kubelet has deleted the pod, but a finalizer may still hold it.
     is_gone: bool = False
     is_released: bool = False
-    is_behind: bool = False  # Its node has returned, and has yet to look at it.
+    is_behind: bool = False  # The pod's node answers again, and has not synced the pod since.
     due: float | None = None
-    failing_since: dict[float, float] = field(default_factory=dict)  # by the patience that the trouble deserves
+    failing_since: dict[float, float] = field(default_factory=dict)  # when errors began, by their `_patience`
 
 
 class Kubelet:
@@ -81,8 +81,9 @@ class Kubelet:
         self._numbers = itertools.count()
         self._failure: Exception | None = None
         self._stopping = threading.Event()
-        for target in (self._tick, *[self._work] * WORKERS):
-            in_background("kubelet", target)
+        in_background("kubelet", self._tick)
+        for _ in range(WORKERS):
+            in_background("kubelet", self._work)
 
     def simulates(self, pod: Object) -> bool:
         return pod["spec"].get("nodeName") in self._nodes
@@ -99,7 +100,7 @@ class Kubelet:
             self.resume(name)
 
     def silence(self, node: str) -> None:
-        """Once this returns, nothing is sent for the node's pods, and their programs stand still."""
+        """Once this returns, nothing is sent for the node's pods, and their programs are frozen."""
         with self._lock:
             self._silent.add(node)
         for entry in self._entries_on({node}):
@@ -111,7 +112,7 @@ class Kubelet:
         for entry in entries:
             with entry.lock:
                 _set_frozen(entry.pod, False)
-                entry.sent, entry.is_behind = {}, True  # Others have written to its status since.
+                entry.sent, entry.is_behind = {}, True  # Controllers may have changed the pod's status meanwhile.
         with self._lock:
             self._silent.discard(node)
             self._catching_up += entries
@@ -120,12 +121,12 @@ class Kubelet:
                 self._enqueue(entry)
 
     def has_caught_up(self) -> bool:
-        """Whether the nodes that have returned have looked at each of their pods."""
+        """Whether every resumed node has synced each of its pods."""
         self._catching_up = [entry for entry in self._catching_up if entry.is_behind and not entry.is_released]
         return not self._catching_up
 
     def kill_pods(self, nodes: Collection[str]) -> None:
-        """For silent nodes that will not return."""
+        """Kill and forget the pods of silenced nodes that will not be resumed."""
         for entry in self._entries_on(nodes):
             with entry.lock:
                 self._forget(entry)
@@ -170,7 +171,7 @@ class Kubelet:
         return entry.pod if entry else None
 
     def pods(self) -> list[SimulatedPod]:
-        """Those whose node answers."""
+        """The pods whose node is not silenced."""
         with self._lock:
             return [entry.pod for entry in self._entries.values() if entry.node not in self._silent]
 
@@ -212,19 +213,20 @@ class Kubelet:
                         self._sync(entry)
                     entry.failing_since.clear()
                 except (ApiError, Unreachable) as error:
-                    self._weigh(entry, error, started)
+                    self._fail_if_error_lasts(entry, error, started)
                     entry.due = time.monotonic() + BLOCKED_SECONDS
                 except Exception as error:
                     self._fail(entry, error)
                 entry.is_behind &= was_silent
 
-    def _weigh(self, entry: _Entry, error: ApiError | Unreachable, started: float) -> None:
-        """Fail once the pod's requests have failed for longer than this kind of error deserves."""
+    def _fail_if_error_lasts(self, entry: _Entry, error: ApiError | Unreachable, started: float) -> None:
+        """Record a failure once the pod's requests have failed for longer than `_patience` allows."""
         patience = _patience(error)
-        # Time spent waiting for a webhook does not count against an error that deserves less patience.
+        # Time spent waiting for a webhook does not count against an error with a shorter limit.
         entry.failing_since = {other: since for other, since in entry.failing_since.items() if other >= patience}
         if time.monotonic() - entry.failing_since.setdefault(patience, started) >= patience:
-            pod, lasted = entry.pod.pod, f" for {patience} s" if patience else ""
+            pod = entry.pod.pod
+            lasted = f" for {patience} s" if patience else ""
             what = f"the simulated kubelet could not run pod {namespace_of(pod)}/{name_of(pod)}{lasted}"
             self._fail(entry, HarnessError(f"{what}: {error}\n{_remedy(error)}"))
 
@@ -259,7 +261,7 @@ class Kubelet:
                 self._entries.pop(uid_of(entry.pod.pod), None)
 
     def _send_status(self, entry: _Entry, status: Object) -> None:
-        # The node lifecycle controller can mark the pods of a not-ready node, and a kubelet that answers undoes it.
+        # The node lifecycle controller marks the pods of a not-ready node as not ready. A live kubelet undoes that.
         pod = entry.pod.pod
         if is_true({"status": entry.sent}, "Ready") and is_true(pod, "ContainersReady") and not is_true(pod, "Ready"):
             entry.sent = {}
@@ -275,7 +277,7 @@ class Kubelet:
     def _look_up(self, resource: Resource, namespace: str, name: str) -> Object | None:
         if name != ROOT_CERTIFICATE:
             return self._api.get(resource, namespace, name)
-        # Every pod mounts this one, and it never changes.
+        # The root certificate is cached, since every pod mounts it and it never changes.
         if not self._looked_up.get((resource, namespace)):
             self._looked_up[resource, namespace] = self._api.get(resource, namespace, name)
         return self._looked_up.get((resource, namespace))
@@ -292,7 +294,7 @@ def _set_frozen(pod: SimulatedPod, is_frozen: bool) -> None:
 
 
 def _patience(error: ApiError | Unreachable) -> float:
-    """How many seconds of this error a good test can cause."""
+    """For how many seconds this error is tolerated, since a correct test can cause it for that long."""
     if isinstance(error, WebhookUnavailable):
         return WEBHOOK_PATIENCE_SECONDS
     if isinstance(error, Unreachable) or error.is_denial:

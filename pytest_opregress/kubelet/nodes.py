@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from typing import Any
 
 from pytest_opregress.checks.rejections import refusal_as_finding
 from pytest_opregress.cluster.platform import Platform
@@ -93,21 +94,21 @@ class ManagedNodes:
         self._kubelet, self._kubelet_port = kubelet, kubelet_port
         self._real_names, self._native_arch = real_names, native_arch
         self._declared: dict[str, list[Taint]] = {}  # by node: the condition taints that a list of `taints` gave it
-        self._unread: dict[str, WantedNode] = {}
-        self._keeper: Watch | None = None
+        self._unverified: dict[str, WantedNode] = {}
+        self._eviction_watch: Watch | None = None
         self._not_exercised: dict[str, None] = {}
         self.added_groups: list[str] = []
         self._has_collected_pods = False
 
     def start(self, planned: Sequence[PlannedNode]) -> None:
-        """The kubelet already has those that are simulated."""
+        """Register the simulated nodes, which the `Kubelet` already knows, and label and taint the real ones."""
         self._register([node for node in planned if node.name not in self._real_names])
         for node in planned:
             if node.name in self._real_names:
                 self._adopt(node)
         asked = {node.name for node in planned}
         strays = [name for name in map(name_of, self._settle(is_alone=True)) if name not in asked]
-        _refuse(f"the node {name} was not asked for" for name in strays)
+        _raise_if_any(f"the node {name} was not asked for" for name in strays)
         self._client.round_trips.await_controllers()  # The first pod must not be placed before all nodes are known.
 
     def perform(
@@ -125,9 +126,8 @@ class ManagedNodes:
             for node in nodes:
                 with refusal_as_finding(node):
                     self._change(node, step)
-        silent = {name for name, wanted in self._unread.items() if UNREACHABLE in wanted.conditions}
-        with ThreadPoolExecutor(4, THREAD_PREFIX) as pool:
-            list(pool.map(lambda pod: mark_not_ready(self._api, pod), pods_on(self._api, silent)))
+        silent = {name for name, wanted in self._unverified.items() if UNREACHABLE in wanted.conditions}
+        _in_parallel(lambda pod: mark_not_ready(self._api, pod), pods_on(self._api, silent))
         self._settle(is_alone)
         self._client.round_trips.require(self._kubelet.has_caught_up, "the nodes that have returned")
 
@@ -141,13 +141,13 @@ class ManagedNodes:
         self.added_groups.append(group.name)
         self._kubelet.add_nodes(planned)
         self._register(planned)
-        for pod in pods_on(self._api, set(group.node_names)):  # They named their node before it was there.
+        for pod in pods_on(self._api, set(group.node_names)):  # These pods named their node before it existed.
             if not self._kubelet.find(pod):
                 self._kubelet.observe(pod, is_gone=False)
 
     def _require_possible(self, step: ChangeNodes, nodes: Sequence[Object]) -> None:
-        for node in nodes if step.disruption else ():
-            if name_of(node) in self._real_names:
+        for node in nodes:
+            if step.disruption and name_of(node) in self._real_names:
                 raise HarnessError(
                     f"{name_of(node)} is a real node, and this step {step.disruption}, which takes a simulated one: "
                     f"set `simulated` to true in the node group {annotations_of(node).get(GROUP_ANNOTATION)}"
@@ -157,7 +157,7 @@ class ManagedNodes:
         self.stop()
         name, before = name_of(node), conditions_of(node)
         wanted = wanted_after(step, node, self._declared.get(name, ()))
-        if name in self._real_names:  # Its own kubelet says what its conditions are.
+        if name in self._real_names:  # A real node's conditions come from its own kubelet.
             wanted = WantedNode(wanted.labels, wanted.taints, (before - {CORDONED}) | (wanted.conditions & {CORDONED}))
         if UNREACHABLE in wanted.conditions:
             self._kubelet.silence(name)
@@ -170,16 +170,20 @@ class ManagedNodes:
             spec["taints"] = taints_to_write(wanted, maps(node, "spec", "taints"))
         if written := self._api.patch(NODES, node, {"metadata": {"labels": wanted.labels}, "spec": spec}):
             self._note_written(written, wanted)
-        by_key = (DOWN if step.ready is not None else set()) | ({CORDONED} if step.cordon is not None else set())
+        declarable = set(wanted.conditions)  # The step's `ready` and `cordon` override the taints declared for them.
+        if step.ready is not None:
+            declarable -= DOWN
+        if step.cordon is not None:
+            declarable.discard(CORDONED)
         declared = self._declared.get(name, []) if step.taints is None else step.taints
-        self._declared[name] = [taint for taint in declared if taint.key in wanted.conditions - by_key]
+        self._declared[name] = [taint for taint in declared if taint.key in declarable]
         if UNREACHABLE in before - wanted.conditions:
             self._kubelet.resume(name)
 
     def _remove(self, node: Object) -> Object | None:
         """Returns the node if a finalizer holds it."""
         self.stop()
-        self._kubelet.silence(name_of(node))  # Its programs must not see it go.
+        self._kubelet.silence(name_of(node))  # The programs on the node must not see its deletion.
         self._declared.pop(name_of(node), None)
         with refusal_as_finding(node):
             try:
@@ -192,12 +196,10 @@ class ManagedNodes:
     def _collect_pods(self, removed: Collection[str]) -> None:
         self._has_collected_pods = True
         self._kubelet.kill_pods(removed)
-        self._client.round_trips.await_controllers()  # Until the scheduler sees that, it could still bind a pod there.
-        with ThreadPoolExecutor(4, THREAD_PREFIX) as pool:
-            orphans = pods_on(self._api, removed)
-            list(pool.map(lambda pod: collect_orphan(self._api, pod, self._client.version), orphans))
-            leases = [{"metadata": {"name": name, "namespace": LEASE_NAMESPACE}} for name in removed]
-            list(pool.map(lambda lease: self._api.delete(LEASES, lease), leases))
+        self._client.round_trips.await_controllers()  # The scheduler can bind pods to a node until it sees it removed.
+        _in_parallel(lambda pod: collect_orphan(self._api, pod, self._client.version), pods_on(self._api, removed))
+        leases = [{"metadata": {"name": name, "namespace": LEASE_NAMESPACE}} for name in removed]
+        _in_parallel(lambda lease: self._api.delete(LEASES, lease), leases)
 
     def simulated(self) -> list[str]:
         collection = "the garbage collection of a removed node's pods, without its delay of 40 s or more"
@@ -207,9 +209,9 @@ class ManagedNodes:
         return [Note(NoteKind.NOT_EXERCISED, text) for text in self._not_exercised]
 
     def stop(self) -> None:
-        if keeper := self._keeper:
-            self._keeper = None
-            keeper.stop()
+        if watch := self._eviction_watch:
+            self._eviction_watch = None
+            watch.stop()
 
     def _register(self, planned: Sequence[PlannedNode]) -> None:
         def register(node: PlannedNode) -> None:
@@ -221,8 +223,7 @@ class ManagedNodes:
             self._note_written(self._api.create(NODES, body), wanted)
 
         self.stop()
-        with ThreadPoolExecutor(4, THREAD_PREFIX) as pool:
-            list(pool.map(register, planned))
+        _in_parallel(register, planned)
 
     def _adopt(self, node: PlannedNode) -> None:
         """Give a real node this test's labels and taints."""
@@ -233,47 +234,48 @@ class ManagedNodes:
         }
         changes = {"metadata": metadata, "spec": self._first_spec(node, wanted)}
         self._api.patch(NODES, {"metadata": {"name": node.name}}, changes)
-        self._unread[node.name] = wanted
+        self._unverified[node.name] = wanted
 
     def _first_spec(self, node: PlannedNode, wanted: WantedNode) -> Object:
         self._declared[node.name] = [taint for taint in node.taints if taint.key in CONDITION_TAINTS]
-        # These are not left to the controller, since the scheduler could be quicker.
+        # The condition taints are written now, since the scheduler could place a pod before the controller adds them.
         implied = [taint.to_api() for taint in sorted(derived_taints(wanted.conditions, evicts=False), key=str)]
         return {"taints": taints_to_write(wanted, implied), "unschedulable": CORDONED in wanted.conditions}
 
     def _note_written(self, written: Object, wanted: WantedNode) -> None:
         """The server's answer shows what admission made of a write, and no operator can have changed it yet."""
-        _refuse(wanted.differences(written))
-        self._unread[name_of(written)] = wanted
+        _raise_if_any(wanted.differences(written))
+        self._unverified[name_of(written)] = wanted
         self._not_exercised |= {_NOT_IMITATED[key]: None for key in sorted(wanted.conditions) if key in _NOT_IMITATED}
 
     def _settle(self, is_alone: bool) -> list[Object]:
         """Returns all the nodes, once their taints agree with their conditions."""
-        unread, self._unread = self._unread, {}
+        unverified, self._unverified = self._unverified, {}
         nodes = self._api.items(NODES)
-        if all_down := are_all_down(nodes):
+        if are_all_down(nodes):
             self.stop()
-            self._keeper = Watch(self._api, NODES, self._keep_declared_evictions)
+            self._eviction_watch = Watch(self._api, NODES, self._keep_declared_evictions)
             if any(map(self._declares_eviction, nodes)):
-                time.sleep(2 * MONITOR_SECONDS)  # The controller takes them off once, at its next look.
+                time.sleep(2 * MONITOR_SECONDS)  # The controller removes NoExecute taints once, on its next pass.
         elif sum(bool(conditions_of(node) & DOWN) for node in nodes) > 1:
             self._not_exercised["the limits on evicting from several nodes that are down at once"] = None
         left, deadline = math.inf, 0.0
-        while unsettled := [
-            node for node in nodes if not has_derived_taints(node, not all_down or self._declares_eviction(node))
-        ]:
+        while unsettled := self._with_wrong_taints(nodes):
             if len(unsettled) < left:
                 left, deadline = len(unsettled), time.monotonic() + SETTLE_SECONDS
             elif time.monotonic() > deadline:
-                _refuse(map(_unsettled, unsettled))
+                _raise_if_any(map(_describe_unsettled, unsettled))
             time.sleep(0.05 + len(nodes) / 2000)  # A long list is costly, and would slow the controller.
             nodes = self._api.items(NODES)
-            all_down = are_all_down(nodes)
         if is_alone:
             found = {name_of(node): node for node in nodes}
-            _refuse(f"{name} is gone" for name in unread if name not in found)
-            _refuse(fault for name, wanted in unread.items() for fault in wanted.differences(found[name]))
+            _raise_if_any(f"{name} is gone" for name in unverified if name not in found)
+            _raise_if_any(fault for name, wanted in unverified.items() for fault in wanted.differences(found[name]))
         return nodes
+
+    def _with_wrong_taints(self, nodes: list[Object]) -> list[Object]:
+        evicts = not are_all_down(nodes)
+        return [node for node in nodes if not has_derived_taints(node, evicts or self._declares_eviction(node))]
 
     def _declares_eviction(self, node: Object) -> bool:
         return any(map(is_derived_eviction, self._declared.get(name_of(node), ())))
@@ -281,7 +283,7 @@ class ManagedNodes:
     def _keep_declared_evictions(self, node: Object, is_gone: bool) -> None:
         """While all nodes are down, each has the NoExecute taint of its condition only if the test wrote it.
 
-        The controller takes them off when it notices that state and whenever it restarts, and can miss one.
+        The controller removes these taints when it notices that state and whenever it restarts, and can miss one.
         """
         declared = list(filter(is_derived_eviction, self._declared.get(name_of(node), ())))
         present = list(filter(is_derived_eviction, taints_of(node)))
@@ -295,12 +297,17 @@ class ManagedNodes:
                 self._api.patch(NODES, node, changes)
 
 
-def _unsettled(node: Object) -> str:
+def _in_parallel(action: Callable[[Any], object], items: Iterable[object]) -> None:
+    with ThreadPoolExecutor(4, THREAD_PREFIX) as pool:
+        list(pool.map(action, items))
+
+
+def _describe_unsettled(node: Object) -> str:
     taints, conditions = sorted(map(str, taints_of(node))), sorted(conditions_of(node))
     return f"after {SETTLE_SECONDS}s {name_of(node)} has the taints {taints} for the conditions of {conditions}"
 
 
-def _refuse(differences: Iterable[str]) -> None:
+def _raise_if_any(differences: Iterable[str]) -> None:
     if found := list(differences):
         more = f"; and {len(found) - MOST_NAMED} more" if len(found) > MOST_NAMED else ""
         raise HarnessError(
@@ -340,7 +347,7 @@ def _patch_status(api: Api, pod: Object, status: Object) -> None:
 
 
 def status_conditions(taint_keys: Collection[str], present: Sequence[Object] = ()) -> list[Object]:
-    """The conditions that these taints stand for. Those of other types, which someone else has added, are kept."""
+    """The node conditions that these taints stand for. Conditions of other types in `present` are kept."""
     by_type = {item["type"]: item for item in present}
     statuses = {**dict.fromkeys(PRESSURES.values(), "False"), "Ready": "True"}
     if UNREACHABLE in taint_keys:
@@ -352,11 +359,11 @@ def status_conditions(taint_keys: Collection[str], present: Sequence[Object] = (
     for kind, status in statuses.items():
         if by_type.get(kind, {}).get("status") != status:
             times = {"lastHeartbeatTime": now, "lastTransitionTime": now}
-            by_type[kind] = {"type": kind, "status": status, **_why(kind, status), **times}
+            by_type[kind] = {"type": kind, "status": status, **_reason_fields(kind, status), **times}
     return list(by_type.values())
 
 
-def _why(kind: str, status: str) -> dict[str, str]:
+def _reason_fields(kind: str, status: str) -> dict[str, str]:
     if status == "Unknown":
         return {"reason": "NodeStatusUnknown", "message": "Kubelet stopped posting node status."}
     if kind == "Ready":
@@ -365,13 +372,9 @@ def _why(kind: str, status: str) -> dict[str, str]:
 
 
 def node_object(node: PlannedNode, taint_keys: Collection[str], version: Version, kubelet_port: int | None) -> Object:
-    """All but its spec."""
+    """The Node object, without its spec."""
     return {
-        "metadata": {
-            "name": node.name,
-            "labels": node.labels,
-            "annotations": {GROUP_ANNOTATION: node.group.name},
-        },
+        "metadata": {"name": node.name, "labels": node.labels, "annotations": {GROUP_ANNOTATION: node.group.name}},
         "status": {
             "capacity": node.capacity,
             "allocatable": node.capacity,

@@ -98,7 +98,7 @@ class SimulatedPod:
 
     @property
     def is_live(self) -> bool:
-        """Whether a process of it runs, or is about to."""
+        """Whether one of the pod's programs is running, or is about to."""
         if self.phase in ("Succeeded", "Failed"):
             return False
         commands = [container for container in self.containers if container.has_program and container.exit_code is None]
@@ -128,7 +128,7 @@ class SimulatedPod:
         return self._status(is_initialized)
 
     def wind_down(self) -> bool:
-        """SIGTERM, then SIGKILL after the grace period. True once nothing runs."""
+        """Ask the programs to stop. Returns True once they have, or once the grace period is over."""
         running = [c.process for c in self.containers if c.process and c.process.exit_code() is None]
         if self._kill_at is None:
             grace = dig(self.pod, "metadata", "deletionGracePeriodSeconds") or 0
@@ -166,7 +166,7 @@ class SimulatedPod:
         return self._services.api.get(NODES, None, self._node.name)
 
     def _is_set_up(self) -> bool:
-        """Whether it has its room, its volumes and its sandbox, which all its containers wait for."""
+        """Whether containers may start: the preempted pods have left, and the volumes and the pod sandbox are ready."""
         if any(container.has_started for container in self.containers):
             return True
         if victims := [victim for victim in self._bound.victims if not victim.has_left]:
@@ -175,7 +175,8 @@ class SimulatedPod:
             self.is_blocked = True
             return False
         faults = list(reference_faults(self.pod, self._look_up))
-        faults += claim_faults(self.pod, self._look_up, self._read_node) if self._bound.names_its_node else ()
+        if self._bound.names_its_node:
+            faults += claim_faults(self.pod, self._look_up, self._read_node)
         for fault in faults:
             self._report("FailedMount", fault)
         if not faults and (too_long := hostname_fault(self.pod, CLUSTER_DOMAIN)):
@@ -192,13 +193,16 @@ class SimulatedPod:
             send_status(self._services.api, victim, {"conditions": [mark]})
 
     def _run_containers(self) -> bool:
-        """False while the init containers are at work."""
+        """Advance the containers in order. Returns False while an init container holds up the rest."""
         for index, container in enumerate(self._init):
             self._run(container)
-            stays = is_sidecar(container.spec)
-            is_past = any(later.has_started for later in self.containers[index + 1 :])
-            if not (container.is_up or is_past if stays else container.exit_code == 0):
-                for later in self.containers[index + 1 :]:
+            following = self.containers[index + 1 :]
+            if is_sidecar(container.spec):
+                is_done = container.is_up or any(later.has_started for later in following)
+            else:
+                is_done = container.exit_code == 0
+            if not is_done:
+                for later in following:
                     later.hold("PodInitializing")
                 return False
         for container in self._main:
@@ -288,16 +292,10 @@ class SimulatedPod:
         if message in self._reported:
             return
         self._reported.add(message)
-        place = {"namespace": namespace_of(self.pod)}
+        name, namespace, uid = name_of(self.pod), namespace_of(self.pod), uid_of(self.pod)
         event = {
-            "metadata": {"generateName": f"{name_of(self.pod)[:200]}-", **place},
-            "involvedObject": {
-                "apiVersion": "v1",
-                "kind": "Pod",
-                "name": name_of(self.pod),
-                "uid": uid_of(self.pod),
-                **place,
-            },
+            "metadata": {"generateName": f"{name[:200]}-", "namespace": namespace},
+            "involvedObject": {"apiVersion": "v1", "kind": "Pod", "name": name, "uid": uid, "namespace": namespace},
             "source": {"component": "kubelet", "host": self._node.name},
             "type": kind,
             "reason": reason,
@@ -313,7 +311,7 @@ class SimulatedPod:
 
 
 def send_status(api: Api, pod: Object, status: Object) -> None:
-    """The uid keeps it from reaching a later pod of the same name."""
+    """The patch carries the pod's uid, so that it cannot reach a later pod of the same name."""
     path = PODS.path(namespace_of(pod), name_of(pod), "status")
     body = {"metadata": {"uid": uid_of(pod)}, "status": status}
     api.send("PATCH", path, body, headers={"Content-Type": STRATEGIC_PATCH})
@@ -326,7 +324,7 @@ def reference_faults(pod: Object, lookup: Lookup) -> Iterator[str]:
 
 
 def claim_faults(pod: Object, lookup: Lookup, read_node: Callable[[], Object | None]) -> Iterator[str]:
-    """Only a pod that names its node can have these, since the scheduler waits for a pod's claims."""
+    """Why claims cannot be mounted. Only a pod with a preset nodeName needs this, as the scheduler checks the rest."""
     used = {
         use["name"] for item in containers_of(pod) for use in maps(item, "volumeMounts") + maps(item, "volumeDevices")
     }

@@ -53,19 +53,19 @@ class Probes:
 
     @property
     def liveness_failure(self) -> str | None:
-        """Why the liveness probe has yet to pass."""
+        """The liveness probe's last failure, or None if there is no such probe or it has ever passed."""
         probe = self._probes.get("Liveness")
         return probe.last_failure if probe and not probe.has_succeeded else None
 
     def pause(self) -> None:
-        """A program that is frozen with its node has not failed."""
+        """Stop probing and discard any try in flight, since a program that is frozen with its node has not failed."""
         self._is_paused, self._pauses = True, self._pauses + 1
 
     def resume(self) -> None:
         self._is_paused = False
 
     def try_those_due(self, now: float) -> None:
-        """It blocks for as long as they take."""
+        """Run the probes that are due, and block until they end. Only the startup probe runs until it has passed."""
         for probe in self._probes.values():
             if (probe.title == "Startup") != self.has_started and now >= probe.due_at and not self.killed_by:
                 self._try(probe, now)
@@ -74,14 +74,16 @@ class Probes:
         pauses = self._pauses
         if self._is_paused:
             return
-        failure, does_count = self._program.probe(probe.spec), now >= probe.counts_at
+        failure = self._program.probe(probe.spec)
         if pauses != self._pauses:
             return
         probe.last_failure = failure or ""
+        does_count = now >= probe.counts_at
         if does_count:
             probe.counts_at = now + probe.spec.get("periodSeconds", 10)
         if failure is None:
-            probe.successes, probe.failures, probe.has_succeeded = probe.successes + 1, 0, True
+            probe.successes, probe.failures = probe.successes + 1, 0
+            probe.has_succeeded = True
         # On a slow machine a program takes longer to start, which must not get it killed.
         elif does_count and (probe.has_succeeded or not self._program.is_starved()):
             probe.successes, probe.failures = 0, probe.failures + 1
@@ -99,7 +101,7 @@ class Probes:
 
 
 def keep_probing(probes: Probes, is_over: Callable[[], bool]) -> None:
-    """In a thread of their own, since a probe can block."""
+    """Run the probes in a thread of their own, since a probe can block."""
 
     def run() -> None:
         while not is_over():

@@ -16,10 +16,10 @@ class Runtime(Protocol):
     """One way to run the programs of a test's containers. The test's `Kubelet` holds those that it has."""
 
     def has_program(self, container: Object) -> bool:
-        """Whether this is the runtime for that container. With none, a container only appears to run."""
+        """Whether this runtime runs the container. A container that no runtime runs only appears to run."""
 
     def describe_image(self, container: Object) -> ImageSpec:
-        """Its `images` entry, completed by what the image itself says. This may pull it."""
+        """The container's `images` entry, completed from the image's own settings. This may pull the image."""
 
     def start(self, pod: Object, container: Object, node: PlannedNode) -> Process: ...
 
@@ -35,13 +35,13 @@ class Isolated(Protocol):
     """A `Process` that runs as its container would, so that the container's probes and grace period apply."""
 
     def start_error(self) -> str | None:
-        """After its exit: why its command could not be started, if it could not."""
+        """Why the command could not be started, or None if it was. Call this after the process has exited."""
 
     def probe(self, probe: Object) -> str | None:
-        """Try one probe. Returns why it failed."""
+        """Run the probe once. Returns why it failed, or None if it passed."""
 
     def is_starved(self) -> bool:
-        """Whether it is still computing its way through its start."""
+        """Whether the program is still busy starting up, so that a slow machine may be why a probe fails."""
 
 
 def runtime_for(container: Object, runtimes: Iterable[Runtime]) -> Runtime | None:

@@ -39,7 +39,7 @@ class Kubernetes:
         return {}
 
     def install(self, host: PlatformHost, admission: Admission) -> None:
-        """Upstream's own programs are all that it has."""
+        """Plain Kubernetes needs nothing beyond upstream's programs."""
 
     def await_namespace(self, client: KubeClient, name: str) -> None:
         """Upstream's own controllers are all that act on a namespace."""

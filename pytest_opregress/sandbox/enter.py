@@ -1,4 +1,4 @@
-"""Joins a pod's namespaces, and becomes a program there.
+"""Joins a pod's namespaces, and executes a program in them.
 
 Usage: enter.py start ROUTER_PID NETWORK BWRAP OPTIONS_FILE COMMAND...    a new container
        enter.py exec ROUTER_PID CONTAINER_PID COMMAND...                  a command in a running one
@@ -24,7 +24,8 @@ def join(*namespaces: str) -> None:
 
 def start(router: str, network: str, bwrap: str, options_file: str, *command: str) -> None:
     """The options come from a file, since they hold the container's environment and anyone can read a command line."""
-    os.set_inheritable(options := os.open(options_file, os.O_RDONLY), True)
+    options = os.open(options_file, os.O_RDONLY)
+    os.set_inheritable(options, True)
     join(f"/proc/{router}/ns/user", network)
     os.execv(bwrap, [bwrap, "--args", str(options), "--", *command])
 
@@ -33,10 +34,8 @@ def execute(router: str, container: str, *command: str) -> None:
     with open(f"/proc/{container}/environ", "rb") as file:
         env = dict(entry.partition(b"=")[::2] for entry in file.read().split(b"\0") if entry)
     directory = os.open(f"/proc/{container}/cwd", os.O_RDONLY)
-    join(
-        f"/proc/{router}/ns/user",
-        *(f"/proc/{container}/ns/{name}" for name in ("net", "uts", "ipc", "pid", "mnt", "user")),
-    )
+    namespaces = [f"/proc/{container}/ns/{name}" for name in ("net", "uts", "ipc", "pid", "mnt", "user")]
+    join(f"/proc/{router}/ns/user", *namespaces)
     if child := os.fork():  # Only a child is in the container's process namespace.
         sys.exit(1 if os.waitpid(child, 0)[1] else 0)
     LIBC.prctl(PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)

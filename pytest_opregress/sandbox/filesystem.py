@@ -20,13 +20,13 @@ class Mount:
 
 
 def over_image(image: Path, mounts: Sequence[Mount]) -> list[str]:
-    """What the container writes goes to memory, and is lost with it."""
+    """The options for a root made of the image. The container's writes go to memory, and are lost when it ends."""
     resolved = [replace(mount, target=resolve_within(image, mount.target)) for mount in mounts]
     return ["--overlay-src", str(image), "--tmp-overlay", "/", *_with_mounts(resolved)]
 
 
 def over_host(mounts: Sequence[Mount]) -> list[str]:
-    """The host's system and this Python, read-only, in a root of memory."""
+    """The options for a root in memory, which holds the host's system folders and this Python, read-only."""
     resolved = [
         replace(mount, target=resolve_within(Path("/"), mount.target)) if _is_in_system(mount.target) else mount
         for mount in mounts
@@ -34,7 +34,8 @@ def over_host(mounts: Sequence[Mount]) -> list[str]:
     targets = [mount.target for mount in resolved]
     options = ["--perms", "1777", "--dir", "/tmp"]
     for path in (*(Path("/", name) for name in _SYSTEM), *_python_folders()):
-        options += _show(path, targets) if os.path.lexists(path) else ()
+        if os.path.lexists(path):
+            options += _bind_options(path, targets)
     # A volume, such as one at /tmp, must not hide a Python that happens to lie below it.
     covered = [path for path in _python_folders() if any(map(path.is_relative_to, targets))]
     return [*options, *_with_mounts([*resolved, *(Mount(path, PurePosixPath(path)) for path in covered)])]
@@ -45,8 +46,12 @@ def resolve_within(root: Path, path: PurePosixPath) -> PurePosixPath:
     done, left, links = ROOT, list(reversed(path.parts)), 0
     while left:
         part = left.pop()
-        step = done.parent if part == ".." else ROOT if part.startswith("/") else done / part
-        if os.path.islink(real := root / step.relative_to(ROOT)) and step != ROOT and links < _MOST_LINKS:  # noqa: PTH114
+        if part.startswith("/"):
+            done = ROOT
+            continue
+        step = done.parent if part == ".." else done / part
+        real = root / step.relative_to(ROOT)
+        if os.path.islink(real) and step != ROOT and links < _MOST_LINKS:  # noqa: PTH114
             left += reversed(real.readlink().parts)
             links += 1
         else:
@@ -73,27 +78,24 @@ def _is_in_system(path: PurePosixPath) -> bool:
     return len(path.parts) > 1 and path.parts[1] in _SYSTEM
 
 
-def _show(path: Path, targets: Sequence[PurePosixPath]) -> list[str]:
-    """A folder in which a mount point must be made is shown entry by entry, since the folder itself is read-only."""
+def _bind_options(path: Path, targets: Sequence[PurePosixPath]) -> list[str]:
+    """Bind a host path read-only. A folder that needs a new mount point is made anew, and its entries are bound."""
     if path.is_symlink() and _is_in_system(PurePosixPath(path)):
         return ["--symlink", str(path.readlink()), str(path)]
     below = [target for target in targets if target != PurePosixPath(path) and target.is_relative_to(path)]
     if all(os.path.exists(target) for target in below) or not os.access(path, os.R_OK | os.X_OK):  # noqa: PTH110
         return ["--ro-bind", str(path), str(path)]
     entries = [entry for entry in path.iterdir() if PurePosixPath(entry) not in targets]
-    return ["--dir", str(path), *(option for entry in entries for option in _show(entry, below))]
+    return ["--dir", str(path), *(option for entry in entries for option in _bind_options(entry, below))]
 
 
 @cache
 def _python_folders() -> list[Path]:
-    """A virtual environment needs the installation that it was made from, which its links name."""
+    """The folders of this Python outside the system's, including the installation behind a virtual environment."""
     executable = Path(sys.executable)
-    linked = [executable.parent / executable.readlink()] if executable.is_symlink() else []
-    prefixes = {
-        Path(sys.prefix),
-        Path(sys.base_prefix),
-        *(path.parent.parent for path in (*linked, executable.resolve())),
-    }
+    prefixes = {Path(sys.prefix), Path(sys.base_prefix), executable.resolve().parent.parent}
+    if executable.is_symlink():
+        prefixes.add((executable.parent / executable.readlink()).parent.parent)
     prefixes |= {prefix.resolve() for prefix in prefixes}
     own = {path for path in prefixes if not _is_in_system(PurePosixPath(path)) and not Path.home().is_relative_to(path)}
     return sorted(path for path in own if not own & set(path.parents))

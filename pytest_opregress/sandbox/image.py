@@ -1,4 +1,4 @@
-"""What a sandboxed container runs: its image's settings, overruled by the scenario's and then by its own."""
+"""What a sandboxed container runs: its image's settings, overruled by the scenario's and then by the pod's."""
 
 import sys
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,7 +13,7 @@ from pytest_opregress.sandbox.filesystem import ROOT, Mount, on_host, over_host,
 from pytest_opregress.scenario.images import ImageSpec
 
 DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-# A `files` image does not say who it runs as, so one that must not be root gets this.
+# A `files` image does not say who it runs as, so a container with runAsNonRoot gets this user.
 _ANY_USER = "65532:65532"
 
 
@@ -70,8 +70,9 @@ class RunnableImage:
         if (own := security_setting(pod, container, "runAsGroup")) is not None:
             group = str(own)
         account = self._look_up("passwd", user)
-        group_id = group if group.isdigit() else self._look_up("group", group)[2] if group else account[3]
-        return int(account[2]), int(group_id)
+        if group and not group.isdigit():
+            return int(account[2]), int(self._look_up("group", group)[2])
+        return int(account[2]), int(group or account[3])
 
     def _look_up(self, database: str, name: str) -> list[str]:
         root = self.stored.root if self.stored and self.stored.root else Path("/")
@@ -88,6 +89,7 @@ class RunnableImage:
         for target, source in (self.spec.files or {}).items():
             if reason := absence(source):
                 raise HarnessError(f"`files` of the image {self.name}: {reason}")
-            # The root itself cannot be a mount, so its entries are.
-            for path in source.iterdir() if PurePosixPath(target) == ROOT else [source]:
-                yield Mount(path, ROOT / (target if path is source else path.name))
+            if PurePosixPath(target) == ROOT:  # Nothing can be mounted on the root, so each entry is mounted below it.
+                yield from (Mount(path, ROOT / path.name) for path in source.iterdir())
+            else:
+                yield Mount(source, ROOT / target)

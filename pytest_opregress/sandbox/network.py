@@ -1,4 +1,4 @@
-"""The network of one test's sandboxed pods, as the plugin reaches into it."""
+"""The plugin's access to the network of one test's sandboxed pods."""
 
 import os
 import socket
@@ -56,7 +56,7 @@ class PodNetwork:
             self._ask(f"detach {address}")
 
     def new_socket(self, kind: socket.SocketKind = socket.SOCK_STREAM) -> socket.socket:
-        """It stays in the router's namespace, wherever it is used."""
+        """A socket in the router's network namespace. It stays in that namespace although this process uses it."""
         (descriptor,) = self._ask(f"socket {kind.value}")[1]
         os.set_inheritable(descriptor, False)
         return socket.socket(fileno=descriptor)

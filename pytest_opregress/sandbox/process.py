@@ -26,7 +26,7 @@ ENTER = [sys.executable, "-IS", str(Path(__file__).with_name("enter.py"))]
 # A probe's own timeout is usually one second, which a busy machine would exceed by itself.
 SHORTEST_TIMEOUT = 5
 MOST_STARTUP_CPU = 8
-# A real runtime fails in the same way on these, which are faults of the manifest or the image.
+# A real runtime fails in the same way on these errors, which are faults of the manifest or the image.
 _START_ERRORS = re.compile(r"bwrap: (execvp |Can't chdir|Can't (mkdir|create file at) .*: (Not a|Is a) directory)")
 _SERVING = b"\x08\x01"  # a HealthCheckResponse whose status is SERVING
 
@@ -39,12 +39,11 @@ class SandboxedProcess(Process):
     ) -> None:
         super().__init__([*ENTER, "start", *start], folder, f"{name_of(pod)}-{container['name']}", env={})
         self._container, self._network, self._address = container, network, pod["status"]["podIP"]
-        self._stop_signal = signal.Signals.__members__.get(
-            f"SIG{stop_signal.upper().removeprefix('SIG')}", signal.SIGTERM
-        )
+        signal_name = f"SIG{stop_signal.upper().removeprefix('SIG')}"
+        self._stop_signal = signal.Signals.__members__.get(signal_name, signal.SIGTERM)
 
     def terminate(self) -> None:
-        """bubblewrap would die of the signal instead of passing it on."""
+        """Signal the program itself, since bubblewrap would die of the signal instead of passing it on."""
         if program := self._find_program():
             with suppress(psutil.Error):
                 program.send_signal(self._stop_signal)
@@ -58,20 +57,19 @@ class SandboxedProcess(Process):
         reason = one_line(output.removeprefix("bwrap: "))
         if _START_ERRORS.match(output):
             return reason
-        remedy = (
-            REMEDY
-            if "not permitted" in reason or "Permission denied" in reason
-            else "A real image needs Linux 5.11 or later."
-        )
+        is_forbidden = "not permitted" in reason or "Permission denied" in reason
+        remedy = REMEDY if is_forbidden else "A real image needs Linux 5.11 or later."
         raise HarnessError(f"cannot make the sandbox of {self.name}: {reason}\n{remedy}")
 
     def is_starved(self) -> bool:
-        program = self._find_program()
+        if not (program := self._find_program()):
+            return True
         try:
-            family = [program, *program.children(recursive=True)] if program else []
+            family = [program, *program.children(recursive=True)]
             threads = [psutil.Process(thread.id) for member in family for thread in member.threads()]
             is_runnable = any(item.status() in (psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP) for item in threads)
-            return not family or (is_runnable and sum(sum(item.cpu_times()[:2]) for item in family) < MOST_STARTUP_CPU)
+            times = (member.cpu_times() for member in family)
+            return is_runnable and sum(spent.user + spent.system for spent in times) < MOST_STARTUP_CPU
         except psutil.Error:
             return True
 
@@ -108,7 +106,7 @@ class SandboxedProcess(Process):
         return clip(one_line(done.stdout.decode(errors="replace")), 500) if done.returncode else None
 
     def _find_program(self) -> psutil.Process | None:
-        """The container's first process, once bubblewrap has finished the sandbox and become it."""
+        """The container's first process, or None until bubblewrap has set up the sandbox and executed the command."""
         with suppress(psutil.Error, ValueError):
             (bwrap,) = psutil.Process(self.pid).children()
             (program,) = bwrap.children()

@@ -8,7 +8,7 @@ Standard input is a packet socket to the parent. Each request on it is a verb an
     attach ADDRESS   makes a pod's namespace, and answers with a path to it
     detach ADDRESS   lets go of that namespace
 
-This file runs as a script under `python -I -S` and is on the way to each first pod, so it imports little.
+This file runs as a script under `python -I -S` and a test's first pod waits for it, so it imports little.
 """
 
 import ctypes
@@ -42,7 +42,7 @@ def attribute(kind: int, data: bytes) -> bytes:
 
 
 def ask_kernel(kind: int, body: bytes, flags: int = 0) -> None:
-    """One rtnetlink request, about the namespace that this process is in."""
+    """Send one rtnetlink request, which applies to the namespace that this process is in."""
     with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_ROUTE) as netlink:
         netlink.send(struct.pack("IHHII", 16 + len(body), kind, REQUEST_AND_ACK | flags, 1, 0) + body)
         if code := -struct.unpack_from("i", netlink.recv(4096), 16)[0]:
@@ -59,7 +59,8 @@ def address(index: int, local: str, peer: str, prefix: int) -> bytes:
 
 
 def bring_up(name: str, local: str, peer: str) -> None:
-    ask_kernel(RTM_NEWLINK, link(index := socket.if_nametoindex(name), is_up=True))
+    index = socket.if_nametoindex(name)
+    ask_kernel(RTM_NEWLINK, link(index, is_up=True))
     ask_kernel(RTM_NEWADDR, address(index, local, peer, 32), CREATE)
 
 
@@ -89,12 +90,11 @@ class Router:
         name = f"pod{socket.inet_aton(pod).hex()}"
         self.pods[pod] = new_network()
         try:
-            # The pod's own loopback range is narrowed, so that what it sends to a Service leaves it.
+            # The pod's own loopback range is narrowed, so that packets for a Service's address go to the router.
             ask_kernel(RTM_DELADDR, address(LOOPBACK, "127.0.0.1", "127.0.0.1", 8))
             ask_kernel(RTM_NEWADDR, address(LOOPBACK, "127.0.0.1", "127.0.0.1", 16), CREATE)
-            peer = (
-                link() + attribute(IFLA_IFNAME, name.encode()) + attribute(IFLA_NET_NS_FD, struct.pack("I", self.own))
-            )
+            in_router = attribute(IFLA_NET_NS_FD, struct.pack("I", self.own))
+            peer = link() + attribute(IFLA_IFNAME, name.encode()) + in_router
             kind = attribute(IFLA_INFO_KIND, b"veth") + attribute(IFLA_INFO_DATA, attribute(VETH_INFO_PEER, peer))
             ask_kernel(RTM_NEWLINK, link() + attribute(IFLA_IFNAME, b"eth0") + attribute(IFLA_LINKINFO, kind), CREATE)
             bring_up("eth0", pod, self.gateway)

@@ -81,7 +81,7 @@ class Sandbox:
         if dig(container, "securityContext", "readOnlyRootFilesystem"):
             options += ["--remount-ro", "/"]
         for name, value in (image.environment() | own_env).items():
-            options += ["--setenv", name, value.partition("\0")[0]]  # The rest would be read as further options.
+            options += ["--setenv", name, value.partition("\0")[0]]  # bwrap would read text after a NUL as options.
         options_file = self._folder.write(
             sandbox.folder / f"{container['name']}.options", b"".join(os.fsencode(word) + b"\0" for word in options)
         )
@@ -104,47 +104,34 @@ class Sandbox:
 
     def close(self) -> None:
         self.network.close()
-        if not self._pods:  # Those of a kept cluster still run.
+        if not self._pods:  # The pods of a kept cluster still run, and need their files.
             shutil.rmtree(self._root, ignore_errors=True)
 
     def _image(self, name: str) -> RunnableImage:
         spec = self._images.spec_of(name)
-        stored = (
-            self._store.open_archive(spec.archive) if spec.archive else self._store.pull(name) if spec.pull else None
-        )
-        return RunnableImage(name, spec, stored)
+        if spec.archive:
+            return RunnableImage(name, spec, self._store.open_archive(spec.archive))
+        return RunnableImage(name, spec, self._store.pull(name) if spec.pull else None)
 
     def _sandbox_of(self, pod: Object, node: PlannedNode) -> _PodSandbox:
         if uid_of(pod) not in self._pods:
             folder, address = self._root / uid_of(pod), pod["status"]["podIP"]
             folder.mkdir(parents=True, exist_ok=True)
             volumes = Volumes(self._api, node, folder, self._root)
-            self._pods[uid_of(pod)] = _PodSandbox(
-                folder, address, self.network.attach(address), volumes, time.monotonic()
-            )
+            network_path = self.network.attach(address)
+            self._pods[uid_of(pod)] = _PodSandbox(folder, address, network_path, volumes, time.monotonic())
         return self._pods[uid_of(pod)]
 
     def _name_files(self, pod: Object, sandbox: _PodSandbox) -> list[Mount]:
-        aliases = [
-            f"{alias.get('ip')} {' '.join(alias.get('hostnames') or ())}" for alias in maps(pod, "spec", "hostAliases")
-        ]
+        """Write the pod's /etc/hosts and /etc/resolv.conf, and return their mounts."""
         domain = f"{namespace_of(pod)}.svc.{CLUSTER_DOMAIN}"
         full_name = f"{hostname_of(pod)}.{subdomain}.{domain} " if (subdomain := pod["spec"].get("subdomain")) else ""
-        files = {
-            "hosts": [
-                "127.0.0.1 localhost",
-                "::1 localhost",
-                f"{sandbox.address} {full_name}{hostname_of(pod)}",
-                *aliases,
-            ],
-            "resolv.conf": [
-                f"search {domain} svc.{CLUSTER_DOMAIN} {CLUSTER_DOMAIN}",
-                f"nameserver {GATEWAY}",
-                "options ndots:5",
-            ],
-        }
-        paths = {name: sandbox.folder / name for name in files}
-        for name, path in paths.items():
-            if not path.exists():
-                self._folder.write(path, "\n".join([*files[name], ""]))
-        return [Mount(path, ROOT / "etc" / name) for name, path in paths.items()]
+        hosts = f"127.0.0.1 localhost\n::1 localhost\n{sandbox.address} {full_name}{hostname_of(pod)}\n"
+        for alias in maps(pod, "spec", "hostAliases"):
+            hosts += f"{alias.get('ip')} {' '.join(alias.get('hostnames') or ())}\n"
+        resolver = f"search {domain} svc.{CLUSTER_DOMAIN} {CLUSTER_DOMAIN}\nnameserver {GATEWAY}\noptions ndots:5\n"
+        files = {"hosts": hosts, "resolv.conf": resolver}
+        for name, text in files.items():
+            if not (sandbox.folder / name).exists():
+                self._folder.write(sandbox.folder / name, text)
+        return [Mount(sandbox.folder / name, ROOT / "etc" / name) for name in files]

@@ -36,7 +36,9 @@ class ServiceProxy:
             listeners = self._listeners.setdefault(uid_of(service), {})
             for address in listeners.keys() - wanted:
                 _stop(listeners.pop(address))
-            for address in () if self._is_closed else wanted - listeners.keys():
+            if self._is_closed:
+                return
+            for address in wanted - listeners.keys():
                 listener = listeners[address] = self._network.new_socket()
                 listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
                 listener.bind(address)
@@ -71,7 +73,7 @@ class ServiceProxy:
             raise OSError(f"dial tcp {address}:{target}: {(error.strerror or str(error)).lower()}") from None
 
     def carry(self, client: socket.socket, backend: socket.socket) -> None:
-        """Returns when the connection ends, which it does with the test at the latest."""
+        """Relay between the two sockets until the connection ends or the proxy is closed."""
         self._connections |= {client, backend}
         try:
             relay(client, backend)
@@ -81,8 +83,9 @@ class ServiceProxy:
     def close(self) -> None:
         with self._lock:
             self._is_closed = True
-            for listener in [listener for listeners in self._listeners.values() for listener in listeners.values()]:
-                _stop(listener)
+            for listeners in self._listeners.values():
+                for listener in listeners.values():
+                    _stop(listener)
         for connection in tuple(self._connections):
             with suppress(OSError):
                 connection.shutdown(socket.SHUT_RDWR)
@@ -109,11 +112,11 @@ def _stop(listener: socket.socket) -> None:
 
 
 def relay(one: socket.socket, other: socket.socket) -> None:
-    """Returns once both directions have ended, with both closed."""
+    """Copy data both ways until both directions have ended, and then close both sockets."""
     with one, other:
         for end in (one, other):
             end.settimeout(None)
-            with suppress(OSError):  # One of them may be a Unix socket.
+            with suppress(OSError):  # A Unix socket has no TCP options.
                 end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         back = in_background("network", _copy, other, one)
         _copy(one, other)

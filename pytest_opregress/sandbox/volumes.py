@@ -28,7 +28,7 @@ class Volumes:
         self._api, self._node, self._own, self._shared = api, node, own_folder, shared_folder
         self._written: dict[str, Files] = {}
         self._tokens: dict[str, bytes] = {}
-        self.revision = 0  # It rises with each write.
+        self.revision = 0  # the number of writes so far
 
     def refresh(self, pod: Object) -> None:
         mounted = {mount["name"] for container in containers_of(pod) for mount in maps(container, "volumeMounts")}
@@ -69,10 +69,11 @@ class Volumes:
         return folder
 
     def _files(self, pod: Object, volume: Object) -> Files | None:
-        """None while something that it needs is missing, in which case a kubelet keeps what it has."""
+        """None while a required Secret, ConfigMap or key is missing. A kubelet then keeps the files as they are."""
         kind = next(kind for kind in PROJECTED_VOLUMES if kind in volume)
         mode, files = volume[kind].get("defaultMode", _DEFAULT_MODE), {}
-        for source in maps(volume, "projected", "sources") if kind == "projected" else [volume]:
+        sources = maps(volume, "projected", "sources") if kind == "projected" else [volume]
+        for source in sources:
             if token := source.get("serviceAccountToken"):
                 files[token["path"]] = (self._token(pod, token), mode)
             for item in maps(source, "downwardAPI", "items"):
@@ -109,7 +110,7 @@ class Volumes:
 
 
 def _write_atomically(folder: Path, files: Files, version: str) -> None:
-    """As a kubelet does it, by swapping one link, which is what programs that watch these files expect."""
+    """Swap the `..data` link as a kubelet does, since programs that watch these files expect that."""
     (folder / version).mkdir()
     for name, (content, mode) in files.items():
         (file := folder / version / name).parent.mkdir(parents=True, exist_ok=True)
@@ -130,9 +131,12 @@ def _write_atomically(folder: Path, files: Files, version: str) -> None:
 
 
 def _make_mount_point(outer: Mount, inner: Mount) -> None:
-    """bubblewrap cannot make one within a volume that is read-only."""
+    """bubblewrap cannot make a mount point within a volume that is read-only."""
     if inner.target != outer.target and inner.target.is_relative_to(outer.target) and outer.source.is_dir():
         point = on_host(outer.source, inner.target.relative_to(outer.target))
         if not point.exists():
             point.parent.mkdir(parents=True, exist_ok=True)
-            point.mkdir() if inner.source.is_dir() else point.touch()
+            if inner.source.is_dir():
+                point.mkdir()
+            else:
+                point.touch()

@@ -46,10 +46,9 @@ class CertManager:
     watched: tuple[Resource, ...] = (ISSUERS, CLUSTER_ISSUERS, CERTIFICATES, SECRETS, *TARGETS)
 
     def __init__(self, host: AddonHost) -> None:
-        client, redactor = host.client, host.redactor
-        self._client, self._api, self._redactor = client, client.api, redactor
+        self._client, self._api, self._redactor = host.client, host.client.api, host.redactor
         self._memories: dict[str, Memory] = {}  # by the Certificate's uid
-        self._bundles = BundleWriter(client, REQUESTS)
+        self._bundles = BundleWriter(host.client, REQUESTS)
 
     def install(self) -> None:
         for resource in KINDS:
@@ -96,7 +95,7 @@ def inject_authorities(
 
 
 def bundle_changes(target: Object, authority: bytes, now: datetime) -> Object:
-    """The merge patch that gives it this CA; empty if it needs none."""
+    """The merge patch that adds this CA to the target's caBundles, or {} if none changes."""
     return bundles.bundle_changes(target, lambda present: pki.merge_bundles(present, authority, now))
 
 

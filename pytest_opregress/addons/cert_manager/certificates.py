@@ -54,7 +54,7 @@ class Memory:
     """What is known of one Certificate from round to round. `CertManager` holds one for each."""
 
     revision: int = 0
-    next_key: pki.Key | None = None  # It is kept until it is written, since a new one for each try would be slow.
+    next_key: pki.Key | None = None  # The key is kept until written, since a new key for each try would be slow.
     applied: Object = field(default_factory=dict)  # the metadata that its Secret was last given
 
 
@@ -128,23 +128,20 @@ class Issuance:
             fields, ready = self._provide_secret(certificate, memory), _READY
         except NotReady as why:
             fields, ready = {}, (False, why.reason, str(why))
-            if isinstance(why, NotImitated):
-                self._round.note(NoteKind.NOT_EXERCISED, certificate, f"not issued, since {why}")
-            else:
-                self._round.note(NoteKind.WARNING, certificate, f"not issued, since {why}")
+            self._round.note(why.note_kind, certificate, f"not issued, since {why}")
+            if not isinstance(why, NotImitated):
                 self._round.owed.add((SECRETS.kind, *_secret_place(certificate)))
         set_ready(self._api, self._round, CERTIFICATES, certificate, ready, **fields)
 
     def _provide_secret(self, certificate: Object, memory: Memory) -> Object:
-        """The fields for its status. Raises NotReady."""
+        """Bring the Certificate's Secret up to date, and return the fields for its status. Raises NotReady."""
         try:
             spec = read_spec(certificate)
         except InvalidSpec as error:
             raise NotReady("InvalidSpec", f"cert-manager would refuse it: {error}") from None
         if ignored := ignored_fields(certificate, spec):
-            self._round.note(
-                NoteKind.NOT_EXERCISED, certificate, f"the cert-manager add-on ignores {', '.join(ignored)}"
-            )
+            text = f"the cert-manager add-on ignores {', '.join(ignored)}"
+            self._round.note(NoteKind.NOT_EXERCISED, certificate, text)
         live = self._api.get(SECRETS, *_secret_place(certificate))
         self._require_ownership(certificate, live)
         is_current = is_current_secret(live, spec)
@@ -153,7 +150,8 @@ class Issuance:
         if not (is_current and _has_metadata(live or {}, wanted) and memory.applied == wanted["metadata"]):
             if self._write(wanted, live):
                 memory.applied, memory.next_key = wanted["metadata"], None
-                memory.revision += not is_current
+                if not is_current:
+                    memory.revision += 1
             elif not is_current:
                 raise NotReady("SecretNotWritten", f"its Secret {spec.secret_name} could not be written")
         issued = pki.read_certificates(files[pki.CERTIFICATE])[0]
@@ -202,7 +200,7 @@ class Issuance:
         if not (issuer := self._issuers.get((reference.kind, namespace, reference.name))):
             raise NotReady(reason, f"{title} does not exist")
         try:
-            # A CA that is due for a new certificate gets it first, or this one would be signed by the old.
+            # A CA that is due for a new certificate gets it first, or the old CA would sign this Certificate.
             for parent in self._claimants(issuers.signing_secret(issuer)):
                 self._reconcile(parent)
             return issuers.authority_of(self._api, issuer)
@@ -228,7 +226,7 @@ def _has_metadata(live: Object, wanted: Object) -> bool:
 
 
 def is_current_secret(secret: Object | None, spec: CertificateSpec) -> bool:
-    """Whether it holds the very pair that was issued for this spec."""
+    """Whether the Secret holds the certificate and key that were issued for this spec."""
     return annotations_of(secret or {}).get(ISSUED_FOR) == _digest(spec, pki.files_of(secret))
 
 
@@ -283,6 +281,6 @@ def read_spec(certificate: Object) -> CertificateSpec:
 
 
 def ignored_fields(certificate: Object, spec: CertificateSpec) -> list[str]:
-    """What it asks for that has no effect here."""
+    """The parts of the Certificate's spec that the add-on ignores."""
     ignored = [name for name in _IGNORED if dig(certificate, "spec", name)]
     return ignored + [f"the country {name!r}" for name in spec.subject.countries if not is_country_code(name)]

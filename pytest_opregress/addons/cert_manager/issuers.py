@@ -43,14 +43,15 @@ def reconcile(api: Api, reconciliation: Reconciliation, issuer: Object) -> None:
     try:
         ready = (True, "KeyPairVerified", "Signing CA verified") if authority_of(api, issuer) else (True, "IsReady", "")
     except NotReady as why:
-        kind = NoteKind.NOT_EXERCISED if isinstance(why, NotImitated) else NoteKind.WARNING
-        reconciliation.note(kind, issuer, f"not Ready, since {why}")
+        reconciliation.note(why.note_kind, issuer, f"not Ready, since {why}")
         ready = False, why.reason, str(why)
     set_ready(api, reconciliation, ISSUERS if namespace_of(issuer) else CLUSTER_ISSUERS, issuer, ready)
 
 
 class NotReady(Exception):
-    """Why a Certificate or an issuer is not Ready. `reason` is the one for its condition."""
+    """Why a Certificate or an issuer is not Ready. `reason` goes into its Ready condition."""
+
+    note_kind = NoteKind.WARNING
 
     def __init__(self, reason: str, message: str) -> None:
         super().__init__(message)
@@ -58,7 +59,9 @@ class NotReady(Exception):
 
 
 class NotImitated(NotReady):
-    """It needs a part of cert-manager that the add-on lacks, so nothing is known to be wrong with it."""
+    """The object needs a part of cert-manager that the add-on lacks, so nothing is known to be wrong with it."""
+
+    note_kind = NoteKind.NOT_EXERCISED
 
 
 def set_ready(
@@ -70,7 +73,8 @@ def set_ready(
     **fields: object,
 ) -> None:
     """`ready` is the condition's status, reason and message, and `fields` go into the status beside it."""
-    (is_ready, reason, message), present = ready, condition(obj, "Ready")
+    is_ready, reason, message = ready
+    present = condition(obj, "Ready")
     since = present.get("lastTransitionTime") if present.get("status") == str(is_ready) else None
     wanted = {
         "type": "Ready",

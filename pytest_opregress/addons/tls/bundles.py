@@ -38,9 +38,8 @@ class BundleWriter:
     def write(self, reconciliation: Reconciliation, resource: Resource, target: Object, changes: Object) -> None:
         metadata = {"resourceVersion": target["metadata"]["resourceVersion"]}
         with reconciliation.writing(target):
-            reconciliation.note_write(
-                target, self._client.api.patch(resource, target, changes | {"metadata": metadata})
-            )
+            written = self._client.api.patch(resource, target, changes | {"metadata": metadata})
+            reconciliation.note_write(target, written)
             self._unconfirmed.add(resource)
 
     def await_effect(self) -> None:
@@ -49,7 +48,7 @@ class BundleWriter:
 
 
 def bundle_changes(target: Object, replace: Callable[[bytes], bytes]) -> Object:
-    """The merge patch that passes each of its bundles through `replace`; empty if that changes none."""
+    """The merge patch that passes each of the target's caBundles through `replace`, or {} if none changes."""
     changed = copy.deepcopy(target)
     for holder in _bundle_holders(changed):
         if bundle := replace(base64.b64decode(holder.get("caBundle") or "")):
@@ -71,42 +70,42 @@ def _bundle_holders(target: Object) -> list[Object]:
 
 
 def await_bundles(client: KubeClient, resource: Resource, marked: Resource) -> None:
-    sign = f"marker-{uuid.uuid4().hex}"
+    marker_id = f"marker-{uuid.uuid4().hex}"
     try:
         if resource in (VALIDATING_WEBHOOKS, MUTATING_WEBHOOKS):
-            _await_webhooks(client, resource, sign)
+            _await_webhooks(client, resource, marker_id)
             return
         if resource is CRDS:
-            _await_crds(client, marked, sign)
+            _await_crds(client, marked, marker_id)
             return
     except (Refused, WebhookUnavailable):
         pass  # The test's own admission keeps the marker out.
-    # This proves nothing about the cache, but passes through several watches, which gives the cache time.
+    # This round trip does not prove that the server's cache has the bundle, but it gives the cache time.
     client.round_trips.await_controllers()
 
 
-def _await_webhooks(client: KubeClient, resource: Resource, sign: str) -> None:
+def _await_webhooks(client: KubeClient, resource: Resource, marker_id: str) -> None:
     """The marker is a webhook that matches one dry run, and fails on its caBundle before anything is dialled."""
     hook = {
-        "name": f"{sign}.opregress.test",
+        "name": f"{marker_id}.opregress.test",
         "admissionReviewVersions": ["v1"],
         "sideEffects": "None",
         "clientConfig": {
             "service": {"namespace": SYSTEM_NAMESPACE, "name": "marker"},
             "caBundle": base64.b64encode(b"not a certificate").decode(),
         },
-        "objectSelector": {"matchLabels": {_LABEL: sign}},
+        "objectSelector": {"matchLabels": {_LABEL: marker_id}},
         "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"], "operations": ["CREATE"]}],
     }
     # Mutating webhooks are called in the order of their names, and none of the test's should fail before this one.
-    marker: Object = {"metadata": {"name": f"0-opregress-{sign}"}, "webhooks": [hook]}
-    probe = {"metadata": {"name": "marker", "namespace": SYSTEM_NAMESPACE, "labels": {_LABEL: sign}}}
+    marker: Object = {"metadata": {"name": f"0-opregress-{marker_id}"}, "webhooks": [hook]}
+    probe = {"metadata": {"name": "marker", "namespace": SYSTEM_NAMESPACE, "labels": {_LABEL: marker_id}}}
 
     def is_called() -> bool:
         try:
             client.api.create(CONFIG_MAPS, probe, dryRun="All")
         except WebhookUnavailable as error:
-            if sign in error.message:
+            if marker_id in error.message:
                 return True
             raise
         return False
@@ -118,17 +117,17 @@ def _await_webhooks(client: KubeClient, resource: Resource, sign: str) -> None:
         client.api.delete(resource, marker)
 
 
-def _await_crds(client: KubeClient, marked: Resource, sign: str) -> None:
+def _await_crds(client: KubeClient, marked: Resource, marker_id: str) -> None:
     """The marker is a column of one of the add-on's CRDs, which `kubectl get` shows only with `-o wide`."""
     path = CRDS.path(None, marked.crd_name)
     crd = client.api.json("GET", path)
-    column = {"name": "Marker", "description": sign, "type": "string", "jsonPath": ".marker", "priority": 1}
+    column = {"name": "Marker", "description": marker_id, "type": "string", "jsonPath": ".marker", "priority": 1}
     for version in crd["spec"]["versions"]:
         others = [item for item in maps(version, "additionalPrinterColumns") if item["name"] != column["name"]]
         version["additionalPrinterColumns"] = [*others, column]
     client.api.json("PUT", path, crd)
     client.round_trips.require(
-        lambda: sign.encode() in client.api.send("GET", marked.path(SYSTEM_NAMESPACE), headers=_AS_TABLE).data,
+        lambda: marker_id.encode() in client.api.send("GET", marked.path(SYSTEM_NAMESPACE), headers=_AS_TABLE).data,
         "the API server to see an injected caBundle",
     )
 

@@ -253,12 +253,14 @@ def _extensions(
 ) -> Iterator[tuple[x509.ExtensionType, bool]]:
     """Each extension, and whether it is critical."""
     yield x509.BasicConstraints(spec.is_ca, None), True
-    usages = [*(spec.usages or ("digital signature", "key encipherment")), *(["cert sign"] if spec.is_ca else [])]
+    usages = spec.usages or ["digital signature", "key encipherment"]
+    if spec.is_ca:
+        usages = [*usages, "cert sign"]
     if flags := {KEY_USAGES[usage] for usage in usages if usage in KEY_USAGES}:
         yield x509.KeyUsage(**{flag: flag in flags for flag in KEY_USAGES.values()}), True
     if oids := dict.fromkeys(EXTENDED_USAGES[usage] for usage in usages if usage in EXTENDED_USAGES):
         yield x509.ExtendedKeyUsage(map(x509.ObjectIdentifier, oids)), False
-    # The common name is not among them, so a client refuses it here as it would on a real cluster.
+    # The common name is no alternative name, so a client that dials it fails here as it would on a real cluster.
     names: list[x509.GeneralName] = [
         *map(x509.DNSName, spec.dns_names),
         *map(x509.RFC822Name, spec.email_addresses),
@@ -269,11 +271,13 @@ def _extensions(
         yield x509.SubjectAlternativeName(names), not has_subject
     if spec.is_ca:
         yield x509.SubjectKeyIdentifier.from_public_key(key.public_key()), False
-    for extension in chain[0].extensions if chain else ():
+    if not chain:
+        return
+    for extension in chain[0].extensions:
         if isinstance(extension.value, x509.SubjectKeyIdentifier):
             yield x509.AuthorityKeyIdentifier.from_issuer_subject_key_identifier(extension.value), False
 
 
 def is_country_code(name: str) -> bool:
-    """Go takes any text for a country, but `cryptography` takes only these."""
+    """Go takes any text for a country, but `cryptography` takes only a two-letter code."""
     return bool(re.fullmatch("[A-Za-z]{2}", name))

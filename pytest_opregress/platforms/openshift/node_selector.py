@@ -10,13 +10,7 @@ from pytest_opregress.cluster.platform import PlatformHost
 from pytest_opregress.kube.api import Api
 from pytest_opregress.kube.client import KubeClient
 from pytest_opregress.kube.errors import ApiError, Conflict
-from pytest_opregress.kube.objects import (
-    UPSTREAM_SELECTOR,
-    Object,
-    annotations_of,
-    dig,
-    with_annotations,
-)
+from pytest_opregress.kube.objects import UPSTREAM_SELECTOR, Object, annotations_of, dig, with_annotations
 from pytest_opregress.kube.resources import NAMESPACES, Resource
 from pytest_opregress.programs.versions import Version
 
@@ -29,7 +23,7 @@ _RULE = writes_of("", "namespaces")
 
 
 def policy_flags(version: Version) -> dict[str, str]:
-    """What an API server needs in order to copy the annotation by itself."""
+    """The flags that an API server needs in order to copy the annotation with a MutatingAdmissionPolicy."""
     if not POLICY_SINCE <= version.minor < STABLE_POLICY_SINCE:
         return {}
     return {"feature-gates": "MutatingAdmissionPolicy=true", "runtime-config": f"{_ADMISSION}/v1beta1=true"}
@@ -107,7 +101,7 @@ def _is_copied_on_write(api: Api) -> bool:
 
 
 def _copy_annotation(api: Api, namespace: Object) -> None:
-    """The fallback, after the fact, where the server can run neither the webhook nor the policy."""
+    """Copy the annotation after the namespace is written, for a server that can run neither webhook nor policy."""
     if changes := annotation_changes(namespace):
         metadata = {"annotations": changes, "resourceVersion": dig(namespace, "metadata", "resourceVersion")}
         with suppress(Conflict):  # The watch will bring the newer version.

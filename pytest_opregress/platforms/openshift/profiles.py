@@ -38,7 +38,7 @@ from pytest_opregress.scenario.cluster import AdmissionConfig, ClusterSpec, Node
 
 MASTER = "node-role.kubernetes.io/master"
 WORKER = "node-role.kubernetes.io/worker"
-_ONLY_ON_THE_REAL_ONE = "project.openshift.io/v1"
+_REAL_OPENSHIFT_API = "project.openshift.io/v1"
 _PLUGINS = ("OwnerReferencesPermissionEnforcement", "PodTolerationRestriction")
 
 
@@ -52,7 +52,8 @@ class OpenShift(Kubernetes):
     def node_defaults(self, group: NodeGroup) -> tuple[dict[str, str], list[Taint]]:
         if group.role == "control-plane":
             return {MASTER: "", CONTROL_PLANE: ""}, [Taint(MASTER, "", "NoSchedule")]
-        return {WORKER: ""}, [Taint("os", "Windows", "NoSchedule")] if group.os == "windows" else []
+        taints = [Taint("os", "Windows", "NoSchedule")] if group.os == "windows" else []
+        return {WORKER: ""}, taints
 
     def admission(self, cluster: ClusterSpec) -> Admission:
         return Admission.of(cluster, always_selects_nodes=True)
@@ -73,12 +74,12 @@ class OpenShift(Kubernetes):
         wait_until(lambda: not node_selector.annotation_changes(client.api.get(NAMESPACES, None, name) or {}), 5)
 
     def namespace_changes(self, client: KubeClient, namespace: Object) -> dict[str, str | None]:
-        return {} if client.discovery.served_by(_ONLY_ON_THE_REAL_ONE) else node_selector.annotation_changes(namespace)
+        return {} if client.discovery.served_by(_REAL_OPENSHIFT_API) else node_selector.annotation_changes(namespace)
 
     def selector_command(self, client: KubeClient, selector: str) -> str | None:
         change = json.dumps({"spec": {"defaultNodeSelector": selector}})
         command = f"oc patch scheduler cluster --type=merge --patch='{change}'"
-        return command if client.discovery.served_by(_ONLY_ON_THE_REAL_ONE) else None
+        return command if client.discovery.served_by(_REAL_OPENSHIFT_API) else None
 
     def _keep_daemon_sets_to_selector(self, host: PlatformHost, admission: Admission) -> None:
         host.add_controller(PODS, partial(self._mark_unwanted_daemon_pod_ready, host.client.api, admission))
@@ -129,9 +130,5 @@ class OpenShift4(OpenShift):
 
     def notes(self, pods: Callable[[], list[Object]], namespaces: Callable[[], list[Object]]) -> list[Note]:
         exempt = {name_of(namespace) for namespace in namespaces() if is_exempt(namespace)} | set(OWN_NAMESPACES)
-        return [
-            Note(
-                NoteKind.WARNING, f"no SCC judged the pods in {name}, which OpenShift exempts: use another `namespace`"
-            )
-            for name in sorted(exempt & set(map(namespace_of, pods())))
-        ]
+        text = "no SCC judged the pods in {}, which OpenShift exempts: use another `namespace`"
+        return [Note(NoteKind.WARNING, text.format(name)) for name in sorted(exempt & set(map(namespace_of, pods())))]

@@ -26,7 +26,7 @@ from pytest_opregress.platforms.openshift.service_ca.annotations import asks_for
 from pytest_opregress.results.result import NoteKind
 
 # For each field of the Scheduler, what a scenario can do instead of changing it.
-_INSTEAD = {
+_SCHEDULER_REMEDIES = {
     "defaultNodeSelector": "set `cluster.defaultNodeSelector`",
     "mastersSchedulable": "set the `taints` and `labels` of the control-plane nodes",
 }
@@ -44,7 +44,7 @@ class Configuration:
         self._client, self._api, self._cluster = host.client, host.client.api, host.cluster
         self._router = RouteAdmitter(self._api)
         self._first_crds: dict[str, Object] = {}
-        self._proxy_status: Object = proxy_status({}, "")  # as it last followed from the spec
+        self._proxy_status: Object = proxy_status({}, "")  # the status last derived from the Proxy's spec
 
     def install(self) -> None:
         # The reset may just have put back a CRD that the last test replaced or deleted.
@@ -65,7 +65,7 @@ class Configuration:
         self._note_crds(reconciliation)
 
     def await_effect(self) -> None:
-        """The control plane acts on nothing that it writes."""
+        """The control plane acts on nothing that this add-on writes."""
 
     def _publish_proxy(self, reconciliation: Reconciliation) -> None:
         """Operators and OLM read the status, which OpenShift derives from the spec."""
@@ -80,7 +80,7 @@ class Configuration:
     def _note_scheduler(self, reconciliation: Reconciliation) -> None:
         first = scheduler_spec(self._cluster)
         if scheduler := self._api.get(SCHEDULERS, None, NAME):
-            for field, remedy in _INSTEAD.items():
+            for field, remedy in _SCHEDULER_REMEDIES.items():
                 if (dig(scheduler, "spec", field) or None) != (first.get(field) or None):
                     text = f"the change to {field}, which has no effect here: {remedy}"
                     reconciliation.note(NoteKind.NOT_EXERCISED, scheduler, text)
@@ -103,7 +103,7 @@ class RouteAdmitter:
 
     def __init__(self, api: Api) -> None:
         self._api = api
-        # OpenShift ignores an update that empties the host. To fill it again here could start a fight without end.
+        # OpenShift ignores an update that empties the host. Filling it again here could loop with an operator.
         self._given_a_host: set[str] = set()
 
     def reconcile(self, reconciliation: Reconciliation) -> None:
@@ -118,9 +118,8 @@ class RouteAdmitter:
         is_named = dig(route, "spec", "host") or dig(route, "spec", "subdomain")
         if not is_named and uid_of(route) not in self._given_a_host:
             metadata["annotations"] = {"openshift.io/host.generated": "true"}
-            reconciliation.note_write(
-                route, self._api.patch(ROUTES, route, {"metadata": metadata, "spec": {"host": host}})
-            )
+            written = self._api.patch(ROUTES, route, {"metadata": metadata, "spec": {"host": host}})
+            reconciliation.note_write(route, written)
             self._given_a_host.add(uid_of(route))
         elif not any(entry.get("host") == host for entry in maps(route, "status", "ingress")):
             changes = {"metadata": metadata, "status": {"ingress": [_admission(route, host)]}}
@@ -149,9 +148,8 @@ def fill_trusted_bundles(api: Api, reconciliation: Reconciliation) -> None:
             text = f"on OpenShift, the service CA would keep removing its {KEY}: use a ConfigMap for each bundle"
             reconciliation.note(NoteKind.WARNING, config_map, text)
             continue
-        reconciliation.note(
-            NoteKind.NOT_EXERCISED, config_map, f"public CAs, since its {KEY} has only the API server's"
-        )
+        text = f"public CAs, since its {KEY} has only the API server's"
+        reconciliation.note(NoteKind.NOT_EXERCISED, config_map, text)
         bundle = api.endpoint.authority.read_text()
         if dig(config_map, "data", KEY) != bundle and not is_terminating(config_map):
             with reconciliation.writing(config_map):

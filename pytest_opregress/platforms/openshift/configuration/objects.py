@@ -97,13 +97,13 @@ def await_served(client: KubeClient, kinds: Iterable[Resource]) -> None:
 
 
 def replaceable_crds(api: Api) -> dict[str, Object]:
-    """The metadata of those that are there, by name."""
+    """The metadata of the `REPLACEABLE` CRDs that exist, by name."""
     names = {resource.crd_name for resource in REPLACEABLE}
     return {name_of(crd): crd for crd in api.items(CRDS, metadata_only=True) if name_of(crd) in names}
 
 
 def give_up_fields(api: Api) -> None:
-    """Otherwise a server-side apply of the real CRD, as Helm sends it, would conflict with the loose schema.
+    """Drop the field owners of the replaceable CRDs, or Helm's server-side apply of the real CRD would conflict.
 
     One field keeps an owner, since the server takes an object with none as wholly owned.
     """
@@ -116,7 +116,7 @@ def give_up_fields(api: Api) -> None:
 
 
 def singletons(cluster: ClusterSpec, release: int, now: datetime) -> dict[Resource, Object]:
-    """Each has a name, a spec and perhaps a status. `release` is the N of OpenShift 4.N."""
+    """The one object of each configuration kind, with its status if it has one. `release` is the N of OpenShift 4.N."""
     version, no_cloud = f"4.{release}.0", {"type": "None"}
     infrastructure = {
         "infrastructureName": "opregress",
@@ -147,21 +147,15 @@ def singletons(cluster: ClusterSpec, release: int, now: datetime) -> dict[Resour
 
 
 def proxy_status(spec: Object, server_address: str | None) -> Object:
-    """None stands for a field that is absent. The cluster's own names and addresses are never proxied."""
+    """The Proxy's status, with None for an absent field. The cluster's own names and addresses are never proxied."""
     status = {field: spec.get(field) or None for field in ("httpProxy", "httpsProxy")}
-    direct = {
-        ".cluster.local",
-        ".svc",
-        "127.0.0.1",
-        "localhost",
-        server_address,
-        *str(spec.get("noProxy") or "").split(","),
-    }
+    listed = str(spec.get("noProxy") or "").split(",")
+    direct = {".cluster.local", ".svc", "127.0.0.1", "localhost", server_address, *listed}
     return status | {"noProxy": ",".join(sorted(filter(None, direct))) if any(status.values()) else None}
 
 
 def topologies(cluster: ClusterSpec) -> dict[str, str]:
-    """As OpenShift's installer derives them from the numbers of nodes."""
+    """The Infrastructure's topology fields, which OpenShift's installer derives from the numbers of nodes."""
     masters = sum(group.count for group in cluster.nodes if group.role == "control-plane")
     workers = sum(group.count for group in cluster.nodes if group.role == "worker" and group.os == "linux")
 

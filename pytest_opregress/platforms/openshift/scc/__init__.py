@@ -1,4 +1,4 @@
-"""The rules of OpenShift's SecurityContextConstraints (SCCs). Nothing here does I/O.
+"""OpenShift's SecurityContextConstraints (SCCs). Only `cluster_objects`, `hooks` and `dry_run` do I/O.
 
-They follow the admission plugin in openshift/apiserver-library-go. A `release` is the N of OpenShift 4.N.
+The rules follow the admission plugin in openshift/apiserver-library-go. A `release` is the N of OpenShift 4.N.
 """

@@ -1,6 +1,6 @@
 """Chooses the SCC that admits a pod, or says why none does.
 
-The SCCs are stored ones: they have been through `writing.with_defaults`, and have no `writing.faults`.
+The SCCs are stored ones: they have been through `validation.with_defaults`, and have no `validation.scc_faults`.
 """
 
 import copy
@@ -37,14 +37,12 @@ _RESTRICTED_WOULD_DO = forbidden(
 @dataclass(frozen=True)
 class Admitted:
     pod: Object
-    # It is empty for a Windows pod, which no SCC judges.
-    scc: str
+    scc: str  # The name is empty for a Windows pod, which no SCC judges.
 
 
 @dataclass(frozen=True)
 class NotAdmitted:
-    # This is what follows `pods "NAME" is forbidden: `.
-    message: str
+    message: str  # the text that follows `pods "NAME" is forbidden: `
 
 
 def is_exempt(namespace: Object) -> bool:
@@ -139,7 +137,9 @@ def _refusal(errors: dict[str, list[str]], denied: set[str], may_mutate: bool) -
     if "restricted-v2" in errors and "restricted" in denied and not errors["restricted"]:
         entries.append(_RESTRICTED_WOULD_DO)
     # The validating pass prints Go's raw list, and the mutating pass prints an empty aggregate as nil.
-    listed = (aggregate(entries) if entries else "<nil>") if may_mutate else f"[{' '.join(entries)}]"
+    listed = f"[{' '.join(entries)}]"
+    if may_mutate:
+        listed = aggregate(entries) if entries else "<nil>"
     return NotAdmitted(f"unable to validate against any security context constraint: {listed}")
 
 
@@ -205,7 +205,7 @@ def _capability_points(scc: Object) -> int:
 
 
 def least_scc(pod: Object, namespace: Object, sccs: list[Object], release: int) -> str | None:
-    """The least permissive SCC that would admit the pod as it is, so only its required SCC if it names one."""
+    """The least permissive SCC that would admit the pod as it is. If the pod requires an SCC, no other counts."""
     for scc in sorted(sccs, key=lambda scc: (points(scc, release), name_of(scc))):
         if isinstance(decision := admit(pod, namespace, [scc], lambda _: "serviceaccount", release), Admitted):
             return decision.scc or None

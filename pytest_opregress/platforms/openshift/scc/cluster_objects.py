@@ -23,7 +23,7 @@ _REVIEWS = Resource("authorization.k8s.io/v1", "SubjectAccessReview", "subjectac
 
 
 def install_sccs(host: PlatformHost) -> None:
-    """The kind must be served already."""
+    """Add the default SCCs, their RBAC and the namespace ranges. The SCC kind must be served already."""
     client, api = host.client, host.client.api
     host.add_hook(Hook("scc-defaults", writes_of(SCCS.group, SCCS.plural), _complete_scc))
     host.add_hook(Hook("namespace-ranges", writes_of("", NAMESPACES.plural), _allocate_ranges))
@@ -46,7 +46,7 @@ def _complete_scc(request: Object) -> Consent | Denial:
 
 
 def _allocate_ranges(request: Object) -> Consent:
-    """The block follows from the name, so a refusal reads the same on every run."""
+    """The block of ids is derived from the namespace's name, so a refusal reads the same on every run."""
     namespace = request["object"]
     if UID_RANGE in annotations_of(namespace):
         return Consent()

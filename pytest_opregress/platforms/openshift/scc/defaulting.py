@@ -26,7 +26,7 @@ _UINT32 = 2**32
 
 
 def defaulted(pod: Object, scc: Object, release: int) -> Object:
-    """A new pod, which shares its unchanged parts with the given one."""
+    """A copy of the pod with the SCC's defaults. The copy shares its unchanged parts with the given pod."""
     context = dict(dig(pod, "spec", "securityContext") or {})
     pod = pod | {"spec": dict(pod.get("spec") or {})}
     if scc["supplementalGroups"]["type"] == "MustRunAs" and not context.get("supplementalGroups"):
@@ -64,7 +64,7 @@ def _container_context(pod: Object, container: Object, scc: Object, release: int
         _fill(context, "readOnlyRootFilesystem", True)
     if (profile := annotations_of(pod).get(container_seccomp_annotation(container))) is not None:
         _set_seccomp(context, profile)
-    # Kubernetes refuses a container that has either of these and may not escalate.
+    # Kubernetes refuses a container that is privileged or has CAP_SYS_ADMIN, and may not escalate.
     if not context.get("privileged") and "CAP_SYS_ADMIN" not in (dig(context, "capabilities", "add") or []):
         _fill(context, "allowPrivilegeEscalation", scc.get("defaultAllowPrivilegeEscalation"))
     if scc.get("allowPrivilegeEscalation") is False:
@@ -127,12 +127,12 @@ def with_ranges(scc: Object, namespace: Object) -> Object:
     user = scc["runAsUser"]
     if user["type"] == "MustRunAsRange" and user.get("uidRangeMin") is None and user.get("uidRangeMax") is None:
         with _reading("uid", scc, namespace):
-            block = _parse_block(_filled(annotations, UID_RANGE))
+            block = _parse_block(_non_empty(annotations, UID_RANGE))
         scc["runAsUser"] = user | {"uidRangeMin": block["min"], "uidRangeMax": block["max"]}
     selinux = scc["seLinuxContext"]
     if selinux["type"] == "MustRunAs" and not dig(selinux, "seLinuxOptions", "level"):
         with _reading("mcs", scc, namespace):
-            options = (selinux.get("seLinuxOptions") or {}) | {"level": _filled(annotations, MCS)}
+            options = (selinux.get("seLinuxOptions") or {}) | {"level": _non_empty(annotations, MCS)}
         scc["seLinuxContext"] = selinux | {"seLinuxOptions": options}
     for field in ("fsGroup", "supplementalGroups"):
         if scc[field]["type"] == "MustRunAs" and not scc[field].get("ranges"):
@@ -140,7 +140,7 @@ def with_ranges(scc: Object, namespace: Object) -> Object:
                 blocks = _group_blocks(annotations)
             first = blocks[0]["min"]
             scc[field] = scc[field] | {"ranges": [{"min": first, "max": first}] if field == "fsGroup" else blocks}
-    if lack := _lack_of(scc["runAsUser"]):
+    if lack := _missing_user_field(scc["runAsUser"]):
         raise UnusableError(f"error creating provider for SCC {name_of(scc)} in namespace {name_of(namespace)}: {lack}")
     return scc
 
@@ -156,7 +156,7 @@ def _reading(what: str, scc: Object, namespace: Object) -> Iterator[None]:
         ) from None
 
 
-def _lack_of(user: Object) -> str | None:
+def _missing_user_field(user: Object) -> str | None:
     needed = {
         "MustRunAs": {"uid": "UID"},
         "MustRunAsRange": {"uidRangeMin": "UIDRangeMin", "uidRangeMax": "UIDRangeMax"},
@@ -164,7 +164,7 @@ def _lack_of(user: Object) -> str | None:
     return next((f"{user['type']} requires a {name}" for key, name in needed.items() if user.get(key) is None), None)
 
 
-def _filled(annotations: dict[str, str], key: str) -> str:
+def _non_empty(annotations: dict[str, str], key: str) -> str:
     if not annotations[key]:
         raise ValueError(f"found annotation {key} but it was empty")
     return annotations[key]

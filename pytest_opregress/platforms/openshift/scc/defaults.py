@@ -19,7 +19,7 @@ _RESTRICTED: Object = {
     "supplementalGroups": _ANY,
     "requiredDropCapabilities": ["KILL", "MKNOD", "SETUID", "SETGID"],
 }
-# Each of these is a difference from `restricted`. Its volumes are in addition to those that all SCCs allow.
+# Each constant below is a difference from `restricted`. Its `volumes` add to the volumes that all SCCs allow.
 _V2: Object = {
     "allowPrivilegeEscalation": False,
     "requiredDropCapabilities": ["ALL"],
@@ -73,7 +73,7 @@ def default_sccs(release: int) -> list[Object]:
 
 def default_rights(release: int) -> list[Object]:
     names = [name_of(scc) for scc in default_sccs(release)]
-    # OpenShift ships a role for `hostmount`, which is no SCC's name. The one that was meant came with 4.15.
+    # OpenShift ships a role for `hostmount`, which is no SCC's name. The role for `hostmount-anyuid` came with 4.15.
     roles = [name for name in names if name != "hostmount-anyuid" or release >= 15] + ["hostmount"]
     return [_role(name) for name in roles] + [
         _binding_for_everyone(name) for name in ("restricted-v2", "restricted-v3") if name in names

@@ -20,7 +20,7 @@ from pytest_opregress.platforms.openshift.scc.admission import CHOSEN_SCC, REQUI
 from pytest_opregress.platforms.openshift.scc.cluster_objects import SCCS, SccUser
 from pytest_opregress.platforms.openshift.scc.defaults import default_sccs
 
-# Admission treats the other controllers' accounts alike, so this one stands for them too.
+# Admission treats the other controllers' accounts alike, so the Job controller's stands for all.
 _NAMESPACE, _ACCOUNT = "kube-system", "job-controller"
 _AS_THE_CONTROLLER = {"Impersonate-User": f"{ACCOUNT_PREFIX}{_NAMESPACE}:{_ACCOUNT}"}
 _IMPERSONATION = {"verb": "impersonate", "resource": "serviceaccounts", "namespace": _NAMESPACE, "name": _ACCOUNT}
@@ -31,7 +31,7 @@ _GRANTED_TO_ALL = ("restricted-v2", "restricted-v3")
 
 
 class ControllerRequests:
-    """One test holds it. The profile plays no part, since a scenario without one can run on OpenShift too."""
+    """Dry-runs one test's pods as a controller. It ignores the profile, since any scenario can run on OpenShift."""
 
     def __init__(self, client: KubeClient) -> None:
         self._client = client
@@ -56,14 +56,13 @@ class ControllerRequests:
     def _is_allowed(self, action: Object, headers: Mapping[str, str]) -> bool:
         # A refused write would end the test, and a refused dry run does not.
         review = {"spec": {"resourceAttributes": action}}
-        return bool(
-            dig(self._client.api.json("POST", _REVIEWS, review, query=_DRY_RUN, headers=headers), "status", "allowed")
-        )
+        answer = self._client.api.json("POST", _REVIEWS, review, query=_DRY_RUN, headers=headers)
+        return bool(dig(answer, "status", "allowed"))
 
 
 def dry_run_with_accounts_sccs(client: KubeClient, pod: Object) -> Object:
     """The admitted pod. It has ADMISSION_DOUBT if only an SCC of the user's is known to admit it."""
-    # A template that was copied from a live pod can have these, and they must come from admission alone.
+    # A template that was copied from a live pod can have these annotations, which only admission may set.
     pod = with_annotations(pod, {CHOSEN_SCC: None, SUBJECT_TYPE: None})
     admitted = client.api.create(PODS, pod, dryRun="All")
     chosen = annotations_of(admitted).get(CHOSEN_SCC)
@@ -87,7 +86,7 @@ def dry_run_with_accounts_sccs(client: KubeClient, pod: Object) -> Object:
 
 
 def _is_granted(client: KubeClient, account: SccUser, namespace: str, scc: str) -> bool:
-    """Whether RBAC lets the account use it. A namespace's administrator may ask that, and an editor may not."""
+    """Whether RBAC lets the account use the SCC. A namespace's administrator may ask that, and an editor may not."""
     review = {"metadata": {"namespace": namespace}, "spec": account.asks_to_use(scc, namespace)}
     try:
         return bool(dig(client.api.create(_LOCAL_REVIEWS, review, dryRun="All"), "status", "allowed"))

@@ -40,7 +40,7 @@ def invalid(path: str, value: str | int | None, detail: str) -> str:
 
 
 def invalid_literal(path: str, literal: str, detail: str) -> str:
-    """For a value that the caller has already written out, as Go would."""
+    """Like `invalid`, for a value that the caller has already formatted as Go would."""
     return f"{path}: Invalid value: {literal}: {detail}"
 
 
@@ -61,11 +61,10 @@ def sysctl_violations(pod: Object, scc: Object, release: int) -> Iterator[str]:
     for index, sysctl in enumerate(maps(pod, "spec", "securityContext", "sysctls")):
         name, path = sysctl.get("name", ""), f"pod.spec.securityContext.sysctls[{index}]"
         is_safe = name in _SAFE_SINCE and release >= _SAFE_SINCE[name]
+        is_allowed = any(sysctl_pattern_covers(pattern, name) for pattern in scc.get("allowedUnsafeSysctls") or [])
         if any(sysctl_pattern_covers(pattern, name) for pattern in scc.get("forbiddenSysctls") or []):
             yield forbidden(path, f'sysctl "{name}" is not allowed')
-        elif not is_safe and not any(
-            sysctl_pattern_covers(pattern, name) for pattern in scc.get("allowedUnsafeSysctls") or []
-        ):
+        elif not is_safe and not is_allowed:
             yield forbidden(path, f'unsafe sysctl "{name}" is not allowed')
 
 

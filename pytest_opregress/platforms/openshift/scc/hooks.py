@@ -27,7 +27,7 @@ _UNUSABLE = re.compile(r'(, )?provider "[^"]*": Forbidden: not usable by user or
 
 
 class PodAdmission:
-    """It lives as long as its plane, and reads all that it needs from the server."""
+    """The SCC admission of one control plane. It outlives a test, so it reads all that it needs from the server."""
 
     def __init__(self, api: Api, release: int) -> None:
         self._api, self._release = api, release
@@ -48,7 +48,8 @@ class PodAdmission:
         return Consent() if isinstance(answer, Consent) else answer
 
     def _judge(self, request: Object, pod: Object, may_mutate: bool) -> Consent | Denial:
-        old, is_own = request.get("oldObject"), request["namespace"] in OWN_NAMESPACES
+        old = request.get("oldObject")
+        is_own = request["namespace"] in OWN_NAMESPACES
         if is_own or pod.get("kind") != PODS.kind or (old and admission.is_update_ignored(old, pod)):
             return Consent()
         namespace = self._api.get(NAMESPACES, None, request["namespace"])
@@ -82,7 +83,7 @@ def _with_service_ca(pod: Object) -> Object:
 
 
 def _brief(message: str) -> str:
-    """Most of OpenShift's message lists the SCCs that the pod may not use."""
+    """OpenShift's message without the SCCs that the pod may not use, which make up most of it."""
     entries = _UNUSABLE.sub("", message.partition(_NO_SCC)[2]).removeprefix("[").removesuffix("]").removeprefix(", ")
     entries = re.sub(r"(, )?provider restricted-v3: .*?(?=, provider |$)", "", entries)  # It repeats restricted-v2.
     return f"no SCC admits it: {entries}" if entries else message
@@ -93,7 +94,5 @@ def _hint(pod: Object, message: str, least: str | None) -> str:
         return f"it requires the SCC {required}: that must exist, admit the pod, and be granted to its ServiceAccount"
     if _NO_SCC not in message or not least:
         return "check the SCCs of your own, and the `openshift.io/sa.scc.*` annotations of the namespace"
-    account = dig(pod, "spec", "serviceAccountName")
-    return (
-        f"drop the refused settings, or let the ServiceAccount {account} `use` the SCC {least}, the least that would do"
-    )
+    grant = f"let the ServiceAccount {dig(pod, 'spec', 'serviceAccountName')} `use` the SCC {least}"
+    return f"drop the refused settings, or {grant}, the least that would do"

@@ -47,7 +47,7 @@ _JSON_TYPES = {bool: "boolean", int: "integer", float: "number", str: "string", 
 
 
 def with_defaults(scc: Object) -> Object:
-    """A new SCC. One with a field of the wrong type is left as it is, for `faults` to refuse."""
+    """A copy of the SCC with its defaults. If a field has the wrong type it gets none, and `scc_faults` refuses it."""
     scc = copy.deepcopy(scc)
     if type_errors(scc):
         return scc

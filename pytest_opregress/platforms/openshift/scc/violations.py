@@ -101,7 +101,8 @@ def _selinux(options: Object | None, scc: Object, path: str) -> Iterator[str]:
         return
     for key in ("level", "role", "type", "user"):
         actual, required = dig(options, key) or "", scc["seLinuxContext"]["seLinuxOptions"].get(key) or ""
-        if _level_parts(actual) != _level_parts(required) if key == "level" else actual != required:
+        is_same = _level_parts(actual) == _level_parts(required) if key == "level" else actual == required
+        if not is_same:
             yield invalid(f"{path}.seLinuxOptions.{key}", actual, f"must be {required}")
 
 

@@ -51,13 +51,13 @@ class ServiceCa:
         self._not_stubbed: dict[Identity, tuple[Object, str]] = {}  # each stub, and the name that was probably meant
 
     def install(self) -> None:
-        """Its first round makes all that it brings."""
+        """There is nothing to install, since the first `reconcile` makes the ConfigMaps."""
 
     def reconcile(self, reconciliation: Reconciliation) -> None:
         api = self._api
         active = {name_of(item) for item in api.items(NAMESPACES, metadata_only=True) if not is_terminating(item)}
         config_maps = api.items(CONFIG_MAPS, metadata_only=True)
-        self._injection.publish(reconciliation, active, config_maps)  # It comes first, since no pod starts without it.
+        self._injection.publish(reconciliation, active, config_maps)  # No pod starts without the CA's ConfigMap.
         listed = {CONFIG_MAPS: config_maps, SERVICES: api.items(SERVICES)}
         listed |= {resource: api.items(resource, metadata_only=True) for resource in TARGETS}
         for resource, items in listed.items():
@@ -98,7 +98,7 @@ class ServingSecrets:
 
     def __init__(self, api: Api, redactor: Redactor) -> None:
         self._api, self._redactor = api, redactor
-        self._next_keys: dict[str, pki.Key] = {}  # Each is kept until it is written, since a refused write is retried.
+        self._next_keys: dict[str, pki.Key] = {}  # A key is kept until written, since a refused write is retried.
 
     def reconcile(self, reconciliation: Reconciliation, service: Object) -> None:
         if not (name := annotations.read(service, annotations.SECRET_NAME)):
@@ -153,7 +153,7 @@ class ServingSecrets:
 
 
 def _is_stub(secret: Object) -> bool:
-    """A real cluster would not have it. It stops being one once a manifest or an operator has written to it."""
+    """Whether the Secret is the plugin's stub, and no manifest or operator has written to it since."""
     writers = {entry.get("manager") for entry in maps(secret, "metadata", "managedFields")}
     return STUB_ANNOTATION in annotations_of(secret) and writers == {FIELD_MANAGER}
 
@@ -164,7 +164,7 @@ class Injection:
     def __init__(self, client: KubeClient, has_cert_manager: bool) -> None:
         self._api, self._has_cert_manager = client.api, has_cert_manager
         self._bundles = BundleWriter(client, IMAGES)
-        self._found_right: dict[str, str] = {}  # by uid, the resourceVersion that need not be read again
+        self._up_to_date: dict[str, str] = {}  # by uid, the resourceVersion that need not be read again
 
     def publish(self, reconciliation: Reconciliation, namespaces: Collection[str], config_maps: list[Object]) -> None:
         present = {namespace_of(item): item for item in config_maps if name_of(item) == CONFIG_MAP}
@@ -179,7 +179,7 @@ class Injection:
                 reconciliation.note_write(live, written)
 
     def inject(self, reconciliation: Reconciliation, resource: Resource, item: Object) -> None:
-        if not annotations.asks_for_ca(item) or self._found_right.get(uid_of(item)) == _version(item):
+        if not annotations.asks_for_ca(item) or self._up_to_date.get(uid_of(item)) == _version(item):
             return
         if self._has_cert_manager and resource is not CONFIG_MAPS and asks_for_ca(item):
             text = "on OpenShift, cert-manager and the service CA would keep replacing each other's caBundle"
@@ -189,7 +189,7 @@ class Injection:
         if not target or is_terminating(target) or not annotations.asks_for_ca(target):
             return
         if not (changes := changes_for(target, certificates.bundle())):
-            self._found_right[uid_of(target)] = _version(target)
+            self._up_to_date[uid_of(target)] = _version(target)
         elif resource is CONFIG_MAPS:
             with reconciliation.writing(target):
                 changes["metadata"] = {"resourceVersion": _version(target)}
@@ -202,7 +202,7 @@ class Injection:
 
 
 def changes_for(target: Object, bundle: bytes) -> Object:
-    """The merge patch that leaves it with this CA alone; empty if it needs none. A ConfigMap loses its other keys."""
+    """The patch that leaves the target with only this CA, or {} if none is needed. A ConfigMap loses other keys."""
     if target["kind"] != CONFIG_MAPS.kind:
         return bundle_changes(target, lambda _: bundle)
     present, wanted = target.get("data") or {}, {KEY: bundle.decode()}
@@ -214,23 +214,22 @@ def _version(obj: Object) -> str:
 
 
 def requested_secret_names(service: Object) -> set[str]:
-    """Also under a mistyped annotation, which a stub would hide."""
+    """The Secrets that the Service asks for, even with a mistyped annotation, since a stub would hide that mistake."""
     mistyped = {str(annotations_of(service)[key]) for key, _ in annotations.mistaken(service)}
     return {annotations.read(service, annotations.SECRET_NAME), *mistyped} - {""}
 
 
 def probably_meant(name: str, service: Object, workloads: list[Object]) -> str | None:
-    """The Service's Secret, if a pod behind the Service does without it and wants this similar name instead."""
+    """The name of the Service's Secret, if a pod behind the Service uses the similar `name` in its place."""
     selector = dig(service, "spec", "selector")
-    for pod in filter(None, map(pod_template, workloads)) if selector and isinstance(selector, dict) else ():
+    if not selector or not isinstance(selector, dict):
+        return None
+    for pod in filter(None, map(pod_template, workloads)):
         used = set(_secrets_named_by(pod))
-        is_behind = selector.items() <= labels_of(pod).items()
-        if (
-            is_behind
-            and name in used
-            and (near := get_close_matches(name, requested_secret_names(service) - used, 1, 0.8))
-        ):
-            return near[0]
+        if selector.items() <= labels_of(pod).items() and name in used:
+            near = get_close_matches(name, requested_secret_names(service) - used, n=1, cutoff=0.8)
+            if near:
+                return near[0]
     return None
 
 

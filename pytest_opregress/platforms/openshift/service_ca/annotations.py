@@ -24,7 +24,7 @@ def in_both_forms(name: str, value: str | None) -> dict[str, str | None]:
 
 
 def read(obj: Object, name: str) -> str:
-    """The beta form wins."""
+    """The value of the beta annotation, or else of the alpha one, or else an empty string."""
     annotations = annotations_of(obj)
     return str(annotations.get(BETA + name) or annotations.get(ALPHA + name) or "")
 
@@ -34,7 +34,7 @@ def asks_for_ca(obj: Object) -> bool:
 
 
 def mistaken(obj: Object) -> Iterator[tuple[str, str]]:
-    """Each key that looks like a request to the service CA and is none, with the key that would be one."""
+    """Each annotation key that looks like a mistyped request to the service CA, paired with the right key."""
     honoured = _honoured_on(obj["kind"])
     if not any(key in annotations_of(obj) for key in honoured):
         yield from ((key, honoured[0]) for key in annotations_of(obj) if _resembles(key, honoured[0]))
@@ -48,6 +48,8 @@ def _honoured_on(kind: str) -> tuple[str, ...]:
 
 @cache
 def _resembles(key: str, right: str) -> bool:
-    """The two halves are compared apart, since all of OpenShift's keys have most of their letters in common."""
-    halves = zip(key.rpartition("/")[::2], right.rpartition("/")[::2], strict=True)
-    return all(get_close_matches(half, [wanted], cutoff=0.8) for half, wanted in halves)
+    """Prefix and name are compared separately, since all of OpenShift's keys have most of their letters in common."""
+    prefix, _, name = key.rpartition("/")
+    right_prefix, _, right_name = right.rpartition("/")
+    pairs = [(prefix, right_prefix), (name, right_name)]
+    return all(get_close_matches(part, [wanted], cutoff=0.8) for part, wanted in pairs)

@@ -27,7 +27,7 @@ _LONGEST_COMMON_NAME = 64
 
 @cache
 def authority() -> pki.Authority:
-    """All tests of a process share it, since an RSA key is slow to make. Its key is never written anywhere."""
+    """All tests of a process share one CA, since an RSA key is slow to make. Its key is never written anywhere."""
     contents = CertificateContents.model_validate({"commonName": SIGNER, "isCA": True, "duration": "18960h"})
     return pki.read_authority(_issue(contents, new_key(), None))
 
@@ -51,7 +51,7 @@ def is_made_for(secret: Object, service: Object) -> bool:
 
 
 def certifies(secret: Object, service: Object) -> bool:
-    """Whether its certificate is this CA's, for exactly the Service's names."""
+    """Whether the Secret's certificate was signed by this CA, for exactly the Service's names."""
     found = pki.read_certificates(pki.files_of(secret).get(pki.CERTIFICATE, b""))
     if not found or not pki.has_signed(authority().chain[0], found[0]):
         return False
@@ -65,7 +65,7 @@ def is_whole(secret: Object, service: Object) -> bool:
 
 
 def secret_for(service: Object, key: pki.Key) -> Object:
-    """It has no `ca.crt`. The CA follows the certificate in `tls.crt`."""
+    """The Service's serving Secret. It has no `ca.crt`: the CA follows the certificate in `tls.crt`."""
     hosts = host_names(service)
     common_name = hosts[0] if len(hosts[0]) <= _LONGEST_COMMON_NAME else ""
     usages = ["digital signature", "key encipherment", "server auth"]
