@@ -15,7 +15,7 @@ class Admission:
     """The admission plugins of one API server. A `Platform` makes it, and a `PlaneSpec` holds it."""
 
     plugins: dict[str, AdmissionConfig]
-    is_users_own: bool  # whether the scenario wrote any of it, and so can be at fault
+    is_users_own: bool  # whether the scenario has an `admission` block, and so can be at fault
     default_node_selector: dict[str, str]
 
     @classmethod
@@ -43,11 +43,11 @@ class Admission:
 
     @property
     def keeps_state(self) -> bool:
-        """Whether a test can leave something behind in the server's memory that no reset restores."""
+        """True if a test can leave something behind in the server's memory that no reset restores."""
         return "EventRateLimit" in self.plugins
 
     def files(self, folder: str) -> dict[str, str]:
-        """Each file's name and text, for a server that sees them in `folder`."""
+        """Return each configuration file's name and text, for a server that sees them in `folder`."""
         files = {}
         entries: list[dict[str, object]] = []
         for name, config in self.plugins.items():
@@ -56,11 +56,7 @@ class Admission:
                 entries.append({"name": name, "path": f"{folder}/{name}.yaml"})
             elif config.inline:
                 entries.append({"name": name, "configuration": config.inline})
-        whole = {
-            "apiVersion": "apiserver.config.k8s.io/v1",
-            "kind": "AdmissionConfiguration",
-            "plugins": entries,
-        }
+        whole = {"apiVersion": "apiserver.config.k8s.io/v1", "kind": "AdmissionConfiguration", "plugins": entries}
         return files | {CONFIG_FILE: json.dumps(whole, ensure_ascii=False)}
 
     def flags(self, folder: str, also_enabled: tuple[str, ...] = ()) -> dict[str, str]:

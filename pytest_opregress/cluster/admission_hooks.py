@@ -25,12 +25,12 @@ class Denial:
     code: int = 403
 
     def __str__(self) -> str:
-        """A message is all that comes back through the API server, a controller or an installer."""
+        """Pack the brief and the hint into the message, since only that survives a controller or an installer."""
         return f"{self.message} ((in short: {self.brief} || hint: {self.hint}))" if self.hint else self.message
 
     @classmethod
     def read(cls, text: str) -> "Denial":
-        """Any refusal's text, with a hook's put back into the platform's words."""
+        """Parse the text of any refusal. A hook's refusal loses the webhook prefix, leaving the platform's words."""
         remarks = _REMARKS.search(text)
         brief, hint = remarks.groups() if remarks else ("", "")
         return cls(_DENIED.sub("", _REMARKS.sub("", text)), brief, hint)
@@ -44,22 +44,22 @@ class Consent:
 
 @dataclass(frozen=True)
 class Hook:
-    """A `Platform` gives it to its host."""
+    """One admission webhook, which a `Platform` adds to its `PlatformHost`."""
 
     name: str
     rule: Object
-    decide: Callable[[Object], Consent | Denial]  # It is given the request of an AdmissionReview.
+    decide: Callable[[Object], Consent | Denial]  # takes the `request` of an AdmissionReview
     is_mutating: bool = True
     skipped_namespaces: tuple[str, ...] = ()
 
 
 def writes_of(group: str, *resources: str) -> Object:
-    """A hook's rule."""
+    """Return a webhook rule that matches the creation and update of these resources."""
     return {"apiGroups": [group], "apiVersions": ["v1"], "resources": resources, "operations": ["CREATE", "UPDATE"]}
 
 
 def review(hook: Hook, question: Object) -> Object:
-    """An AdmissionReview goes in, and one comes out."""
+    """Answer an AdmissionReview with the hook's decision."""
     request = question["request"]
     answer = hook.decide(request)
     response: Object = {"uid": request["uid"], "allowed": isinstance(answer, Consent)}

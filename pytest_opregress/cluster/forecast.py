@@ -57,7 +57,7 @@ def _relabelled(node: PlannedNode, step: ChangeNodes) -> PlannedNode:
 
 
 def foresee(cluster: ClusterSpec, platform: Platform, steps: Collection[Step]) -> ClusterSpec:
-    """The cluster, with each group that a step disrupts marked as a `DisruptedGroup`."""
+    """Return the cluster, with each group that a step disrupts marked as a `DisruptedGroup`."""
     changes = [step.nodes for step in steps if step.nodes]
     if not any(change.disruption for change in changes):
         return cluster
@@ -82,17 +82,13 @@ def _node_sets(step: Step) -> Iterator[tuple[tuple[str, ...], NodeSet]]:
     if step.nodes and step.nodes.select:
         yield ("nodes", "select"), step.nodes.select
     if expect := step.expect:
-        for key, nodes in (
-            ("nodes", expect.nodes),
-            ("everyNode", expect.every_node),
-            ("onlyIfOn", expect.only_if_on),
-        ):
+        for key, nodes in (("nodes", expect.nodes), ("everyNode", expect.every_node), ("onlyIfOn", expect.only_if_on)):
             if nodes:
                 yield ("expect", key), nodes
 
 
 def check_node_sets(variant: Variant, faulty: list[Location]) -> Iterator[Problem]:
-    """The variant lacks its `faulty` parts. Where the nodes may depend on one of them, nothing is said."""
+    """Yield mistakes about nodes, except where the nodes may depend on the `faulty` parts, which the variant lacks."""
     if any(get_close_matches(str(place[0]), ["cluster", "images", "vars"]) for place in faulty if place):
         return
     content = variant.content
@@ -138,5 +134,5 @@ def _joining_mistakes(forecast: Forecast, group: NodeGroup) -> Iterator[str]:
 
 
 def _label_mistakes(forecast: Forecast, group: str, asked: Collection[str]) -> Iterator[str]:
-    if node := next((node for node in reversed(forecast.nodes) if node.group.name == group), None):
-        yield from overwritten_labels(node.labels, asked)
+    if members := [node for node in forecast.nodes if node.group.name == group]:
+        yield from overwritten_labels(members[-1].labels, asked)

@@ -24,7 +24,7 @@ class InjectedSelector:
     """The node selector that admission adds to the pods of one namespace."""
 
     labels: dict[str, str] = field(default_factory=dict)
-    source: str = ""  # where it comes from, in the words of an explanation
+    source: str = ""  # where the selector comes from, as a failure's explanation words it
 
 
 class PlatformHost(Protocol):
@@ -35,7 +35,7 @@ class PlatformHost(Protocol):
 
     @property
     def can_call_hooks(self) -> bool:
-        """Whether its API server can call this process."""
+        """True if the API server can call webhooks in this process."""
 
     def add_hook(self, hook: Hook) -> None: ...
 
@@ -48,19 +48,19 @@ class Platform(Protocol):
 
     name: str
     selector_annotation: str  # the annotation by which a namespace sets its own node selector
-    needs_hooks: bool  # whether it cannot do without `add_hook`
-    rule_kinds: tuple[str, ...]  # its own kinds that govern the admission of pods
-    addons: tuple[str, ...]  # those that each of its tests has
+    needs_hooks: bool  # whether the platform cannot work without `add_hook`
+    rule_kinds: tuple[str, ...]  # the platform's own kinds that govern the admission of pods
+    addons: tuple[str, ...]  # the add-ons that every test on this platform gets
     daemon_sets_obey_selector: bool  # whether a DaemonSet skips the nodes outside its namespace's selector
-    required_apis: tuple[str, ...]  # what a cluster that the plugin did not make must serve
+    required_apis: tuple[str, ...]  # the APIs that an existing cluster must serve
 
     def node_defaults(self, group: NodeGroup) -> tuple[dict[str, str], list[Taint]]:
-        """The labels and taints that the installer gives to such a node."""
+        """Return the labels and taints that the platform's installer gives to a node of this group."""
 
     def admission(self, cluster: ClusterSpec) -> Admission: ...
 
     def server_flags(self, version: Version, can_call_hooks: bool) -> dict[str, str]:
-        """What `install` will need of the API server."""
+        """Return the API server flags that `install` needs."""
 
     def install(self, host: PlatformHost, admission: Admission) -> None:
         """Add admission hooks and controllers to a new control plane, and return once they are in force."""
@@ -69,18 +69,18 @@ class Platform(Protocol):
         """Return once the platform has done its part for a namespace that was just written."""
 
     def namespace_changes(self, client: KubeClient, namespace: Object) -> dict[str, str | None]:
-        """The annotations that make a cluster, on which nothing was installed, treat it as the platform would."""
+        """Return the annotations that make an existing cluster treat the namespace as the platform would."""
 
     def selector_command(self, client: KubeClient, selector: str) -> str | None:
-        """The command that sets such a cluster's default node selector, if there is one."""
+        """Return the command that sets an existing cluster's default node selector, if there is one."""
 
     def injected_selector(self, namespace: Object, admission: Admission) -> InjectedSelector: ...
 
     def dry_run(self, client: KubeClient, pod: Object) -> Object:
-        """The pod as admission leaves it when a controller makes it. Raises Refused."""
+        """Return the pod as admission leaves it when a controller makes it. Raises Refused."""
 
     def stand_ins(self, version: Version) -> list[str]:
-        """What of it is an imitation, in the words of a result."""
+        """Return a line for the result about each part of the platform that is a stand-in."""
 
     def notes(self, pods: Callable[[], list[Object]], namespaces: Callable[[], list[Object]]) -> list[Note]:
-        """What a test with these pods has not shown about the real platform."""
+        """Return notes on what a test with these pods has not shown about the real platform."""

@@ -69,8 +69,8 @@ def _plan_node(name: str, group: NodeGroup, platform: Platform, arch: str) -> Pl
 class WantedNode:
     """What must be true of a node once it has been made or changed."""
 
-    labels: Mapping[str, str | None]  # None is for one that must be absent.
-    taints: Sequence[Taint] | None  # None where they were left alone. Those that are derived are not compared.
+    labels: Mapping[str, str | None]  # A label with the value None must be absent.
+    taints: Sequence[Taint] | None  # None if the taints were left alone. Derived taints are not compared.
     conditions: frozenset[str]  # by the keys of their taints
     has_other_labels: bool = True
 
@@ -81,29 +81,30 @@ class WantedNode:
 
     def differences(self, node: Object) -> Iterator[str]:
         name, labels = name_of(node), labels_of(node)
-        for key in sorted({*self.labels, *(() if self.has_other_labels else labels)}):
+        compared = set(self.labels) if self.has_other_labels else {*self.labels, *labels}
+        for key in sorted(compared):
             if (wanted := self.labels.get(key)) != labels.get(key):
                 has = f"has the label {key}={labels[key]}" if key in labels else f"lacks the label {key}={wanted}"
                 yield f"{name} {has}"
         yield from (f"on {name}, {reason}" for reason in overwritten_labels(labels, self.labels))
         if self.taints is not None:
-            yield from _compare(f"{name} {{}} the taint", _own(taints_of(node)), _own(self.taints))
-        yield from _compare(f"{name} {{}} the condition of", conditions_of(node), self.conditions)
+            yield from _compare(name, "the taint", _not_derived(taints_of(node)), _not_derived(self.taints))
+        yield from _compare(name, "the condition of", conditions_of(node), self.conditions)
 
 
-def _own(taints: Collection[Taint]) -> set[str]:
+def _not_derived(taints: Collection[Taint]) -> set[str]:
     return {str(taint) for taint in taints if not is_derived(taint)}
 
 
-def _compare(sentence: str, actual: Collection[str], wanted: Collection[str]) -> Iterator[str]:
-    yield from (f"{sentence.format('has')} {item}" for item in sorted(actual) if item not in wanted)
-    yield from (f"{sentence.format('lacks')} {item}" for item in sorted(wanted) if item not in actual)
+def _compare(node: str, what: str, actual: Collection[str], wanted: Collection[str]) -> Iterator[str]:
+    yield from (f"{node} has {what} {item}" for item in sorted(actual) if item not in wanted)
+    yield from (f"{node} lacks {what} {item}" for item in sorted(wanted) if item not in actual)
 
 
 def wanted_after(step: ChangeNodes, node: Object, declared: Collection[Taint]) -> WantedNode:
-    """`declared` are the node's condition taints that a list of `taints` gave it.
+    """Return what must be true of the node after the step. `declared` are the condition taints of an earlier `taints`.
 
-    A new list ends those. It does not undo `cordon: true` or `ready: false`, which have keys of their own.
+    A new `taints` list ends those conditions, but does not undo an earlier `cordon: true` or `ready: false`.
     """
     conditions, taints = conditions_of(node), step.taints
     if step.taints is not None:
@@ -121,9 +122,9 @@ def wanted_after(step: ChangeNodes, node: Object, declared: Collection[Taint]) -
 
 
 def taints_to_write(wanted: WantedNode, present: list[Object]) -> list[Object]:
-    """The derived taints that are to stay are kept as they are, since a new NoExecute would restart its timers.
+    """Return the node's new taints. Derived ones that stay are unchanged, since a new NoExecute restarts its timers.
 
-    No new one is written either: the controller takes them off a node when it first sees it.
+    No derived NoExecute taint is added: the controller takes those off a node when it first sees the node.
     """
     asked = [taint for taint in wanted.taints or () if not is_derived_eviction(taint)]
     places = {(taint.key, taint.effect) for taint in asked}

@@ -1,6 +1,6 @@
 """Writes a result into allure-pytest's record of the test.
 
-It is done once the test is over, because only then is every Secret known that its text must not hold.
+The record is written once the test is over, because only then are all the Secrets known that must be redacted.
 This is the only module that uses Allure's internals.
 """
 
@@ -37,7 +37,7 @@ def _record(config: pytest.Config) -> Any:
 
 
 def add_parameters(config: pytest.Config, result: ResultHeader) -> None:
-    """They keep the histories of versions and backends apart. A scenario has them as pytest parameters."""
+    """Parameters keep Allure's histories of versions and backends apart. A scenario already has them from pytest."""
     if result.kind == "fixture" and _record(config):
         allure.dynamic.parameter("version", result.version)
         allure.dynamic.parameter("backend", result.backend)
@@ -50,24 +50,25 @@ def describe(config: pytest.Config, result: Result, evidence: Mapping[str, str],
     _redact(record, redact)
     if result.kind == "fixture":
         for parameter in record.parameters:
-            parameter.value = redact(str(parameter.value)) if parameter.name not in _OWN_PARAMETERS else parameter.value
+            if parameter.name not in _OWN_PARAMETERS:
+                parameter.value = redact(str(parameter.value))
         record.description = record.description and redact(record.description)
         record.descriptionHtml = (record.descriptionHtml or _paragraphs(record.description or "")) + _facts(result)
     else:
         record.name = f"{result.variant}: {result.title or result.scenario}"
-        record.description, record.descriptionHtml = None, _paragraphs(result.description) + _facts(result)
+        record.description = None
+        record.descriptionHtml = _paragraphs(result.description) + _facts(result)
         suites = {"parentSuite": f"Kubernetes {result.version} on {result.backend}", "suite": result.scenario}
         record.labels = [label for label in record.labels if label.name not in suites]
         record.labels += [Label(name, value) for name, value in (suites | {"feature": result.scenario}).items()]
     tags = [result.verdict.value, *filter(None, [result.cause]), *result.tags]
     record.labels += [Label("tag", tag) for tag in tags]
-    links = filter(None, map(web_link, [*result.bugs, result.known_issue or ""]))
-    record.links += [Link("issue", link, link) for link in links]
+    links = [web_link(text) for text in (*result.bugs, result.known_issue or "")]
+    record.links += [Link("issue", link, link) for link in links if link]
     record.steps += map(_step, result.steps)
-    if result.explanation and result.verdict is not Verdict.SKIPPED:  # The categories go by the first word.
-        message = f"{result.verdict}: {result.explanation}".replace(
-            "not reproduced: not reproduced", "not reproduced", 1
-        )
+    if result.explanation and result.verdict is not Verdict.SKIPPED:
+        message = f"{result.verdict}: {result.explanation}"  # `_categories` matches the start of the message.
+        message = message.replace("not reproduced: not reproduced", "not reproduced", 1)
         record.statusDetails = StatusDetails(message=message, trace=record.statusDetails and record.statusDetails.trace)
     for name, text in evidence.items():
         allure.attach(text, name, allure.attachment_type.TEXT)
@@ -120,15 +121,12 @@ def _step(step: StepResult) -> Any:
 
 
 def write_run_files(folder: Path, results: Sequence[Result]) -> None:
-    """The environment and the categories. What the user or an earlier run put in those files stays."""
+    """Write Allure's environment and categories files, keeping what the user or an earlier run put in them."""
     environment = folder / "environment.properties"
     lines = environment.read_text(errors="replace").splitlines() if environment.exists() else []
     before = dict(line.split("=", 1) for line in lines if line.startswith("opregress.") and "=" in line)
     ours = {"opregress.version": version("pytest-opregress"), "opregress.python": platform.python_version()}
-    for name, values in (
-        ("backends", [r.backend for r in results]),
-        ("kubernetes", [r.version for r in results]),
-    ):
+    for name, values in (("backends", [r.backend for r in results]), ("kubernetes", [r.version for r in results])):
         earlier = before.get(f"opregress.{name}", "").split(", ")
         ours[f"opregress.{name}"] = ", ".join(sorted({*values, *earlier} - {""}))
     kept = [line for line in lines if not line.startswith("opregress.")]
@@ -139,7 +137,7 @@ def write_run_files(folder: Path, results: Sequence[Result]) -> None:
         categories = json.loads(file.read_bytes()) if file.exists() else []
         names = {category["name"] for category in categories}
     except (ValueError, TypeError, KeyError):
-        return  # not ours to repair
+        return  # A malformed file is the user's, so it is left as it is.
     file.write_text(json.dumps([*categories, *(item for item in _categories() if item["name"] not in names)], indent=1))
 
 

@@ -1,6 +1,6 @@
 """What each backend makes of the command line. No other part of the plugin asks which backend was chosen.
 
-Only the chosen one is imported, since each takes a while.
+Only the chosen backend is imported, since each import is slow.
 """
 
 from abc import ABC, abstractmethod
@@ -23,8 +23,8 @@ if TYPE_CHECKING:
 class BackendOptions(ABC):
     """One backend's options. `Settings` holds those of the chosen one."""
 
-    needs_control_plane = True  # whether --cluster-fetch gets its programs
-    image_version: Version | None = None  # with its patch release, which decides the release of kind
+    needs_control_plane = True  # whether --cluster-fetch downloads the control plane's programs
+    image_version: Version | None = None  # the node image's version; its patch number decides the release of kind
     extra_programs: tuple[str, ...] = ()  # for --cluster-fetch
     optional_programs: tuple[str, ...] = ()  # Only some scenarios need these, so OPREGRESS_BIN_DIR may lack them.
     can_reuse = False
@@ -32,23 +32,23 @@ class BackendOptions(ABC):
 
     def __init__(self, config: pytest.Config, programs: Programs) -> None:
         self._config, self._programs = config, programs
-        self.fixed_version: Version | None = None  # the only version that it can run with these options
+        self.fixed_version: Version | None = None  # the only version that the backend can run with these options
 
     def stray_options(self) -> Iterator[str]:
-        """Ignoring these would leave the user believing that their own cluster was tested."""
+        """Refuse options of another backend. Ignoring one could make users believe that their cluster was tested."""
         for option in ("--cluster-kubeconfig", "--cluster-context", "--cluster-allow-disruption"):
             if self._config.getoption(option):
                 yield f"{option} goes only with --cluster-backend existing: add that, or drop it"
 
     @abstractmethod
     def problems(self, versions: Sequence[Version]) -> Iterator[str]:
-        """What is wrong with running these versions, and the other options, on this backend."""
+        """Yield what is wrong with running these versions, and the other options, on this backend."""
 
-    @abstractmethod
-    def default_version(self) -> Version: ...
+    def default_version(self) -> Version:
+        return self.fixed_version or DEFAULT
 
-    @abstractmethod
-    def rerun_words(self) -> list[str]: ...
+    def rerun_words(self) -> list[str]:
+        return []
 
     @abstractmethod
     def create(self) -> Backend: ...
@@ -65,9 +65,6 @@ class EmbeddedOptions(BackendOptions):
     def default_version(self) -> Version:
         return self._programs.supplied_version() or DEFAULT
 
-    def rerun_words(self) -> list[str]:
-        return []
-
     def create(self) -> Backend:
         from pytest_opregress.backends.embedded.backend import EmbeddedBackend
 
@@ -75,9 +72,10 @@ class EmbeddedOptions(BackendOptions):
 
 
 class KindOptions(BackendOptions):
-    """They are pytest-kind's."""
+    """The kind backend takes the options of the pytest-kind plugin."""
 
-    extra_programs, optional_programs = ("kind",), ("crane",)
+    extra_programs = ("kind",)
+    optional_programs = ("crane",)
 
     def __init__(self, config: pytest.Config, programs: Programs) -> None:
         super().__init__(config, programs)
@@ -95,13 +93,9 @@ class KindOptions(BackendOptions):
         if (fixed := self.fixed_version) and any(version.minor != fixed.minor for version in versions):
             yield f"--kind-image holds Kubernetes {fixed}: drop it, or name only that --cluster-version"
 
-    def default_version(self) -> Version:
-        return self.fixed_version or DEFAULT
-
     def rerun_words(self) -> list[str]:
-        given = {
-            name: self._config.getoption(name, None) for name in ("--kind-image", "--kind-bin", "--kind-kubectl-bin")
-        }
+        names = ("--kind-image", "--kind-bin", "--kind-kubectl-bin")
+        given = {name: self._config.getoption(name, None) for name in names}
         return ["--cluster-backend=kind", *(f"{name}={value}" for name, value in given.items() if value)]
 
     def create(self) -> Backend:
@@ -119,7 +113,7 @@ class KindOptions(BackendOptions):
 
 
 class ExistingOptions(BackendOptions):
-    """Checking them connects to the cluster, since its version is part of each test's name."""
+    """Checking these options connects to the cluster, since its version is part of each test's name."""
 
     needs_control_plane = False
     _connection: "Connection"
@@ -138,9 +132,10 @@ class ExistingOptions(BackendOptions):
         from pytest_opregress.backends.existing.kubectl_proxy import Console
 
         option = self._config.getoption
+        runs_no_test = option("scenario_list") or option("scenario_check") or option("cluster_fetch")
         if not (file := option_path(self._config, "cluster_kubeconfig")):
             yield "--cluster-backend existing needs --cluster-kubeconfig=FILE: KUBECONFIG is never read"
-        elif not any([*self.stray_options(), *map(option, ("scenario_list", "scenario_check", "cluster_fetch"))]):
+        elif not runs_no_test and not any(self.stray_options()):
             console = Console()
             self._config.add_cleanup(console.close)
             try:
@@ -150,12 +145,10 @@ class ExistingOptions(BackendOptions):
             except HarnessError as error:
                 yield f"--cluster-kubeconfig: {error}"
                 return
-            self.cluster, self.fixed_version = str(self._connection), Version(actual.minor)
+            self.cluster = str(self._connection)
+            self.fixed_version = Version(actual.minor)
             if any(version not in (actual, self.fixed_version) for version in versions):
                 yield f"--cluster-version: the cluster runs Kubernetes {actual}. Drop the option"
-
-    def default_version(self) -> Version:
-        return self.fixed_version or DEFAULT
 
     def rerun_words(self) -> list[str]:
         file, context = self._config.getoption("cluster_kubeconfig"), self._connection.context

@@ -52,7 +52,7 @@ class ScenarioModule(SyntheticModule):
         return module
 
     def _test_function(self, name: str) -> Callable[..., None]:
-        # Placed in the scenario file, so that pytest names that file and not this one.
+        # The code object claims to be in the scenario file, so that pytest names that file and not this one.
         code = _test.__code__.replace(co_filename=str(self.path), co_firstlineno=1, co_name=name)
         function = FunctionType(code, globals(), name)
         function.__dict__["__test__"] = True
@@ -74,6 +74,7 @@ class ScenarioModule(SyntheticModule):
     def new_item_state(self, item: pytest.Item) -> ItemState:
         variant, version = self.variant_and_version(item)
         content, settings = variant.content, self.plugin.settings
+        auditor = self.plugin.selection.auditor
         header = ResultHeader(
             test=item.nodeid,
             kind="audit" if settings.audit else "scenario",
@@ -82,14 +83,12 @@ class ScenarioModule(SyntheticModule):
             version=str(version),
             backend=settings.backend,
             cluster=settings.backend_options.cluster,
-            rerun=settings.rerun(
-                self._selecting_words(variant), version, content.cluster.versions, set(variant.vars_used)
-            ),
+            rerun=settings.rerun(self._selecting_words(variant), version, content.cluster.versions, variant.vars_used),
             title=content.title,
             description=content.description,
             bugs=list(map(one_line, content.bug)),
             tags=list(map(one_line, content.tags)),
-            audited=one_line(str(auditor.subject)) if (auditor := self.plugin.selection.auditor) else "",
+            audited=one_line(str(auditor.subject)) if auditor else "",
             known_issue=variant.spec.known_issue and one_line(variant.spec.known_issue),
         )
         execution = Execution(self.plugin.shared, item.nodeid)
@@ -102,13 +101,14 @@ class ScenarioModule(SyntheticModule):
     def _selecting_words(self, variant: Variant) -> list[str]:
         if audit := self.plugin.settings.audit:
             return [*audit.rerun_words(), "-k", self.name]
-        has_name = self.file != self.path or any(map(self.file.is_relative_to, project_folders(self.config)))
+        is_packaged = self.file != self.path
+        has_name = is_packaged or any(self.file.is_relative_to(folder) for folder in project_folders(self.config))
         chosen = ["--scenario", variant.scenario] if has_name else [f"--scenario={display_path(self.file)}"]
         return [*chosen, "--scenario-variant", variant.name]
 
 
 def packaged_modules(session: pytest.Session, plugin: PluginState) -> list[ScenarioModule]:
-    """These lie outside rootdir, where their real path would mangle their ids."""
+    """Make collectors for built-in scenarios and audit shapes. Their paths, outside rootdir, would mangle their ids."""
     modules = []
     for file in plugin.selection.packaged_files:
         name = file.stem if plugin.settings.audit else plugin.selection.load(file)[0].scenario

@@ -14,7 +14,7 @@ _KINDS_OPTIONS = ("cluster_name", "keep_cluster", "kubeconfig", "kind_image", "k
 
 
 def heed_no_kind(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
-    """pytest knows that plugin only by its full name, so by itself it would ignore `-p no:kind`."""
+    """pytest knows pytest-kind only by its full name, so by itself it would ignore `-p no:kind`."""
     if pluginmanager.is_blocked("kind"):
         if pluginmanager.has_plugin(PYTEST_KIND):
             pytest_internals.withdraw_options(parser, pluginmanager.get_plugin("pytestconfig"), "kind", _KINDS_OPTIONS)
@@ -22,9 +22,9 @@ def heed_no_kind(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManage
 
 
 def settle(config: pytest.Config) -> None:
-    """Raises UsageError for a mistake in the ini file, or a backend that has been switched off."""
+    """Choose the backend. Raises UsageError for a mistake in the ini file, or a backend that is switched off."""
     config.option.cluster_backend = backend = config.option.cluster_backend or ini_backend(config)
-    ini_versions(config)
+    ini_versions(config)  # This call only validates the setting.
     if backend == "kind" and config.pluginmanager.is_blocked(PYTEST_KIND):
         raise pytest.UsageError(
             "the kind backend needs the pytest-kind plugin, which `-p no:kind` or `-p no:pytest-kind` switched off: "

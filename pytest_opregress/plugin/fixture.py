@@ -56,10 +56,11 @@ def _parameters(item: pytest.Item) -> dict[str, Any]:
 
 
 def read_markers(plugin: PluginState, item: pytest.Item) -> MarkerSettings:
-    markers, keys = list(item.iter_markers(FIXTURE)), _marker_keys(item)
+    keys = _marker_keys(item)
     known = [*ClusterSpec.model_fields, *_TOP_LEVEL]
     mistakes = [f"unknown key {key!r}: {suggest(to_snake(key), known)}" for key in keys if key not in known]
-    mistakes += ["takes only keyword arguments, like profile='openshift'"] if any(m.args for m in markers) else []
+    if any(marker.args for marker in item.iter_markers(FIXTURE)):
+        mistakes.append("takes only keyword arguments, like profile='openshift'")
     data: dict[str, Any] = {key: keys[key] for key in _TOP_LEVEL if key in keys}
     data["cluster"] = {to_camel(key): keys[key] for key in ClusterSpec.model_fields if key in keys}
     if "images" in data:
@@ -77,20 +78,20 @@ def read_markers(plugin: PluginState, item: pytest.Item) -> MarkerSettings:
         line = (item.location[1] or 0) + 1
         raise InputError(Problem(item.path, line, f"{FIXTURE} marker: {mistake}") for mistake in mistakes)
     chosen = _parameters(item).get(FIXTURE)
-    return MarkerSettings(
-        content, Version.parse(chosen) if chosen else plugin.settings.versions_for(content.cluster.versions)[0]
-    )
+    version = Version.parse(chosen) if chosen else plugin.settings.versions_for(content.cluster.versions)[0]
+    return MarkerSettings(content, version)
 
 
 def new_item_state(plugin: PluginState, item: pytest.Item) -> ItemState:
     try:
         marked = read_markers(plugin, item)
-    except InputError:  # It is raised again when the fixture is set up.
+    except InputError:  # The error is raised again when the fixture is set up.
         marked = MarkerSettings(ScenarioFile(), plugin.settings.default_version)
     file, separator, within = item.nodeid.partition("::")  # The file's path may hold a bracket too.
     function, _, parameters = within.partition("[")
     name = file + separator + function
     parts = [part for part in parameters.removesuffix("]").split("-") if part != str(marked.version)]
+    argument = "::".join([display_path(item.path), *item.nodeid.split("::")[1:]])
     header = ResultHeader(
         test=item.nodeid,
         kind="fixture",
@@ -99,12 +100,7 @@ def new_item_state(plugin: PluginState, item: pytest.Item) -> ItemState:
         version=str(marked.version),
         backend=plugin.settings.backend,
         cluster=plugin.settings.backend_options.cluster,
-        rerun=plugin.settings.rerun(
-            ["::".join([display_path(item.path), *item.nodeid.split("::")[1:]])],
-            marked.version,
-            marked.content.cluster.versions,
-            set(),
-        ),
+        rerun=plugin.settings.rerun([argument], marked.version, marked.content.cluster.versions, set()),
         description=inspect.getdoc(getattr(item, "function", None)) or "",
     )
     execution = Execution(plugin.shared, item.nodeid)
@@ -136,11 +132,12 @@ def provide(plugin: PluginState, request: pytest.FixtureRequest) -> OperatorClus
 
 
 def conclude(item: pytest.Item) -> None:
-    """After a Python test's body. Whatever the test made of it, a cluster that died under it is an error."""
+    """Run the checks that follow a Python test's body. A cluster that died is an error, even if the test passed."""
     __tracebackhide__ = True
     state = item.stash.get(ITEM_STATE, None)
     if state and state.header.kind == "fixture":
-        execution, has_passed = state.execution, sys.exception() is None
+        execution = state.execution
+        has_passed = sys.exception() is None
 
         def check() -> None:
             execution.check_health()

@@ -23,7 +23,7 @@ def _state(config: pytest.Config) -> "PluginState":
         from pytest_opregress.plugin.state import PluginState
 
         config.stash[STATE] = PluginState(config)
-        config.add_cleanup(config.stash[STATE].close)
+        config.add_cleanup(config.stash[STATE].pool.close)
     return config.stash[STATE]
 
 

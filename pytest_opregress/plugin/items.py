@@ -13,12 +13,12 @@ from pytest_opregress.verdict.judgements import UNFINISHED, Judgement
 
 @dataclass
 class ItemState:
-    """The item's stash holds it, from the test's setup to its teardown."""
+    """The state of one test. The item's stash holds it from the test's setup to its teardown."""
 
     header: ResultHeader
     execution: Execution
-    own_judgement: Judgement | None = None  # what a scenario's steps came to; a Python test has none
-    judgement: Judgement = UNFINISHED  # what stands, given pytest's outcome
+    own_judgement: Judgement | None = None  # the judgement of a scenario's steps; a Python test has none
+    judgement: Judgement = UNFINISHED  # the final judgement, which takes pytest's outcome into account
     started: float = field(default_factory=time.monotonic)
 
     def result(self) -> Result:

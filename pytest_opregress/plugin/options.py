@@ -14,8 +14,8 @@ NEED_AN_AUDIT = (
     *("audit_baseline", "audit_baseline_update", "audit_sarif", "audit_upgrade_from", "audit_images", "audit_sample"),
     "audit_export",
 )
-# Any of these means that the user wants something of the plugin.
-_ASKING = (
+# Any of these options activates the plugin from the start of the run.
+_ACTIVATING = (
     *("scenario", "scenario_variant", "scenario_var", "scenario_image", "scenario_list", "scenario_check"),
     *("scenario_shard", "scenario_quiet", "cluster_version", "cluster_fetch", "audit_operator"),
     *NEED_AN_AUDIT,
@@ -67,34 +67,34 @@ def add_options(parser: pytest.Parser) -> None:
 
 
 def option_path(config: pytest.Config, name: str) -> Path | None:
-    """Relative to where pytest was started, even if a test has since changed the working directory."""
+    """Resolve the option against the folder where pytest started, since a test may change the working directory."""
     given: str | None = config.getoption(name, None)
     return config.invocation_params.dir / Path(given).expanduser() if given else None
 
 
 def is_asked(config: pytest.Config) -> bool:
-    return config.getoption("cluster_backend") == "existing" or any(config.getoption(name) for name in _ASKING)
+    return config.getoption("cluster_backend") == "existing" or any(config.getoption(name) for name in _ACTIVATING)
 
 
-def _nameable(path: str) -> Path:
-    """The path itself, or else the nearest folder above it that pytest accepts."""
+def _without_brackets(path: str) -> Path:
+    """Return the path up to its first part with a `[`, since pytest refuses that character in a path argument."""
     return Path(*takewhile(lambda part: "[" not in part, Path(path).parts))
 
 
 def arguments_for_files(files: Iterable[Path], start: Path) -> list[str]:
-    """Arguments under which pytest finds these files, and perhaps others."""
-    paths = dict.fromkeys(_nameable(os.path.relpath(file, start)) for file in files)
+    """Return arguments under which pytest finds these files, and perhaps others."""
+    paths = dict.fromkeys(_without_brackets(os.path.relpath(file, start)) for file in files)
     places = {path: Path(os.path.normpath(start / path)) for path in paths}
     every = set(places.values())
     return [str(path) for path, place in places.items() if every.isdisjoint(place.parents)]
 
 
 def arguments_for_test(argument: str) -> list[str]:
-    """The words that choose `path::name`. With -k they may choose a test with a longer name too."""
+    """Return the arguments that select `path::name`. If they need -k, they may select longer names too."""
     path, separator, name = argument.partition("::")
     if not separator or "[" not in path or path.startswith("--"):
         return [argument]
-    folder = _nameable(path)
+    folder = _without_brackets(path)
     names = " ".join([*Path(path).relative_to(folder).parts, *name.split("::")])
     words = [word for word in re.findall(r"[\w:+.\[\]/-]+", names) if word not in ("and", "or", "not")]
     return [str(folder), "-k", " and ".join(words)]

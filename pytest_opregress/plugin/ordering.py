@@ -14,7 +14,7 @@ from pytest_opregress.plugin.collection import ScenarioModule
 from pytest_opregress.plugin.settings import as_usage_error
 from pytest_opregress.plugin.state import PluginState
 
-BOOT_COST = 3  # in tests
+BOOT_COST = 3  # When shards are balanced, booting a cluster counts as this many tests.
 
 
 def arrange(plugin: PluginState, items: list[pytest.Item]) -> None:
@@ -57,7 +57,7 @@ def _plane_spec(plugin: PluginState, item: pytest.Item) -> PlaneSpec | None:
 
 
 def _group(items: list[pytest.Item], keys: dict[pytest.Item, str | None]) -> None:
-    """Other tests keep their places, and a Python test stays within its module or class."""
+    """Sort the tests by cluster. Tests without one keep their places; a Python test stays in its module or class."""
     places: dict[Hashable, list[int]] = defaultdict(list)
     rank: dict[str | None, int] = {}
     for index, item in enumerate(items):
@@ -71,10 +71,10 @@ def _group(items: list[pytest.Item], keys: dict[pytest.Item, str | None]) -> Non
 
 
 def assign_shards(groups: Sequence[str], total: int) -> dict[str, int]:
-    """Each group's shard, from 1. The largest go first, each to the emptiest shard; their order does not matter."""
+    """Map each group to a shard, from 1: the largest group first, to the emptiest shard, whatever the input's order."""
     loads = dict.fromkeys(range(1, total + 1), 0)
     shards = {}
     for group, size in sorted(Counter(groups).items(), key=lambda entry: (-entry[1], entry[0])):
-        shards[group] = min(loads, key=loads.__getitem__)
+        shards[group] = min(loads, key=lambda shard: loads[shard])
         loads[shards[group]] += size + BOOT_COST
     return shards

@@ -42,7 +42,7 @@ def complete_report(
             failure = EarlierTry(verdict=result.verdict, cause=result.cause, explanation=result.explanation)
             item.stash[_EARLIER_TRIES] = [*result.earlier_tries, failure]
     else:
-        result = state.result()  # It stands in for the final one if this process dies.
+        result = state.result()  # This interim result is reported if the process dies before teardown.
     setattr(report, RESULT, result.model_dump(mode="json"))
 
 
@@ -87,12 +87,16 @@ def _classify(state: ItemState, error: pytest.ExceptionInfo[BaseException], repo
 
 def _judge(state: ItemState, call: pytest.CallInfo[None], report: pytest.TestReport) -> None:
     if call.when == "teardown" and state.judgement.verdict.outcome != "passed":
-        return  # The first trouble stands.
-    execution, error = state.execution, call.excinfo.value if call.excinfo else None
-    is_ours = isinstance(error, ExpectationFailed | HarnessError | pytest.skip.Exception)
+        return  # Trouble in teardown does not replace an earlier failure or skip.
+    execution = state.execution
+    error = call.excinfo.value if call.excinfo else None
+    if isinstance(error, ExpectationFailed | HarnessError | pytest.skip.Exception):
+        explanation = str(error)
+    else:
+        explanation = call.excinfo.exconly() if call.excinfo else ""
     state.judgement = judgement = judgements.of_outcome(
         "error" if report.failed and report.when != "call" else report.outcome,
-        str(error) if is_ours else call.excinfo.exconly() if call.excinfo else "",
+        explanation,
         error.findings if isinstance(error, ExpectationFailed) else (),
         state.own_judgement,
     )
@@ -106,7 +110,9 @@ def _judge(state: ItemState, call: pytest.CallInfo[None], report: pytest.TestRep
 
 
 def _publish(plugin: PluginState, state: ItemState, report: pytest.TestReport) -> Result:
-    draft, result, evidence = state.execution.draft, state.result(), {}
+    draft = state.execution.draft
+    result = state.result()
+    evidence = {}
     if result.verdict.has_failed or result.cause:
         gathered = {name: draft.clean(text) for name, text in draft.evidence.items()}
         evidence = {"explanation.txt": result.explanation, **gathered, "rerun.txt": result.rerun}

@@ -4,12 +4,12 @@ import pytest
 
 from pytest_opregress.plugin.options import FIXTURE
 
-_USES_FIXTURE = pytest.StashKey[bool]()  # about the test that is being parametrized
+_USES_FIXTURE = pytest.StashKey[bool]()  # whether the test that is being parametrized uses the fixture
 
 
 @pytest.hookimpl(specname="pytest_generate_tests", tryfirst=True)
 def pytest_note_parametrized_test(metafunc: pytest.Metafunc) -> None:
-    """pytest asks for the id of a parameter without saying whose it is."""
+    """pytest asks for the id of a parameter without saying which test it belongs to."""
     metafunc.config.stash[_USES_FIXTURE] = FIXTURE in metafunc.fixturenames
 
 

@@ -1,4 +1,4 @@
-"""Every use of what pytest does not promise to keep. When a new release of it breaks the plugin, look here first."""
+"""Every use of pytest's private API. When a new release of pytest breaks the plugin, look here first."""
 
 from abc import abstractmethod
 from collections.abc import Collection
@@ -19,7 +19,7 @@ class SyntheticModule(pytest.Module):
 
 
 def terminal_writer() -> TerminalWriter:
-    """It writes to standard output before there is a terminal reporter, and escapes what the encoding lacks."""
+    """Return a writer that works before there is a terminal reporter, and escapes what stdout's encoding lacks."""
     return TerminalWriter()
 
 
@@ -28,12 +28,11 @@ def withdraw_options(parser: pytest.Parser, config: pytest.Config | None, group:
     owner = parser.getgroup(group)
     for option in [option for option in owner.options if option.dest in names]:
         owner.options.remove(option)
-        if config:  # Its default would hide the project's.
+        if config:  # The withdrawn option's default would hide the project's.
             vars(config.option).pop(option.dest, None)
-        if added := getattr(owner, "_arggroup", None):  # From pytest 9, argparse has it already.
-            added._handle_conflict_resolve(
-                None, [(name, added._option_string_actions[name]) for name in option.names()]
-            )
+        if added := getattr(owner, "_arggroup", None):  # From pytest 9, argparse already holds the option.
+            conflicts = [(name, added._option_string_actions[name]) for name in option.names()]
+            added._handle_conflict_resolve(None, conflicts)
 
 
 def show_message_alone(report: pytest.TestReport, error: pytest.ExceptionInfo[BaseException]) -> None:

@@ -31,9 +31,11 @@ def redact_report(state: ItemState, report: pytest.TestReport) -> None:
     if hasattr(report, "wasxfail"):
         report.wasxfail = redact(report.wasxfail)
     report.sections = [(title, redact(content)) for title, content in report.sections]
-    report.user_properties = [
-        (name, value if (text := redact(str(value))) == str(value) else text) for name, value in report.user_properties
-    ]
+    properties = []
+    for name, value in report.user_properties:
+        text = redact(str(value))
+        properties.append((name, value if text == str(value) else text))  # A harmless value keeps its type.
+    report.user_properties = properties
 
 
 class WarningRedaction:
@@ -54,7 +56,7 @@ class WarningRedaction:
             text = redactor.text(text)
         return text
 
-    @pytest.hookimpl(tryfirst=True)  # This must precede the terminal, and an xdist worker's sending it on.
+    @pytest.hookimpl(tryfirst=True)  # This must run before the terminal or an xdist worker takes the warning.
     def pytest_warning_recorded(self, warning_message: warnings.WarningMessage, nodeid: str) -> None:
         if self._redactors and nodeid == self._test:
             if (text := self.redact(str(warning_message.message))) != str(warning_message.message):

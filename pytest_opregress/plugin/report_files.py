@@ -18,7 +18,8 @@ from pytest_opregress.text import one_line, printable
 
 def conclude(session: pytest.Session, records: Iterable[dict[str, Any]]) -> list[str]:
     """Write the files, and correct the exit status. Returns what the user must be told."""
-    config, results = session.config, list(map(Result.model_validate, records))
+    config = session.config
+    results = [Result.model_validate(record) for record in records]
     trouble = []
     was_chosen = config.getoption("scenario") or config.getoption("audit_operator")
     # One shard of a matrix may well hold only the versions that a scenario does not support.
@@ -29,7 +30,7 @@ def conclude(session: pytest.Session, records: Iterable[dict[str, Any]]) -> list
 
     @contextmanager
     def writing(path: Path) -> Iterator[None]:
-        """Trouble with one file must not cost the others."""
+        """Record a failure to write one file, so that the others are still written."""
         try:
             yield
         except HarnessError as error:
@@ -41,7 +42,7 @@ def conclude(session: pytest.Session, records: Iterable[dict[str, Any]]) -> list
 
     if path := option_path(config, "audit_baseline"):
         with writing(path):
-            trouble += _tend_baseline(path, results, config.getoption("audit_baseline_update"))
+            trouble += _check_or_update_baseline(path, results, config.getoption("audit_baseline_update"))
     if (path := option_path(config, "audit_sarif")) and not config.getoption("collectonly"):
         with writing(path):
             _write(path, "w", sarif_report(results))
@@ -60,11 +61,11 @@ def conclude(session: pytest.Session, records: Iterable[dict[str, Any]]) -> list
 
 
 def _was_kept_from_running(result: Result) -> bool:
-    """A shape that is about DaemonSets is not at fault for an operator that has none."""
+    """An audit shape that does not apply, such as a DaemonSet shape for an operator with none, does not count."""
     return result.verdict is Verdict.SKIPPED and not result.cause and (result.kind != "audit" or result.is_blocked)
 
 
-def _tend_baseline(path: Path, results: list[Result], updates: bool) -> list[str]:
+def _check_or_update_baseline(path: Path, results: list[Result], updates: bool) -> list[str]:
     baseline = Baseline(path.resolve(), may_be_new=True)
     gone = [one_line(str(entry)) for entry in baseline.gone(results)]
     if updates and results:
@@ -84,7 +85,7 @@ def _write(path: Path, mode: str, text: str) -> None:
 
 
 def add_crashed_try(record: dict[str, Any], crashes: Sequence[str], report: pytest.TestReport) -> dict[str, Any]:
-    """The result with those tries before its own. JUnit learns of them through the report."""
+    """Return the record with the crashed tries before its own, and add their warnings to the report for JUnit."""
     result = Result.model_validate(record)
     crashed = [EarlierTry(verdict=Verdict.ERROR, explanation=text) for text in crashes]
     tries = [*crashed, *result.earlier_tries]

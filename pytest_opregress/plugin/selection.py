@@ -61,7 +61,7 @@ class ScenarioSelection:
 
     @property
     def is_exclusive(self) -> bool:
-        """Whether nothing but the chosen scenarios may run."""
+        """True if scenarios were chosen, in which case no other test may run."""
         return bool(self.project_files or self.packaged_files)
 
     def load(self, file: Path) -> list[Variant]:
@@ -89,23 +89,20 @@ class ScenarioSelection:
             return False
         if settings.variants:
             return variant.name in settings.variants
+        # A var or an image override means another build, which is not expected to show the symptom.
         return not (variant.spec.symptom and (settings.variables or settings.images))
 
     def check_options(self) -> None:
-        """An option that nothing heeds would leave the user believing that another build was tested."""
+        """Refuse a variant or var that nothing uses, or the user would believe that another build was tested."""
         settings = self._settings
         every = [variant for variants in self.loaded.values() for variant in variants]
-        wanted = list(filter(self.is_wanted, every))
+        wanted = [variant for variant in every if self.is_wanted(variant)]
         names = list(dict.fromkeys(variant.name for variant in every))
         used = sorted(
             {name for variant in wanted for name in variant.vars_used} - {"KUBECONFIG", *loader.BUILT_IN_VARS}
         )
         problems = [
-            Problem(
-                "--scenario-variant",
-                None,
-                f"no chosen scenario has a variant {name!r}: {suggest(name, names)}",
-            )
+            Problem("--scenario-variant", None, f"no chosen scenario has a variant {name!r}: {suggest(name, names)}")
             for name in settings.variants
             if name not in names
         ]

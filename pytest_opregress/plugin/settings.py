@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 
@@ -19,7 +19,7 @@ from pytest_opregress.scenario.fields import VersionRange, parse_timeout
 from pytest_opregress.scenario.loader import BUILT_IN_VARS
 from pytest_opregress.text import printable
 
-VARS = ("namespace", "values")
+AUDIT_VARS = ("namespace", "values")
 
 
 @contextmanager
@@ -41,13 +41,14 @@ class Settings:
         self.variables = self._pairs("--scenario-var", "KEY=VALUE")
         self.images = self._pairs("--scenario-image", "NAME=REF")
         self.versions = list(dict.fromkeys(self._versions()))
-        self.shard, self.quiet = self._shard(), self._quiet()
+        self.shard = self._shard()
+        self.quiet = self._quiet()
         self.audit = audit_request(config, self.variables)
         self.backend_options = BACKENDS[self.backend](config, programs)
         self._check_together()
         if self._problems:
             raise pytest.UsageError(printable("\n".join(self._problems)))
-        if not self.versions and not self.backend_options.fixed_version:  # That is the command line's choice too.
+        if not self.versions and not self.backend_options.fixed_version:  # A fixed version overrides the ini file.
             self.versions = list(dict.fromkeys(defaults.ini_versions(config)))
 
     def _pairs(self, option: str, form: str) -> dict[str, str]:
@@ -99,26 +100,26 @@ class Settings:
         return self.backend_options.default_version()
 
     def versions_for(self, needed: VersionRange) -> list[Version]:
-        """One that is outside the range is for a test that will be skipped."""
+        """Return the versions to make tests for. A test whose version is outside `needed` is skipped later."""
         return self.versions or [self.backend_options.fixed_version or needed.choose(self.default_version)]
 
-    def rerun(self, selection: list[str], version: Version, needed: VersionRange, variables: set[str]) -> str:
-        """The command for one test, with the options that shaped it."""
+    def rerun(self, selection: list[str], version: Version, needed: VersionRange, variables: Collection[str]) -> str:
+        """Return the command that runs one test again, with the options that shaped it."""
         words = ["pytest", *arguments_for_test(selection[0]), *selection[1:]]
-        words += [f"--cluster-version={version}"] if self.versions or version != needed.choose(DEFAULT) else []
+        if self.versions or version != needed.choose(DEFAULT):
+            words.append(f"--cluster-version={version}")
         words += [f"--scenario-var={key}={value}" for key, value in self.variables.items() if key in variables]
         words += [f"--scenario-image={name}={image}" for name, image in self.images.items()]
-        words += [f"--scenario-quiet={self.quiet:g}s"] if self.quiet else []
-        if self.backend == defaults.DEFAULT_BACKEND and self._config.getini("cluster_backend") not in (
-            "",
-            self.backend,
-        ):
+        if self.quiet:
+            words.append(f"--scenario-quiet={self.quiet:g}s")
+        ini_backend = self._config.getini("cluster_backend")
+        if self.backend == defaults.DEFAULT_BACKEND and ini_backend not in ("", self.backend):
             words.append(f"--cluster-backend={self.backend}")
         return shlex.join([*words, *self.backend_options.rerun_words()])
 
     @property
     def first_version(self) -> Version:
-        return (self.versions or [self.default_version])[0]
+        return self.versions[0] if self.versions else self.default_version
 
     def describe(self) -> str:
         versions = ", ".join(map(str, self.versions)) or f"{self.default_version} (default)"
@@ -161,8 +162,8 @@ def audit_problems(config: pytest.Config, variables: dict[str, str]) -> Iterator
         return
     if option("scenario") or option("scenario_variant"):
         yield "--audit-operator runs its own scenarios: drop --scenario; choose shapes with -k"
-    for name in sorted(variables.keys() - set(VARS)):
-        yield f"--scenario-var: the audit has no var {name!r}: {suggest(name, VARS)}"
+    for name in sorted(variables.keys() - set(AUDIT_VARS)):
+        yield f"--scenario-var: the audit has no var {name!r}: {suggest(name, AUDIT_VARS)}"
     if option("audit_sample") and not option("audit_images"):
         yield "--audit-sample: no operator would act on it: add --audit-images=pull or --audit-images=FILE"
     if option("audit_baseline_update") and not option("audit_baseline"):

@@ -1,6 +1,6 @@
 """Removes an earlier run's JSON report, so that a run that ends early leaves none that says that all passed.
 
-It reads the command line by itself, since pytest's parser stops at a mistake before it calls any other hook.
+This module parses the command line by itself, since pytest's parser stops at a mistake before it calls any other hook.
 """
 
 import argparse

@@ -51,11 +51,10 @@ def _files(config: pytest.Config) -> list[Path]:
             raise HarnessError(f"{display_path(path)} does not exist: correct the path")
     if wanted := config.getoption("scenario"):
         return Catalog(named, project_folders(config)).select(wanted)
-    # Plain pytest would also collect those that lie elsewhere under its paths.
-    searched = (
-        [config.invocation_params.dir / path for path in config.args] if config.getoption("scenario_check") else []
-    )
-    paths = named or [*project_folders(config), *searched]
+    paths = named or project_folders(config)
+    if not named and config.getoption("scenario_check"):
+        # Plain pytest would also collect the scenarios that lie elsewhere under its paths.
+        paths += [config.invocation_params.dir / path for path in config.args]
     if problems := misnamed_under(paths):
         raise InputError(problems)
     catalog = Catalog(paths)
@@ -72,12 +71,11 @@ def _check(files: list[Path], settings: Settings) -> int:
     if problems:
         _say(printable(str(InputError(problems))))
         return pytest.ExitCode.TESTS_FAILED
-    _say(
-        f"{len(files)} scenario file{' is' if len(files) == 1 else 's are'} valid"
-        if files
-        else "no scenario files found"
-    )
-    return pytest.ExitCode.OK if files else pytest.ExitCode.NO_TESTS_COLLECTED
+    if not files:
+        _say("no scenario files found")
+        return pytest.ExitCode.NO_TESTS_COLLECTED
+    _say(f"{len(files)} scenario file{' is' if len(files) == 1 else 's are'} valid")
+    return pytest.ExitCode.OK
 
 
 def _list(files: list[Path], settings: Settings) -> int:
@@ -89,7 +87,8 @@ def _list(files: list[Path], settings: Settings) -> int:
         except InputError:
             rows.append((loader.peek_name(file), "-", "INVALID: run --scenario-check", "", place))
         else:
-            content, names = variants[0].content, ", ".join(variant.name for variant in variants)
+            content = variants[0].content
+            names = ", ".join(variant.name for variant in variants)
             title = variants[0].secrets.text(content.title)
             rows.append((variants[0].scenario, names, title, ", ".join(content.tags), place))
     _say("\n".join(table([tuple(map(one_line, row)) for row in rows])))

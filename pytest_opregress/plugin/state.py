@@ -46,10 +46,11 @@ class PluginState:
             items = item.session.items
             self._places = self._places or {other: place for place, other in enumerate(items)}
             start = self._places.get(item, len(items)) + 1
-            self.pool.upcoming = list(filter(None, map(self.plane_specs.get, items[start : start + TESTS_AHEAD])))
+            following = items[start : start + TESTS_AHEAD]
+            self.pool.upcoming = [self.plane_specs[test] for test in following if test in self.plane_specs]
 
     def show_progress(self, text: str) -> None:
-        """Straight to standard error, which an xdist worker shares with its controller."""
+        """Write straight to standard error, which an xdist worker shares with its controller."""
         if self.config.getoption("verbose", 0) < -1 or threading.current_thread() is not threading.main_thread():
             return
         plugins = self.config.pluginmanager
@@ -64,12 +65,9 @@ class PluginState:
             os.write(2, f"  opregress{f' [{worker}]' if worker else ''}: {one_line(text)}\n".encode())
 
     def finish(self) -> None:
-        self.close()
+        self.pool.close()
         handed_over = getattr(self.config, "workeroutput", None)
         if handed_over is None:
             handed_over = self.config.pluginmanager.getplugin("opregress-summary").handed_over
         handed_over[KEPT] = [*handed_over.get(KEPT, []), *self.pool.kept]
         handed_over[SHARD_IS_EMPTY] = handed_over.get(SHARD_IS_EMPTY) or self.is_shard_empty
-
-    def close(self) -> None:
-        self.pool.close()

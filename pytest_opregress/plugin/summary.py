@@ -1,11 +1,11 @@
-"""Gathers the results of all workers, and reports them at the end. It loads nothing until there is one."""
+"""Gathers the results of all workers, and reports them at the end. Reporting code is imported only if needed."""
 
 from typing import Any
 
 import pytest
 
 RESULT = "opregress_result"  # the report attribute that carries a result; xdist passes it along
-KEPT, SHARD_IS_EMPTY = "opregress_kept", "opregress_shard_is_empty"
+KEPT, SHARD_IS_EMPTY = "opregress_kept", "opregress_shard_is_empty"  # keys of an xdist worker's output
 
 
 class Summary:
@@ -14,7 +14,7 @@ class Summary:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
         self._results: dict[str, dict[str, Any]] = {}
-        self._crashes: dict[str, list[str]] = {}  # of each test whose worker died, and which then ran again
+        self._crashes: dict[str, list[str]] = {}  # by test: the message of each try that crashed and was rerun
         self._trouble: list[str] = []
         self.handed_over: dict[str, Any] = {}
 
@@ -28,12 +28,8 @@ class Summary:
                 self._results[report.nodeid] = add_crashed_try(result, crashes, report)
         elif str(report.outcome) == "rerun" and str(report.when) == "???":  # xdist knows no phase for a crash.
             self._crashes.setdefault(report.nodeid, []).append(str(report.longrepr))
-        elif report.failed and report.nodeid in self._results:  # Its xdist worker has died.
-            self._results[report.nodeid] |= {
-                "verdict": "error",
-                "cause": None,
-                "explanation": report.longreprtext,
-            }
+        elif report.failed and report.nodeid in self._results:  # The test's xdist worker has died.
+            self._results[report.nodeid] |= {"verdict": "error", "cause": None, "explanation": report.longreprtext}
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:

@@ -11,6 +11,7 @@ from pytest_opregress.text import table
 
 MOST_NOTES = 8  # under one heading, without -v
 MOST_NOT_EXERCISED = 12  # in all, without -v
+_BAD_VERDICTS = (Verdict.REGRESSED, Verdict.NOT_REPRODUCED, Verdict.ERROR)
 
 
 def show(terminal: pytest.TerminalReporter, records: Iterable[dict[str, Any]]) -> None:
@@ -19,14 +20,13 @@ def show(terminal: pytest.TerminalReporter, records: Iterable[dict[str, Any]]) -
     shapes = [result for result in results if result.kind == "audit"]
     tests = [result for result in results if result.kind != "audit"]
     is_one_scenario = terminal.config.getoption("scenario") and len({(r.scenario, r.version) for r in tests}) == 1
+    shows_reproductions = is_verbose or (is_one_scenario and terminal.verbosity == 0)
     for result in results:
-        is_advice = is_verbose and result.kind == "audit" and result.verdict is Verdict.SKIPPED and result.cause
-        is_reproduction = result.verdict is Verdict.REPRODUCED and (
-            is_verbose or (is_one_scenario and terminal.verbosity == 0)
-        )
-        if is_advice or is_reproduction:
-            name = result.scenario if is_advice else f"{result.scenario} {result.variant}"
-            terminal.write_sep("-", f"{'advisory' if is_advice else 'reproduced'}: {name}")
+        if is_verbose and result.kind == "audit" and result.verdict is Verdict.SKIPPED and result.cause:
+            terminal.write_sep("-", f"advisory: {result.scenario}")
+            terminal.line(result.explanation)
+        elif shows_reproductions and result.verdict is Verdict.REPRODUCED:
+            terminal.write_sep("-", f"reproduced: {result.scenario} {result.variant}")
             terminal.line(result.explanation)
     terminal.write_sep("=", "operator audit" if shapes else "operator regressions")
     if shapes:
@@ -43,10 +43,10 @@ def _show_notes(terminal: pytest.TerminalReporter, results: Sequence[Result], is
     room, left_out = MOST_NOT_EXERCISED, 0
     for names, notes in matrix.notes(results).items():
         if is_brief:
-            telling = [note for note in notes if note.kind is not NoteKind.NOTICE]
-            notes = _most_telling(telling, room)
+            candidates = [note for note in notes if note.kind is not NoteKind.NOTICE]
+            notes = _most_important(candidates, room)
             room -= sum(note.kind is NoteKind.NOT_EXERCISED for note in notes)
-            left_out += len(telling) - len(notes)
+            left_out += len(candidates) - len(notes)
         if notes:
             heading = matrix.few_names(names) if is_brief else ", ".join(names)
             terminal.line("\n  ".join([f"{heading}:", *map(str, notes)]))
@@ -54,8 +54,8 @@ def _show_notes(terminal: pytest.TerminalReporter, results: Sequence[Result], is
         terminal.line(f"and {left_out} more note{'s; -v shows them' if left_out > 1 else '; -v shows it'}")
 
 
-def _most_telling(notes: list[Note], most_not_exercised: int) -> list[Note]:
-    """Every warning, all that was allowed, and as many of the others as there is room for."""
+def _most_important(notes: list[Note], most_not_exercised: int) -> list[Note]:
+    """Keep every warning and every allowed fault, and as many other notes as there is room for."""
     warnings = [note for note in notes if note.kind in (NoteKind.WARNING, NoteKind.ALLOWED)]
     not_exercised = [note for note in notes if note.kind is NoteKind.NOT_EXERCISED]
     others = [note for note in notes if note.kind not in (NoteKind.WARNING, NoteKind.ALLOWED, NoteKind.NOT_EXERCISED)]
@@ -72,9 +72,7 @@ def _show_tests(terminal: pytest.TerminalReporter, results: Sequence[Result]) ->
     if listed := [result for result in results if result.test not in hidden]:
         grid = matrix.grid(listed)
         for row, line in zip(grid, table(grid), strict=True):
-            is_bad = any(
-                cell.startswith((Verdict.REGRESSED, Verdict.NOT_REPRODUCED, Verdict.ERROR)) for cell in row[2:]
-            )
+            is_bad = any(cell.startswith(_BAD_VERDICTS) for cell in row[2:])
             terminal.line(line, red=is_bad, bold=row is grid[0])
     if unremarkable:
         terminal.line(f"{len(unremarkable)} tests with the operator_cluster fixture: verified")

@@ -12,7 +12,7 @@ from pytest_opregress.redaction.passwords import names_a_secret
 
 MOST_LAYERS = 4  # of scripts that run scripts
 _STDIN = "/dev/stdin"
-_SHORT_OPTIONS = {"login": "-p", "mongosh": "-p", "redis-cli": "-a"}  # Each takes a password in such a command.
+_SHORT_OPTIONS = {"login": "-p", "mongosh": "-p", "redis-cli": "-a"}  # a command's option for a password
 _SHELL = re.compile(r"(.*/)?(ba|da|a|k|z)?sh")
 _SHEBANG = re.compile(rb"#!.*\b(ba|da|a|k|z)?sh\b")
 _HERE_DOCUMENT = re.compile(r"""(?ms)<<-?[ \t]*["']?(\w+)\b["']?([^\n]{0,500})\n(.*?)^\s*\1[ \t]*$""")
@@ -29,7 +29,7 @@ _SETTING_SEPARATOR = re.compile(r"(?<!\\),(?![^{]*\})")  # Helm's: not an escape
 
 
 def in_command(words: Sequence[str], folder: Path, stdin: str = "", layer: int = 0) -> Iterator[str]:
-    """`folder` is where the command runs."""
+    """Yield the secrets of a command that runs in `folder`. `layer` counts the scripts that led to the command."""
     yield from manifests.in_text(stdin)
     for before, word in pairwise(["", *words]):
         is_script = bool(re.fullmatch(r"-[a-z]*c", before)) and any(map(_SHELL.fullmatch, words))
@@ -73,7 +73,7 @@ def _options(words: Sequence[str]) -> Iterator[tuple[str, str]]:
 
 
 def _for_a_secret(words: Sequence[str], folder: Path, stdin: str) -> Iterator[str]:
-    """`create secret`, `patch secret` and oc's `set data secret/NAME`, whatever the program is called."""
+    """Yield the values of `create secret`, `patch secret` and oc's `set data secret/NAME`, whatever the program."""
     for option, value in _options(words):
         if option == "--from-literal":
             yield manifests.literal_value(value)
@@ -118,7 +118,7 @@ def _helm_values(option: str, value: str, folder: Path) -> Iterator[object]:
 
 
 def _script_at(file: Path) -> str:
-    """Only the start of a program is read, since most are large binaries."""
+    """Return the file's text if it is a shell script. The shebang is checked first, since most programs are large."""
     try:
         if not file.is_file():
             return ""
@@ -141,9 +141,11 @@ def _in_script(script: str, folder: Path, layer: int) -> Iterator[str]:
         text = _substitute(document[3], variables)
         yield from manifests.in_text(text)
         yield from passwords.in_text(text)
-    for echoed in _ECHOED.finditer(script) if _TAKES_ECHOED.search(script) else ():
-        if not passwords.PLACEHOLDER.fullmatch(text := _expand(echoed[1], variables)):
-            yield from (text, manifests.literal_value(text))
+    if _TAKES_ECHOED.search(script):
+        for echoed in _ECHOED.finditer(script):
+            text = _expand(echoed[1], variables)
+            if not passwords.PLACEHOLDER.fullmatch(text):
+                yield from (text, manifests.literal_value(text))
 
 
 def _commands(script: str) -> Iterator[list[str]]:
@@ -157,7 +159,7 @@ def _commands(script: str) -> Iterator[list[str]]:
 
 
 def _expand(token: str, variables: dict[str, str]) -> str:
-    """The word that a shell would make of the token."""
+    """Return the word that a shell would make of the token."""
     parts = re.findall(r"""(?s)'[^']*'|"(?:[^"\\]|\\.)*"|(?:\\.|[^'"\\])+""", token)
     return "".join(part[1:-1] if part[0] == "'" else _substitute(_unquote(part), variables) for part in parts)
 

@@ -15,7 +15,7 @@ _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 
 
 def read(file: Path) -> str:
-    """Empty for anything but a readable, ordinary file."""
+    """Return the file's text, or "" for anything but a readable, ordinary file of at most MOST_BYTES."""
     with suppress(OSError, ValueError):
         if file.is_file() and file.stat().st_size <= MOST_BYTES:
             return decode(file.read_bytes())
@@ -27,15 +27,15 @@ def decode(data: bytes) -> str:
 
 
 def files_at(path: Path) -> list[Path]:
-    """The entries of a folder, or else the path itself."""
+    """Return the entries of a folder, or else the path itself."""
     return sorted(path.glob("*")) if os.path.isdir(path) else [path]  # noqa: PTH112 - Path.is_dir can raise
 
 
 def parse(text: str) -> list[Any]:
-    """The documents, up to the first syntax error. YAML's scalars stay as they are written."""
+    """Return the documents, up to the first syntax error. YAML's scalars stay as they are written."""
     with suppress(ValueError, RecursionError):
         return [json.loads(text)]
-    opened: list[tuple[bool, list[Any]]] = [(False, [])]  # whether each is a mapping, and its items so far
+    opened: list[tuple[bool, list[Any]]] = [(False, [])]  # for each open collection: is it a mapping, and its items
     anchors: dict[str, str] = {}
 
     def close() -> None:
@@ -65,13 +65,21 @@ def parse(text: str) -> list[Any]:
 
 
 def within(data: Any) -> Iterator[Any]:
-    """The data itself, and every value at any depth."""
+    """Yield the data itself, and every value at any depth."""
     stack = [data]
     while stack:
-        yield (item := stack.pop())
-        stack += item.values() if isinstance(item, dict) else item if isinstance(item, list | tuple) else ()
+        item = stack.pop()
+        yield item
+        if isinstance(item, dict):
+            stack += item.values()
+        elif isinstance(item, list | tuple):
+            stack += item
+
+
+def mappings(data: Any) -> Iterator[dict[Any, Any]]:
+    return (item for item in within(data) if isinstance(item, dict))
 
 
 def texts(data: Any) -> list[str]:
-    """Every string and number within."""
+    """Return every string and number at any depth, as text."""
     return [str(item) for item in within(data) if isinstance(item, str | int | float) and not isinstance(item, bool)]

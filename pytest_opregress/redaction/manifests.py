@@ -20,18 +20,18 @@ _DOCUMENT_START = re.compile(r"(?m)^---")
 
 
 def in_object(obj: Any) -> Iterator[str]:
-    """The values of every Secret within, as in a List. Of other kinds, only what is plainly a password."""
+    """Yield the values of every Secret in the object, such as a List. Other kinds yield only obvious passwords."""
     if not isinstance(obj, dict) or obj.get("kind") == "CustomResourceDefinition":
         return
-    for item in lenient.within(obj):
-        if isinstance(item, dict) and item.get("kind") in ("Secret", "SecretList"):
+    for item in lenient.mappings(obj):
+        if item.get("kind") in ("Secret", "SecretList"):
             for secret in lenient.within(item):
                 yield from in_secret(secret)
     yield from passwords.in_settings(obj, names_a_password)
 
 
 def in_secret(secret: Any) -> Iterator[str]:
-    """It may also be a patch, or have the wrong shape, which the server will quote as it refuses it."""
+    """Yield a Secret's values. Patches and malformed Secrets count too, since the server quotes what it refuses."""
     if not isinstance(secret, dict):
         return
     data, plain = secret.get("data"), secret.get("stringData")
@@ -47,28 +47,24 @@ def in_secret(secret: Any) -> Iterator[str]:
 
 
 def in_patch(patch: Any) -> Iterator[str]:
-    """A merge patch or a JSON patch of a Secret."""
+    """Yield the values in a merge patch or a JSON patch of a Secret."""
     yield from in_secret(patch)
-    for operation in patch if isinstance(patch, list) else ():
-        if isinstance(operation, dict) and (field := re.match(r"/(\w+)", str(operation.get("path")))):
-            yield from in_secret({field[1]: operation.get("value")})
+    if isinstance(patch, list):
+        for operation in patch:
+            if isinstance(operation, dict) and (field := re.match(r"/(\w+)", str(operation.get("path")))):
+                yield from in_secret({field[1]: operation.get("value")})
 
 
 def in_text(text: str) -> Iterator[str]:
     """Only the documents that hold a Secret or speak of a password are parsed, since the others can have megabytes."""
     for part in _DOCUMENT_START.split(text):
-        is_worth_it = _SECRET_KIND.search(part) or (_OTHER_KIND.search(part) and "passw" in part.lower())
-        for document in lenient.parse(part) if is_worth_it else ():
-            yield from in_object(document)
-
-
-def in_values(text: str) -> Iterator[str]:
-    """The text of a Helm values file."""
-    return in_settings(lenient.parse(text))
+        if _SECRET_KIND.search(part) or (_OTHER_KIND.search(part) and "passw" in part.lower()):
+            for document in lenient.parse(part):
+                yield from in_object(document)
 
 
 def in_settings(data: Any) -> Iterator[str]:
-    """Vars or Helm values. They can hold whole manifests, as objects or as text."""
+    """Yield the secrets in vars or Helm values, which can hold whole manifests as objects or as text."""
     yield from passwords.in_settings(data)
     yield from in_object({"items": data})
     for text in lenient.texts(data):
@@ -76,7 +72,7 @@ def in_settings(data: Any) -> Iterator[str]:
 
 
 def at_path(path: Path) -> Iterator[str]:
-    """A file or a folder of manifests, a kustomization, or a chart."""
+    """Yield the secrets in a file or a folder of manifests, a kustomization, or a chart."""
     if is_chart(path):
         yield from in_chart(path)
         return
@@ -92,7 +88,7 @@ def is_chart(path: Path) -> bool:
 
 
 def files_of(path: Path) -> list[Path]:
-    """The YAML and JSON files at the path, and those that its kustomizations lead to."""
+    """Return the YAML and JSON files at the path, and those that its kustomizations lead to."""
     found: dict[Path, None] = {}
     seen: set[Path] = set()
     places = [path]
@@ -122,8 +118,8 @@ def _paths_in(kustomization: Path) -> Iterator[str]:
 
 def _in_kustomization(text: str, folder: Path) -> Iterator[str]:
     yield from passwords.in_addresses(text)
-    for content in (item for item in lenient.within(lenient.parse(text)) if isinstance(item, dict)):
-        for generator in (item for item in lenient.within(content.get("secretGenerator")) if isinstance(item, dict)):
+    for content in lenient.mappings(lenient.parse(text)):
+        for generator in lenient.mappings(content.get("secretGenerator")):
             yield from map(literal_value, lenient.texts(generator.get("literals")))
             for source in lenient.texts(generator.get("files")):
                 yield from file_values(source, folder)
@@ -137,26 +133,26 @@ def _in_kustomization(text: str, folder: Path) -> Iterator[str]:
 
 
 def literal_value(pair: str) -> str:
-    """The value of KEY=VALUE. Without a key it is refused, and quoted."""
+    """Return the value of KEY=VALUE. Text without a key is all value, since kubectl quotes it when refusing it."""
     return (pair.partition("=")[2] or pair.strip("=")).strip("\"'")
 
 
 def file_values(source: str, folder: Path) -> Iterator[str]:
-    """What [KEY=]PATH puts in a Secret."""
+    """Yield the contents of the files that [KEY=]PATH puts in a Secret."""
     return map(lenient.read, lenient.files_at(folder / (source.partition("=")[2] or source)))
 
 
 def env_values(text: str) -> Iterator[str]:
-    """A line with only a name takes its value from the environment."""
+    """Yield the values of an env file. A line with only a name takes its value from the environment."""
     for line in map(str.strip, text.splitlines()):
         if line and not line.startswith("#"):
             yield os.environ.get(line) or literal_value(line)
 
 
 def in_chart(chart: Path) -> Iterator[str]:
-    """The secrets in its values.yaml, and in its subcharts'. It is a folder or an archive."""
+    """Yield the secrets in the values.yaml of a chart and its subcharts. The chart is a folder or an archive."""
     if os.path.isdir(chart):  # noqa: PTH112
-        yield from in_values(lenient.read(chart / "values.yaml"))
+        yield from in_settings(lenient.parse(lenient.read(chart / "values.yaml")))
         yield from passwords.in_addresses(lenient.read(chart / "Chart.yaml"))
         for subchart in chart.glob("charts/*"):
             yield from in_chart(subchart)
@@ -164,11 +160,11 @@ def in_chart(chart: Path) -> Iterator[str]:
     with suppress(OSError, EOFError, tarfile.TarError), tarfile.open(chart) as archive:
         for member in archive:
             if member.name.endswith("/values.yaml") and (file := archive.extractfile(member)):
-                yield from in_values(lenient.decode(file.read(lenient.MOST_BYTES)))
+                yield from in_settings(lenient.parse(lenient.decode(file.read(lenient.MOST_BYTES))))
 
 
 def in_unrendered(chart: Path, given: list[Any]) -> Iterator[str]:
-    """For a chart that is not rendered: those of the given values that its templates would put in a Secret."""
+    """Yield the given values that the chart's templates would put in a Secret, without rendering the chart."""
     templates = (part for file in chart.glob("templates/**/*") for part in _DOCUMENT_START.split(lenient.read(file)))
     for template in filter(_SECRET_KIND.search, templates):
         for content in re.findall(r"(?ms)^(?:data|stringData):(.*?)(?=^\w|\Z)", template):

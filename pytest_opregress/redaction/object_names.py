@@ -31,25 +31,29 @@ class ObjectNames:
         self._images: set[str] = set()
 
     def learn(self, name: str) -> None:
-        """What no object could be called is not kept, so a password that was sent as a name stays hidden."""
+        """Only a valid object name is kept, so a password that was sent as a name stays hidden."""
         if _NAME.fullmatch(name):
             self._names.update(name.rstrip(".-").split(":"))
 
     def learn_title(self, title: str) -> None:
-        """Each KIND/NAME in it."""
+        """Learn each KIND/NAME in the title."""
         for kind, name in re.findall(r"([A-Za-z]\w*)[\w.]*/([^\s*]+)", title):
             self._kinds.add(kind.lower())
             self.learn(name)
 
     def learn_object(self, obj: Any) -> None:
-        """Its own name, and those of its containers and of what it refers to."""
+        """Learn the kinds, images and names in the object: its own, its containers', and those that it refers to."""
         stack = [obj]
         while stack:
             item = stack.pop()
-            stack += item if isinstance(item, list) else ()
-            for key, value in item.items() if isinstance(item, dict) else ():
+            if isinstance(item, list):
+                stack += item
+            if not isinstance(item, dict):
+                continue
+            for key, value in item.items():
                 if not isinstance(value, str):
-                    stack += () if key in _WITHOUT_NAMES else [value]
+                    if key not in _WITHOUT_NAMES:
+                        stack.append(value)
                 elif key == "kind":
                     self._kinds.add(value.lower())
                 elif key == "image" and _IMAGE.fullmatch(value):
@@ -66,15 +70,16 @@ class ObjectNames:
         return isinstance(value, str) and value in self._names and bool(_NAME_KEY.fullmatch(key))
 
     def covers(self, text: str, start: int, end: int) -> bool:
-        """Whether that part of the text lies within a name. One that is all of a name must also be used as one."""
+        """True if text[start:end] lies within a name. If it is the whole name, the text must also use it as one."""
         if not set(text[start:end]) <= set(_CHARACTERS):
             return False
-        for image in set(self._images):  # A copy, since a watch's thread adds to them.
+        for image in set(self._images):  # The set is copied, since a watch's thread adds to it.
             if len(image) > end - start and image in text[max(0, end - len(image)) : start + len(image)]:
                 return True
         before, after = text[max(0, start - LONGEST) : start], text[end : end + LONGEST]
         lead, rest = before.rstrip(_CHARACTERS), after.lstrip(_CHARACTERS)
-        head, tail = before[len(lead) :] + text[start:end], after[: len(after) - len(rest)].rstrip(".-")
+        head = before[len(lead) :] + text[start:end]
+        tail = after[: len(after) - len(rest)].rstrip(".-")
         word = head + tail
         is_part = len(word) > end - start
         if re.match(r"\w", rest) and not after.removesuffix(rest).endswith((".", "-")):

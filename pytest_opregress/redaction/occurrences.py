@@ -18,7 +18,7 @@ SHORTEST_MIDDLE = 8
 _BROKEN_ESCAPE = re.compile(r"""[\\'" %ux0-9a-fA-F]*""")  # A cut can leave this between itself and the piece.
 _LONGEST_ESCAPE = 6
 _EDGE = "\0"
-_MANY_CUTS = 20  # From here on an index is cheaper than a search of every value for each cut.
+_MANY_CUTS = 20  # With this many cuts, an index is cheaper than a search of every value for each cut.
 _CUT = re.compile(r""" ?\.\.\.|['"]\n[E -]*b?['"]""")  # an ellipsis, or where pprint wraps a string
 # Once pytest skips the identical characters of two strings, each line of its diff can begin within a value.
 _SKIPPING = re.compile(r"Skipping \d+ identical")
@@ -60,8 +60,9 @@ class Reading:
 
 
 def unescaped_readings(text: str) -> Iterator[Reading]:
-    """The text itself, and what each order of decoding makes of it."""
-    layer, seen = [Reading(text, lambda position: position)], {text}
+    """Yield the text itself, and what each order of decoding makes of it."""
+    layer = [Reading(text, lambda position: position)]
+    seen = {text}
     yield from layer
     for _ in range(MOST_LAYERS):
         decoded = (_decode(reading, *encoding) for reading in layer for encoding in _ENCODINGS)
@@ -84,11 +85,11 @@ def _decode(source: Reading, pattern: re.Pattern[str], decode: Callable[[str], s
 
 
 def find_fragments(text: str, values: Sequence[str]) -> Iterator[tuple[int, int]]:
-    """The start and end of each piece. The caller has made a space of each plus."""
+    """Yield the start and end of each piece of a value next to a cut. The caller has replaced each + with a space."""
     cuts = [*_CUT.finditer(text), *(_DIFF_LINE.finditer(text) if _SKIPPING.search(text) else ())]
     if not cuts:
         return
-    is_known = _search(values, is_indexed=len(cuts) >= _MANY_CUTS)
+    is_known = _piece_test(values, is_indexed=len(cuts) >= _MANY_CUTS)
     for cut in cuts:
         if cut.re is _CUT and (length := _length(text, cut.start(), -1, is_known)):
             yield cut.start() - length, cut.start()
@@ -96,18 +97,18 @@ def find_fragments(text: str, values: Sequence[str]) -> Iterator[tuple[int, int]
             yield cut.end(), cut.end() + length
 
 
-def _search(values: Sequence[str], is_indexed: bool) -> Callable[[str], bool]:
-    """Tells whether a value holds a piece. An edge before or after the piece ties it to that end of the value."""
+def _piece_test(values: Sequence[str], is_indexed: bool) -> Callable[[str], bool]:
+    """Return a test of whether some value holds a piece. _EDGE beside the piece ties it to that end of the value."""
     joined = _EDGE.join(["", *values, ""])
     if not is_indexed:
-        return joined.__contains__
+        return lambda piece: piece in joined
     size = SHORTEST_END + len(_EDGE)
     index = {joined[start : start + size] for start in range(len(joined))}
     return cache(lambda piece: piece[:size] in index and piece[-size:] in index and piece in joined)
 
 
 def _length(text: str, cut: int, direction: int, is_known: Callable[[str], bool]) -> int:
-    """How far a piece reaches from the cut, forwards (1) or backwards (-1)."""
+    """Return how far a piece of a value reaches from the cut, forwards (1) or backwards (-1)."""
     room = len(text) - cut if direction > 0 else cut
 
     def piece(near: int, far: int) -> str:
@@ -130,7 +131,7 @@ def _length(text: str, cut: int, direction: int, is_known: Callable[[str], bool]
 
 
 def base64_cores(value: str) -> set[str]:
-    """The characters that depend on the value alone, for each of the three places at which it can start in a group."""
+    """Return the base64 characters that depend on the value alone, for each of its three offsets in a 3-byte group."""
     raw = value.encode(errors="replace")
     return {
         base64.b64encode(bytes(shift) + raw).decode()[(0, 2, 3)[shift] : (shift + len(raw)) * 4 // 3]
@@ -139,7 +140,7 @@ def base64_cores(value: str) -> set[str]:
 
 
 def find_in_base64(text: str, known: Collection[str]) -> Iterator[tuple[int, int]]:
-    """The start and end of each run of base64 that holds some of a core. Its neighbours give away a few bits."""
+    """Yield the start and end of each whole run of base64 with part of a core, since its neighbours leak a few bits."""
     joined = _GAP.sub("", text).translate(_URL_SAFE)
     if not (present := [core for core in known if core in joined]):
         return

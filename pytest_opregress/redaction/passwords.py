@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any
 from urllib.parse import unquote
 
@@ -14,13 +15,10 @@ from pytest_opregress.redaction import lenient
 MOST_LAYERS = 4  # of files within files
 PLACEHOLDER = re.compile(r"\$\{[^{}]*\}|\$\([^()]*\)|\{\{.*\}\}")
 _NOTHING = ("", "~", "null", "none", "nil")
-_ELSEWHERE = re.compile(
-    r"\$[A-Z_]+|(~|\.*)(/[a-z0-9_.-]+){2,}|[\w./-]+\.(key|pem|json|ya?ml|txt)"
-)  # a variable or a file
+_VARIABLE_OR_FILE = re.compile(r"\$[A-Z_]+|(~|\.*)(/[a-z0-9_.-]+){2,}|[\w./-]+\.(key|pem|json|ya?ml|txt)")
 _CONTENT_KEYS = ("value", "plain", "text", "data", "stringData")  # as in `password: {value: x}`
-_HINT = re.compile(
-    "pass|pw|token|secret|cred|key|auth|pin|identified|basic|bearer|@"
-)  # Without one, the search is spared.
+# Text that has none of these words is not searched further.
+_HINT = re.compile("pass|pw|token|secret|cred|key|auth|pin|identified|basic|bearer|@")
 _ADDRESSES = (
     re.compile(r'://[^\s:/@"]{0,200}:((?:(?!://)[^\s"]){1,500})@'),  # up to the last @, since one may be unescaped
     re.compile(r"://[^\s:/@]{0,200}:([^\s@]{1,500})@"),
@@ -37,7 +35,7 @@ _ASSIGNMENTS = (
 _ASSIGNED = re.compile(
     rf"{_QUOTED}|(?<==)\{{(?P<braced>[^{{}}\n]{{1,500}})\}}|(?P<bare>(?!\$\()[^\s{{\[|>].{{0,2000}})"
 )
-# Formats disagree on what ends a value, so each of these gives one reading. A passphrase's first word is none.
+# Formats disagree on what ends a value, so each pattern gives one reading. A space after a-z may be in a passphrase.
 _ENDS = tuple(map(re.compile, (";", "&", ",", "[\"']", r"\s+(#|-|[\w.-]+=)", r"(?<![a-z])\s", r"\r|$")))
 _SPELLINGS = (
     re.compile(rf"{_KEY}[ \t]+(?:{_QUOTED})"),  # SQL's PASSWORD 'x'
@@ -80,7 +78,7 @@ _SWITCH = re.compile(r"--(no|ask|skip)-")
 
 
 def in_secret(value: str) -> Iterator[str]:
-    """The passwords inside a value that is itself a secret."""
+    """Yield the passwords inside a value that is itself a secret."""
     for text in (value, decoded(value)):
         yield from in_text(text)
         yield from in_login(text)
@@ -91,14 +89,16 @@ def in_login(text: str) -> Iterator[str]:
 
 
 def in_addresses(text: str) -> Iterator[str]:
-    for pattern in _ADDRESSES if "@" in text else ():
+    if "@" not in text:
+        return
+    for pattern in _ADDRESSES:
         for found in pattern.finditer(text):
-            yield from filter(_is_something, (found[1], unquote(found[1])))
+            yield from filter(_could_be_password, (found[1], unquote(found[1])))
 
 
 @lru_cache(maxsize=4096)
 def names_a_secret(name: str) -> bool:
-    """A password, a token or a key."""
+    """True if a setting of this name holds a password, a token or a key."""
     words = _words(name)
     is_other = _OTHER_SECRET.search(words) and not _REFERENCE.search(words) and not _AMOUNT.search(words)
     is_annotation = "/" in name  # such as checksum/secret
@@ -106,7 +106,7 @@ def names_a_secret(name: str) -> bool:
 
 
 def in_text(text: str, is_secret: Callable[[str], bool] = names_a_secret, layer: int = 0) -> Iterator[str]:
-    """The passwords in a URL, a connection string or a configuration file of any common format."""
+    """Yield the passwords in a URL, a connection string or a configuration file of any common format."""
     if layer > MOST_LAYERS or not re.search(r"[:=<\s]", text):
         return
     yield from in_addresses(text)
@@ -118,35 +118,37 @@ def in_text(text: str, is_secret: Callable[[str], bool] = names_a_secret, layer:
     for key in (found for pattern in _ASSIGNMENTS for found in pattern.finditer(text)):
         if is_secret(key["key"]) and (value := _ASSIGNED.match(text, key.end())):
             values.append(value)
-    yield from filter(_is_something, (reading for value in values for reading in _readings(value)))
-    for document in lenient.parse(text) if ":" in text else ():
-        if isinstance(document, dict | list):
-            yield from in_settings(document, is_secret, layer + 1)
+    yield from filter(_could_be_password, (reading for value in values for reading in _readings(value)))
+    if ":" in text:
+        for document in lenient.parse(text):
+            if isinstance(document, dict | list):
+                yield from in_settings(document, is_secret, layer + 1)
 
 
 def in_settings(data: Any, is_secret: Callable[[str], bool] = names_a_secret, layer: int = 0) -> Iterator[str]:
-    """The values whose keys say what they are, and the passwords inside the others."""
+    """Yield the values whose keys name a secret, and the passwords inside the other values."""
     return (password for *_, password in places([data], is_secret, layer))
 
 
 def places(data: Any, is_secret: Callable[[str], bool], layer: int = 0) -> Iterator[tuple[Any, Any, str]]:
-    """Each password within a list or a mapping, after the collection and the index or key at which it stands."""
+    """Yield (collection, index or key, password) for each password within a list or a mapping."""
     stack: list[tuple[Any, Any, str, bool]] = [([data], 0, "", False)]
     while stack:
         holder, place, key, is_hidden = stack.pop()
         value = holder[place]
         if isinstance(value, list | tuple):
-            for index, before in enumerate(["", *value][:-1]):
+            for index, (before, item) in enumerate(pairwise(["", *value])):
                 follows_option = isinstance(before, str) and bool(_OPTION.fullmatch(before)) and is_secret(before)
-                stack.append((value, index, key, is_hidden or (follows_option and str(value[index])[:1] != "-")))
+                stack.append((value, index, key, is_hidden or (follows_option and not str(item).startswith("-"))))
         elif isinstance(value, dict):
             for name, item in value.items():
                 if item in (None, "") and re.search("[:=]", str(name)):  # YAML reads {password:x} as one key.
                     yield from ((value, name, password) for password in in_text(str(name), is_secret, layer))
                 elif not isinstance(item, dict) or not names_a_reference(str(name)):
                     is_held = is_hidden and _holds_content(key, str(name))
-                    stack.append((value, name, str(name), is_held or _is_named(value, str(name), is_secret)))
-        elif isinstance(value, str | int | float) and not isinstance(value, bool) and _is_something(text := str(value)):
+                    stack.append((value, name, str(name), is_held or _is_secret_entry(value, str(name), is_secret)))
+        elif isinstance(value, str | int | float) and not isinstance(value, bool) and _could_be_password(str(value)):
+            text = str(value)
             if is_hidden or (key == "auth" and ":" in decoded(text)):  # The latter is a docker config's login.
                 yield holder, place, text
             else:
@@ -155,7 +157,7 @@ def places(data: Any, is_secret: Callable[[str], bool], layer: int = 0) -> Itera
 
 
 def decoded(text: str) -> str:
-    """The text that this is the base64 of, or else nothing."""
+    """Decode base64 that holds printable text. Returns "" for anything else."""
     with suppress(ValueError):
         plain = base64.b64decode("".join(text.split()), validate=True).decode()
         if "".join(plain.split()).isprintable():
@@ -163,7 +165,7 @@ def decoded(text: str) -> str:
     return ""
 
 
-def _is_named(mapping: dict[Any, Any], key: str, is_secret: Callable[[str], bool]) -> bool:
+def _is_secret_entry(mapping: dict[Any, Any], key: str, is_secret: Callable[[str], bool]) -> bool:
     if key == "value":  # as in a container's `env`
         return is_secret(str(mapping.get("name") or mapping.get("key")))
     if key == "secrets" and isinstance(mapping[key], list):  # the names of Secrets, or the verbs of a rule
@@ -174,7 +176,7 @@ def _is_named(mapping: dict[Any, Any], key: str, is_secret: Callable[[str], bool
 
 
 def _holds_content(parent: str, key: str) -> bool:
-    """Each entry of `passwords` is one, while `secret` and `credentials` have settings and user names too."""
+    """Each entry of `passwords` is a secret, while `secret` and `credentials` have settings and user names too."""
     is_collection = parent.lower().endswith(("passwords", "tokens", "secrets", "keys", "data"))
     return key in _CONTENT_KEYS or (is_collection and not names_a_setting(key))
 
@@ -190,25 +192,25 @@ def _readings(value: re.Match[str]) -> Iterator[str]:
         yield from (text, re.sub(r"\\(.)", r"\1", text))
 
 
-def _is_something(text: str) -> bool:
+def _could_be_password(text: str) -> bool:
     text = text.strip()
     is_path = text.startswith("/") and os.path.exists(text)  # noqa: PTH110 - Path.exists raises for long text
-    return not (text.lower() in _NOTHING or PLACEHOLDER.fullmatch(text) or _ELSEWHERE.fullmatch(text) or is_path)
+    return not (text.lower() in _NOTHING or PLACEHOLDER.fullmatch(text) or _VARIABLE_OR_FILE.fullmatch(text) or is_path)
 
 
 @lru_cache(maxsize=4096)
 def names_a_password(name: str) -> bool:
-    """For manifests, where a key that ends in "secret" or "credentials" nearly always holds an object's name."""
+    """A stricter test for manifests, where a key that ends in "secret" or "credentials" mostly names an object."""
     return _is_password(name) or bool(_NEVER_AN_OBJECT.search(_words(name)) and names_a_secret(name))
 
 
 def names_a_reference(name: str) -> bool:
-    """Such as `existingSecret`. Whatever is under it only says where to find a secret."""
+    """True for a key like `existingSecret`, whose content only says where to find a secret."""
     return bool(_REFERENCE.search(_words(name)))
 
 
 def names_a_setting(name: str) -> bool:
-    """Such as `backend` or `mountPath`, which can stand among secrets."""
+    """True for a key like `backend` or `mountPath`, which can stand among secrets without being one."""
     return bool(_ABOUT_A_SECRET.search(f"_{_words(name)}"))
 
 

@@ -15,7 +15,7 @@ from pytest_opregress.redaction.occurrences import base64_cores, find_fragments,
 HIDDEN = "[hidden]"
 SHORTEST_VALUE = 4  # hiding every "1" or "yes" would leave nothing readable
 SHORTEST_LINE = 8
-_SWITCHES = ("true", "false", "dHJ1ZQ==", "ZmFsc2U=")  # kubeadm's own Secret holds one
+_SWITCHES = ("true", "false", "dHJ1ZQ==", "ZmFsc2U=")  # These stay visible, since kubeadm's own Secret holds one.
 _CREDENTIALS = re.compile(
     r"-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(?:-----END [A-Z ]*PRIVATE KEY-----|\Z)"
     r"|\beyJ[\w-]{8,}\.[\w-]{8,}(?:\.[\w-]*)?"
@@ -81,16 +81,19 @@ class Redactor:
         return _can_be_hidden(text) and any(text in form for form in set(self._forms))
 
     def _places(self, text: str) -> Iterator[tuple[int, int]]:
-        # Copies, since a watch's thread adds to them. A query string has a plus for each space.
-        forms, cores = [form.replace("+", " ") for form in set(self._forms)], set(self._base64_cores)
-        for reading in unescaped_readings(text) if forms else ():
+        # The sets are copied, since a watch's thread adds to them. A query string has a plus for each space.
+        forms = [form.replace("+", " ") for form in set(self._forms)]
+        cores = set(self._base64_cores)
+        if not forms:
+            return
+        for reading in unescaped_readings(text):
             read = reading.text.replace("+", " ")
             whole = [place for form in forms for place in _occurrences(form, read)]
             for start, end in (*whole, *find_fragments(read, forms), *find_in_base64(reading.text, cores)):
                 yield reading.origin(start), reading.origin(end)
 
     def value(self, value: Any) -> Any:
-        """A copy of JSON data with its strings redacted, and the content of Secrets hidden whatever it is."""
+        """Return a copy of JSON data with its strings redacted, and the content of Secrets hidden whatever it is."""
         if isinstance(value, list | tuple):
             return [self.value(item) for item in value]
         if not isinstance(value, dict):
@@ -98,7 +101,8 @@ class Redactor:
         copy = {key: item if self.names.is_name(key, item) else self.value(item) for key, item in value.items()}
         if value.get("kind") == "Secret":
             for field in {"data", "stringData"} & copy.keys():
-                copy[field] = {key: HIDDEN for key, _ in _entries(value, field)}
+                entries = value[field] if isinstance(value[field], dict) else {}
+                copy[field] = {key: HIDDEN for key, item in entries.items() if item is not None}
             annotations_of(copy).pop(LAST_APPLIED, None)
         return copy
 
@@ -113,9 +117,5 @@ def _can_be_hidden(text: str) -> bool:
 def _occurrences(form: str, text: str) -> Iterator[tuple[int, int]]:
     end = 0
     while (start := text.find(form, end)) >= 0:
-        yield start, (end := start + len(form))
-
-
-def _entries(secret: Object, field: str) -> list[tuple[str, str]]:
-    found = secret.get(field)
-    return [(key, str(value)) for key, value in found.items() if value is not None] if isinstance(found, dict) else []
+        end = start + len(form)
+        yield start, end

@@ -27,7 +27,7 @@ def rows(results: Sequence[Result]) -> Iterator[Row]:
             yield label(result), "-", f"{result.verdict}: {clip(one_line(result.explanation), 200)}", ""
     for standing, marks in ((Standing.FAILING, ()), (Standing.ADVISORY, ("advisory",))):
         for result in ordered:
-            for workloads, summary, hint in _folded(_with_standing(result, standing), standing, results):
+            for workloads, summary, hint in _grouped(_with_standing(result, standing), standing, results):
                 yield label(result, *marks), workloads, summary, hint
     for result in ordered:
         if accepted := len(_with_standing(result, Standing.ACCEPTED)):
@@ -42,35 +42,35 @@ def _with_standing(result: Result, standing: Standing) -> list[FindingResult]:
     return [item for item in result.findings if (item.audit.standing if item.audit else Standing.FAILING) is standing]
 
 
-def _folded(
+def _grouped(
     findings: list[FindingResult], standing: Standing, results: Sequence[Result]
 ) -> Iterator[tuple[str, str, str]]:
-    """Advice with one remedy takes one row. What fails shares a row only if it reads the same."""
+    """Advisory findings with the same remedy share a row. Failing ones share a row only if they read the same."""
     groups: dict[tuple[str, ...], list[FindingResult]] = {}
     for finding in findings:
         is_advice = standing is Standing.ADVISORY and finding.hint
-        groups.setdefault((finding.hint,) if is_advice else (finding.hint, finding.cause, finding.summary), []).append(
-            finding
-        )
+        key = (finding.hint,) if is_advice else (finding.hint, finding.cause, finding.summary)
+        groups.setdefault(key, []).append(finding)
     for first, *others in groups.values():
         names = list(dict.fromkeys(_name(finding, results) for finding in (first, *others)))
         is_universal = first.audit and first.audit.universal and (standing is Standing.ADVISORY or len(groups) == 1)
         if standing is Standing.ADVISORY and len(names) > MOST_NAMED:
-            names[MOST_NAMED - 1 :] = [f"{len(names) - MOST_NAMED + 1} more"]
+            shown = names[: MOST_NAMED - 1]
+            names = [*shown, f"{len(names) - len(shown)} more"]
         differs = any(other.summary != first.summary for other in others)
         summary = f"{first.cause}: {clip(first.summary, LONGEST_FINDING)}" + (" (and the like)" if differs else "")
         yield "every workload" if is_universal else ", ".join(names), summary, first.hint
 
 
 def _name(finding: FindingResult, results: Sequence[Result]) -> str:
-    """With its namespace, where another has the same name."""
+    """Name the finding's workload, with its namespace if a workload in another namespace has the same name."""
     namesakes = (other for result in results for other in result.findings if other.workload == finding.workload)
     is_ambiguous = len({other.audit.namespace for other in namesakes if other.audit}) > 1
     return finding.subject if is_ambiguous else finding.workload or finding.subject
 
 
 def lines(results: Sequence[Result], width: int) -> list[str]:
-    """Long cells wrap, but never within a word."""
+    """Lay the table out for a terminal of this width. Long cells wrap, but never within a word."""
     found = [HEADING, *rows(results)]
     longest_word = max(len(word) for row in found for word in row[1].split())
     names = min(max(len(row[1]) for row in found), max(longest_word, 30))

@@ -34,7 +34,7 @@ def json_report(results: Sequence[Result], exit_status: int) -> str:
 
 
 def safe_json(report: object) -> str:
-    """Escaped, so that it stays text even when pasted into a page."""
+    """Return JSON with <, > and & escaped, so that it stays text even when pasted into a web page."""
     return re.sub("[<>&]", lambda found: f"\\u{ord(found[0]):04x}", json.dumps(report, indent=2)) + "\n"
 
 
@@ -71,7 +71,7 @@ def markdown_report(results: Sequence[Result]) -> str:
 
 
 def _markdown_section(result: Result) -> list[str]:
-    """It stands alone, to be pasted into the bug. Users' text follows a label, so it cannot start a list."""
+    """A section stands alone, to be pasted into a bug report. Users' text follows a label, so it starts no list."""
 
     def link_or_text(text: str) -> str:
         return f"<{link}>" if (link := web_link(text)) else as_markdown_text(text)
@@ -80,9 +80,10 @@ def _markdown_section(result: Result) -> list[str]:
     about = {"title": result.title, "description": result.description}
     facts = [f"{label}: {as_markdown_text(text)}" for label, text in about.items() if text]
     facts += [f"bug: {link_or_text(bug)}" for bug in result.bugs]
-    facts += [f"known issue: {link_or_text(result.known_issue)}"] if result.known_issue else []
+    if result.known_issue:
+        facts.append(f"known issue: {link_or_text(result.known_issue)}")
     facts += map(as_markdown_text, (*matrix.provenance([result]), *map(str, result.notes)))
-    # One line, since a blank one would end the HTML block and let Markdown in.
+    # The text goes on one line, since a blank line would end the HTML block and let Markdown in.
     text = html.escape(f"{result.explanation}\n\nrerun: {result.rerun}").replace("\n", "&#10;")
     heading = f"### {result.verdict}: {as_markdown_text(name)}"
     return ["", heading, "", *(f"- {fact}" for fact in facts), "", f"<pre>{text}</pre>"]
@@ -104,11 +105,11 @@ class EvidenceFolder:
         for folder in (*self._path.glob("try-[0-9]*"), self._path):
             for file in _files_in(folder):
                 file.unlink()
-            with suppress(OSError):  # It is missing, or holds somebody's own files.
+            with suppress(OSError):  # The folder is missing, or holds somebody's own files.
                 folder.rmdir()
 
     def set_aside(self, number: int) -> None:
-        """Keep the evidence of that try apart from the next one's."""
+        """Move the latest try's evidence into try-NUMBER, so that the next try does not overwrite it."""
         folder = self._path / f"try-{number}"
         for file in _files_in(self._path):
             folder.mkdir(exist_ok=True)

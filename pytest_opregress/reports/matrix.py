@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from operator import attrgetter
 
 from pytest_opregress.results.result import Note, NoteKind, Result, Verdict
 
@@ -9,11 +10,8 @@ MOST_NAMES = 3
 
 
 def in_report_order(results: Iterable[Result]) -> list[Result]:
-    """The same whichever worker finished first."""
-    return sorted(
-        results,
-        key=lambda result: (result.kind, result.scenario, result.variant, result.version, result.test),
-    )
+    """Sort the results, so that a report is the same whichever worker finished first."""
+    return sorted(results, key=attrgetter("kind", "scenario", "variant", "version", "test"))
 
 
 def cell(result: Result) -> str:
@@ -27,7 +25,7 @@ def _verdict(result: Result) -> str:
 
 
 def grid(results: Sequence[Result]) -> list[list[str]]:
-    """A heading, then a row for each variant, with a column for each version."""
+    """Return a heading, then a row for each variant, with a column for each version."""
     versions = sorted({result.version for result in results}, key=lambda text: list(map(int, text.split("."))))
     rows: list[dict[str, str]] = []
     for result in in_report_order(results):
@@ -35,14 +33,15 @@ def grid(results: Sequence[Result]) -> list[list[str]]:
         # Two files can bear one name; neither verdict may hide the other.
         row = next((row for row in rows[-50:] if names.items() <= row.items() and result.version not in row), None)
         if row is None:
-            rows.append(row := names)
+            row = names
+            rows.append(row)
         row[result.version] = cell(result)
     columns = ["scenario", "variant", *versions]
     return [columns, *([row.get(column, "-") for column in columns] for row in rows)]
 
 
 def provenance(results: Sequence[Result]) -> list[str]:
-    """What ran the tests, and what in them was not real."""
+    """Return lines that say what the tests ran on, and what in them was simulated or a stand-in."""
     lines = list(dict.fromkeys(f"audited: {result.audited}" for result in results if result.audited))
     lines += [f"backend: {backend}" for backend in dict.fromkeys(result.backend for result in results)]
     lines += dict.fromkeys(f"cluster: {result.cluster}" for result in results if result.cluster)
@@ -52,7 +51,7 @@ def provenance(results: Sequence[Result]) -> list[str]:
 
 
 def notes(results: Sequence[Result]) -> dict[tuple[str, ...], list[Note]]:
-    """Each note once, under the names of all that have it. The most widely shared come first."""
+    """List each note once, under the names of the scenarios that have it. The most widely shared notes come first."""
     variants: dict[str, set[str]] = defaultdict(set)
     holders: dict[Note, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
     for result in in_report_order(results):
@@ -69,10 +68,12 @@ def notes(results: Sequence[Result]) -> dict[tuple[str, ...], list[Note]]:
 
 
 def _with_why_skipped(result: Result) -> list[Note]:
-    is_skipped = result.verdict is Verdict.SKIPPED and not result.cause and result.kind != "audit"
-    why_skipped = [result.explanation] if is_skipped else []
-    why_skipped += [f"known issue: {result.known_issue}"] if result.known_issue else []
-    return [*result.notes, *(Note(NoteKind.INFO, text) for text in why_skipped)]
+    found = list(result.notes)
+    if result.verdict is Verdict.SKIPPED and not result.cause and result.kind != "audit":
+        found.append(Note(NoteKind.INFO, result.explanation))
+    if result.known_issue:
+        found.append(Note(NoteKind.INFO, f"known issue: {result.known_issue}"))
+    return found
 
 
 def few_names(names: Sequence[str]) -> str:

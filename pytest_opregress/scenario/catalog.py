@@ -16,7 +16,7 @@ _NEVER_SEARCHED = ("node_modules", "site-packages", "__pycache__")
 
 
 def files_under(path: Path) -> list[Path]:
-    """The scenario files in a folder. A file stands for itself, whatever its name."""
+    """Return the scenario files in a folder. A file stands for itself, whatever its name."""
     return [path] if path.is_file() else _search(path, is_scenario_file)
 
 
@@ -25,16 +25,17 @@ def misnamed_under(paths: Iterable[Path]) -> list[Problem]:
 
 
 def is_unasked_built_in(file: Path, given_paths: Iterable[Path]) -> bool:
-    """Whether it is a built-in scenario at which none of the paths points. A path above them all does not count."""
+    """True for a built-in scenario that no given path points at. A path above the built-in folder does not count."""
     pointing = (path for path in given_paths if path.resolve().is_relative_to(BUILT_IN))
-    return file.resolve().is_relative_to(BUILT_IN) and not any(map(file.is_relative_to, pointing))
+    return file.resolve().is_relative_to(BUILT_IN) and not any(file.is_relative_to(path) for path in pointing)
 
 
 class Catalog:
     """The scenarios under the given paths and the project's folders, then the built-in ones whose names are free."""
 
     def __init__(self, given_paths: Sequence[Path], project_folders: Sequence[Path] = ()) -> None:
-        self._given_paths, self._searched = given_paths, [*given_paths, *project_folders]
+        self._given_paths = given_paths
+        self._searched = [*given_paths, *project_folders]
         self.names = {file: peek_name(file) for path in self._searched for file in files_under(path)}
         self.project_files = list(self.names)
         taken = set(self.names.values())
@@ -60,7 +61,7 @@ class Catalog:
         return named
 
     def _found(self, text: str, is_someones_cluster: bool) -> list[Path]:
-        """What a path or a glob finds. A misnamed file is an error here, since the user may have meant it."""
+        """Return what a path or a glob finds. A misnamed file is an error, since the user may have meant it."""
         paths = _as_paths(text)
         at_path = [file for path in paths for file in files_under(path)]
         found = at_path or self._matching(text)
@@ -87,7 +88,7 @@ class Catalog:
 
 
 def _as_paths(text: str) -> list[Path]:
-    """The text as a path, if there is one of that name."""
+    """Return the text as one absolute path, or no path if nothing of that name exists."""
     path = Path(os.path.abspath(text))  # noqa: PTH100 - pytest keeps symbolic links too
     return [path] if text and os.path.exists(path) else []  # noqa: PTH110
 

@@ -33,6 +33,7 @@ ARCHITECTURES = ("amd64", "arm64", "arm", "386", "ppc64le", "s390x", "riscv64", 
 
 Profile = Literal["kubernetes", "openshift", "openshift-4"]
 AddonName = Literal["cert-manager", "storage"]
+_SecurityLevel = Literal["privileged", "baseline", "restricted"]
 Quantity = Annotated[
     Text,
     matching(r"[0-9]{1,19}(\.[0-9]{1,9})?([numkMGTPE]|[KMGTPE]i|e[0-9]{1,2})?", "write it like 4, 500m or 16Gi"),
@@ -98,13 +99,7 @@ class ClusterSpec(Model):
     nodes: list[NodeGroup] = Field(default_factory=_default_groups)
     default_node_selector: SelectorPairs = Field(default_factory=dict)
     """As OpenShift's Scheduler takes it, like node-role.kubernetes.io/worker="""
-    pod_security: (
-        Annotated[
-            Literal["privileged", "baseline", "restricted"],
-            BeforeValidator(one_of("privileged", "baseline", "restricted")),
-        ]
-        | None
-    ) = None
+    pod_security: Annotated[_SecurityLevel, BeforeValidator(one_of(*get_args(_SecurityLevel)))] | None = None
     """The level enforced in namespaces that set none."""
     admission: dict[
         Annotated[str, matching(r"[A-Za-z][A-Za-z0-9]*", "name an admission plugin, like EventRateLimit")],
@@ -120,7 +115,8 @@ class ClusterSpec(Model):
         if len(set(names)) < len(names):
             twice = next(name for name in names if names.count(name) > 1)
             raise ValueError(f"two node groups are named {twice!r}: rename one, or use count")
-        if not 0 < (total := sum(group.count for group in self.nodes)) <= MOST_NODES:
+        total = sum(group.count for group in self.nodes)
+        if not 0 < total <= MOST_NODES:
             raise ValueError(f"has {total:,} nodes: use from 1 to the limit of {MOST_NODES:,}")
         for key, value, plugin in (
             ("defaultNodeSelector", self.default_node_selector, "PodNodeSelector"),

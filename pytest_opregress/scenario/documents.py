@@ -74,7 +74,7 @@ def refuse(file: Path | str, line: int | None, message: str) -> NoReturn:
 
 
 def parse(text: str, file: Path | str, dialect: Dialect) -> list[Document]:
-    """The documents that are not empty."""
+    """Return the documents that are not empty. Raises InputError."""
     text = re.sub(r"(?m)^\ufeff", "", text)  # files joined with `cat` keep their byte order marks
     refuse_odd_spaces(text, file)
     builder = _Builder(file, dialect)
@@ -112,7 +112,7 @@ def _explain_syntax(error: yaml.MarkedYAMLError, text: str, file: Path | str) ->
             if re.search(pattern, lines[number][:2000]):
                 return [Problem(file, number + 1, f"invalid YAML ({error.problem}): {hint}")]
     unclosed = error.context_mark and ("quoted" in (error.context or "") or "flow" in (error.context or ""))
-    line = (marks[-1 if unclosed else 0] if marks else len(lines) - 1) + 1
+    line = marks[-1 if unclosed else 0] + 1 if marks else len(lines)
     return [Problem(file, line, f"invalid YAML ({error.problem}): check the indentation, brackets and quotes")]
 
 
@@ -145,32 +145,28 @@ class _Builder:
             value = self._key(event) if self._wants_key() else self._scalar(event)
             if event.anchor:
                 self.anchors[event.anchor] = (value, weight, 0)
-            self._grow(weight, 0)
+            self._add_weight(weight, 0)
             self._place(value, 0)
         elif isinstance(event, yaml.CollectionStartEvent):
             if self._wants_key():
                 self._refuse("a key must be text; if this is a template's {{ }}, render it first")
             empty: Any = {} if isinstance(event, yaml.MappingStartEvent) else []
             self.stack.append(_Open(empty, self._note_line(), event.anchor, self.weight))
-            self._grow(1, 0)
+            self._add_weight(1, 0)
         elif isinstance(event, yaml.CollectionEndEvent):
             done = self.stack.pop()
             if done.anchor:
-                self.anchors[done.anchor] = (
-                    done.value,
-                    self.weight - done.weight_before,
-                    done.depth_below + 1,
-                )
+                self.anchors[done.anchor] = (done.value, self.weight - done.weight_before, done.depth_below + 1)
             self._place(done.value, done.depth_below + 1)
         elif isinstance(event, yaml.AliasEvent):
             if event.anchor not in self.anchors:  # The word is not shown, since it is often a password.
                 self._refuse("the word after * names no anchor: define it above with &, or quote the text")
             value, weight, depth = self.anchors[event.anchor]
-            self._grow(weight, depth)
+            self._add_weight(weight, depth)
             self._place(value, depth)
         elif isinstance(event, yaml.DocumentStartEvent):
             self.documents.append(Document())
-            self._grow(4, 0)
+            self._add_weight(4, 0)
 
     def _wants_key(self) -> bool:
         return bool(self.stack) and self.stack[-1].key is _NO_KEY and isinstance(self.stack[-1].value, dict)
@@ -198,7 +194,7 @@ class _Builder:
             return Scalar(value, text)
         return value
 
-    def _grow(self, weight: int, depth: int) -> None:
+    def _add_weight(self, weight: int, depth: int) -> None:
         self.weight += weight
         if self.weight > self.dialect.most_values:
             self._refuse(
@@ -261,7 +257,7 @@ class _Builder:
 
 
 def refuse_odd_spaces(text: str, file: Path | str) -> None:
-    """Raise InputError where one changes what the YAML means. Within quotes, prose or a comment it does not."""
+    """Raise InputError where a Unicode space changes what the YAML means. In quotes, prose or a comment it is fine."""
     if _ODD.search(text):
         lines = re.split("\r\n|[\n\r\x85\u2028\u2029]", text)
         found = {number: _ODD.search(lines[number]) for number in _faulty_lines(text, lines) if number < len(lines)}
@@ -279,10 +275,10 @@ def _faulty_lines(text: str, lines: list[str]) -> Iterator[int]:
             if isinstance(event, yaml.ScalarEvent) and not event.style and _ODD.search(event.value):
                 yield from _misread_lines(event, lines)
     except yaml.MarkedYAMLError as error:
-        if mark := error.problem_mark:  # The parser can notice it a line or two late.
+        if mark := error.problem_mark:  # The parser can notice the odd space a line or two late.
             yield from range(max(0, mark.line - 2), mark.line + 1)
     except yaml.YAMLError:
-        return  # Whoever reads the text next says what is wrong with it.
+        return  # The real parse, which follows, reports this error.
 
 
 def _misread_lines(scalar: Any, lines: list[str]) -> range:

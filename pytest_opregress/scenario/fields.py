@@ -44,7 +44,7 @@ class Context:
     """What validation needs to know about where the input stands."""
 
     folder: Path  # relative paths start here
-    working_folder: Path = field(default_factory=Path.cwd)  # but those from the command line start here
+    working_folder: Path = field(default_factory=Path.cwd)  # relative paths from the command line start here
 
 
 class Model(BaseModel):
@@ -138,7 +138,7 @@ def to_path(value: Any, info: ValidationInfo) -> Path:
     context: Context = info.context or Context(Path.cwd())
     is_users_path = isinstance(value, Scalar) and value.is_users_path
     path = (context.working_folder if is_users_path else context.folder) / os.path.expanduser(text)  # noqa: PTH111
-    return Path(os.path.normpath(path)) if not os.path.exists(path) else path.resolve()  # noqa: PTH110
+    return path.resolve() if os.path.exists(path) else Path(os.path.normpath(path))  # noqa: PTH110
 
 
 def _argument(value: Any, info: ValidationInfo) -> str:
@@ -239,7 +239,7 @@ class VersionRange:
 
     @property
     def minors(self) -> tuple[int, ...]:
-        """Those that fit. If it has no upper limit, they end just after the last that is tested or named."""
+        """The minor versions in the range. An open range ends one past the newest version that is tested or named."""
         last = max(NEWEST_TESTED, *(minor for _, minor in self.clauses)) + 1
         return tuple(minor for minor in range(OLDEST, last + 1) if self.allows(Version(minor)))
 

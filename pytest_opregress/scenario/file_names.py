@@ -8,7 +8,7 @@ from pathlib import Path
 from pytest_opregress.errors import InputError, Problem
 
 _SCENARIO_FILE = re.compile(r"(.+\.)?scenario\.ya?ml", re.IGNORECASE)
-# An editor adds `.txt` unseen. A suffix such as `.bak` or `.disabled` puts a file aside on purpose.
+# Some editors silently add `.txt`. A suffix such as `.bak` or `.disabled` puts a file aside on purpose.
 _COULD_HOLD_YAML = re.compile(r"[^.].*\.(ya?ml|yam|ymal|json|txt)\s*", re.IGNORECASE)
 
 
@@ -17,7 +17,7 @@ def is_scenario_file(file: Path) -> bool:
 
 
 def is_misnamed_scenario(file: Path) -> bool:
-    """Whether it has a scenario's steps, and its name says that it is one, but no search would find it."""
+    """True if the file holds a scenario's steps under a name that is near "scenario", but that no search finds."""
     if is_scenario_file(file) or not _COULD_HOLD_YAML.fullmatch(file.name):
         return False
     words = re.findall("[a-z]+", file.name.lower())
@@ -36,7 +36,9 @@ def _has_steps(file: Path) -> bool:
 
     with suppress(InputError):
         text = documents.read_text(file, documents.SCENARIO)
-        match documents.parse(text, file, documents.SCENARIO) if "steps" in text else []:
+        if "steps" not in text:
+            return False
+        match documents.parse(text, file, documents.SCENARIO):
             case [documents.Document(value={"steps": list(steps)})]:
                 from pytest_opregress.scenario.steps import ACTIONS
 

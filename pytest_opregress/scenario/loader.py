@@ -29,7 +29,7 @@ def default_name(file: Path) -> str:
 
 
 def peek_name(file: Path) -> str:
-    """The scenario's name, however broken the rest of the file is."""
+    """Return the scenario's name, however broken the rest of the file is."""
     try:
         return _name(file, _read(file).value)
     except InputError:
@@ -45,14 +45,12 @@ def load(
     problems = list(document.problems)
     names = list(_mapping(document.value.get("variants"))) or [DEFAULT_VARIANT]
     steps = document.value.get("steps")
-    for key, count, most in (
-        ("variants", len(names), MOST_VARIANTS),
-        ("steps", len(listed(steps)), MOST_STEPS),
-    ):
+    for key, count, most in (("variants", len(names), MOST_VARIANTS), ("steps", len(listed(steps)), MOST_STEPS)):
         if count > most:
             refuse(file, document.line_of((key,)), f"has more than the limit of {most} {key}: split the scenario")
     problems += [Problem(file, document.line_of(at), text) for at, text in _check_only(steps, names)]
-    variants, redactor = [], Redactor()
+    variants = []
+    redactor = Redactor()
     for name in names:
         try:
             variant, mistakes = _load_variant(file, document, name, names, command_line_vars or {}, redactor)
@@ -61,7 +59,7 @@ def load(
         variants.append(variant)
         problems += [Problem(file, document.line_of(location), message) for location, message in mistakes]
         faulty = [location for location, _ in mistakes]
-        problems += [*check_variant(variant, faulty), *also_check(variant, faulty)]
+        problems += [*_check_variant(variant, faulty), *also_check(variant, faulty)]
     if problems:
         raise InputError(redactor.problems(problems))
     return variants
@@ -97,9 +95,11 @@ def _only(step: Any) -> list[Any]:
 
 
 def _check_only(steps: Any, names: list[str]) -> list[tuple[Location, str]]:
+    if not isinstance(steps, list):
+        return []
     return [
         (("steps", index, "only"), f"`only` names the unknown variant {name!r}: {suggest(name, names)}")
-        for index, step in enumerate(steps if isinstance(steps, list) else [])
+        for index, step in enumerate(steps)
         for name in _only(step)
         if isinstance(name, str) and name not in names
     ]
@@ -165,14 +165,11 @@ def _load_variant(
     return Variant(_name(file, raw), name, file, content, document, tuple(numbers), used, redactor), mistakes
 
 
-def check_variant(variant: Variant, faulty: list[Location]) -> Iterator[Problem]:
-    """The variant lacks its `faulty` parts, so a rule that depends on them is left for later."""
+def _check_variant(variant: Variant, faulty: list[Location]) -> Iterator[Problem]:
+    """Check the steps' names and the symptom, unless they depend on the `faulty` parts, which the variant lacks."""
     missing = {place[0] for place in faulty if place}
-    if missing <= {"title", "description", "bug", "tags", "namespace", "timeout", "quiet", "allow", "images"}:
-        yield from _check_purpose(variant)
-
-
-def _check_purpose(variant: Variant) -> Iterator[Problem]:
+    if missing - {"title", "description", "bug", "tags", "namespace", "timeout", "quiet", "allow", "images"}:
+        return
     steps, symptom = variant.content.steps, variant.spec.symptom
 
     def problem(message: str, *below: str) -> Problem:

@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field, PlainValidator, model_validator
 from pytest_opregress.redaction.redactor import Redactor
 from pytest_opregress.results.findings import Cause
 from pytest_opregress.scenario.cluster import ClusterSpec
-from pytest_opregress.scenario.documents import Document, Location
+from pytest_opregress.scenario.documents import Document
 from pytest_opregress.scenario.fields import (
     DnsLabel,
     Model,
@@ -68,8 +68,10 @@ class Allowance(Model):
     """As in a symptom. Without it, every fault of that cause is allowed."""
 
     def covers(self, cause: Cause, shows: Callable[[str], bool]) -> bool:
-        if cause is not self.cause or not self.text:
-            return cause is self.cause
+        if cause is not self.cause:
+            return False
+        if not self.text:
+            return True
         return all(map(shows, self.text.all_of)) and (not self.text.any_of or any(map(shows, self.text.any_of)))
 
 
@@ -135,12 +137,11 @@ class Variant:
     document: Document
     step_numbers: tuple[int, ...]  # each step's place among all those of the file
     vars_used: frozenset[str]
-    secrets: Redactor = field(default_factory=Redactor, compare=False)  # what is known before the test starts
+    secrets: Redactor = field(default_factory=Redactor, compare=False)  # the secrets known before the test starts
 
     @property
     def spec(self) -> VariantSpec:
         return self.content.variants[self.name]
 
     def line_of_step(self, index: int, *below: str | int) -> int:
-        location: Location = ("steps", self.step_numbers[index], *below)
-        return self.document.line_of(location)
+        return self.document.line_of(("steps", self.step_numbers[index], *below))

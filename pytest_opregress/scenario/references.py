@@ -97,7 +97,8 @@ class NodeSet:
         return [] if self.selector else [word for word in self.words if word not in groups]
 
     def explain_empty(self, groups: Collection[str]) -> str:
-        word = next(iter(self.unknown_groups(groups)), str(self))
+        unknown = self.unknown_groups(groups)
+        word = unknown[0] if unknown else str(self)
         return f"{word!r} matches no node: correct the label selector, or name a group ({suggest(word, groups)})"
 
     def __str__(self) -> str:

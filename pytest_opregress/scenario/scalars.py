@@ -38,7 +38,7 @@ def resolve(text: str) -> str | bool | int | float | None:
 
 
 def json_key(text: str) -> str:
-    """What an unquoted mapping key becomes on its way to JSON."""
+    """Return what an unquoted mapping key becomes on its way to JSON."""
     value = resolve(text)
     if isinstance(value, bool):
         return str(value).lower()
@@ -46,7 +46,7 @@ def json_key(text: str) -> str:
 
 
 def unwrap(value: Any) -> Any:
-    """A copy that holds only JSON types."""
+    """Return a copy that holds only JSON types."""
     if isinstance(value, dict):
         return {key: unwrap(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

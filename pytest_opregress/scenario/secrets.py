@@ -1,4 +1,4 @@
-"""Learns the secrets that a scenario or a step spells out. It reads them as written, since a mistake quotes them."""
+"""Learns the secrets that a scenario or a step spells out, before validation, since an error message quotes them."""
 
 import os
 import re
@@ -24,14 +24,16 @@ def learn_scenario(redactor: Redactor, content: Mapping[str, Any], folder: Path)
     for step in maps(content, "steps"):
         learn_step(redactor, step, folder)
     images = content.get("images")
-    for image in _as_text(images).values() if isinstance(images, dict) else ():
+    if not isinstance(images, dict):
+        return
+    for image in _as_text(images).values():
         for key in ("run", "entrypoint"):
             _learn(redactor, commands.in_command(_words(dig(image, key)), folder))
         _learn(redactor, passwords.in_settings(dig(image, "build", "args")))
 
 
 def learn_step(redactor: Redactor, step: Mapping[str, Any], folder: Path) -> None:
-    """`Sources` learns those of the manifests and charts that it names."""
+    """Learn the secrets in the step itself. `Sources` learns those of the manifests and charts that the step names."""
     _learn(redactor, commands.in_command(_words(_as_text(step.get("run"))), folder))
     for spelling in _spellings([value for key, value in step.items() if key != "run"]):
         for keys in spelling:
@@ -63,7 +65,9 @@ def _as_text(data: Any) -> Any:
         return {key: _as_text(item) for key, item in data.items()}
     if isinstance(data, list | tuple):
         return list(map(_as_text, data))
-    return data.text if isinstance(data, Scalar) else os.fspath(data) if isinstance(data, os.PathLike) else data
+    if isinstance(data, Scalar):
+        return data.text
+    return os.fspath(data) if isinstance(data, os.PathLike) else data
 
 
 def _is_file(text: str, folder: Path) -> bool:

@@ -39,9 +39,8 @@ SUBJECTS: dict[str, set[str]] = {
     "wiring": set(),
 }
 
-State = Annotated[
-    Literal["Running", "Succeeded", "Scheduled"], BeforeValidator(one_of("Running", "Succeeded", "Scheduled"))
-]
+_State = Literal["Running", "Succeeded", "Scheduled"]
+State = Annotated[_State, BeforeValidator(one_of(*get_args(_State)))]
 _Part = Literal["all", "bindings", "services", "secrets", "webhooks"]
 Part = Annotated[_Part, BeforeValidator(one_of(*get_args(_Part)))]
 
@@ -133,7 +132,7 @@ class ChangeNodes(Model):
 
     @property
     def disruption(self) -> str | None:
-        """What it does that a real kubelet would undo, in words that follow "a step"."""
+        """What the step does that a real kubelet would undo, worded to follow "a step" in a message."""
         if self.remove:
             return "removes nodes"
         if self.ready is False:
@@ -145,8 +144,10 @@ class ChangeNodes(Model):
     def __str__(self) -> str:
         if self.add:
             return f"add {self.add.name}"
-        what = ", removed" if self.remove else {True: ", ready", False: ", not answering", None: ""}[self.ready]
-        return f"{self.select}{what}"
+        if self.remove:
+            return f"{self.select}, removed"
+        readiness = {True: ", ready", False: ", not answering", None: ""}[self.ready]
+        return f"{self.select}{readiness}"
 
 
 class Expect(Model):
@@ -219,7 +220,7 @@ class Expect(Model):
 
     @property
     def can_be_true_too_early(self) -> bool:
-        """Whether it could hold only because something has not been made yet."""
+        """True if the expectation could hold only because something has not been made yet."""
         if self.is_negative or self.cel or self.wiring or _asks_for_absence(self.matches) or self.has_open_selection:
             return True
         # A named workload says itself how many pods it will have.
@@ -229,16 +230,20 @@ class Expect(Model):
 
     @property
     def has_open_selection(self) -> bool:
-        """Whether it takes whatever pods there are, so that each new one makes it false for a moment."""
+        """True if the expectation takes whatever pods there are, so that each new pod makes it false for a moment."""
         return bool(self.pods and not self.pods.name and not (self.pods.selector and (self.count or self.every_node)))
 
     def __str__(self) -> str:
         if self.pods:
             parts = [f"pods {self.pods}", "none" if self.is_negative else " or ".join(self.state)]
-            parts += [f"count {self.count}"] if self.count and not self.is_negative else []
-            parts += [f"on {self.nodes}"] if self.nodes else []
-            parts += [f"on every node of {self.every_node}"] if self.every_node else []
-            return ", ".join(parts + ([f"restarts {self.restarts}"] if self.restarts else []))
+            details = {
+                "count": None if self.is_negative else self.count,
+                "on": self.nodes,
+                "on every node of": self.every_node,
+                "restarts": self.restarts,
+            }
+            parts += [f"{label} {value}" for label, value in details.items() if value]
+            return ", ".join(parts)
         if self.wiring:
             return f"wiring of {', '.join(self.wiring)}"
         subject = self.object or (f"event {self.event!r}" if self.event else f"log {self.log!r} of {self.of}")

@@ -33,11 +33,11 @@ class Substitution:
         self.filled: dict[str, Any] = {}  # the declared vars that were used, with their own vars filled in
         self.problems: list[tuple[Location, str]] = []
         self.unresolved: list[Location] = []
-        self._open: list[str] = []
+        self._open: list[str] = []  # the vars that are being filled in, to detect a circle
         self._weight = 0
 
     def fill(self, value: Any, location: Location = (), depth: int = 0) -> Any:
-        self._spend(1, location, depth)
+        self._add_weight(1, location, depth)
         if isinstance(value, list):
             return [self.fill(item, (*location, index), depth + 1) for index, item in enumerate(value)]
         if isinstance(value, dict):
@@ -45,7 +45,7 @@ class Substitution:
         text = value.text if isinstance(value, Scalar) else value
         if not isinstance(text, str):
             return value
-        self._spend(len(text) // CHARACTERS_PER_VALUE, location, depth)
+        self._add_weight(len(text) // CHARACTERS_PER_VALUE, location, depth)
         if "$" not in text:
             return value
         mistakes = len(self.problems)
@@ -73,7 +73,7 @@ class Substitution:
             if token.start() == 0:
                 is_users_path = isinstance(value, Scalar) and value.is_users_path
             pieces += [text[position : token.start()], self._text_of(value, token[0], location)]
-            self._spend(len(pieces[-1]) // CHARACTERS_PER_VALUE, location, depth)
+            self._add_weight(len(pieces[-1]) // CHARACTERS_PER_VALUE, location, depth)
             position = token.end()
         filled = "".join(pieces) + text[position:]
         return Scalar(filled, filled, is_users_path=True) if is_users_path else filled
@@ -94,7 +94,8 @@ class Substitution:
         if name in self.literal:
             return self.literal[name]
         if name in self.command_line:
-            text, default = self.command_line[name], self.declared.get(name, (None,))[0]
+            text = self.command_line[name]
+            default = self.declared[name][0] if name in self.declared else None
             is_typed = isinstance(default, Scalar) and not isinstance(default.value, str)
             return Scalar(resolve(text) if is_typed else text, text, is_users_path=_may_be_path(text))
         if name in self._open:
@@ -110,7 +111,7 @@ class Substitution:
             self.problems.append((location, message))
         return token[0]
 
-    def _spend(self, weight: int, location: Location, depth: int) -> None:
+    def _add_weight(self, weight: int, location: Location, depth: int) -> None:
         self._weight += weight
         if self._weight > 2 * SCENARIO.most_values or depth > DEEPEST:
             raise TooLarge(location)

@@ -24,13 +24,14 @@ _WANTED = {
 def validated(
     model: type[M], data: Any, file: Path, document: Document, mistakes: Iterable[tuple[Location, str]] = ()
 ) -> M:
-    """Raises InputError, with the line of each mistake, and of those that are already known."""
+    """Return the data as a model. Raises InputError with the line of each mistake, the given `mistakes` included."""
     mistakes = list(mistakes)
     try:
         content = model.model_validate(data, context=Context(file.parent))
     except ValidationError as error:
         mistakes += explain(error, model)
-    if problems := [*document.problems, *(Problem(file, document.line_of(at), text) for at, text in mistakes)]:
+    problems = [*document.problems, *(Problem(file, document.line_of(at), text) for at, text in mistakes)]
+    if problems:
         raise InputError(problems)
     return content
 
