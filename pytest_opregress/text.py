@@ -10,8 +10,8 @@ def clip(text: str, most: int) -> str:
     """Cut between words. Redaction looks for the rest of a Secret's value before the ellipsis."""
     if len(text) <= most:
         return text
-    kept = text[: most + 1]
-    return kept[: max(kept.rfind(" "), kept.rfind("\n"), kept.rfind('"')) + 1].rstrip() + " ..."
+    last_break = max(text.rfind(separator, 0, most + 1) for separator in ' \n"')
+    return text[: last_break + 1].rstrip() + " ..."
 
 
 def last_lines(text: str, count: int) -> str:
@@ -20,7 +20,7 @@ def last_lines(text: str, count: int) -> str:
 
 
 def printable(text: str) -> str:
-    """Control characters spelled out, so that a log cannot drive the terminal or break XML."""
+    """Escapes control characters, so that a log cannot drive the terminal or break XML."""
     return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text.replace("\r\n", "\n"))
 
 

@@ -32,11 +32,11 @@ from pytest_opregress.scenario.references import Selection
 from pytest_opregress.scenario.steps import Expect
 
 _EVERY_MINUTE = re.compile(r"((CRON_)?TZ=\S+\s+)?(\*(/1)?|0/1|0-59)(\s+[*?]){4}")
-SECONDS_BETWEEN_RUNS = 60  # of one that runs as often as it can
+SECONDS_BETWEEN_RUNS = 60  # for a CronJob that runs as often as it can
 
 
 def select_cron_jobs(view: View, selection: Selection, namespace: str | None) -> list[Workload]:
-    """A suspended one is selected only by its name."""
+    """A suspended CronJob is selected only by its name."""
     resource = view.resolve("cronjob") if selection.kind in (None, "CronJob") else None
 
     def is_selected(cron_job: Object) -> bool:
@@ -50,7 +50,8 @@ def select_cron_jobs(view: View, selection: Selection, namespace: str | None) ->
 
 
 def judge_template(view: View, cron_job: Workload, expect: Expect, allowed_nodes: set[str]) -> Iterator[Finding]:
-    title, answer = cron_job.title, view.dry_run(next_pod(cron_job.object))
+    title = cron_job.title
+    answer = view.dry_run(next_pod(cron_job.object))
     if isinstance(answer, str):
         yield rejected(f"pods of {title}", title, answer, cron_job.object)
         return
@@ -62,26 +63,27 @@ def judge_template(view: View, cron_job: Workload, expect: Expect, allowed_nodes
     pod = answer | {"metadata": answer["metadata"] | {"name": "of its next Job"}}
     pod["spec"] = {key: value for key, value in pod["spec"].items() if key != "nodeName"}
     workload = replace(cron_job, pods=[pod])
+    subject = workload.subject(pod)
     yield from no_node_would_take(view, workload)
-    if expect.nodes:  # There is no pod whose place could be judged instead, so it must be pinned.
+    if expect.nodes:  # No pod exists whose node could be judged, so the template must be pinned.
         yield from wrong_nodes(view, workload, expect.nodes, allowed_nodes, pinned=True)
     for finding in check_cel(pod, expect.cel):
-        yield replace(finding, subject=workload.subject(pod), workload=title, state=FindingState.STEADY)
+        yield replace(finding, subject=subject, workload=title, state=FindingState.STEADY)
     for volume in maps(pod, "spec", "volumes"):
         claim = dig(volume, "persistentVolumeClaim", "claimName")
         if claim and not view.get(CLAIMS, namespace_of(pod), claim):
             message = f'persistentvolumeclaim "{claim}" not found'
-            yield Finding(
-                Cause.UNSCHEDULABLE, workload.subject(pod), message, workload=title, signature=frozenset([message])
-            )
+            yield Finding(Cause.UNSCHEDULABLE, subject, message, workload=title, signature=frozenset([message]))
     nodes = [node for node in view.items(NODES) if would_take(pod["spec"], node)]
-    for finding in () if "Scheduled" in expect.state else foreseen_refusals(pod, nodes):
-        yield replace(finding, subject=workload.subject(pod), workload=title, objects=(cron_job.object,))
-    for reference in () if "Scheduled" in expect.state else required_references(pod):
+    if "Scheduled" in expect.state:
+        return
+    for finding in foreseen_refusals(pod, nodes):
+        yield replace(finding, subject=subject, workload=title, objects=(cron_job.object,))
+    for reference in required_references(pod):
         if fault := reference.fault(lambda resource, name: view.get(resource, namespace_of(pod), name)):
             yield Finding(
                 Cause.CANNOT_START,
-                workload.subject(pod),
+                subject,
                 fault,
                 hint=MISSING_REFERENCE_HINT,
                 workload=title,
@@ -91,7 +93,7 @@ def judge_template(view: View, cron_job: Workload, expect: Expect, allowed_nodes
 
 
 def unrun_cron_jobs(view: View) -> list[str]:
-    """Those of the test's that have made no Job."""
+    """The titles of the test's CronJobs that have made no Job."""
     cron_jobs = select_cron_jobs(view, Selection.parse("all"), None)
     return [item.title for item in cron_jobs if not dig(item.object, "status", "lastScheduleTime")]
 
@@ -103,7 +105,8 @@ def await_first_run(view: View, cron_job: Workload, expect: Expect) -> Iterator[
     is_due_soon = _EVERY_MINUTE.fullmatch(schedule) and not dig(cron_job.object, "spec", "suspend")
     assert expect.pods
     needs_a_pod = expect.count or expect.every_node or (has_program and (is_due_soon or expect.state == ["Succeeded"]))
-    if is_due_soon if expect.pods.selector else needs_a_pod:
+    must_wait = is_due_soon if expect.pods.selector else needs_a_pod
+    if must_wait:
         yield Finding(
             Cause.MISSING,
             cron_job.title,

@@ -17,9 +17,8 @@ def what_holds(view: View, obj: Object) -> str:
         return ""
     reasons = [f"the finalizers {', '.join(finalizers_of(obj))}"] if finalizers_of(obj) else []
     held = [item for item in _dependents(view, obj) if is_terminating(item) and finalizers_of(item)]
-    reasons += [
-        f"{title_of(item)}, which has the finalizers {', '.join(finalizers_of(item))}" for item in held[:_MOST_NAMED]
-    ]
+    for item in held[:_MOST_NAMED]:
+        reasons.append(f"{title_of(item)}, which has the finalizers {', '.join(finalizers_of(item))}")
     if obj["kind"] == "Namespace":
         conditions = maps(obj, "status", "conditions")
         reasons += [f"its content ({item.get('message')})" for item in conditions if item.get("status") == "True"]
@@ -36,7 +35,7 @@ def _dependents(view: View, obj: Object) -> list[Object]:
 
 
 def stuck_deletions(view: View, places: Iterable[tuple[Resource, str, str]]) -> list[Finding]:
-    """What is left of these objects, once each has been asked to go."""
+    """A finding for each of these objects that is still there; none at all if one of them is not being deleted."""
     left = []
     for obj in filter(None, (view.get(*place) for place in places)):
         if not is_terminating(obj):
@@ -56,7 +55,6 @@ def stuck_deletions(view: View, places: Iterable[tuple[Resource, str, str]]) -> 
 
 
 def state_of_deletion(obj: Object) -> FindingState:
-    is_up_to_operator = any(
-        "/" in name and "kubernetes.io/" not in name and "k8s.io/" not in name for name in finalizers_of(obj)
-    )
+    qualified = [name for name in finalizers_of(obj) if "/" in name]
+    is_up_to_operator = any("kubernetes.io/" not in name and "k8s.io/" not in name for name in qualified)
     return FindingState.STEADY if is_up_to_operator else FindingState.PENDING

@@ -45,7 +45,8 @@ def no_pods(view: View, selection: Selection, namespace: str | None, exists: boo
     if selection.name and exists:
         return missing(str(selection), f"it has no pods{where}")
     if selection.name:
-        kinds = [PODS] if selection.kind == "Pod" else [r for kind, r in CONTROLLERS.items() if kind != "ReplicaSet"]
+        controllers = [resource for kind, resource in CONTROLLERS.items() if kind != "ReplicaSet"]
+        kinds = [PODS] if selection.kind == "Pod" else controllers
         near = near_names(view, kinds, selection.name, namespace)
         return missing(str(selection), f"never appeared{where}", near)
     keys = {requirement.key for requirement in selection.selector.requirements} if selection.selector else set()

@@ -1,4 +1,4 @@
-"""Judges any expectation; holds the `event` and `log` ones."""
+"""Passes each expectation to its check. The checks for `event` and `log` are here."""
 
 import math
 from collections.abc import Iterator
@@ -14,11 +14,7 @@ from pytest_opregress.checks.wiring import check_wiring
 from pytest_opregress.checks.workloads import select
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.kube.errors import NotAllowed
-from pytest_opregress.kube.objects import (
-    containers_of,
-    dig,
-    uid_of,
-)
+from pytest_opregress.kube.objects import containers_of, dig, uid_of
 from pytest_opregress.kube.resources import EVENTS
 from pytest_opregress.results.findings import Cause, Finding, FindingState
 from pytest_opregress.results.record import PodKey
@@ -42,7 +38,8 @@ def check(view: View, expect: Expect, default_namespace: str) -> list[Finding]:
 
 def _check_event(view: View, expect: Expect, namespace: str) -> Iterator[Finding]:
     assert expect.event
-    text, absent, events = expect.event, expect.absent, view.items(EVENTS, namespace)
+    text, absent = expect.event, expect.absent
+    events = view.items(EVENTS, namespace)
     if not expect.namespace and namespace != "default":
         # Events about Nodes and other cluster-scoped objects are kept in `default`.
         with suppress(NotAllowed):  # The result lists the reads that were not allowed.
@@ -66,10 +63,12 @@ def _check_log(view: View, expect: Expect, default_namespace: str) -> list[Findi
     workloads = select(view, expect.of, namespace)
     pods = [pod for workload in workloads for pod in workload.pods]
     logs = [(pod, item["name"], view.log(pod, item["name"])) for pod in pods for item in containers_of(pod)]
-    selection, present, since = expect.of, set(map(uid_of, pods)), _start_of(view, expect)
+    selection = expect.of
+    present = set(map(uid_of, pods))
+    since = _start_of(view, expect)
 
     def is_selected(pod: PodKey) -> bool:
-        """What an old pod logs while a step replaces it did not come of that step."""
+        """A pod that has gone counts only if it is newer than `since`: a step did not cause an older pod's log."""
         is_ours = namespace in (None, pod.namespace) and _selects(selection, pod)
         return pod.uid in present or (is_ours and view.record.time_of_pod(pod) >= since)
 
@@ -100,7 +99,7 @@ def _check_log(view: View, expect: Expect, default_namespace: str) -> list[Findi
 
 
 def _selects(selection: Selection, pod: PodKey) -> bool:
-    """For a pod that may have gone, so that its owners cannot be asked."""
+    """Whether the selection covers the pod. This goes by names and labels, since the pod and its owners may be gone."""
     if selection.selector:
         return selection.selector.matches(pod.labels)
     kind, _, name = pod.workload.partition("/")

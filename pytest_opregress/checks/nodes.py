@@ -15,7 +15,7 @@ MOST_NAMED = 10
 
 
 def visible_nodes(view: View) -> list[Object]:
-    """For what can do without the nodes where the user may not list them. No expectation about nodes can."""
+    """The nodes, or none if the user may not list them. An expectation about nodes must not rely on this."""
     try:
         return view.items(NODES)
     except NotAllowed:
@@ -40,13 +40,14 @@ def node_title(node: Object) -> str:
 
 
 def node_table(heading: str, remarks: Iterable[tuple[Object, Sequence[str]]]) -> tuple[str, ...]:
-    """A row for each remark on each node. A crowd of nodes of one group with the same remarks is cut short."""
+    """A row for each remark on each node. Of a group's nodes with the same remarks, only the first few are named."""
     alike: Mapping[tuple[str, ...], list[Object]] = defaultdict(list)
     for node, lines in remarks:
         alike[(_node_group(node), *lines)].append(node)
     rows = [("node", heading)]
     for (group, *lines), nodes in alike.items():
         titles = [node_title(node) for node in nodes[:MOST_NAMED]]
-        titles += [f"{len(nodes) - MOST_NAMED} more ({group})"] if len(nodes) > MOST_NAMED else []
+        if len(nodes) > MOST_NAMED:
+            titles.append(f"{len(nodes) - MOST_NAMED} more ({group})")
         rows += [("" if index else title, line) for title in titles for index, line in enumerate(lines)]
     return tuple(table(rows))

@@ -22,6 +22,7 @@ from pytest_opregress.text import clip, one_line
 # Kubernetes makes or fills these some time after their cause.
 _FILLED_LATE = ("Endpoints", "EndpointSlice", "PersistentVolume", "PersistentVolumeClaim", "Lease")
 _KEY = "observedGeneration"
+_STALE = "its status is older than its latest change"
 
 
 def check_object(
@@ -51,12 +52,8 @@ def check_object(
     else:
         findings = [*_check_pattern(found, pattern or {}), *check_cel(found, cel)]
         if stale := staleness(resource, found, pattern or {}, cel):
-            is_built_in_kind = is_built_in(resource.api_version)
-            findings.append(
-                Finding(
-                    Cause.MISMATCH, "", stale, state=FindingState.PENDING if is_built_in_kind else FindingState.STEADY
-                )
-            )
+            state = FindingState.PENDING if is_built_in(resource.api_version) else FindingState.STEADY
+            findings.append(Finding(Cause.MISMATCH, "", stale, state=state))
     yield from (replace(finding, subject=title, workload=title, objects=(found,)) for finding in findings)
 
 
@@ -95,12 +92,12 @@ def _state_of_presence(obj: Object) -> FindingState:
 
 
 def _state_of_paths(obj: Object, paths: Iterable[str], enough: Callable[[Iterable[bool]], bool]) -> FindingState:
-    """`enough` says how many of the paths must be settled for the finding to stay."""
+    """`enough` is `any` or `all`: how many of the paths must be settled for the finding to be steady."""
     return FindingState.STEADY if enough(_is_settled_path(obj, path) for path in paths) else FindingState.PENDING
 
 
 def _is_settled_path(obj: Object, path: str) -> bool:
-    """Whether no built-in controller will change this once the workloads have caught up."""
+    """Whether no built-in controller will change this field once the workloads have caught up."""
     if not is_built_in(obj["apiVersion"]):
         return True
     if obj["kind"] in _FILLED_LATE or obj.get("aggregationRule"):
@@ -125,16 +122,14 @@ def staleness(resource: Resource, obj: Object, pattern: Object, cel: CelExpressi
         return None
     generation = dig(obj, "metadata", "generation") or 0
     if resource.kind in CONTROLLERS and is_built_in(resource.api_version) and not is_observed(obj):
-        return f"its status is older than its latest change: status.{_KEY} is behind generation {generation}"
+        return f"{_STALE}: status.{_KEY} is behind generation {generation}"
     if _KEY in expression or any(_KEY in mapping for mapping in walk(pattern)):
         return None
     # Without the subresource, writing the status is itself a new generation.
     oldest = generation if resource.has_status else generation - 1
     for path, part in _parts_read(obj, pattern, expression):
         if type(observed := part.get(_KEY)) is int and 0 < observed < oldest:
-            return (
-                f"its status is older than its latest change: {path}.{_KEY} is {observed}, of generation {generation}"
-            )
+            return f"{_STALE}: {path}.{_KEY} is {observed}, of generation {generation}"
     return None
 
 
@@ -145,7 +140,9 @@ def _parts_read(obj: Object, pattern: Object, expression: str) -> Iterator[tuple
         yield from _matched_parts(pattern.get("status") or {}, status, "status")
         typed = [item for item in walk(status) if isinstance(item.get("type"), str)]
         named = [item for item in typed if re.search(rf"""["']{re.escape(item["type"])}["']""", expression)]
-        for item in named or (typed if "conditions" in expression else []):
+        if not named and "conditions" in expression:
+            named = typed
+        for item in named:
             yield f"status.conditions[{item['type']}]", item
 
 
@@ -157,8 +154,8 @@ def _matched_parts(pattern: Any, actual: Any, path: str) -> Iterator[tuple[str, 
     elif isinstance(pattern, list) and isinstance(actual, list):
         for wanted in pattern:
             matching = [(index, item) for index, item in enumerate(actual) if not any(differences(wanted, item))]
-            # A list that keeps a history is judged by its newest match.
-            for index, item in sorted(matching, key=lambda entry: _observed_by(entry[1]))[-1:]:
+            if matching:  # A list that keeps a history is judged by its newest match.
+                index, item = sorted(matching, key=lambda entry: _observed_by(entry[1]))[-1]
                 yield from _matched_parts(wanted, item, f"{path}[{index}]")
 
 
@@ -190,19 +187,17 @@ def differences(pattern: Any, actual: Any, path: str = "") -> Iterator[Differenc
         for wanted in pattern:
             attempts = [list(differences(wanted, item, f"{path}[{index}]")) for index, item in enumerate(actual)]
             if all(attempts):
-                namesake = next(
-                    (attempt for attempt, item in zip(attempts, actual, strict=True) if _is_namesake(wanted, item)),
-                    None,
-                )
-                yield from namesake or [Difference(path, wanted, actual, is_list_item=True)]
-    elif pattern == []:  # read as "every one of no items matches", it would check nothing
+                # An item of the same name or type is the one that was meant, so its differences say the most.
+                meant = (found for found, item in zip(attempts, actual, strict=True) if _has_same_key(wanted, item))
+                yield from next(meant, None) or [Difference(path, wanted, actual, is_list_item=True)]
+    elif pattern == []:  # An empty list must mean "no items", or it would check nothing.
         if actual not in (None, []):
             yield Difference(path, pattern, actual)
     elif pattern != actual or isinstance(pattern, bool) != isinstance(actual, bool):
         yield Difference(path, pattern, actual)
 
 
-def _is_namesake(wanted: Any, item: Any) -> bool:
+def _has_same_key(wanted: Any, item: Any) -> bool:
     both_maps = isinstance(wanted, dict) and isinstance(item, dict)
     return both_maps and any(key in wanted and wanted[key] == item.get(key) for key in ("name", "type"))
 

@@ -22,7 +22,7 @@ from pytest_opregress.scenario.steps import Expect
 
 
 class NoSuchNodes(HarnessError):
-    """NODES match no node, which must never make an expectation true."""
+    """A set of nodes in the test matches no node. That must never make an expectation true."""
 
 
 def require_nodes(view: View, wanted: NodeSet) -> list[Object]:
@@ -83,11 +83,13 @@ def _only_if_on(view: View, expect: Expect, workloads: list[Workload]) -> list[W
 
 
 def _judge(view: View, workload: Workload, expect: Expect) -> list[Finding]:
-    findings = judge_workload(view, workload, expect.state, expect.restarts)
-    for pod in () if findings else workload.pods:
-        for finding in check_cel(pod, expect.cel):
-            findings.append(replace(finding, subject=workload.subject(pod), workload=workload.title, objects=(pod,)))
-    return findings
+    if findings := judge_workload(view, workload, expect.state, expect.restarts):
+        return findings
+    return [
+        replace(finding, subject=workload.subject(pod), workload=workload.title, objects=(pod,))
+        for pod in workload.pods
+        for finding in check_cel(pod, expect.cel)
+    ]
 
 
 def _check_placement(
@@ -102,13 +104,15 @@ def _check_placement(
         workloads = [workload for workload in workloads if workload.pods]
         message = f"no pod on a node of {expect.every_node}"
         is_each_judged_alone = expect.pods.kind not in (None, "Pod") and expect.pods.name is None
-        for group in [[workload] for workload in workloads] if is_each_judged_alone else [workloads]:
-            if group:
-                subject = group[0].title if is_each_judged_alone else f"pods {expect.pods}"
-                for finding in uncovered(view, subject, group, nodes, message):
-                    # A node that would take a pod is only waiting for the one that another finding is about.
-                    if is_covering or finding.hint:
-                        yield finding
+        if is_each_judged_alone:
+            groups = [(workload.title, [workload]) for workload in workloads]
+        else:
+            groups = [(f"pods {expect.pods}", workloads)] if workloads else []
+        for subject, group in groups:
+            for finding in uncovered(view, subject, group, nodes, message):
+                # With no hint, the node would take a pod, and only waits for one that another finding is about.
+                if is_covering or finding.hint:
+                    yield finding
 
 
 def _check_none(view: View, selection: Selection, workloads: list[Workload]) -> Iterator[Finding]:

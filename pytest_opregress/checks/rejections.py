@@ -33,15 +33,7 @@ def rejected(subject: str, title: str, message: str, obj: Object) -> Finding:
         hint = 'this has curly quotes, as pasted from a web page: use straight ones, like ""'
     brief = denial.brief or re.sub(r'^pods "[^"]*" is forbidden: ', "", message)
     return Finding(
-        Cause.REJECTED,
-        subject,
-        message,
-        (),
-        hint,
-        title,
-        signature=frozenset([brief]),
-        brief=brief,
-        objects=(obj,),
+        Cause.REJECTED, subject, message, (), hint, title, signature=frozenset([brief]), brief=brief, objects=(obj,)
     )
 
 

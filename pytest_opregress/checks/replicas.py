@@ -113,7 +113,8 @@ def _failed_create(view: View, workload: Workload) -> Finding | None:
         return None
     events = [event for event in events_of(view, maker) if event.get("reason") == "FailedCreate"]
     reports = [event.get("message", "") for event in sorted(events, key=lambda event: event.get("lastTimestamp") or "")]
-    reports += [condition(maker, "ReplicaFailure").get("message", "")] if is_true(maker, "ReplicaFailure") else []
+    if is_true(maker, "ReplicaFailure"):
+        reports.append(condition(maker, "ReplicaFailure").get("message", ""))
     if not reports:
         return None
     # The controller's own record outlives its cause, so the server is asked again.
@@ -142,12 +143,14 @@ def judge_bound_pod(
         is_preempted = dig(pod, "status", "reason") == "Preempting"  # Its containers were killed, and did not crash.
         finding = None if "Scheduled" in states or is_preempted else _crash(view, pod, restarts)
         is_in_state = "Scheduled" in states or (phase in states and (phase != "Running" or is_true(pod, "Ready")))
-        if is_in_state and not (finding := finding or _too_few_restarts(pod, restarts)):
-            return None
+        if is_in_state and not finding:
+            finding = _too_few_restarts(pod, restarts)
+            if not finding:
+                return None
     finding = finding or start_failure(view, pod)
-    finding = finding or _explain_void_probe(
-        pod, _unfinished_init_container(view, pod) or _other_state(view, pod, phase, states)
-    )
+    if not finding:
+        finding = _unfinished_init_container(view, pod) or _other_state(view, pod, phase, states)
+        finding = _explain_unknown_probe_port(pod, finding)
     where = f" on {node_title(node)}" if node else ""
     return replace(
         finding,
@@ -213,7 +216,7 @@ def _too_few_restarts(pod: Object, wanted: Count | None) -> Finding | None:
     return Finding(Cause.MISMATCH, "", f"restarts: {expectation}, actual {most}", expected=(expectation,))
 
 
-def _explain_void_probe(pod: Object, finding: Finding) -> Finding:
+def _explain_unknown_probe_port(pod: Object, finding: Finding) -> Finding:
     """A running container never gets ready if its startup or readiness probe names a port that it lacks."""
     running = {status["name"] for status in container_statuses(pod) if dig(status, "state", "running")}
     for container in containers_of(pod):
@@ -234,19 +237,19 @@ def _unfinished_init_container(view: View, pod: Object) -> Finding | None:
         stays = status["name"] in sidecars
         if dig(status, "state", "running") and not (stays and status.get("started")):
             message = f"Pending: its init container {status['name']} has not {'started up' if stays else 'ended'}"
-            return Finding(
-                Cause.MISMATCH, "", message, _end_of_log(view, pod, status["name"]), state=FindingState.PENDING
-            )
+            log = _end_of_log(view, pod, status["name"])
+            return Finding(Cause.MISMATCH, "", message, log, state=FindingState.PENDING)
     return None
 
 
 def _is_probe_delayed(pod: Object) -> bool:
-    """Whether a container that is not ready has yet to be asked."""
+    """Whether a container that is not ready is still within the initial delay of its probes."""
     specs = {container["name"]: container for container in containers_of(pod)}
     for status in container_statuses(pod):
         if not status.get("ready") and (started := dig(status, "state", "running", "startedAt")):
-            probes = filter(None, map(specs.get(status["name"], {}).get, ("startupProbe", "readinessProbe")))
-            delays = [probe.get("initialDelaySeconds", 0) + 2 for probe in probes]
+            spec = specs.get(status["name"], {})
+            probes = [spec.get("startupProbe"), spec.get("readinessProbe")]
+            delays = [probe.get("initialDelaySeconds", 0) + 2 for probe in probes if probe]
             if delays and datetime.now(UTC) < datetime.fromisoformat(started) + timedelta(seconds=max(delays)):
                 return True
     return False

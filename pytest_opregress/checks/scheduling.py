@@ -30,11 +30,11 @@ _OTHER_REASONS = {
     "Insufficient": "lower the pod's requests, or raise the node group's `capacity`",
     "Too many pods": "raise the node group's `capacity.pods`",
     "free ports": "drop the host port, or roll out with maxSurge: 0",
-    "ersistentVolumeClaim": PROVIDE_A_VOLUME,  # It lacks its first letter, so that either case matches.
+    "ersistentVolumeClaim": PROVIDE_A_VOLUME,  # The key lacks its first letter, so that either case matches.
     "topology spread": "use whenUnsatisfiable: ScheduleAnyway",
 }
 _NO_VOLUME = Obstacle("does not hold its volume")
-# By the words of the scheduler's message.
+# Each key is a phrase in the scheduler's message.
 _REMEDIES = {"anti-affinity": "make the pod anti-affinity preferred", "free ports": "drop the host port"}
 
 
@@ -63,19 +63,21 @@ class _Diagnosis:
     def table(self, otherwise: str) -> tuple[str, ...]:
         def remarks(node: Object, found: list[Obstacle]) -> list[str]:
             lines = [o.text + (f"   <- added by {self.source}" if o.label in self.injected else "") for o in found]
-            return lines + (["is cordoned"] if dig(node, "spec", "unschedulable") else []) or [otherwise]
+            if dig(node, "spec", "unschedulable"):
+                lines.append("is cordoned")
+            return lines or [otherwise]
 
         return node_table("why not", ((node, remarks(node, found)) for node, found in self.by_node))
 
     def faults(self) -> list[str]:
-        """What is wrong with all the nodes; failing that, with any of them."""
+        """The obstacles that all the nodes share. If they share none, one text that lists every obstacle."""
         texts = [[obstacle.text for obstacle in found] for _, found in self.by_node]
         every = list(dict.fromkeys(text for found in texts for text in found))
         shared = [text for text in every if all(text in found for found in texts)]
         return shared or [", or ".join(sorted(every))]
 
     def tie(self) -> str:
-        """Where its volume holds it, if that keeps it off a node that would otherwise take it."""
+        """Says which nodes the pod's volume is tied to; empty unless that alone keeps the pod off some node."""
         if [_NO_VOLUME] not in (found for _, found in self.by_node):
             return ""
         holders = [_state_of(node, found) for node, found in self.by_node if _NO_VOLUME not in found]
@@ -83,17 +85,18 @@ class _Diagnosis:
         return f"the volume of claim {', '.join(self.tied_claims)} is tied to {place}"
 
     def hint(self) -> str:
-        if not self.tie():
-            return self._placement_hint([found for _, found in self.by_node if _NO_VOLUME not in found])
         holders = [(node, found) for node, found in self.by_node if _NO_VOLUME not in found]
-        remedy = self._placement_hint([found for _, found in holders]) or "make that node able to take it again"
+        remedy = self._placement_hint([found for _, found in holders])
+        if not self.tie():
+            return remedy
+        remedy = remedy or "make that node able to take it again"
         if any(dig(node, "spec", "unschedulable") for node, _ in holders):
             remedy = "uncordon that node"
         return f"a pod cannot leave the node of its volume: {remedy}, or delete the claim and lose its data"
 
     def _placement_hint(self, by_node: list[list[Obstacle]]) -> str:
         everything = [obstacle for found in by_node for obstacle in found]
-        if not min(by_node, key=len, default=[]):
+        if not by_node or not all(by_node):  # A node with no obstacle shows that placement is not at fault.
             return ""
         if any(obstacle.label in self.injected for obstacle in everything):
             return f'annotate namespace {self.namespace} with {self.view.platform.selector_annotation}: ""'
@@ -104,13 +107,16 @@ class _Diagnosis:
 
 
 def _state_of(node: Object, found: list[Obstacle]) -> str:
-    remarks = [obstacle.text for obstacle in found] + (["is cordoned"] if dig(node, "spec", "unschedulable") else [])
-    remarks += ["is not Ready"] if condition(node, "Ready").get("status") in ("False", "Unknown") else []
+    remarks = [obstacle.text for obstacle in found]
+    if dig(node, "spec", "unschedulable"):
+        remarks.append("is cordoned")
+    if condition(node, "Ready").get("status") in ("False", "Unknown"):
+        remarks.append("is not Ready")
     return name_of(node) + (f", which {' and '.join(remarks)}" if remarks else "")
 
 
 def unschedulable(view: View, workload: Workload, pods: list[Object]) -> Iterator[Finding]:
-    """For pods that the scheduler has turned down. Those that fare alike share one finding."""
+    """Explains pods that the scheduler has turned down. Pods with the same placement and claims share a finding."""
     nodes = visible_nodes(view)
     for spec, claims, alike in _by_placement_and_claims(view, workload, pods):
         meant = nodes
@@ -126,12 +132,15 @@ def unschedulable(view: View, workload: Workload, pods: list[Object]) -> Iterato
             brief = "each node " + "; ".join(faults)
         else:
             faults = [reason for reason in _OTHER_REASONS if reason in message] or [re.sub(r"\d+", "", message)]
-            hint, brief = _OTHER_REASONS.get(faults[0], ""), message.partition(": ")[2]
+            hint = _OTHER_REASONS.get(faults[0], "")
+            brief = message.partition(": ")[2]
             may_bind = "PersistentVolumeClaim" in message and view.can_bind_volumes()
             state = FindingState.PENDING if may_bind or claims.is_being_bound() else FindingState.RETRIED
             if fault := claims.fault():
                 remarks.append(f"claim {fault.claim} {fault.text}")
-                hint, state = fault.hint, FindingState.RETRIED if fault.is_lasting else state
+                hint = fault.hint
+                if fault.is_lasting:
+                    state = FindingState.RETRIED
             elif tie:
                 hint = "; ".join(filter(None, (hint, diagnosis.hint())))
         yield Finding(
@@ -149,9 +158,10 @@ def unschedulable(view: View, workload: Workload, pods: list[Object]) -> Iterato
 
 
 def no_node_would_take(view: View, workload: Workload) -> Iterator[Finding]:
-    """For a pod that the scheduler has not seen yet."""
+    """A finding if no node would take the workload's only pod, which the scheduler has not seen yet."""
     spec, nodes = workload.placement(view), view.items(NODES)
-    diagnosis, (pod,) = _Diagnosis(view, workload, spec, nodes), workload.pods
+    diagnosis = _Diagnosis(view, workload, spec, nodes)
+    (pod,) = workload.pods
     if not (fitting := [node for node in nodes if would_take_now(spec, node)]):
         faults, hint = diagnosis.faults(), diagnosis.hint()
     elif all(lacking := [_lacking_resources(pod, node) for node in fitting]):
@@ -172,7 +182,7 @@ def no_node_would_take(view: View, workload: Workload) -> Iterator[Finding]:
 
 
 def _lacking_resources(pod: Object, node: Object) -> list[str]:
-    """Those of which the pod asks for more than the whole node has."""
+    """The resources of which the pod requests more than the whole node has."""
     needed = requests_of(pod)
     del needed["pods"]  # Reading any quantity takes a slow import, which a pod with no requests is spared.
     allocatable = amounts({name: dig(node, "status", "allocatable", name) or "0" for name in needed})
@@ -191,7 +201,7 @@ def wrong_nodes(view: View, workload: Workload, wanted: NodeSet, allowed: set[st
                 remarks.append((node, ["would take it: no selector, affinity or taint keeps it away"]))
         if remarks:
             wrong = [node for node, _ in remarks]
-            label = _telling_label([node for node in view.items(NODES) if name_of(node) in allowed], wrong)
+            label = _distinguishing_label([node for node in view.items(NODES) if name_of(node) in allowed], wrong)
             yield Finding(
                 Cause.WRONG_NODE,
                 _subject(workload, alike),
@@ -209,7 +219,7 @@ def wrong_nodes(view: View, workload: Workload, wanted: NodeSet, allowed: set[st
 def uncovered(
     view: View, subject: str, workloads: list[Workload], nodes: Sequence[Object], message: str
 ) -> Iterator[Finding]:
-    """For nodes that ought to have a pod of these workloads."""
+    """A finding if one of these nodes has no pod of these workloads."""
     pods = [pod for workload in workloads for pod in workload.pods]
     covered = {pod["spec"].get("nodeName") for pod in pods}
     if bare := [node for node in nodes if name_of(node) not in covered]:
@@ -240,7 +250,7 @@ def _by_placement(workload: Workload, pods: list[Object]) -> Iterator[tuple[Obje
 def _by_placement_and_claims(
     view: View, workload: Workload, pods: list[Object]
 ) -> Iterator[tuple[Object, PodClaims, list[Object]]]:
-    """The claims are those of the first pod, and the others' fare alike."""
+    """Groups pods that have the same placement and like claims. Each group comes with the claims of its first pod."""
     for spec, placed_alike in _by_placement(workload, pods):
         groups: dict[Hashable, tuple[PodClaims, list[Object]]] = {}
         for pod in placed_alike:
@@ -257,7 +267,7 @@ def _subject(workload: Workload, pods: list[Object]) -> str:
     return f"pods {', '.join(names[:5])}{more} ({workload.title})"
 
 
-def _telling_label(right: list[Object], wrong: list[Object]) -> str | None:
+def _distinguishing_label(right: list[Object], wrong: list[Object]) -> str | None:
     """A label that all the right nodes have, and none of the wrong ones."""
     for key, value in sorted(labels_of(right[0]).items(), key=lambda label: label[0].startswith("beta.")):
         is_shared = all(labels_of(node).get(key) == value for node in right)
@@ -275,9 +285,8 @@ def explain_crowding(view: View, workload: Workload, finding: Finding) -> Findin
     fitting = sum(would_take(spec, node) for node in nodes)
     if workload.kind != "DaemonSet" and workload.wanted > fitting and _takes_a_whole_node(workload, reason):
         brief = f"its {workload.wanted} replicas need {workload.wanted} nodes ({reason}), and have {fitting}"
-        return replace(
-            finding, message=f"{finding.message}\n{brief}", brief=brief, hint=f"{remedy}, or run fewer replicas"
-        )
+        hint = f"{remedy}, or run fewer replicas"
+        return replace(finding, message=f"{finding.message}\n{brief}", brief=brief, hint=hint)
     strategy = dig(workload.object, "spec", "strategy") or {}
     surges = strategy.get("type") == "RollingUpdate" and dig(strategy, "rollingUpdate", "maxSurge") not in (0, "0%")
     return replace(finding, hint=finding.hint if surges else remedy)
@@ -289,6 +298,5 @@ def _takes_a_whole_node(workload: Workload, reason: str) -> bool:
         ports = [port for container in containers_of(pod) for port in maps(container, "ports")]
         return any(port.get("hostPort") or dig(pod, "spec", "hostNetwork") for port in ports)
     terms = maps(pod, "spec", "affinity", "podAntiAffinity", "requiredDuringSchedulingIgnoredDuringExecution")
-    return any(
-        "labelSelector" in term and Selector.from_api(term["labelSelector"]).matches(labels_of(pod)) for term in terms
-    )
+    selectors = (Selector.from_api(term["labelSelector"]) for term in terms if "labelSelector" in term)
+    return any(selector.matches(labels_of(pod)) for selector in selectors)

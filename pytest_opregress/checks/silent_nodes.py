@@ -4,13 +4,7 @@ from dataclasses import replace
 
 from pytest_opregress.checks.nodes import node_title
 from pytest_opregress.checks.view import View
-from pytest_opregress.kube.node_conditions import (
-    OUT_OF_SERVICE,
-    are_all_down,
-    has_derived_taints,
-    is_silent,
-    taints_of,
-)
+from pytest_opregress.kube.node_conditions import OUT_OF_SERVICE, are_all_down, has_derived_taints, is_silent, taints_of
 from pytest_opregress.kube.objects import (
     Object,
     controller_of,
@@ -31,19 +25,19 @@ def silent_node_of(view: View, pod: Object) -> Object | None:
 
 
 def is_stranded(view: View, pod: Object) -> bool:
-    """Whether it is being deleted, and nothing but its node's return will end that."""
+    """Whether the pod is being deleted on a silent node, so that only the node's return will end that."""
     node = silent_node_of(view, pod) if is_terminating(pod) else None
     return node is not None and not any(taint.key == OUT_OF_SERVICE for taint in taints_of(node))
 
 
 def blame_silent_nodes(view: View, findings: list[Finding]) -> list[Finding]:
-    """A pod that would otherwise be on its way is going nowhere if its kubelet is silent."""
+    """Names the silent node in each pending finding that it holds up. Waiting does not help such a pod."""
     return [_blame(view, item) if item.state.is_pending and item.objects else item for item in findings]
 
 
 def _blame(view: View, finding: Finding) -> Finding:
     last = finding.objects[-1]
-    if last.get("kind") == "StatefulSet":  # It cannot replace a pod that still has the name.
+    if last.get("kind") == "StatefulSet":  # A StatefulSet cannot replace a pod that still has the name.
         own = [pod for pod in view.items(PODS, namespace_of(last)) if controller_of(pod).get("uid") == uid_of(last)]
         held = [pod for pod in own if is_stranded(view, pod)]
         lines = [f"pod {name_of(pod)} stays Terminating: {pod['spec']['nodeName']} does not answer" for pod in held]
@@ -56,12 +50,12 @@ def _blame(view: View, finding: Finding) -> Finding:
     is_settled = has_derived_taints(node, evicts=True) or are_all_down(view.items(NODES))
     return replace(
         finding,
-        details=(*finding.details, f"its node {node_title(node)} does not answer{_stay(last, node)}"),
+        details=(*finding.details, f"its node {node_title(node)} does not answer{_eviction_remark(last, node)}"),
         state=FindingState.STEADY if is_settled else FindingState.PENDING,
     )
 
 
-def _stay(pod: Object, node: Object) -> str:
+def _eviction_remark(pod: Object, node: Object) -> str:
     if is_terminating(pod):
         return ", so it stays Terminating"
     seconds = seconds_until_eviction(pod["spec"], node)

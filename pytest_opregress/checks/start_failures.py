@@ -21,18 +21,12 @@ from pytest_opregress.kube.resources import CLAIMS, VOLUMES
 from pytest_opregress.kube.volumes import SELECTED_NODE, STORAGE_CLASSES, claim_name
 from pytest_opregress.results.findings import Cause, Finding, FindingState
 
-PULL_FAILURES = (
-    "ErrImagePull",
-    "ImagePullBackOff",
-    "ErrImageNeverPull",
-    "RegistryUnavailable",
-    "ImageInspectError",
-)
+PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "RegistryUnavailable", "ImageInspectError")
 _BLAMED_IMAGE = re.compile(r'image (?:name )?"([^"\\]+)"')
 _ON_THE_WAY = ("ContainerCreating", "PodInitializing")
 MISSING_REFERENCE_HINT = "ship it with the manifests, or mark the reference optional"
 _ROOM_HINT = "lower its requests, or drop nodeName so that the scheduler finds it a node"
-# By words of the kubelet's reason or message. The first that fits is used.
+# Each key is a phrase in the kubelet's reason or message. The first that matches is used.
 _HINTS = {
     "InvalidImageName": "write REGISTRY/PATH:TAG with a lower-case path; `images.NAME.use` replaces a placeholder",
     "breaks non-root policy": "give the container a runAsUser other than 0, or runAsNonRoot: false if it needs root",
@@ -81,7 +75,7 @@ def pull_failure(view: View, pod: Object) -> tuple[str, str] | None:
 
 
 def _waiting_state(pod: Object, status: Object) -> Object:
-    """Empty if it is about an image since replaced, as a kubelet repeats its last complaint until it tries again."""
+    """The waiting state; empty if it blames a replaced image, as a kubelet repeats its complaint until it retries."""
     waiting: Object = dig(status, "state", "waiting") or {}
     blamed = _BLAMED_IMAGE.search(waiting.get("message", ""))
     if not blamed or waiting.get("reason") not in (*PULL_FAILURES, "InvalidImageName"):
@@ -99,16 +93,17 @@ def _refused(pod: Object) -> Finding | None:
 
 def _cannot_start(message: str, state: FindingState = FindingState.STEADY) -> Finding:
     hint = next((hint for words, hint in _HINTS.items() if words in message), "")
-    # Replicas fare alike, although the kubelet's message names each.
+    # The kubelet's message names the pod, but all replicas must get the same signature.
     signature = frozenset([re.sub(r' \(pod: "[^"]*", container: [^)]*\)', "", message)])
     return Finding(Cause.CANNOT_START, "", message, hint=hint, state=state, signature=signature)
 
 
 def foreseen_refusals(pod: Object, nodes: Sequence[Object]) -> Iterator[Finding]:
-    """What the kubelet of each of these nodes would say of a pod that does not exist yet."""
+    """Why a kubelet would refuse a pod that does not exist yet; nothing if one of these nodes would start it."""
     kubelets = {(dig(node, "status", "nodeInfo", "operatingSystem") or "linux", kubelet_minor(node)) for node in nodes}
     by_kubelet = [list(_faults_of_spec(pod, os, minor)) for os, minor in sorted(kubelets)]
-    return map(_cannot_start, by_kubelet[0] if by_kubelet and all(by_kubelet) else ())
+    if by_kubelet and all(by_kubelet):
+        yield from map(_cannot_start, by_kubelet[0])
 
 
 def _faults_of_spec(pod: Object, os: str, minor: int) -> Iterator[str]:
@@ -134,15 +129,14 @@ def _blocked(view: View, pod: Object) -> Finding | None:
         for reference in required_references(pod)
         if (fault := reference.fault(lambda resource, name: view.get(resource, namespace_of(pod), name)))
     }
-    hint = MISSING_REFERENCE_HINT
     if mounts := [fault for fault, reference in faults.items() if reference.container is None]:
         if any(event.get("reason") == "FailedMount" for event in events_of(view, pod)):
             message = "ContainerCreating, FailedMount: " + "; ".join(mounts)
-            return Finding(Cause.CANNOT_START, "", message, hint=hint)
+            return Finding(Cause.CANNOT_START, "", message, hint=MISSING_REFERENCE_HINT)
         return None
     for container in containers_of(pod):
         state = waiting.get(container["name"], {})
-        if state.get("reason", _ON_THE_WAY[0]) not in _ON_THE_WAY:
+        if "reason" in state and state["reason"] not in _ON_THE_WAY:
             text = state.get("message", "")
             is_about_reference = "not found" in text or "couldn't find key" in text
             finding = _cannot_start(
@@ -150,7 +144,7 @@ def _blocked(view: View, pod: Object) -> Finding | None:
                 # The kubelet tries again, and what was missing may have come since.
                 FindingState.PENDING if is_about_reference and not faults else FindingState.STEADY,
             )
-            return replace(finding, hint=finding.hint or (hint if faults else ""))
+            return replace(finding, hint=finding.hint or (MISSING_REFERENCE_HINT if faults else ""))
     return _setup_failure(view, pod)
 
 
@@ -163,9 +157,8 @@ def _setup_failure(view: View, pod: Object) -> Finding | None:
     is_lasting = any(words in latest["message"] for words in _LASTING_SETUP_FAULTS)
     if claim := re.search(r"error processing PVC [^/]+/([^:]+):", latest["message"]):
         is_lasting = not _may_yet_bind(view, pod, claim[1])
-    return _cannot_start(
-        f"{latest['reason']}: {latest['message']}", FindingState.STEADY if is_lasting else FindingState.PENDING
-    )
+    state = FindingState.STEADY if is_lasting else FindingState.PENDING
+    return _cannot_start(f"{latest['reason']}: {latest['message']}", state)
 
 
 def _may_yet_bind(view: View, pod: Object, name: str) -> bool:

@@ -33,10 +33,10 @@ class View(Protocol):
     def kinds(self) -> list[str]: ...
 
     def is_preinstalled(self, obj: Object) -> bool:
-        """Whether it came with the cluster, or was made by something that did."""
+        """Whether the object came with the cluster, or was made by something that did."""
 
     def has_had_namespace(self, name: str) -> bool:
-        """Whether it has existed at any time in the test."""
+        """Whether the namespace has existed at any time in the test."""
 
     def own_pods(self) -> list[Object]:
         """The pods that did not come with the cluster."""
@@ -51,7 +51,7 @@ class View(Protocol):
         """Whether a PersistentVolume or a provisioner might yet satisfy a claim."""
 
     def log(self, pod: Object, container: str) -> str | None:
-        """None where the container has no process, and never will. What is new in it also goes into the record."""
+        """The log; None if the container has no process, and never will. New output also goes into the record."""
 
     def is_log_complete(self, pod: Object) -> bool: ...
 
@@ -62,7 +62,7 @@ class View(Protocol):
         """Whether this container runs a real program, or would."""
 
     def liveness_failure(self, pod: Object, container: Object) -> str | None:
-        """Why this run of the container has yet to pass its liveness probe. None also where it cannot be tried."""
+        """Why this run of the container has yet to pass its liveness probe; None if it has, or cannot be probed."""
 
     def is_authorized(self, request: Request) -> bool:
         """Whether RBAC would let the request through now."""

@@ -28,7 +28,7 @@ class ClaimFault:
     claim: str
     text: str
     hint: str
-    is_lasting: bool  # No volume that exists could end it.
+    is_lasting: bool  # No existing volume could end the fault.
 
 
 class PodClaims:
@@ -37,9 +37,8 @@ class PodClaims:
     def __init__(self, view: View, pod: Object) -> None:
         self._view, self._pod = view, pod
         names = claim_names(pod)
-        self._claims = (
-            [item for item in view.items(CLAIMS, namespace_of(pod)) if name_of(item) in names] if names else []
-        )
+        in_namespace = view.items(CLAIMS, namespace_of(pod)) if names else []
+        self._claims = [claim for claim in in_namespace if name_of(claim) in names]
         self._volumes = view.items(VOLUMES) if self._claims else []
         self._bound = [
             (claim, volume)
@@ -49,31 +48,33 @@ class PodClaims:
         ]
 
     def situation(self) -> Hashable:
-        """It is the same for pods whose claims differ in nothing but their names."""
+        """A key that is equal for pods whose claims differ in nothing but their names."""
         ties = json.dumps([dig(volume, "spec", "nodeAffinity") for _, volume in self._bound], sort_keys=True)
-        return ties, self.is_being_bound(), (fault := self.fault()) and (fault.text, fault.is_lasting)
+        is_being_bound = self.is_being_bound()
+        fault = self.fault()
+        return ties, is_being_bound, (fault.text, fault.is_lasting) if fault else None
 
     def out_of_reach(self, node: Object) -> list[str]:
         """The names of the claims whose volumes are tied to other nodes."""
         return [name_of(claim) for claim, volume in self._bound if not is_within_reach(volume, node)]
 
     def fault(self) -> ClaimFault | None:
-        unbound = [claim for claim in self._claims if not claim["spec"].get("volumeName")]
-        return next(filter(None, map(self._fault_of, unbound)), None)
+        faults = (self._fault_of(claim) for claim in self._claims if not claim["spec"].get("volumeName"))
+        return next((fault for fault in faults if fault), None)
 
     def is_being_bound(self) -> bool:
         """Whether the scheduler has chosen a node and waits for a volume. Its last refusal stays on the pod meanwhile.
 
-        It polls once a second, so that lasts until some time after the claim is bound.
+        The scheduler polls once a second, so its wait lasts until some time after the claim is bound.
         """
         for claim in self._claims:
             is_asked_for = annotations_of(claim).get(SELECTED_NODE)
             is_reserved = any(is_reserved_for(volume, claim) for volume in self._volumes)
             if dig(claim, "status", "phase") != "Bound" and (is_asked_for or is_reserved):
                 return True
-        return any(self._was_made_for_it(claim, volume) for claim, volume in self._bound)
+        return any(self._was_made_for_pod(claim, volume) for claim, volume in self._bound)
 
-    def _was_made_for_it(self, claim: Object, volume: Object) -> bool:
+    def _was_made_for_pod(self, claim: Object, volume: Object) -> bool:
         is_newer = volume["metadata"]["creationTimestamp"] >= self._pod["metadata"]["creationTimestamp"]
         if not is_newer or not annotations_of(claim).get(SELECTED_NODE):
             return False

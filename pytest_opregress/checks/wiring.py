@@ -34,7 +34,7 @@ from pytest_opregress.kube.resources import (
 )
 from pytest_opregress.results.findings import Cause, Finding
 
-Fault = tuple[Object, list[str], str]  # the object, what is wrong with it, and the remedy
+_WiringFault = tuple[Object, list[str], str]  # the object, what is wrong with it, and the remedy
 _RBAC = {
     kind: Resource("rbac.authorization.k8s.io/v1", kind, f"{kind.lower()}s", not kind.startswith("Cluster"))
     for kind in ("Role", "ClusterRole", "RoleBinding", "ClusterRoleBinding")
@@ -44,15 +44,17 @@ _DANGLING = "name the Service as it is installed; an uninstall must remove the w
 
 
 def check_wiring(view: View, parts: Collection[str], namespace: str | None) -> Iterator[Finding]:
-    def is_asked(part: str) -> bool:
-        return part in parts or "all" in parts
-
-    faults = [
-        *(_bindings(view) if is_asked("bindings") else ()),
-        *(_services(view) if is_asked("services") else ()),
-        *(_secrets(view) if is_asked("secrets") else ()),
-        *(webhook_faults(view, reports_services=is_asked("services")) if is_asked("webhooks") else ()),
-    ]
+    if "all" in parts:
+        parts = ("bindings", "services", "secrets", "webhooks")
+    faults: list[_WiringFault] = []
+    if "bindings" in parts:
+        faults += _bindings(view)
+    if "services" in parts:
+        faults += _services(view)
+    if "secrets" in parts:
+        faults += _secrets(view)
+    if "webhooks" in parts:
+        faults += _webhooks(view, reports_services="services" in parts)
     for obj, texts, hint in faults:
         if namespace is None or namespace_of(obj) in ("", namespace):
             title = title_of(obj)
@@ -65,13 +67,12 @@ def _own(view: View, resource: Resource) -> list[Object]:
     return [obj for obj in view.items(resource) if not view.is_preinstalled(obj)]
 
 
-def _bindings(view: View) -> Iterator[Fault]:
+def _bindings(view: View) -> Iterator[_WiringFault]:
     for binding in (*_own(view, _RBAC["RoleBinding"]), *_own(view, _RBAC["ClusterRoleBinding"])):
-        role, texts = binding["roleRef"], list(_misnamed_accounts(view, binding))
-        # Another distribution may bring roles of its own under this prefix.
-        if not role["name"].startswith("system:") and not view.get(
-            _RBAC[role["kind"]], namespace_of(binding), role["name"]
-        ):
+        role = binding["roleRef"]
+        texts = list(_misnamed_accounts(view, binding))
+        is_system_role = role["name"].startswith("system:")  # Another distribution may bring more of these.
+        if not is_system_role and not view.get(_RBAC[role["kind"]], namespace_of(binding), role["name"]):
             texts.insert(0, f"there is no {role['kind']} {role['name']}")
         if texts:
             yield binding, texts, "it grants nothing: name the role and the account as they are installed"
@@ -81,26 +82,25 @@ def _misnamed_accounts(view: View, binding: Object) -> Iterator[str]:
     """An account that is simply absent may be another product's, or one that the operator makes later."""
     subjects = maps(binding, "subjects")
     named = [(item.get("namespace") or namespace_of(binding), item["name"]) for item in subjects]
-    if any(item["kind"] != "ServiceAccount" for item in subjects) or any(
-        view.get(SERVICE_ACCOUNTS, *at) for at in named
-    ):
+    has_other_kind = any(item["kind"] != "ServiceAccount" for item in subjects)
+    if has_other_kind or any(view.get(SERVICE_ACCOUNTS, *place) for place in named):
         return
     accounts = [(namespace_of(item), name_of(item)) for item in _own(view, SERVICE_ACCOUNTS)]
     for namespace, name in named:
         elsewhere = [(place, own) for place, own in accounts if own == name]
         here = [own for place, own in accounts if place == namespace]
-        for meant in (elsewhere or [(namespace, own) for own in _near(name, here)])[:1]:
-            yield f"there is no ServiceAccount {namespace}/{name}, but there is {'/'.join(meant)}"
+        if meant := elsewhere or [(namespace, own) for own in _near(name, here)]:
+            yield f"there is no ServiceAccount {namespace}/{name}, but there is {'/'.join(meant[0])}"
 
 
-def _services(view: View) -> Iterator[Fault]:
+def _services(view: View) -> Iterator[_WiringFault]:
     for service in _own(view, SERVICES):
         if why := why_no_endpoints(view, service):
             part = "name a port that the pods declare" if pods_behind(view, service) else "match the pods' labels"
             yield service, [why], f"{part}, unless the operator makes these pods later"
 
 
-def _secrets(view: View) -> Iterator[Fault]:
+def _secrets(view: View) -> Iterator[_WiringFault]:
     secrets = _own(view, SECRETS)
     stubs = {(namespace_of(item), name_of(item)) for item in secrets if STUB_ANNOTATION in annotations_of(item)}
     workloads = all_workloads(view) if stubs else []
@@ -111,7 +111,9 @@ def _secrets(view: View) -> Iterator[Fault]:
         if reference.resource is SECRETS
     ]
     unused = sorted({(namespace_of(item), name_of(item)) for item in secrets} - stubs - {place for _, place in needs})
-    for workload, (namespace, name) in (need for need in needs if need[1] in stubs):
+    for workload, (namespace, name) in needs:
+        if (namespace, name) not in stubs:
+            continue
         near = _near(name, [own for place, own in unused if place == namespace])
         near += [f"{place}/{own}" for place, own in unused if own == name]
         if near:
@@ -120,13 +122,13 @@ def _secrets(view: View) -> Iterator[Fault]:
 
 
 def _near(name: str, others: list[str]) -> list[str]:
-    """A slip of the keyboard, or a prefix that a kustomization or a chart put on only one of the two."""
+    """The names that differ from `name` by a typo, or by a prefix that Kustomize or a chart put on only one."""
     prefixed = [other for other in others if other.endswith(f"-{name}") or name.endswith(f"-{other}")]
     alike_in_length = [other for other in others if abs(len(other) - len(name)) <= 2]
     return get_close_matches(name, alike_in_length, cutoff=1 - 2 / max(len(name), 10)) or prefixed
 
 
-def webhook_faults(view: View, reports_services: bool) -> Iterator[tuple[Object, list[str], str]]:
+def _webhooks(view: View, reports_services: bool) -> Iterator[_WiringFault]:
     """With `reports_services`, a Service that selects nothing has a finding of its own."""
     for configuration in (*view.items(MUTATING_WEBHOOKS), *view.items(VALIDATING_WEBHOOKS)):
         left_out = json.loads(annotations_of(configuration).get(LEFT_OUT_WEBHOOKS, "[]"))
@@ -171,11 +173,10 @@ def _locks_itself_out(view: View, hook: Object) -> bool:
 
 
 def pods_behind(view: View, service: Object) -> list[Object]:
-    """Templates count too, so a workload that is refused or scaled to nothing is not taken for a wrong selector."""
+    """The pods and pod templates that a Service selects, so that a workload with no pods still matches."""
     selector = dig(service, "spec", "selector") or {}
-    makers = [
-        item for resource in (PODS, *CONTROLLERS.values()) for item in view.items(resource, namespace_of(service))
-    ]
+    kinds = (PODS, *CONTROLLERS.values())
+    makers = [item for resource in kinds for item in view.items(resource, namespace_of(service))]
     return [pod for pod in map(pod_template, makers) if pod and selector and selector.items() <= labels_of(pod).items()]
 
 

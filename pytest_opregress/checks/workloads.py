@@ -68,18 +68,18 @@ class Workload:
         return f"pod {name_of(pod)}" + ("" if self.kind == "Pod" else f" ({self.title})")
 
     def placement_of(self, pod: Object) -> Object:
-        """What decides where this pod, or its replacement, can go."""
+        """The fields of the spec that decide where this pod, or its replacement, can go."""
         spec = {key: pod["spec"].get(key) for key in ("nodeSelector", "tolerations", "affinity")}
         if self.kind == "DaemonSet":  # its controller ties each pod's affinity to one node
             spec["affinity"] = dig(self.template, "spec", "affinity")
         if self.kind != "Pod":
             spec["nodeName"] = dig(self.template, "spec", "nodeName")
-        elif any("f:nodeName" in (dig(entry, "fieldsV1", "f:spec") or {}) for entry in _managed_fields(pod)):
-            spec["nodeName"] = pod["spec"].get("nodeName")  # set by its author, not by the scheduler
+        elif _has_author_set_node_name(pod):
+            spec["nodeName"] = pod["spec"].get("nodeName")
         return spec
 
     def placement(self, view: View) -> Object:
-        """What decides where a new pod would go."""
+        """The fields of the spec that decide where a new pod would go."""
         if self.pods:
             return self.placement_of(self.pods[0])
         spec = dict(self.template.get("spec") or {})
@@ -88,8 +88,9 @@ class Workload:
         return spec | {"nodeSelector": injected | (spec.get("nodeSelector") or {})}
 
 
-def _managed_fields(pod: Object) -> list[Object]:
-    return [entry for entry in maps(pod, "metadata", "managedFields") if entry.get("manager") != "kube-scheduler"]
+def _has_author_set_node_name(pod: Object) -> bool:
+    entries = [entry for entry in maps(pod, "metadata", "managedFields") if entry.get("manager") != "kube-scheduler"]
+    return any("f:nodeName" in (dig(entry, "fieldsV1", "f:spec") or {}) for entry in entries)
 
 
 def select(view: View, selection: Selection, namespace: str | None) -> list[Workload]:
@@ -97,11 +98,11 @@ def select(view: View, selection: Selection, namespace: str | None) -> list[Work
     if selection.kind == "CronJob":
         jobs = [job for job in view.items(resources.JOBS, namespace) if controller_of(job).get("kind") == "CronJob"]
         chosen = [job for job in jobs if selection.name in (None, controller_of(job)["name"])]
-        return _Family(view, namespace).workloads(chosen)
+        return _OwnerIndex(view, namespace).workloads(chosen)
     if selection.kind and selection.name and selection.kind != "Pod":
         found = view.get(CONTROLLERS[selection.kind], namespace, selection.name)
-        return _Family(view, namespace).workloads([found] if found else [])
-    everything = _Family(view, namespace).everything()
+        return _OwnerIndex(view, namespace).workloads([found] if found else [])
+    everything = _OwnerIndex(view, namespace).everything()
     if selection.selector or selection.name:
         return [narrowed for workload in everything if (narrowed := _narrow(workload, selection))]
     made = [workload for workload in everything if not view.is_preinstalled(workload.object)]
@@ -111,12 +112,12 @@ def select(view: View, selection: Selection, namespace: str | None) -> list[Work
 
 
 def all_workloads(view: View) -> list[Workload]:
-    """Those that `pods: all` selects."""
+    """The workloads that `pods: all` selects."""
     return select(view, Selection.parse("all"), None)
 
 
 def workloads_of(view: View, obj: Object) -> list[Workload]:
-    """Those that naming this pod or controller selects."""
+    """The workloads that a selection of this pod or controller by its name gives."""
     return select(view, Selection(name_of(obj), obj["kind"], name_of(obj)), namespace_of(obj))
 
 
@@ -126,15 +127,15 @@ def _narrow(workload: Workload, selection: Selection) -> Workload | None:
             return selection.selector.matches(labels_of(pod))
         return selection.name in (None, name_of(pod))
 
-    everyone = workload.pods + workload.outdated
     makes_selected_pods = bool(selection.selector) and is_selected(workload.template)
     if makes_selected_pods and all(map(is_selected, workload.pods)):
         return workload
-    pods, leaving = list(filter(is_selected, everyone)), list(filter(is_selected, workload.leaving))
+    pods = [pod for pod in workload.pods + workload.outdated if is_selected(pod)]
+    leaving = [pod for pod in workload.leaving if is_selected(pod)]
     return Workload(workload.object, pods, leaving=leaving, is_whole=False) if pods or leaving else None
 
 
-class _Family:
+class _OwnerIndex:
     """The controllers and pods of a namespace, or of all, linked by ownership."""
 
     def __init__(self, view: View, namespace: str | None) -> None:
@@ -176,11 +177,12 @@ class _Family:
             current = _of_revision(obj, pods, labels_of(revision).get("controller-revision-hash"))
         current_uids = set(map(uid_of, current))
         for pod in pods:
-            is_current = uid_of(pod) in current_uids
             if is_terminating(pod):
                 workload.leaving.append(pod)
-            elif is_current or dig(pod, "status", "phase") != "Failed":  # old failures are never cleared away
-                (workload.pods if is_current else workload.outdated).append(pod)
+            elif uid_of(pod) in current_uids:
+                workload.pods.append(pod)
+            elif dig(pod, "status", "phase") != "Failed":  # Old failed pods are never cleared away.
+                workload.outdated.append(pod)
         return workload
 
     def _daemon_pods(self, daemon_set: Object, pods: list[Object]) -> tuple[list[Object], int]:
@@ -195,9 +197,10 @@ class _Family:
             nodes = [node for node in nodes if injected.items() <= labels_of(node).items()]
             names = set(map(name_of, nodes))
             pods = [pod for pod in pods if pod["spec"].get("nodeName") or target_node(pod) in names]
-        # A condition keeps a new pod away, and does not remove one that is there.
+        # A node's condition keeps a new pod away, and does not remove a pod that is there.
         hosts = {pod["spec"].get("nodeName") for pod in pods if not is_terminating(pod)}
-        return pods, sum((would_take if name_of(node) in hosts else would_take_now)(spec, node) for node in nodes)
+        takes = [would_take(spec, node) if name_of(node) in hosts else would_take_now(spec, node) for node in nodes]
+        return pods, sum(takes)
 
 
 def _of_revision(owner: Object, pods: list[Object], revision: str | None) -> list[Object]:

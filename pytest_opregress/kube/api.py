@@ -38,7 +38,7 @@ METADATA_LIST = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v
 FIELD_MANAGER = "pytest-opregress"
 RETRY_SECONDS = 20
 LONGEST_PAUSE = 60  # A Retry-After header could ask for hours.
-UNKNOWN_ERROR_TRIES = 7  # They take little more than a second.
+UNKNOWN_ERROR_TRIES = 7  # These tries take little more than a second in all.
 
 
 class Transport(Protocol):
@@ -62,14 +62,11 @@ class Endpoint:
         return replace(self, token=token, certificate=None, key=None)
 
     def kubeconfig(self, namespace: str = "default") -> str:
-        """As JSON, which every reader of a kubeconfig's YAML takes."""
+        """The kubeconfig is written as JSON, which every YAML reader accepts."""
         # Without any credential, kubectl would ask for a password.
         user = {"token": self.token or "none"}
         if self.certificate and self.key:
-            user = {
-                "client-certificate-data": _encoded(self.certificate),
-                "client-key-data": _encoded(self.key),
-            }
+            user = {"client-certificate-data": _encoded(self.certificate), "client-key-data": _encoded(self.key)}
         cluster = {"server": self.url, "certificate-authority-data": _encoded(self.authority)}
         context = {"cluster": "opregress", "user": "opregress", "namespace": namespace}
         return json.dumps(
@@ -109,7 +106,7 @@ class Api:
         self, endpoint: Endpoint, check_health: Callable[[], None] = lambda: None, transport: Transport | None = None
     ) -> None:
         self.endpoint = endpoint
-        self.page_size: int | None = None  # Without one, a list comes whole.
+        self.page_size: int | None = None  # With None, a list is not paged.
         self.retry_seconds: float = RETRY_SECONDS
         self._check_health = check_health
         self._headers = {"User-Agent": FIELD_MANAGER}
@@ -221,7 +218,8 @@ class Api:
         while True:
             answer = json.loads(send("GET", resource.path(namespace), query=query, headers=headers).data)
             items += answer.get("items") or ()
-            if not (self.page_size and (token := dig(answer, "metadata", "continue"))):
+            token = dig(answer, "metadata", "continue")
+            if not (self.page_size and token):
                 break
             # The token holds the revision, and the server refuses to be told it again.
             query = {key: value for key, value in query.items() if "resourceVersion" not in key} | {"continue": token}
@@ -248,7 +246,8 @@ class Api:
         self, resource: Resource, obj: Object, manager: str, subresource: str = "", **query: str
     ) -> urllib3.BaseHTTPResponse:
         """A server-side apply."""
-        path, headers = resource.path(namespace_of(obj), name_of(obj), subresource), {"Content-Type": APPLY_PATCH}
+        path = resource.path(namespace_of(obj), name_of(obj), subresource)
+        headers = {"Content-Type": APPLY_PATCH}
         return self.send("PATCH", path, obj, query={"fieldManager": manager, **query}, headers=headers)
 
     def delete(self, resource: Resource, obj: Object, **options: Any) -> Object | None:

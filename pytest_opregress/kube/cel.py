@@ -31,10 +31,7 @@ _UNREADABLE = re.compile(r"[\x00\ud800-\udfff]")
 _QUOTES = ('"""', "'''", '"', "'")
 _RAW_STRING = "|".join(rf"[rR]{quote}.*?{quote}" for quote in _QUOTES)
 _STRING = "|".join([_RAW_STRING, *(rf"{quote}(?:\\.|[^\\])*?{quote}" for quote in _QUOTES)])
-_STEP = re.compile(
-    rf"\s*\.\s*\??\s*(?:(\w++)(?!\s*\()|`([^`]*)`)|\s*\[\s*\??\s*((?>{_STRING})|\d+)\s*\]",
-    re.DOTALL,
-)
+_STEP = re.compile(rf"\s*\.\s*\??\s*(?:(\w++)(?!\s*\()|`([^`]*)`)|\s*\[\s*\??\s*((?>{_STRING})|\d+)\s*\]", re.DOTALL)
 _TOKEN = re.compile(
     rf"//[^\n]*|[bB]?(?:{_STRING})|`[^`]*`"
     rf"|(?P<hidden>\.\s*(?:{'|'.join(_MACROS)})\s*\(\s*self\s*,)"
@@ -45,7 +42,7 @@ _TOKEN = re.compile(
 
 @dataclass(frozen=True)
 class CelOutcome:
-    """What an expression made of one object. `values` has each path that it names, with None for an absent one."""
+    """An expression's result for one object. `values` has each path that it names, with None for an absent one."""
 
     holds: bool
     error: str | None
@@ -81,7 +78,7 @@ class CelExpression:
 
     @property
     def paths(self) -> list[list[str | int]]:
-        """The keys of each path that it reads from `self`."""
+        """The keys of each path that the expression reads from `self`."""
         return list(_paths(self.text).values())
 
     def evaluate(self, obj: Object) -> CelOutcome:
@@ -95,7 +92,7 @@ class CelExpression:
             raise self._not_boolean(kind)
         try:
             result = program.eval(data={"self": _for_library(obj)})
-            # An optional calls itself an error, and shows what it is only when its value is asked for.
+            # The library gives an optional the type ERROR too. Asking for its value tells the two apart.
             kind = result.type().name()
             if kind == "ERROR":
                 return CelOutcome(False, _reason(result.value()), values)
@@ -169,7 +166,8 @@ def _paths(text: str) -> dict[str, list[str | int]]:
         if token["steps"] is not None:
             path, keys = "self", []
             for field, quoted, literal in _STEP.findall(token["steps"]):
-                keys.append(key := field or quoted or _compile(literal).eval(data={}).value())
+                key = field or quoted or _compile(literal).eval(data={}).value()
+                keys.append(key)
                 path += f".{field}" if field else f"[{json.dumps(key, ensure_ascii=False)}]"
             paths[path] = keys
     return paths
@@ -193,7 +191,7 @@ def _is_unreadable(value: Any) -> bool:
 
 
 def _for_library(value: Any) -> Any:
-    """The library converts the whole object, so a field that is never read must not upset it."""
+    """A copy that the library can convert. It converts the whole object, even fields that are never read."""
     match value:
         case dict():
             return {_for_library(key): _for_library(item) for key, item in value.items()}

@@ -1,4 +1,4 @@
-"""Everything that the plugin uses to talk to one cluster, and which kinds that serves."""
+"""The plugin's client for one cluster, and the discovery of the kinds that the cluster serves."""
 
 from collections.abc import Callable, Collection, Iterator
 

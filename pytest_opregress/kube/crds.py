@@ -37,5 +37,5 @@ def crd_of(resource: Resource, schema: Object, other_versions: Mapping[str, Obje
 
 
 def create_at_once(api: Api, resource: Resource, obj: Object) -> None:
-    """For a cluster-scoped object. While its CRD is new, the server holds a POST back for 2 s, but not an apply."""
+    """Creates a cluster-scoped object by an apply. While a CRD is new, the server holds a POST back for 2 s."""
     api.apply(resource, obj, FIELD_MANAGER)

@@ -5,7 +5,7 @@ import re
 
 from pytest_opregress.errors import HarnessError
 
-NOT_ALLOWED = "not allowed on this cluster: "  # It starts a `NotAllowed`, in the output of kubectl and Helm too.
+NOT_ALLOWED = "not allowed on this cluster: "  # Every `NotAllowed` starts so, in kubectl's and Helm's output too.
 # A webhook or a policy chooses the status code of its denial, and writes the rest of the message.
 _DENIAL = re.compile(
     r'admission webhook "[^"]*" denied the request'
@@ -76,7 +76,7 @@ class Refused(ApiError):
 
 
 class Forbidden(Refused):
-    """RBAC or an admission plugin refused it."""
+    """RBAC or an admission plugin refused the request."""
 
 
 class NotFound(Refused):
@@ -165,7 +165,7 @@ def _classify(status: int, reason: str, message: str) -> type[ApiError]:
 
 
 def is_passing_trouble(report: str) -> bool:
-    """For a client's report of a failure, which has no status code and can quote any text of a manifest."""
+    """Whether a retry may help. `report` is a client's output: it has no status code, and can quote a manifest."""
     return bool(
         re.search(
             r"etcdserver: (?!request is too large)|context (deadline exceeded|canceled)|i/o timeout"

@@ -145,8 +145,10 @@ def _parse_term(term: str) -> Requirement:
 def parse_pairs(text: str) -> dict[str, str]:
     """A node selector as OpenShift takes it: `key=value` pairs, whose values may be empty."""
     refuse_curly_quotes(text)
+    if not text.strip():
+        return {}
     pairs: dict[str, str] = {}
-    for term in text.split(",") if text.strip() else []:
+    for term in text.split(","):
         key, equals, value = (part.strip() for part in term.partition("="))
         if not equals or key.endswith("!") or "=" in value:
             raise ValueError(f"bad node selector {text!r}: write key=value pairs, like node-role.kubernetes.io/worker=")

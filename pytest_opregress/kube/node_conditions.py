@@ -41,7 +41,9 @@ def conditions_named(taints: Iterable[Taint]) -> frozenset[str]:
 def conditions_of(node: Object) -> frozenset[str]:
     """The keys of the taints that the node's status and cordon call for."""
     keys = {key for key, (kind, status) in CONDITIONS.items() if condition(node, kind).get("status") == status}
-    return frozenset(keys | ({CORDONED} if dig(node, "spec", "unschedulable") else set()))
+    if dig(node, "spec", "unschedulable"):
+        keys.add(CORDONED)
+    return frozenset(keys)
 
 
 def is_silent(node: Object) -> bool:
@@ -50,7 +52,9 @@ def is_silent(node: Object) -> bool:
 
 def is_derived(taint: Taint) -> bool:
     """Whether the controller adds and removes this taint, whatever anyone else writes."""
-    return taint.key in {"NoSchedule": CONDITION_TAINTS, "NoExecute": DOWN}.get(taint.effect, ())
+    if taint.effect == "NoExecute":
+        return taint.key in DOWN
+    return taint.effect == "NoSchedule" and taint.key in CONDITION_TAINTS
 
 
 def is_derived_eviction(taint: Taint) -> bool:
@@ -58,7 +62,7 @@ def is_derived_eviction(taint: Taint) -> bool:
 
 
 def are_all_down(nodes: Iterable[Object]) -> bool:
-    """The controller then suspects its own network, and takes its NoExecute taints off."""
+    """With no node Ready, the controller suspects its own network, and takes its NoExecute taints off."""
     counted = [node for node in nodes if _NOT_COUNTED not in labels_of(node)]
     return bool(counted) and not any(is_true(node, "Ready") for node in counted)
 
@@ -82,7 +86,7 @@ def refuse_contradiction(taints: list[Taint]) -> list[Taint]:
 
 
 def overwritten_labels(labels: Mapping[str, str], asked: Collection[str]) -> Iterator[str]:
-    """Why those of the labels that were `asked` to be set or removed would not stay so."""
+    """A reason for each label in `asked` that Kubernetes would overwrite once it is set or removed."""
     for beta, stable in BETA_LABELS.items():
         if beta in asked and stable in labels and labels.get(beta) != labels[stable]:
             yield f"Kubernetes copies the label {stable} to {beta}: change or remove both"

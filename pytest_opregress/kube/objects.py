@@ -10,7 +10,7 @@ SYSTEM_NAMESPACE = "opregress-system"  # holds the markers of the plugin's round
 COMPONENT_NAMESPACES = ("kube-system", "local-path-storage")  # where a cluster's own pods run
 ROOT_CERTIFICATE = "kube-root-ca.crt"  # the ConfigMap that every namespace gets
 STUB_ANNOTATION = "opregress.test/stub"  # on a Secret that `missingSecrets: stub` made
-LEFT_OUT_WEBHOOKS = "opregress.test/left-out-webhooks"  # those that a backend took out of a configuration, as JSON
+LEFT_OUT_WEBHOOKS = "opregress.test/left-out-webhooks"  # as JSON, the webhooks that a backend took out
 ACCOUNT_PREFIX = "system:serviceaccount:"  # what the user name of a ServiceAccount starts with
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 UPSTREAM_SELECTOR = "scheduler.alpha.kubernetes.io/node-selector"
@@ -64,7 +64,7 @@ def annotations_of(obj: Object) -> dict[str, str]:
 
 
 def with_annotations(obj: Object, changes: Mapping[str, str | None]) -> Object:
-    """A copy. None removes an annotation."""
+    """Returns a changed copy. A value of None removes that annotation."""
     merged = {key: value for key, value in {**annotations_of(obj), **changes}.items() if value is not None}
     return obj | {"metadata": obj["metadata"] | {"annotations": merged}}
 
@@ -95,7 +95,7 @@ def finalizers_of(obj: Object) -> list[str]:
 
 
 def is_observed(obj: Object) -> bool:
-    """Whether its controller has seen its present spec."""
+    """Whether the object's controller has seen its present spec."""
     return bool((dig(obj, "status", "observedGeneration") or 0) >= (dig(obj, "metadata", "generation") or 0))
 
 
@@ -130,7 +130,7 @@ def is_sidecar(init_container: Object) -> bool:
 
 
 def security_setting(pod: Object, container: Object, key: str) -> Any:
-    """The container's own, or else its pod's."""
+    """A field of the container's securityContext, or else of its pod's."""
     own = dig(container, "securityContext", key)
     return dig(pod, "spec", "securityContext", key) if own is None else own
 
@@ -150,7 +150,7 @@ def workload_title_of(pod: Object) -> str:
 
 
 def walk(value: Any, skipped: Collection[str] = ()) -> Iterator[Object]:
-    """Every mapping within, but for what is under the skipped keys."""
+    """Every mapping in the value, at any depth, except under the skipped keys."""
     stack = [value]
     while stack:
         item = stack.pop()

@@ -1,4 +1,4 @@
-"""Which nodes would take a pod, and what it takes of its node."""
+"""Which nodes would take a pod, and which resources and ports the pod needs there."""
 
 import math
 from collections import Counter
@@ -49,15 +49,16 @@ def seconds_until_eviction(spec: Object, node: Object) -> int | None:
     limits = []
     for taint in taints_of(node):
         if taint.effect == "NoExecute":  # The controller goes by the first toleration that matches.
-            used = next(
-                (item for item in maps(spec, "tolerations") if _tolerates(item, taint)), {"tolerationSeconds": 0}
-            )
-            limits += [used["tolerationSeconds"]] if "tolerationSeconds" in used else []
+            used = next((item for item in maps(spec, "tolerations") if _tolerates(item, taint)), None)
+            if used is None:
+                limits.append(0)
+            elif "tolerationSeconds" in used:
+                limits.append(used["tolerationSeconds"])
     return min(limits, default=None)
 
 
 def would_take(spec: Object, node: Object) -> bool:
-    """A node's conditions do not count: they pass with time, so a pod that only they keep away is not pinned.
+    """Whether the node would take the pod, ignoring its conditions: those pass with time, so they pin no pod.
 
     A `nodeName` in the spec counts as its author's choice: leave it out for a pod that was scheduled.
     """
@@ -74,7 +75,9 @@ def would_take_now(spec: Object, node: Object) -> bool:
 
 def with_daemon_tolerations(spec: Object) -> Object:
     """The spec of a DaemonSet's template, with what its controller adds to each pod."""
-    keys = [*PRESSURES, CORDONED, *([NO_NETWORK] if spec.get("hostNetwork") else [])]
+    keys = [*PRESSURES, CORDONED]
+    if spec.get("hostNetwork"):
+        keys.append(NO_NETWORK)
     added = [{"key": key, "operator": "Exists", "effect": "NoExecute"} for key in sorted(DOWN)]
     added += [{"key": key, "operator": "Exists", "effect": "NoSchedule"} for key in keys]
     return spec | {"tolerations": [*added, *maps(spec, "tolerations")]}
@@ -132,7 +135,7 @@ def amounts(quantities: Mapping[str, str] | None) -> Counter[str]:
 
 
 def requests_of(pod: Object) -> Counter[str]:
-    """The most that it needs at any stage of its life, with its own place among the node's `pods`."""
+    """The most that the pod requests at any stage of its life. It also takes 1 of the node's `pods`."""
     lasting: Counter[str] = Counter()
     peak: Counter[str] = Counter()
     for container in maps(pod, "spec", "initContainers"):
@@ -158,6 +161,6 @@ def host_ports_of(pod: Object) -> list[HostPort]:
 
 
 def quantity(written: str | float) -> Decimal:
-    from kubernetes.utils import parse_quantity  # It takes a second to import, and few tests need it.
+    from kubernetes.utils import parse_quantity  # This import takes a second, and few tests need it.
 
     return Decimal(parse_quantity(written))

@@ -23,7 +23,7 @@ from pytest_opregress.kube.resources import CONFIG_MAPS, SECRETS, Resource
 from pytest_opregress.kube.volumes import claim_templates
 from pytest_opregress.programs.versions import DEFAULT
 
-# Each with the release from which it is safe, given a kernel that is recent enough.
+# Each sysctl has the minor version from which it is safe, given a kernel that is recent enough.
 _SAFE_SYSCTLS = {
     "kernel.shm_rmid_forced": 0,
     **{f"net.ipv4.{name}": 0 for name in ("ip_local_port_range", "tcp_syncookies", "ping_group_range")},
@@ -47,7 +47,7 @@ def kubelet_minor(node: Object) -> int:
 
 
 def sysctl_fault(pod: Object, os: str, minor: int) -> str | None:
-    """For a kubelet that allows no unsafe ones, which is the default."""
+    """Why a kubelet refuses the pod's sysctls, if it allows no unsafe ones, which is the default."""
     for sysctl in maps(pod, "spec", "securityContext", "sysctls"):
         name = sysctl["name"]
         if re.match(r"[^.]*/", name):
@@ -65,7 +65,8 @@ def root_fault(pod: Object, container: Object, image_user: str | None, os: str) 
     """How the container breaks its `runAsNonRoot`. Nothing is said of an image whose user is not known."""
     if not security_setting(pod, container, "runAsNonRoot"):
         return None
-    why = (_windows_root if os == "windows" else _linux_root)(pod, container, (image_user or "").partition(":")[0])
+    user = (image_user or "").partition(":")[0]
+    why = _windows_root(pod, container, user) if os == "windows" else _linux_root(pod, container, user)
     return why and f'{why} (pod: "{name_of(pod)}_{namespace_of(pod)}({uid_of(pod)})", container: {container["name"]})'
 
 
@@ -142,13 +143,14 @@ class Reference:
             return f'{self.resource.kind.lower()} "{self.name}" not found'
         present = {*(found.get("data") or {}), *(found.get("binaryData") or {})}
         for key in self.keys:
-            if key not in present and self.container is None:
-                if self.resource is SECRETS:
-                    return f"references non-existent secret key: {key}"
-                return f"configmap references non-existent config key: {key}"
-            if key not in present:
+            if key in present:
+                continue
+            if self.container is not None:
                 where = f"{dig(found, 'metadata', 'namespace')}/{self.name}"
                 return f"couldn't find key {key} in {self.resource.kind} {where}"
+            if self.resource is SECRETS:
+                return f"references non-existent secret key: {key}"
+            return f"configmap references non-existent config key: {key}"
         return None
 
 
@@ -178,10 +180,10 @@ def _required(
 
 
 def next_pod(controller: Object) -> Object:
-    """Its template, with what the controller adds to it and the server could refuse."""
-    pod, name = copy.deepcopy(pod_template(controller) or {}), name_of(controller)
+    """The pod that a controller would make next: its template, plus the additions that the server could refuse."""
+    pod = copy.deepcopy(pod_template(controller) or {})
     pod["metadata"] = {
-        "generateName": f"{name[:50]}-",
+        "generateName": f"{name_of(controller)[:50]}-",
         "namespace": namespace_of(controller),
         "labels": labels_of(pod),
         "annotations": annotations_of(pod),

@@ -17,7 +17,7 @@ _BUILT_IN_GROUPS |= {f"{name}.k8s.io" for name in _UNDER_K8S_IO}
 
 @dataclass(frozen=True)
 class Resource:
-    """What only discovery knows is not compared, so that a constant such as `PODS` equals what discovery finds."""
+    """A kind at one API version. Discovery's extra fields are not compared, so `PODS` equals what it finds."""
 
     api_version: str
     kind: str
@@ -36,7 +36,7 @@ class Resource:
         return f"{self.plural}.{self.group}"
 
     def is_kind_of(self, obj: Object) -> bool:
-        """At any version. A custom kind can bear the name of a built-in one."""
+        """Whether the object is of this kind, at any version. The group counts, since kinds can share a name."""
         return (obj["kind"], group_of(obj["apiVersion"])) == (self.kind, self.group)
 
     def path(self, namespace: str | None = None, name: str | None = None, subresource: str = "") -> str:
@@ -45,13 +45,10 @@ class Resource:
         return api_root(self.api_version) + "".join(f"/{quote(part, safe='')}" for part in parts if part)
 
     def answers_to(self, spelling: str) -> bool:
-        """As kubectl reads a kind: in any case, singular, plural or short, with or without its group."""
+        """Reads a kind as kubectl does: in any case, singular, plural or short, with or without its group."""
         name, _, suffix = spelling.lower().partition(".")
         suffixes = ("", self.group, f"{version_of(self.api_version)}.{self.group}")
         return name in (self.kind.lower(), self.plural, *self.short_names) and suffix in suffixes
-
-
-API_SERVICES = Resource("apiregistration.k8s.io/v1", "APIService", "apiservices", False)
 
 
 def group_of(api_version: str) -> str:
@@ -63,7 +60,7 @@ def version_of(api_version: str) -> str:
 
 
 def kind_with_group(obj: Object) -> str:
-    """For an object or an owner reference, as kubectl takes it."""
+    """The `Kind.group` of an object or an owner reference, as kubectl takes it."""
     return ".".join(filter(None, (obj["kind"], group_of(obj["apiVersion"]))))
 
 
@@ -96,6 +93,7 @@ REPLICATION_CONTROLLERS = Resource("v1", "ReplicationController", "replicationco
 JOBS = Resource("batch/v1", "Job", "jobs")
 LEASES = Resource("coordination.k8s.io/v1", "Lease", "leases")
 CRDS = Resource("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions", namespaced=False)
+API_SERVICES = Resource("apiregistration.k8s.io/v1", "APIService", "apiservices", namespaced=False)
 _ADMISSION = "admissionregistration.k8s.io/v1"
 MUTATING_WEBHOOKS = Resource(
     _ADMISSION, "MutatingWebhookConfiguration", "mutatingwebhookconfigurations", namespaced=False

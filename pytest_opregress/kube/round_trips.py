@@ -35,7 +35,7 @@ _SYSTEM: Object = {"metadata": {"name": SYSTEM_NAMESPACE}}
 class RoundTrips:
     """Waits until a part of the control plane has seen every change so far, by sending a marker through it.
 
-    The markers live in a namespace of their own. A `KubeClient` holds one of these.
+    The markers live in a namespace of their own.
     """
 
     def __init__(
@@ -84,16 +84,14 @@ class RoundTrips:
             if pods := self._api.items(PODS, SYSTEM_NAMESPACE, labelSelector=f"{_MARKER}={labels[_MARKER]}"):
                 return bool(condition(pods[0], "PodScheduled"))
             # The scenario's admission may refuse the marker, which also takes a working controller.
-            return is_true(
-                self._api.get(REPLICA_SETS, SYSTEM_NAMESPACE, marker["metadata"]["name"]) or {},
-                "ReplicaFailure",
-            )
+            replica_set = self._api.get(REPLICA_SETS, SYSTEM_NAMESPACE, marker["metadata"]["name"])
+            return is_true(replica_set or {}, "ReplicaFailure")
 
         try:
             self._api.create(REPLICA_SETS, marker)
         except (Refused, WebhookUnavailable):
             self.blocked["the controllers"] = None
-            time.sleep(1)  # Only time can help.
+            time.sleep(1)  # With no marker to wait for, a pause is the best guess.
             return
         self.require(has_come_through, "the controller manager and the scheduler")
         self._api.delete(REPLICA_SETS, marker)
@@ -103,10 +101,8 @@ class RoundTrips:
         """Wait until admission sees every change made to namespaces so far. They reach it in order."""
         number = next(self._numbers)
         if self._has_node_selector_plugin:
-            change, sign = (
-                {"annotations": {UPSTREAM_SELECTOR: f"opregress.test/round=r{number}r"}},
-                f"r{number}r",
-            )
+            sign = f"r{number}r"
+            change = {"annotations": {UPSTREAM_SELECTOR: f"opregress.test/round={sign}"}}
         elif self._version.minor >= 23:
             sign = f"v1.{number}"
             change = {"labels": {f"{_SECURITY}/warn": "restricted", f"{_SECURITY}/warn-version": sign}}
@@ -122,7 +118,8 @@ class RoundTrips:
         try:
             if not wait_until(shows_sign, 5):  # The scenario's own admission settings can hide the sign for good.
                 self.await_controllers()  # A control plane that is only slow has caught up by then.
-                self.blocked |= {} if shows_sign() else {"admission": None}
+                if not shows_sign():
+                    self.blocked["admission"] = None
         except ApiError:
             self.blocked["admission"] = None
             time.sleep(0.3)

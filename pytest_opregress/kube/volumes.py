@@ -3,16 +3,7 @@
 import re
 
 from pytest_opregress.kube.labels import Selector
-from pytest_opregress.kube.objects import (
-    Object,
-    annotations_of,
-    dig,
-    labels_of,
-    maps,
-    name_of,
-    namespace_of,
-    uid_of,
-)
+from pytest_opregress.kube.objects import Object, annotations_of, dig, labels_of, maps, name_of, namespace_of, uid_of
 from pytest_opregress.kube.placement import quantity, selection_obstacles
 from pytest_opregress.kube.resources import Resource
 
@@ -29,7 +20,7 @@ def is_default_class(storage_class: Object) -> bool:
 
 
 def class_of(claim: Object) -> str | None:
-    """None asks for the default class, and the empty name for none at all."""
+    """The name of the claim's StorageClass. None asks for the default class, and "" for no class at all."""
     return annotations_of(claim).get(_OLD_CLASS, dig(claim, "spec", "storageClassName"))
 
 
@@ -52,7 +43,7 @@ def claim_names(pod: Object) -> list[str]:
 
 
 def is_claim_of(claim: Object, stateful_set: Object) -> bool:
-    """Whether one of its claim templates gives this name, for any number of replicas."""
+    """Whether one of the StatefulSet's claim templates gives the claim's name, for any number of replicas."""
     prefixes = [f"{name_of(item)}-{name_of(stateful_set)}" for item in claim_templates(stateful_set)]
     is_named = any(re.fullmatch(rf"{re.escape(prefix)}-\d+", name_of(claim)) for prefix in prefixes)
     return is_named and namespace_of(claim) == namespace_of(stateful_set)
@@ -69,7 +60,7 @@ def is_reserved_for(volume: Object, claim: Object) -> bool:
 
 
 def can_bind(volume: Object, claim: Object) -> bool:
-    """Whether Kubernetes could join the two."""
+    """Whether Kubernetes could bind the claim to the volume."""
     offered, wanted = volume["spec"], claim.get("spec") or {}
     if wanted.get("volumeName") not in (None, "", name_of(volume)):
         return False

@@ -22,13 +22,13 @@ Listener = Callable[[Object, bool], None]  # the object, and whether it is gone
 
 
 class _ListenerFailed(Exception):
-    """Unlike the error that it stands for, it cannot be taken for a broken connection."""
+    """Wraps a listener's error, so that the watch does not take it for a broken connection."""
 
 
 class Watch:
     """Tells its listeners of every change. A broken watch resumes, and an expired one lists again.
 
-    One that the server keeps turning down ends, and leaves the reason in `failure` for the health check.
+    A watch that the server keeps refusing ends, and leaves the reason in `failure` for the health check.
     """
 
     def __init__(
@@ -41,7 +41,8 @@ class Watch:
         name: str | None = None,
     ) -> None:
         """With a revision as `since`, the listeners hear only of what has changed after it."""
-        self._path, self._query = resource.path(namespace), {"fieldSelector": f"metadata.name={name}"} if name else {}
+        self._path = resource.path(namespace)
+        self._query = {"fieldSelector": f"metadata.name={name}"} if name else {}
         self._api, self._resource, self._listeners = api, resource, list(listeners)
         self._known: dict[str, Object] = {}
         self._version = since
@@ -84,9 +85,8 @@ class Watch:
                 if getattr(error, "status", None) in (410, 504):
                     self._version = None
                 if self._has_lasted(error):
-                    self.failure = HarnessError(
-                        f"cannot watch {self._resource.plural}: for {PATIENCE_SECONDS} s {error}"
-                    )
+                    why = f"for {PATIENCE_SECONDS} s {error}"
+                    self.failure = HarnessError(f"cannot watch {self._resource.plural}: {why}")
                     return
                 self._stopping.wait(PAUSE_SECONDS)
             except Exception as error:  # a listener's bug: the next health check reports it
@@ -137,17 +137,13 @@ class Watch:
         if is_gone:
             self._known.pop(uid_of(obj), None)
         else:
-            identity = {
-                "uid": uid_of(obj),
-                "name": dig(obj, "metadata", "name"),
-                "namespace": namespace_of(obj),
-            }
+            identity = {"uid": uid_of(obj), "name": dig(obj, "metadata", "name"), "namespace": namespace_of(obj)}
             self._known[uid_of(obj)] = {"metadata": identity}
         for listener in self._listeners:
             self._deliver(listener, obj, is_gone)
 
     def _deliver(self, listener: Listener, obj: Object, is_gone: bool) -> None:
-        """A listener's own request can fail for a while, and the server will not send this change again."""
+        """Retries the listener: its own requests can fail for a while, and the server sends each change only once."""
         deadline = time.monotonic() + PATIENCE_SECONDS
         while True:
             try:

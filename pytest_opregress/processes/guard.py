@@ -76,8 +76,10 @@ def spawn(command: list[str], output: int, log: str) -> int:
 
 
 def children() -> list[int]:
+    if sys.platform != "linux":
+        return []
     found = []
-    for entry in os.listdir("/proc") if sys.platform == "linux" else []:
+    for entry in os.listdir("/proc"):
         if entry.isdigit():
             with suppress(OSError, IndexError), open(f"/proc/{entry}/stat", "rb") as stat:
                 if int(stat.read().rpartition(b")")[2].split()[1]) == os.getpid():
@@ -88,7 +90,7 @@ def children() -> list[int]:
 def kill_descendants(group: int) -> None:
     with suppress(OSError):
         os.killpg(group, signal.SIGKILL)
-    # As the subreaper, the guard inherits those that left the group, one generation at a time.
+    # As the subreaper, the guard inherits the processes that left the group, one generation at a time.
     while orphans := children():
         for pid in orphans:
             with suppress(OSError):
@@ -100,7 +102,8 @@ def is_abandoned(folder: str) -> bool:
     try:
         with open(os.path.join(folder, IN_USE)) as lock:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            if os.stat(ticket := os.path.join(folder, TICKET)).st_mtime > time.time():
+            ticket = os.path.join(folder, TICKET)
+            if os.stat(ticket).st_mtime > time.time():
                 return False
             os.unlink(ticket)
     except OSError as error:
@@ -120,7 +123,10 @@ class ProcessGuard:
             signal.signal(number, lambda *_: None)
 
     def listen(self, child: int | None, outputs: list[int]) -> None:
-        ready = select.select([self.signals, *outputs, *([] if self.kept else [0])], [], [], 0.5)[0]
+        watched = [self.signals, *outputs]
+        if not self.kept:
+            watched.append(0)  # The parent's orders come on standard input.
+        ready = select.select(watched, [], [], 0.5)[0]
         if self.signals in ready and set(os.read(self.signals, 512)) - {signal.SIGCHLD}:
             self.released = True
         if outputs and outputs[0] in ready:
@@ -163,7 +169,7 @@ class ProcessGuard:
 
 def clean_up(command: list[str], log: str) -> None:
     output = 2
-    with suppress(OSError):  # It must run even if its folder has gone.
+    with suppress(OSError):  # The cleanup must run even if the log's folder has gone.
         output = os.open(log + CLEANUP_LOG, os.O_WRONLY | os.O_CREAT, 0o600)
     if os.waitpid(spawn(command, output, log), 0)[1]:
         append(log + CLEANUP_FAILED, b"")

@@ -35,7 +35,7 @@ class Logged:
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
 
     def new_output(self) -> str:
-        """What it has printed since the last call. The files stay open until `discard_output`."""
+        """What the command has printed since the last call. The files stay open until `discard_output`."""
         return self._decoder.decode(self._tail.read())
 
     def output(self) -> str:
@@ -134,9 +134,10 @@ class Process(Logged):
             runnable = any(m.status() in (psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP) for m in family)
         except psutil.Error:
             return True
-        before, self.cpu_seconds = self.cpu_seconds, used
-        then, self._sampled_at = self._sampled_at, time.monotonic()
-        return not family or runnable or is_more_than_idling(used - before, self._sampled_at - then)
+        now = time.monotonic()
+        has_computed = is_more_than_idling(used - self.cpu_seconds, now - self._sampled_at)
+        self.cpu_seconds, self._sampled_at = used, now
+        return not family or runnable or has_computed
 
     def terminate(self) -> None:
         self._order(guard.TERMINATE)
@@ -147,10 +148,11 @@ class Process(Logged):
         # A guard that has only just started has no child yet.
         wait_until(lambda: self._guard.poll() is not None or psutil.Process(self.pid).children(), 5)
         with suppress(psutil.NoSuchProcess):
-            # One that forks just before it is stopped leaves a child for the next round.
-            while self._guard.poll() is None and (
-                family := set(psutil.Process(self.pid).children(recursive=True)) - done
-            ):
+            # A process that forks just before it is stopped leaves a child for the next round.
+            while self._guard.poll() is None:
+                family = set(psutil.Process(self.pid).children(recursive=True)) - done
+                if not family:
+                    break
                 for member in family:
                     with suppress(psutil.NoSuchProcess):
                         member.send_signal(signal.SIGSTOP if is_frozen else signal.SIGCONT)
@@ -172,7 +174,7 @@ class Process(Logged):
         self._order(order)
         self._kept = True
         self.release()
-        self._guard.returncode = self._guard.poll() or 0  # or Popen warns that it still runs
+        self._guard.returncode = self._guard.poll() or 0  # Without a code, Popen warns that the guard still runs.
 
     def release(self) -> None:
         """Have the command killed, without waiting for it."""
@@ -210,13 +212,13 @@ class AdoptedProcess(Logged):
         self._parked = parked
 
     def exit_code(self) -> int | None:
-        """Only its parent could learn the true code."""
+        """None while the guard lives, and -1 after that. Only the guard's parent could learn the true code."""
         return None if self._live_guard() else -1
 
     def is_frozen(self) -> bool:
         with suppress(psutil.NoSuchProcess):
-            family = [found, *found.children()] if (found := self._live_guard()) else []
-            return any(member.status() == psutil.STATUS_STOPPED for member in family)
+            if found := self._live_guard():
+                return any(member.status() == psutil.STATUS_STOPPED for member in (found, *found.children()))
         return False
 
     def park(self) -> ParkedProcess:
@@ -278,7 +280,8 @@ class Tail:
         for part in self._parts:
             with suppress(FileNotFoundError):
                 file = part.open("rb")
-                present.add(inode := os.fstat(file.fileno()).st_ino)
+                inode = os.fstat(file.fileno()).st_ino
+                present.add(inode)
                 if self._files.setdefault(inode, file) is not file:
                     file.close()
         return present

@@ -63,7 +63,7 @@ class Programs:
         raise HarnessError(self._failures[package])
 
     def at_hand(self, program: str, version: Version = DEFAULT) -> Path | None:
-        """The program, if it takes no download."""
+        """The program's path; None unless the program is there without a download."""
         if self.supplied:
             return self.supplied / program if shutil.which(self.supplied / program) else None
         package = Package.holding(program, version)
@@ -115,7 +115,8 @@ class Programs:
             shutil.rmtree(staging, ignore_errors=True)
             stack.callback(shutil.rmtree, staging, ignore_errors=True)
             require_space(self.cache, package.megabytes, "OPREGRESS_CACHE_DIR")
-            (self._download_official if package.official else self._download_from_conda)(package, staging / "prefix")
+            download = self._download_official if package.official else self._download_from_conda
+            download(package, staging / "prefix")
             _take_inventory(package, staging / "prefix")
             shutil.rmtree(folder, ignore_errors=True)
             (staging / "prefix").rename(folder)
@@ -140,8 +141,10 @@ class Programs:
             stack.callback(installer.kill)
             shown = ""
             while (code := installer.wait(0.5)) is None:
-                if (line := last_lines(installer.output(), 1)) != shown and line.endswith(" MB"):
-                    self.progress(f"fetching {package}: {(shown := line)}")
+                line = last_lines(installer.output(), 1)
+                if line != shown and line.endswith(" MB"):
+                    shown = line
+                    self.progress(f"fetching {package}: {line}")
             if code:
                 remedy = _conda_remedy(code, installer.output())
                 raise HarnessError(
@@ -168,11 +171,7 @@ def _take_inventory(package: Package, prefix: Path) -> None:
         file = prefix / "bin" / name
         if not file.is_file():
             raise HarnessError(f"the package {package} holds no {name}: supply it through OPREGRESS_BIN_DIR")
-        inventory[name] = {
-            "size": file.stat().st_size,
-            "mtime": file.stat().st_mtime_ns,
-            "sha256": _digest(file),
-        }
+        inventory[name] = {"size": file.stat().st_size, "mtime": file.stat().st_mtime_ns, "sha256": _digest(file)}
     (prefix / INVENTORY).write_text(json.dumps(inventory))
 
 

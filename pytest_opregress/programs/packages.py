@@ -16,7 +16,7 @@ _CONDA_KUBERNETES = {f"1.{minor}.{patch}" for minor, patch in TESTED_PATCHES.ite
 _CONDA_KUBERNETES |= {"1.21.0", "1.23.5", "1.32.2", "1.33.2", "1.34.0"}
 _CONDA_ETCD, _OFFICIAL_ETCD = "3.4.16", "3.6.6"
 TESTED_KIND, NEWEST_KIND = "0.31.0", "0.33.0"
-# The newest patch release that the kind project had published an image for, as of each of those.
+# By minor version, the newest patch release that had a node image when each of these releases of kind came out.
 _TESTED_KINDS_IMAGES = {20: 15, 21: 14, 22: 17, 23: 17, 24: 17, 25: 16, 26: 15, 27: 16, 28: 15, 29: 14}
 _TESTED_KINDS_IMAGES |= {30: 13, 31: 14, 32: 11, 33: 7, 34: 3}
 _NEWEST_KINDS_IMAGES = {35: 8, 36: 4, 37: 0}
@@ -38,7 +38,7 @@ def can_run_control_plane() -> bool:
 
 @dataclass(frozen=True)
 class ReleaseFile:
-    """Where a project publishes a program. Each is a template, and the addresses lack their `https://`."""
+    """Where a project publishes a program. Each field is a template, and the addresses lack their `https://`."""
 
     address: str
     checksums: str
@@ -66,7 +66,7 @@ class Package:
     name: str
     release: str
     programs: tuple[str, ...]
-    megabytes: int  # while it is being unpacked
+    megabytes: int  # the disk space that unpacking takes
     official: ReleaseFile | None = None  # None if it comes from conda-forge
 
     @classmethod
@@ -111,6 +111,6 @@ def kind_release(version: Version) -> str:
 
 
 def version_in_tag(image: str | None) -> Version | None:
-    """Raises ValueError if it is too old."""
+    """The Kubernetes version in an image's tag. Raises ValueError if that version is too old."""
     found = re.search(r":v?(1\.\d+(\.\d{1,3}\b)?)", image or "")
     return Version.parse(found[1]) if found else None

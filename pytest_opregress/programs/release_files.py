@@ -25,13 +25,13 @@ SILENT_SECONDS = 60
 def download(package: Package, folder: Path, progress: Callable[[str], None]) -> None:
     """Put the package's programs in the folder. Trouble with the disk is an OSError, and any other a HarnessError."""
     assert package.official
-    (system, arch), release = host_platform(), _exact_release(package.release)
+    system, arch = host_platform()
+    release = _exact_release(package.release)
     folder.mkdir(parents=True)
     for program in package.programs:
         values = {"os": system, "arch": arch, "release": release, "program": program}
-        url, checksums = (
-            _url(text.format(**values)) for text in (package.official.address, package.official.checksums)
-        )
+        url = _url(package.official.address.format(**values))
+        checksums = _url(package.official.checksums.format(**values))
         progress(f"fetching {url} (first use only)")
         received = folder / "download"
         _save(url, _published_digest(checksums, url.rpartition("/")[2]), received)
@@ -54,8 +54,9 @@ def _url(address: str) -> str:
 
 
 def _exact_release(release: str) -> str:
-    if (minor := release.removesuffix(".*")) == release:
+    if not release.endswith(".*"):
         return release
+    minor = release.removesuffix(".*")
     url = _url(f"{KUBERNETES_RELEASES}/stable-{minor}.txt")
     if not (found := re.fullmatch(rf"v({re.escape(minor)}\.\d+)", _text(url).strip())):
         raise HarnessError(f"{url} names no release of Kubernetes {minor}. Check the mirror or proxy that served it.")

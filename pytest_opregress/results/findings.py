@@ -86,7 +86,10 @@ class Finding:
         """Whether the text is in what was observed: not in the hint, and not wholly within what was expected."""
         said = str(replace(self, hint=""))
         asked = [span for part in self.expected for span in _spans(part, said)]
-        return any(not any(start <= a and b <= end for start, end in asked) for a, b in _spans(text, said))
+        for start, end in _spans(text, said):
+            if not any(asked_start <= start and end <= asked_end for asked_start, asked_end in asked):
+                return True
+        return False
 
     def __str__(self) -> str:
         lines = [f"{self.cause}: {self.subject}", *(f"  {line}" for line in self.message.splitlines())]
@@ -141,6 +144,6 @@ class AuditDetails(BaseModel):
     namespace: str
     faults: list[str]  # what is wrong, in words that are the same on every run
     universal: bool  # Every workload that the shape looked at needs the same remedy.
-    reason: str  # the baseline's
+    reason: str  # why the baseline accepts the finding
     file: str
     line: int

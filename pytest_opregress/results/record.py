@@ -62,7 +62,7 @@ class Output(Entry):
 
 
 class Record:
-    """The backend and the runner add to it from any thread. The test's `Execution` makes it.
+    """The entries and logs of one test, in order of time. The backend and the runner add to it from any thread.
 
     Past its limits it drops the oldest entries, and the middle of the longest log. What a verdict must never
     forget is therefore kept by a follower, which hears of every entry.
@@ -104,7 +104,7 @@ class Record:
                 del self._entries[0]
 
     def add_events(self, events: Iterable[Object], describe: Callable[[Object], str], now: float) -> None:
-        """`events` are all that there are now. One that has been repeated counts as new."""
+        """`events` must be all the Events that exist now. An Event that has been repeated counts as new."""
         known, self._event_times = self._event_times, {}
         for event in events:
             if _version_of(event) not in known:
@@ -129,7 +129,7 @@ class Record:
         return self._event_times.get(_version_of(event), math.inf)
 
     def time_of_pod(self, pod: PodKey) -> float:
-        """When it was first seen."""
+        """When the pod was first seen; infinity if it has not been."""
         return self._pod_times.get(pod.uid, math.inf)
 
     def time_of_step(self, name: str) -> float:
@@ -141,9 +141,10 @@ class Record:
         self._logs[piece.pod, piece.container].append(piece)
         self._log_sizes[piece.pod, piece.container] += _size_of(piece)
         while self._log_sizes.total() > MOST_LOG_CHARACTERS:
-            ((longest, _),) = self._log_sizes.most_common(1)
+            longest, _ = self._log_sizes.most_common(1)[0]
             log = self._logs[longest]
-            self._log_sizes[longest] -= _size_of(log.pop((len(log) - 1) // 2))
+            middle = log.pop((len(log) - 1) // 2)
+            self._log_sizes[longest] -= _size_of(middle)
             self.shortened_logs.add(longest[0])
 
 
@@ -199,7 +200,7 @@ class Request(Entry):
     key: ObjectKey
     code: int = 200
     user: str = ""
-    pod_uid: str = ""  # A token that is not bound to a pod does not tell it.
+    pod_uid: str = ""  # empty if the token is not bound to a pod
     agent: str = ""
     subresource: str = ""
     message: str = ""
@@ -217,7 +218,7 @@ class Request(Entry):
 
     @property
     def is_incidental(self) -> bool:
-        """Whether it is an Event, a dry run, a review or a request for a token, none of which changes anything."""
+        """Whether the request is for an Event, a dry run, a review or a token, none of which changes anything."""
         is_question = self.key.group in _REVIEW_GROUPS or self.subresource == "token"
         return self.is_dry_run or self.key.plural == "events" or is_question
 
@@ -235,7 +236,7 @@ class Request(Entry):
 
     @property
     def account(self) -> tuple[str, str]:
-        """The namespace and name of the ServiceAccount that sent it."""
+        """The namespace and name of the ServiceAccount that sent the request."""
         namespace, _, name = self.user.removeprefix(ACCOUNT_PREFIX).partition(":")
         return namespace, name
 

@@ -24,7 +24,7 @@ class Verdict(StrEnum):
 
     @property
     def outcome(self) -> str:
-        """In pytest's words."""
+        """The verdict as pytest's outcome: passed, failed, skipped or error."""
         if self in (Verdict.REPRODUCED, Verdict.VERIFIED):
             return "passed"
         return "failed" if self in (Verdict.REGRESSED, Verdict.NOT_REPRODUCED) else self.value
@@ -130,8 +130,8 @@ class Result(ResultHeader):
     notes: list[Note] = []
     earlier_tries: list[EarlierTry] = []
     seconds: float = 0
-    is_blocked: bool = False  # Something else that is broken kept an audit's shape from all or part of its work.
-    unjudged: list[str] = []  # the workloads of which such a shape may not have seen all
+    is_blocked: bool = False  # Another fault kept an audit's shape from all or part of its work.
+    unjudged: list[str] = []  # the workloads that an audit's shape may not have judged in full
 
     def notes_of(self, kind: NoteKind) -> str:
         return "; ".join(note.text for note in self.notes if note.kind is kind)

@@ -21,7 +21,7 @@ class Syntax(Enum):
 
 
 class Allowances:
-    """The test's `allow`, and the failures that it has caught. Its `Waiter` holds this."""
+    """Excuses the faults that the test's `allow` names, and those that the test has caught as failures."""
 
     def __init__(self, allowed: Sequence[Allowance] = (), syntax: Syntax = Syntax.YAML) -> None:
         self._allowed, self.syntax = allowed, syntax
@@ -56,7 +56,7 @@ class Allowances:
 
 
 def _subject_of(finding: Finding) -> str:
-    """To catch an exit does not excuse a panic, and to catch one refusal does not excuse another."""
+    """What a caught finding excuses. A caught exit does not excuse a panic, nor one refusal another."""
     is_one_of_several = finding.fault in (Fault.PANIC, Fault.REFUSED_READ_OR_EVENT, Fault.REFUSED_WRITE)
     return " ".join([finding.workload, *sorted(finding.signature)]) if is_one_of_several else finding.workload
 

@@ -27,13 +27,13 @@ class _Lock:
 
 
 class Conduct:
-    """Follows a test's record. Its `Waiter` holds it."""
+    """Hears of every entry in a test's record, and keeps the facts that outlast the record's size limit."""
 
     def __init__(self, record: Record) -> None:
         self.pods: dict[str, PodKey] = {}  # by uid
         self.created: set[ObjectKey] = set()  # the workloads that the test itself made
         self.served: set[str] = set()  # the pods, or else the users, that RBAC has let through to more than a lock
-        self.own_acts: dict[ObjectKey, str] = {}  # the verb, where its own pod was the last to write such a workload
+        self.own_acts: dict[ObjectKey, str] = {}  # the verb, for each of `created` that its own pod wrote last
         self.panics: dict[tuple[PodKey, str], str] = {}  # one line for each distinct panic of each pod
         self.took_lock_at = -math.inf
         self.refusals = Refusals()
@@ -48,7 +48,7 @@ class Conduct:
         return pod.workload if (pod := self.pods.get(request.pod_uid)) else request.user
 
     def abandoned_locks(self, running: Collection[str]) -> list[ObjectKey]:
-        """Those that one of these pods waits for, while their holder has gone or has exited."""
+        """The locks that a running pod waits for, while their holder has gone or has exited. `running` holds uids."""
         return [key for key, lock in list(self._locks.items()) if lock.holder and self._is_abandoned(lock, running)]
 
     def _is_abandoned(self, lock: _Lock, running: Collection[str]) -> bool:
@@ -91,10 +91,11 @@ class Conduct:
             self._take_lock_request(request)
         elif not request.is_rbac_denial and not request.is_incidental:
             self.served.add(request.pod_uid or request.user)
-        if request.is_accepted_write and any(map(request.key.is_of, WORKLOADS.values())):
+        if request.is_accepted_write and any(request.key.is_of(resource) for resource in WORKLOADS.values()):
             if request.is_by_the_test:
                 self.own_acts.pop(request.key, None)
-                self.created |= {request.key} if request.code == 201 and not request.subresource else set()
+                if request.code == 201 and not request.subresource:
+                    self.created.add(request.key)
             elif request.key in self.created and self.writer_of(request) == request.key.title:
                 self.own_acts[request.key] = request.verb
 

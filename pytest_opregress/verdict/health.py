@@ -1,11 +1,11 @@
 """What an operator is, on every backend, and whether a test's operators are healthy."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 from functools import cache, cached_property
-from itertools import chain, takewhile
+from itertools import takewhile
 
 from pytest_opregress.checks.replicas import LOG_LINES, crashed, is_down, judge_workload, last_exit
 from pytest_opregress.checks.silent_nodes import blame_silent_nodes
@@ -39,38 +39,56 @@ from pytest_opregress.verdict.work import Loop
 _ANY_RESTARTS = Count(">=", 0)
 _LONGEST_TRACE = 20_000  # characters
 _ROUNDING = 1  # A container's times are given in whole seconds.
-_Excusable = tuple[Finding, str]  # with the text by which `allow` can name it
+_Excusable = tuple[Finding, str]  # a fault, and the text by which `allow` can name it
 
 
 class Health:
-    """The health of a test's operators at one look. The `Waiter` makes it."""
+    """The health of a test's operators at one look."""
 
     def __init__(
         self, view: View, conduct: Conduct, allowances: Allowances, timing: Timing, now: float, date: datetime
     ) -> None:
-        """`now` is on the record's clock, and `date` is the same moment on that of the pods' statuses."""
+        """`now` is on the record's monotonic clock. `date` is the same moment on the wall clock, as in pod statuses."""
         self.view, self._conduct, self._allowances, self._timing = view, conduct, allowances, timing
         self._now, self._date = now, date.isoformat()
 
     @cached_property
     def operators(self) -> list[Workload]:
-        return operators_of(self.view, self._conduct)
+        """The workloads that the test installed and has not removed, that have a program and must keep running."""
+        view, conduct = self.view, self._conduct
+        if not view.can_run_programs:
+            return []
+        candidates = [
+            workload
+            for workload in all_workloads(view)
+            if is_the_tests(workload, conduct)
+            and not is_terminating(workload.object)
+            and dig(workload.template, "spec", "restartPolicy") == "Always"
+            and has_program(view, workload)
+        ]
+        # A chart may ship a DaemonSet for other nodes, or a Deployment with no replicas. But something must have run.
+        has_one_run = any(is_pod_of(item, pod) for pod in list(conduct.pods.values()) for item in candidates)
+        if all(map(is_idle, candidates)) and not has_one_run:
+            return candidates
+        return [item for item in candidates if not is_idle(item) or key_of(item) in conduct.own_acts]
 
     @cached_property
     def faults(self) -> list[Finding]:
         """What is wrong with the operators, and is not excused."""
-        gone = deleted_by_themselves(self.view, self._conduct)
-        faults = [self._unexcused(key.title, [_deleted_itself(key)]) for key in gone]
+        faults = []
+        for key in deleted_by_themselves(self.view, self._conduct):
+            finding = Finding(Cause.MISSING, key.title, "it has deleted itself", workload=key.title)
+            faults += self._unexcused(key.title, [(finding, key.title)])
         for operator in self.operators:
             found = [*self._pod_faults(operator), *self._panics(operator), *self._rejections(operator)]
-            faults.append(self._unexcused(operator.title, found))
-        return in_order(chain.from_iterable(faults))
+            faults += self._unexcused(operator.title, found)
+        return in_order(faults)
 
     @property
     def is_something_starting(self) -> bool:
         """Whether an init container runs, or an operator is not yet rolled out.
 
-        Each pod gets the timeout once, or one that never starts would cost every change as much.
+        Only pods younger than the timeout count. Otherwise a pod that never starts would delay every change as long.
         """
         oldest = self._now - self._timing.timeout
         young = [pod for pod in self.view.own_pods() if self.view.record.time_of_pod(PodKey.of(pod)) > oldest]
@@ -86,15 +104,23 @@ class Health:
 
     @cached_property
     def refusals(self) -> list[Refusal]:
-        """Those of the pods that are there. A pod's successor asks again for what it needs."""
+        """The refused requests of pods that still exist. A pod's successor asks again for what it needs."""
         standing = self._conduct.refusals.standing(self.view, self._timing, self._now)
         return [item for item in standing if any(is_sent_by(item.request, pod) for pod in self.view.own_pods())]
 
     def operator_behind(self, loop: Loop) -> Workload | None:
-        return operator_behind(loop, self.operators, self._conduct)
+        write = loop.writes[-1]
+        if isinstance(write, ObjectChange):  # Only the field manager is known, which rules out just Kubernetes' own.
+            return self.operators[0] if self.operators and not write.manager.startswith("kube-controller") else None
+        pod = self._conduct.pods.get(write.pod_uid)
+        for operator in self.operators:
+            has_sent_it = any(is_sent_by(write, item) for item in operator.pods)
+            if has_sent_it or (pod and is_pod_of(operator, pod)):
+                return operator
+        return None
 
     def warnings(self) -> Iterator[str]:
-        """What is amiss in a test whose operators are healthy."""
+        """Problems that are worth a warning, but do not make an operator unhealthy."""
         for operator in self.operators:
             for pod, status in self._crashed_containers(operator):
                 if self._has_recovered(status):
@@ -108,10 +134,12 @@ class Health:
         others = {pod.workload for pod in panicked if not any(is_pod_of(item, pod) for item in self.operators)}
         yield from (f"{title}, which is not an operator at the end, logged `{PANIC}`" for title in sorted(others))
         for workload in all_workloads(self.view):
-            if not is_the_tests(workload, self._conduct) and not is_terminating(workload.object):
-                for finding in in_order(judge_workload(self.view, workload, ("Running", "Succeeded")))[:1]:
-                    why = clip(one_line(finding.brief or finding.message), 200)
-                    yield f"the operand {workload.title} is unhealthy at the end ({finding.cause}): {why}"
+            if is_the_tests(workload, self._conduct) or is_terminating(workload.object):
+                continue
+            if findings := judge_workload(self.view, workload, ("Running", "Succeeded")):
+                finding = in_order(findings)[0]
+                why = clip(one_line(finding.brief or finding.message), 200)
+                yield f"the operand {workload.title} is unhealthy at the end ({finding.cause}): {why}"
 
     def _unexcused(self, title: str, faults: list[_Excusable]) -> list[Finding]:
         found: dict[tuple[Cause, str, str], Finding] = {}
@@ -129,11 +157,11 @@ class Health:
         findings = list(filter(None, crashes)) or judge_workload(self.view, operator, ("Running",), _ANY_RESTARTS)
         if not findings and is_idle(operator):
             message = "it has 0 replicas, so it does not run"
-            findings = [
-                Finding(Cause.MISSING, operator.title, message, workload=operator.title, objects=(operator.object,))
-            ]
+            idle = Finding(Cause.MISSING, operator.title, message, workload=operator.title, objects=(operator.object,))
+            findings = [idle]
         for finding in findings or self._judge_liveness(operator):
-            yield finding, finding.brief if finding.cause is Cause.CRASHED and finding.brief else operator.title
+            is_named_by_brief = finding.cause is Cause.CRASHED and finding.brief
+            yield finding, finding.brief if is_named_by_brief else operator.title
 
     def _crashed_containers(self, operator: Workload) -> Iterator[tuple[Object, Object]]:
         for pod in operator.pods:
@@ -158,7 +186,7 @@ class Health:
             remark, state = ", and has yet to show that it stays up", FindingState.PROGRESSING
         finding = crashed(self.view, pod, status, remark)
         brief = finding.message.removesuffix(remark)
-        return _about(operator, pod, replace(finding, state=state, signature=frozenset([brief]), brief=brief))
+        return _with_subject(operator, pod, replace(finding, state=state, signature=frozenset([brief]), brief=brief))
 
     def _has_recovered(self, status: Object) -> bool:
         """Whether the container has outlived its last run by the quiet time."""
@@ -170,9 +198,7 @@ class Health:
 
     def _judge_liveness(self, operator: Workload) -> Iterator[Finding]:
         for pod in operator.pods:
-            starts = {
-                status["name"]: dig(status, "state", "running", "startedAt") for status in container_statuses(pod)
-            }
+            starts = {item["name"]: dig(item, "state", "running", "startedAt") for item in container_statuses(pod)}
             for container in containers_of(pod):
                 probe, started = container.get("livenessProbe"), starts.get(container["name"])
                 if probe and started and (failure := self.view.liveness_failure(pod, container)):
@@ -186,12 +212,12 @@ class Health:
                         signature=frozenset([brief]),
                         brief=brief,
                     )
-                    yield _about(operator, pod, finding)
+                    yield _with_subject(operator, pod, finding)
 
     def _panics(self, operator: Workload) -> Iterator[_Excusable]:
         with suppress(NotAllowed):  # The result lists the reads that were not allowed.
             logs_of(self.view, [*operator.pods, *operator.outdated])  # Reading a log brings it into the record.
-        log_of = cache(lambda pod: "".join(self.view.record.logs(pod.__eq__).values()))
+        log_of = cache(lambda pod: "".join(self.view.record.logs(lambda other: other == pod).values()))
         for (pod, _), line in list(self._conduct.panics.items()):
             if is_pod_of(operator, pod):
                 finding = Finding(
@@ -205,7 +231,7 @@ class Health:
                     brief=clip(line[line.index(PANIC) :], 200),
                     objects=(operator.object,),
                 )
-                yield finding, _lasting_part(line)
+                yield finding, _text_to_allow(line)
 
     def _rejections(self, operator: Workload) -> Iterator[_Excusable]:
         refusals = [item for item in self._refusals_of(operator) if item.state]
@@ -223,25 +249,24 @@ class Health:
         return [item for item in by_policy if any(is_sent_by(item.request, pod) for pod in operator.pods)]
 
 
-def _deleted_itself(key: ObjectKey) -> _Excusable:
-    return Finding(Cause.MISSING, key.title, "it has deleted itself", workload=key.title), key.title
-
-
 def _trace_after(line: str, log: str) -> tuple[str, ...]:
-    """A stack trace follows the line, and ends at the latest where the next panic is logged."""
+    """The stack trace that follows a panic's line in the log. It ends at the latest where the next panic begins."""
     if (start := log.find(line)) < 0:
         return ()
     after = log[start : start + _LONGEST_TRACE].split("\n")[1:-1][:LOG_LINES]
     return tuple(f"  {clip(item, 300)}" for item in takewhile(lambda item: PANIC not in item, after))
 
 
-def _lasting_part(line: str) -> str:
-    """A digit may be in an address that differs on the next run. Cut short, the text could show part of a secret."""
+def _text_to_allow(line: str) -> str:
+    """The part of a panic's line that a hint offers for `allow`.
+
+    A digit may be in an address that differs on the next run. A long text, once cut, could show part of a secret.
+    """
     panic = line[line.index(PANIC) :].rstrip()
     return PANIC if len(panic) > 120 or any(map(str.isdigit, panic)) else panic
 
 
-def _about(operator: Workload, pod: Object, finding: Finding) -> Finding:
+def _with_subject(operator: Workload, pod: Object, finding: Finding) -> Finding:
     return replace(finding, subject=operator.subject(pod), workload=operator.title, objects=(operator.object, pod))
 
 
@@ -249,27 +274,8 @@ def _seconds_between(start: str | None, end: str | None) -> float:
     return (datetime.fromisoformat(end) - datetime.fromisoformat(start)).total_seconds() if start and end else 0
 
 
-def operators_of(view: View, conduct: Conduct) -> list[Workload]:
-    """The workloads that the test installed and has not removed, that have a program and are meant to keep running."""
-    if not view.can_run_programs:
-        return []
-    candidates = [
-        workload
-        for workload in all_workloads(view)
-        if is_the_tests(workload, conduct)
-        and not is_terminating(workload.object)
-        and dig(workload.template, "spec", "restartPolicy") == "Always"
-        and has_program(view, workload)
-    ]
-    # A chart may ship a DaemonSet for other nodes, or a Deployment with no replicas. But something must have run.
-    has_one_run = any(is_pod_of(item, pod) for pod in list(conduct.pods.values()) for item in candidates)
-    if all(map(is_idle, candidates)) and not has_one_run:
-        return candidates
-    return [item for item in candidates if not is_idle(item) or key_of(item) in conduct.own_acts]
-
-
 def deleted_by_themselves(view: View, conduct: Conduct) -> list[ObjectKey]:
-    """The test has not removed these. A Job is left out, since it is not meant to stay."""
+    """The test's workloads that their own pods have deleted. A Job is left out, since it is not meant to stay."""
     keys = [key for key, verb in list(conduct.own_acts.items()) if verb == "delete" and key.plural != JOBS.plural]
     found = {key: view.get(key.resource, key.namespace, key.name) for key in keys}
     return [key for key, obj in found.items() if not obj or is_terminating(obj)]
@@ -302,7 +308,7 @@ def has_program(view: View, workload: Workload) -> bool:
 
 
 def is_pod_of(workload: Workload, pod: PodKey) -> bool:
-    """The pod may have gone."""
+    """Goes by the workload's title, since the pod may have gone."""
     return (pod.namespace, pod.workload) == (namespace_of(workload.object), workload.title)
 
 
@@ -310,15 +316,3 @@ def is_sent_by(request: Request, pod: Object) -> bool:
     if request.pod_uid:
         return request.pod_uid == uid_of(pod)
     return request.user == f"{ACCOUNT_PREFIX}{namespace_of(pod)}:{pod['spec'].get('serviceAccountName')}"
-
-
-def operator_behind(loop: Loop, operators: Sequence[Workload], conduct: Conduct) -> Workload | None:
-    write = loop.writes[-1]
-    if isinstance(write, ObjectChange):  # Only the name of its field manager is known, which Kubernetes' own give away.
-        return operators[0] if operators and not write.manager.startswith("kube-controller") else None
-    pod = conduct.pods.get(write.pod_uid)
-    for operator in operators:
-        has_sent_it = any(is_sent_by(write, item) for item in operator.pods)
-        if has_sent_it or (pod and is_pod_of(operator, pod)):
-            return operator
-    return None

@@ -11,7 +11,7 @@ from pytest_opregress.text import clip, one_line
 
 @dataclass(frozen=True)
 class Judgement:
-    """A verdict with its reasons, not yet redacted. The plugin holds one for each test."""
+    """One test's verdict with its reasons, not yet redacted."""
 
     verdict: Verdict
     explanation: str = ""
@@ -41,7 +41,7 @@ def of_passed_steps(variant: VariantSpec, place: str) -> Judgement:
 
 
 def of_unused_overrides(names: Iterable[str]) -> Judgement:
-    """For steps that passed on other builds than the one under test."""
+    """The steps passed, but on other builds than the one under test, so the pass proves nothing."""
     return Judgement(Verdict.SKIPPED, f"its steps passed, but it uses no image of --scenario-image: {', '.join(names)}")
 
 
@@ -59,7 +59,7 @@ def of_failed_step(
 
 
 def of_audit_shape(findings: Iterable[Finding], shape: str) -> Judgement:
-    """Each finding has its `audit`."""
+    """Only a failing finding fails the shape. Advisory and accepted findings make it skipped."""
 
     def standing(finding: Finding) -> Standing:
         return finding.audit.standing if finding.audit else Standing.FAILING
@@ -77,7 +77,7 @@ def of_unjudged_shape(why: str, is_blocked: bool) -> Judgement:
 
 
 def of_outcome(outcome: str, explanation: str, findings: Sequence[Finding], own: Judgement | None) -> Judgement:
-    """For pytest's outcome of a test. The scenario's `own` judgement stands unless a fixture or marker overruled it."""
+    """Follows pytest's outcome. The scenario's `own` judgement stands unless a fixture or marker overruled it."""
     if own and own.verdict.outcome == outcome:
         return own
     verdicts = (Verdict.VERIFIED, Verdict.REGRESSED, Verdict.SKIPPED, Verdict.ERROR)

@@ -11,7 +11,7 @@ from pytest_opregress.results.findings import Cause, Finding, FindingState
 from pytest_opregress.verdict.timing import Timing
 from pytest_opregress.verdict.work import Loop
 
-# Time alone could mend these, since their cause is not known.
+# Findings with these causes do not say what went wrong, so time alone could mend them.
 _UNEXPLAINED = (Cause.MISSING, Cause.MISMATCH)
 
 
@@ -26,20 +26,20 @@ class WatchedObjects:
 
 @dataclass(frozen=True)
 class Goal:
-    """What a step waits for. The check finds nothing once it is true."""
+    """What a step waits for. The goal is true when `check` returns no findings."""
 
     description: str
     check: Callable[[View], list[Finding]]
     timeout: float
-    holds: float = 0  # Once reached, it must stay true this long. So must a symptom.
-    # Set where a container's exit would make it false. It says whether one of those containers runs a program.
+    holds: float = 0  # Once reached, the goal must stay true this long. So must a symptom.
+    # Set if a container's exit would make the goal false. It returns whether such a container runs a program.
     has_program: Callable[[View], bool] | None = None
-    needs_rest: bool = False  # It counts as reached only once the cluster is at rest.
-    can_be_stale: bool = False  # It needs rest too if it was true before a change that an operator may act on.
-    # It waits for nothing but rest, and is judged then. Pods that get nowhere do not hold that up.
+    needs_rest: bool = False  # The goal counts as reached only once the cluster is at rest.
+    can_be_stale: bool = False  # The goal needs rest if it was true before a change that an operator may act on.
+    # The goal waits for nothing but rest, and is judged then. Stuck pods do not delay that.
     is_judged_at_rest: bool = False
-    can_lag: bool = False  # It is about something that Kubernetes writes a while after its cause.
-    must_not_lapse: bool = False  # Once true, it fails if it turns false.
+    can_lag: bool = False  # The goal is about something that Kubernetes writes a while after its cause.
+    must_not_lapse: bool = False  # Once true, the goal fails if it turns false.
     subject: WatchedObjects | None = None
 
 
@@ -47,9 +47,9 @@ class Goal:
 class Workloads:
     """The state of all the test's workloads at one look."""
 
-    fingerprint: Hashable = None  # It changes when a pod comes, goes or moves on.
+    fingerprint: Hashable = None  # changes when a pod comes, goes, gets a node or changes phase
     progress: Hashable = None  # A value that has not been seen before shows that pods have got further.
-    states: frozenset[FindingState] = frozenset()  # of all that keeps them from running
+    states: frozenset[FindingState] = frozenset()  # of the findings that keep the workloads from running
     eviction_in: float | None = None  # the shortest timed toleration that is running out
 
 
@@ -69,7 +69,7 @@ class Observation(Protocol):
 
     @property
     def has_outside_actor(self) -> bool:
-        """Whether a program that is not one of the test's pods could, such as a thread of the test."""
+        """Whether a program outside the test's pods, such as a thread of the test, could change the findings."""
 
     @property
     def rested_at(self) -> float:
@@ -83,7 +83,8 @@ class Observation(Protocol):
         """Whether an operator is not yet rolled out, or a pod's init container still runs."""
 
     @property
-    def is_about_a_program(self) -> bool: ...
+    def is_about_a_program(self) -> bool:
+        """Whether the goal selects a pod that runs a real program."""
 
     @property
     def was_true_before_change(self) -> bool:
@@ -113,7 +114,7 @@ class Decision(Enum):
     WAIT = auto()  # Pause, and look again.
     FLUSH = auto()  # Send a marker through the controllers, and look again at once.
     LOOPING = auto()  # An operator kept the cluster from rest, so the goal could not be judged.
-    # Time ran out, which is an error and not a verdict. Each of these says how.
+    # With the last three, time ran out. That is an error and not a verdict.
     CAME_TOO_LATE = auto()
     STILL_MOVING = auto()
     SYMPTOM_TOO_BRIEF = auto()
@@ -163,14 +164,13 @@ class WaitPolicy:
             return decision
         if self._overtime_ends is None:
             # Rest has the scenario's timeout, even in a step with a shorter one.
-            self._overtime_ends = (
-                max(now, self._started + self._timing.timeout) + self._timing.quiet + self._timing.overtime
-            )
+            timeout_ends = max(now, self._started + self._timing.timeout)
+            self._overtime_ends = timeout_ends + self._timing.quiet + self._timing.overtime
             return Decision.FLUSH  # A stalled control plane is then an error of its own.
         return Decision.STILL_MOVING if now > self._overtime_ends and decision is Decision.WAIT else decision
 
     def _if_looping(self, look: Observation, now: float) -> Decision | None:
-        """A loop shows in the second half of the timeout. One that a busy machine slows down shows in the overtime."""
+        """Looks for a loop in the second half of the timeout, and then in the overtime, in case the machine is busy."""
         timeout = max(self._goal.timeout, self._timing.timeout)
         half, end = self._started + timeout / 2, self._started + timeout
         self.loops = look.loops(half, end) if now > end else ()
@@ -227,7 +227,7 @@ class WaitPolicy:
         return Decision.FAIL
 
     def _may_be_stuck(self, look: Observation) -> bool:
-        """An operand that never gets Ready must not cost every change the whole timeout."""
+        """Whether stuck pods count as at rest. An operand that never gets Ready must not cost each change a timeout."""
         return self.is_overtime or (self._goal.is_judged_at_rest and not look.is_starting)
 
     def _is_symptom_too_brief(self, look: Observation, now: float) -> bool:
@@ -239,7 +239,7 @@ class WaitPolicy:
         return now - self._symptom_since < self._symptom_must_last
 
     def _quiet_before_failing(self, look: Observation) -> float | None:
-        """None where only the timeout can tell."""
+        """How long the cluster must be quiet before the goal fails; None if only the timeout can fail it."""
         timing = self._timing
         if any(finding.state.is_pending for finding in look.findings):
             return None
@@ -259,7 +259,7 @@ class WaitPolicy:
 class _Rest:
     """Tells when a cluster is at rest. Silence is not enough, since a controller may be backing off or starved.
 
-    So no workload may be on its way anywhere, nothing may have changed for a while, the operators must have stopped
+    So no workload may be rolling out, nothing may have changed for a while, the operators must have stopped
     working, and a look after a marker has passed through the controllers must show the same.
     """
 
@@ -281,25 +281,28 @@ class _Rest:
             self._progressed_at = now
 
     def _is_eviction_due(self, seconds: float | None, now: float) -> bool:
-        """It is waited for once, since a replacement that lands under the same taint starts the timer anew."""
+        """An eviction is awaited only once, since a replacement pod under the same taint starts the timer anew."""
         if seconds is None or seconds > self._timeout:
             return False
         return now < self._timers.setdefault(seconds, now) + seconds + self._timing.stuck
 
     def await_rest(self, look: Observation, quiet: float, now: float, may_be_stuck: bool) -> Decision | None:
-        """What to do next; None once it is at rest. With `may_be_stuck`, pods that get nowhere are at rest too."""
+        """What to do next; None once the cluster is at rest. With `may_be_stuck`, stuck pods are at rest too."""
         timing, workloads = self._timing, look.workloads
         states = workloads.states | {finding.state for finding in look.findings}
         is_eviction_due = self._is_eviction_due(workloads.eviction_in, now)
         is_stuck = may_be_stuck and now - self._progressed_at >= timing.stuck
-        is_on_its_way = FindingState.PROGRESSING in states or (any(o.is_pending for o in states) and not is_stuck)
+        is_pending = any(state.is_pending for state in states)
+        is_on_its_way = FindingState.PROGRESSING in states or (is_pending and not is_stuck)
         if is_on_its_way or is_eviction_due or look.is_getting_image:
             self.start_over()
             return Decision.WAIT
         causes = frozenset((finding.cause, finding.workload) for finding in look.findings)
-        # Pods that only go round in a circle never have the same fingerprint twice.
-        if not (is_stuck and self._state) and (state := (causes, workloads.fingerprint)) != self._state:
-            self._state, self._since, self._has_flushed = state, now, False
+        state = (causes, workloads.fingerprint)
+        # Stuck pods that keep being replaced never have the same fingerprint twice, so their first state stands.
+        if state != self._state and not (is_stuck and self._state):
+            self._state, self._since = state, now
+            self._has_flushed = False
         if FindingState.RETRIED in states:
             quiet = max(quiet, timing.scheduler_backoff)
         are_programs_at_work = (look.has_operator or look.has_outside_actor) and look.rested_at < self._since

@@ -48,11 +48,11 @@ class _Tries:
     latest: Request
     first_at: float
     is_superseded: bool = False  # A request like it has gone through since.
-    has_come_back: bool = False  # It has failed again after that, so the two differ in their content.
+    has_come_back: bool = False  # The request has failed again after that, so the two differ in their content.
 
 
 class Refusals:
-    """It is shown every request. The test's `Conduct` holds it."""
+    """Tracks the failed requests of the test's pods. `take` must be given every request, failed or not."""
 
     def __init__(self) -> None:
         self._tries: dict[tuple[str, str, ObjectKey], _Tries] = {}
@@ -73,7 +73,7 @@ class Refusals:
                 self._tries[key] = _Tries(request, request.time)
 
     def standing(self, view: View, timing: Timing, now: float) -> Iterator[Refusal]:
-        """Writes come first, since operators also probe for what they may read."""
+        """The refusals that still stand. Writes come first, since operators also probe for what they may read."""
         for tries in sorted(self._tries.values(), key=lambda tries: not tries.latest.is_write):
             request = tries.latest
             if tries.is_superseded and (request.is_rbac_denial or not tries.has_come_back):
@@ -90,14 +90,13 @@ class Refusals:
             state = self._state(tries, timing, now)
             lacks_namespace = request.verb == "create" and bool(namespace) and not found
             if state or not tries.is_superseded:
-                yield Refusal(
-                    request, request.code in (400, 403, 422) or "webhook" in request.message or lacks_namespace, state
-                )
+                is_by_policy = request.code in (400, 403, 422) or "webhook" in request.message or lacks_namespace
+                yield Refusal(request, is_by_policy, state)
 
     def _state(self, tries: _Tries, timing: Timing, now: float) -> FindingState | None:
         """Only the pod's next try can show whether admission still refuses it.
 
-        Where the cause may have gone, that try is awaited. A back-off that doubles equals all the earlier ones.
+        If the cause may have gone, that try is awaited. A doubling back-off lasts as long as all earlier ones together.
         """
         last_at = tries.latest.time
         if not tries.is_superseded and self._revised_at < last_at:

@@ -17,13 +17,13 @@ from pytest_opregress.verdict.health import Health
 
 _WARNING = re.compile(r"^[EWF]\d{4} |error|warn|panic|fatal|forbidden|exception", re.IGNORECASE)
 # An operator that did nothing, or the wrong thing, could be behind any of these.
-_MAY_BE_ITS_DOING = (Cause.API_NOT_SERVED, Cause.NODE_NOT_COVERED, Cause.MISSING, Cause.MISMATCH, Cause.LOOPING)
+_MAY_COME_FROM_OPERATOR = (Cause.API_NOT_SERVED, Cause.NODE_NOT_COVERED, Cause.MISSING, Cause.MISMATCH, Cause.LOOPING)
 MOST_NAMED = 8  # of faults, and of refusals
 
 
 @dataclass(frozen=True)
 class StepSymptom:
-    """A variant's symptom, as it applies to one step. That step's `StepContext` holds it."""
+    """A variant's symptom, as it applies to one step."""
 
     symptom: Symptom
     step: str | None  # the step's name
@@ -34,7 +34,7 @@ class StepSymptom:
 
     @property
     def is_bare_missing(self) -> bool:
-        """Whether it says only that something never came, and not why."""
+        """Whether the symptom says only that something never came, and not why."""
         return self.symptom.cause is Cause.MISSING and not self.symptom.log and not self.symptom.event
 
     def differences(self, findings: Sequence[Finding], health: Health | None) -> Iterator[str]:
@@ -58,7 +58,8 @@ class StepSymptom:
         loops = [finding for finding in findings if finding.cause is Cause.LOOPING]
         if not (faults := [*health.faults, *loops]):
             return
-        symptom, view, missing = self.symptom, health.view, replace(findings[0], details=())
+        symptom, view = self.symptom, health.view
+        missing = replace(findings[0], details=())
         texts = [*symptom.text.all_of, *symptom.text.any_of] if symptom.text else []
         is_named = any(fault.shows(text) for fault in faults for text in texts if not missing.shows(text))
         if symptom.log:
@@ -71,7 +72,7 @@ class StepSymptom:
 
 
 def _complaints_in(log: str) -> list[str]:
-    """Its warnings, its last line, which tells why a program exited, and all from a panic on."""
+    """The log's warnings, its last line (which tells why a program exited), and everything after a panic."""
     return [*warnings_in(log), last_lines(log, 1), log.partition(PANIC)[2]]
 
 
@@ -95,12 +96,12 @@ def _text_differences(wording: Wording, of_cause: Sequence[Finding], every: Sequ
 
 
 def explained(health: Health, findings: Sequence[Finding]) -> list[Finding]:
-    first, view, lines = findings[0], health.view, []
-    lines += _section("the operator is unhealthy:", list(map(summary_of, faults_behind(health, findings))))
-    if first.cause in (*_MAY_BE_ITS_DOING, Cause.CRASHED):
+    first, view = findings[0], health.view
+    lines = _section("the operator is unhealthy:", list(map(summary_of, faults_behind(health, findings))))
+    if first.cause in (*_MAY_COME_FROM_OPERATOR, Cause.CRASHED):
         refusals = list(dict.fromkeys(str(item.request) for item in health.refusals))
         lines += _section("the operator's refused requests:", refusals[:MOST_NAMED])
-    if first.cause in _MAY_BE_ITS_DOING:
+    if first.cause in _MAY_COME_FROM_OPERATOR:
         lines += _section("the operator's last warnings:", _last_warnings(view))
     if first.cause is Cause.MISSING and not view.running_programs():
         lines.append("no operator is running")
@@ -109,11 +110,12 @@ def explained(health: Health, findings: Sequence[Finding]) -> list[Finding]:
 
 def faults_behind(health: Health, findings: Sequence[Finding]) -> list[Finding]:
     """The faults that could have led to these findings, and are not among them."""
-    cause, said = findings[0].cause, {(finding.cause, finding.workload) for finding in findings}
+    cause = findings[0].cause
+    said = {(finding.cause, finding.workload) for finding in findings}
     if cause is Cause.CRASHED:
         faults = [fault for fault in health.faults if fault.cause is Cause.REJECTED]
     else:
-        faults = health.faults if cause in _MAY_BE_ITS_DOING else []
+        faults = health.faults if cause in _MAY_COME_FROM_OPERATOR else []
     return [fault for fault in faults if (fault.cause, fault.workload) not in said][:MOST_NAMED]
 
 
@@ -126,7 +128,7 @@ def warnings_in(log: str) -> list[str]:
 
 
 def warning_events(view: View) -> list[Object]:
-    """Without those that can only be about the cluster's own pods."""
+    """The Warning Events, except those that can only be about the cluster's own pods."""
     not_the_tests = set(COMPONENT_NAMESPACES) - {namespace_of(workload.object) for workload in all_workloads(view)}
     warnings = [event for event in view.items(EVENTS) if event.get("type") == "Warning"]
     return [event for event in warnings if namespace_of(event) not in not_the_tests]

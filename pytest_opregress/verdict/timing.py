@@ -8,22 +8,22 @@ EXITS_OF_A_CRASH_LOOP = 3
 
 @dataclass(frozen=True)
 class Timing:
-    """In seconds. The test's `Waiter` holds it."""
+    """Every duration is in seconds."""
 
-    timeout: float = 30  # This is the scenario's own.
+    timeout: float = 30  # A scenario may set its own.
     quiet: float = 2.0  # Programs are at rest this long after the last work.
-    quiet_alone: float = 0.15  # Kubernetes' own controllers are at rest this long after the last change,
-    quiet_for_latecomers: float = 0.6  # or this long, for Events and objects that they derive from others.
-    sustained_computing: float = 0.3  # Computing that lasts this long is work,
-    most_cpu: float = 8  # until the programs have used this much CPU time since the test's last change.
+    quiet_alone: float = 0.15  # Kubernetes' own controllers are at rest this long after the last change.
+    quiet_for_latecomers: float = 0.6  # This replaces `quiet_alone` for Events and other derived objects.
+    sustained_computing: float = 0.3  # Computing that lasts this long is work.
+    most_cpu: float = 8  # Computing stops being work after this much CPU time since the test's last change.
     longest_proof: float = 15  # A restarted container must outlive its last run, of which this much counts.
     scheduler_backoff: float = 0.3  # The scheduler can take this long to try a pod again.
     controller_backoff: float = 1  # A controller that backs off for longer than this is hurried.
     exit_notice: float = 0  # A container that has exited can be called Ready for this long.
     stuck: float = 5  # Pods that have made no progress for this long are stuck, and not just slow.
-    overtime: float = 15  # After the timeout and `quiet`, this long may be spent on telling the two apart.
+    overtime: float = 15  # After the timeout and `quiet`, this long may be spent on telling stuck from slow.
     longest_pause: float = 0.1  # Logs and custom resources change without ending a pause between looks.
-    first_progress: float = 8
+    first_progress: float = 8  # A wait prints its first line of progress after this long.
     progress_every: float = 10
 
     def for_test(self, timeout: float | None, quiet: float | None) -> "Timing":

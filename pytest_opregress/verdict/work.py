@@ -27,11 +27,11 @@ Write = Request | ObjectChange
 
 @dataclass(frozen=True)
 class Activity:
-    """What a backend can see of the programs' insides at one look."""
+    """What a backend can see of the programs at one look, apart from their requests."""
 
     is_computing: bool = False
-    cpu_seconds: float = 0  # in all, of the programs that run now
-    file_updates: int = 0  # in all, of the files that they have mounted
+    cpu_seconds: float = 0  # the total of the programs that run now
+    file_updates: int = 0  # the total for the files that those programs have mounted
     is_getting_image: bool = False  # A pod whose pull has failed is about to be given its image.
 
 
@@ -49,7 +49,7 @@ class Loop:
 
 
 class Work:
-    """Reads work from the record, whose times do not depend on when the plugin looks. The `Waiter` holds it."""
+    """Reads the programs' work from the record, whose times do not depend on when the plugin looks."""
 
     def __init__(self, record: Record, conduct: Conduct, allowances: Allowances, timing: Timing) -> None:
         self._record, self._conduct, self._allowances, self._timing = record, conduct, allowances, timing
@@ -103,7 +103,7 @@ class Work:
         return "the test changed the cluster"
 
     def _rests(self, now: float) -> Iterator[tuple[float, float]]:
-        """From when to when the programs have been at rest, since the test's last change."""
+        """The start and end of each period of rest since the test's last change."""
         quiet, work = self._timing.quiet, self._work()
         # Only a request has its exact time. Anything else may have been going on for long when it was noticed.
         noticed_at = max((entry.time for entry in work if isinstance(entry, Busy)), default=-math.inf)
@@ -124,12 +124,14 @@ class Work:
                 is_work = failures[workload] < EXITS_OF_A_CRASH_LOOP  # A crash loop would never end.
                 failures[workload] += isinstance(entry, Exit) or entry.stage == "Failed"
             elif isinstance(entry, ObjectChange) or (isinstance(entry, Request) and entry.is_accepted_write):
-                if (key := (entry.key, self._writer_of(entry))) not in excused:
-                    excused[key] = self._allowances.excuses_writes(str(entry.key), key[1])
-                is_work = not excused[key]
+                writer = self._writer_of(entry)
+                if (entry.key, writer) not in excused:
+                    excused[entry.key, writer] = self._allowances.excuses_writes(str(entry.key), writer)
+                is_work = not excused[entry.key, writer]
             else:
                 is_work = isinstance(entry, Change | Busy)
-            work += [entry] if is_work else []
+            if is_work:
+                work.append(entry)
         if self._conduct.took_lock_at > self._record.changed_at:
             work.append(Busy(self._conduct.took_lock_at, "a program became the leader"))
         return sorted(work, key=lambda entry: entry.time)
