@@ -20,7 +20,7 @@ CLUSTER, CONTROL_PLANE = "cluster", "controlplane"
 
 
 def config(folder: str, traffic: Iterable[str]) -> str:
-    """For a server that sees the socket in `folder`."""
+    """The egress configuration for an API server that sees the proxy's socket in `folder`."""
     connection = {"proxyProtocol": "HTTPConnect", "transport": {"uds": {"udsName": f"{folder}/{SOCKET}"}}}
     return json.dumps(
         {
@@ -36,7 +36,7 @@ def server_flags(folder: str) -> dict[str, str]:
 
 
 class EgressProxy(NamedThreads, ThreadingUnixStreamServer):
-    """A plane holds it. It leads to the open ports of loopback, and to the Services of the present test."""
+    """A plane's proxy, which leads to the allowed ports of loopback and to the Services of the present test."""
 
     request_queue_size = socket.SOMAXCONN  # A Unix socket with a full queue refuses a connection at once.
 
@@ -64,7 +64,8 @@ class _ConnectHandler(BaseHTTPRequestHandler):
 
     def do_CONNECT(self) -> None:
         self.close_connection = True
-        services, (host, _, port) = self.server.services, self.path.rpartition(":")
+        services = self.server.services
+        host, _, port = self.path.rpartition(":")
         try:
             if host in _LOOPBACK and self.server.is_open(int(port)):
                 backend = socket.create_connection((host, int(port)))
@@ -76,7 +77,8 @@ class _ConnectHandler(BaseHTTPRequestHandler):
             self._answer(502, one_line(str(error)))  # The API server quotes this in its own error.
             return
         self._answer(200, "OK")
-        (services.carry if services and host not in _LOOPBACK else relay)(self.connection, backend)
+        carry = services.carry if services and host not in _LOOPBACK else relay
+        carry(self.connection, backend)
 
     def _answer(self, status: int, reason: str) -> None:
         self.wfile.write(f"HTTP/1.1 {status} {reason}\r\n\r\n".encode())

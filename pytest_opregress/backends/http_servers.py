@@ -17,7 +17,7 @@ from pytest_opregress.processes.threads import in_background
 
 
 class NamedThreads(ThreadingMixIn, BaseServer):
-    """Its threads bear the plugin's prefix, so that they are not taken for an operator that a Python test started."""
+    """A server whose threads bear the plugin's prefix, so that none is taken for an operator that a test started."""
 
     def serve_in_background(self) -> None:
         in_background("network", self.serve_forever, 0.05)
@@ -26,7 +26,7 @@ class NamedThreads(ThreadingMixIn, BaseServer):
         in_background("network", self.process_request_thread, request, client_address)
 
     def handle_error(self, request: Any, client_address: Any) -> None:
-        """The API server reports a failed call to whoever caused it."""
+        """Print nothing, since the API server reports a failed call to whoever caused it."""
 
     def stop(self) -> None:
         self.shutdown()
@@ -34,7 +34,7 @@ class NamedThreads(ThreadingMixIn, BaseServer):
 
 
 class TlsServer(NamedThreads, ThreadingTCPServer):
-    """It serves on a free port of loopback."""
+    """A TLS server that starts at once, on a free port of loopback."""
 
     request_queue_size = socket.SOMAXCONN  # A controller makes hundreds of pods at once.
 
@@ -70,7 +70,7 @@ class QuietHandler(BaseHTTPRequestHandler):
 
 def new_loopback_certificate() -> tuple[ssl.SSLContext, bytes]:
     """A server's context, and the certificate of the CA that its clients must trust."""
-    import trustme  # It is slow to import, and a plane that is reused may do without it.
+    import trustme  # trustme is slow to import, and a plane that is reused may do without it.
 
     authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     authority.issue_cert("127.0.0.1").configure_cert(context)
@@ -78,7 +78,7 @@ def new_loopback_certificate() -> tuple[ssl.SSLContext, bytes]:
 
 
 class HookServer(TlsServer):
-    """A `ManagedPlane` holds it, from the first hook that its platform adds."""
+    """Serves a platform's admission hooks as webhooks. A `ManagedPlane` starts it when the first hook is added."""
 
     def __init__(self, api: Api) -> None:
         context, authority = new_loopback_certificate()
@@ -111,7 +111,7 @@ class HookServer(TlsServer):
 
 
 def _configuration_of(hook: Hook) -> tuple[Resource, Object]:
-    """Webhooks run in the order of these names, and a platform's own plugins would come before them all."""
+    """The name sorts first, since webhooks run in name order and a platform's own plugins come before them all."""
     resource = MUTATING_WEBHOOKS if hook.is_mutating else VALIDATING_WEBHOOKS
     return resource, {"metadata": {"name": f"0-0-opregress-{hook.name}"}}
 

@@ -16,20 +16,21 @@ _STATUS_LAG_SECONDS = 3
 
 
 class KubeletLogs:
-    """Remembers which logs it could not read, and tells a listener what is new in each. A `RealPods` holds it."""
+    """Reads logs for `RealPods`, tells a listener what is new in each, and remembers which could not be read."""
 
     def __init__(self, api: Api, listener: Callable[[Object, str, str], None]) -> None:
         """The listener is given the pod, the container's name and the text."""
         self._api, self._listener = api, listener
-        self._told: dict[tuple[str, str], int] = {}  # how much, by the pod's uid and the id of the container's run
+        self._told: dict[tuple[str, str], int] = {}  # how many characters the listener has had, by pod uid and run id
         self._lock = threading.Lock()
-        self._unread: dict[tuple[str, str], str] = {}  # why, by the pod's uid and the container's name
+        self._unread: dict[tuple[str, str], str] = {}  # why a log could not be read, by pod uid and container name
 
     def read(self, pod: Object, container: str) -> str:
-        """That of its last run, if it has been restarted, and then that of the present one."""
+        """The log of the container's previous run, if it has been restarted, followed by that of the present run."""
         status = _status_of(pod, container)
         runs = ["true"] if dig(status, "lastState", "terminated") else []
-        runs += ["false"] if status and not dig(status, "state", "waiting") else []
+        if status and not dig(status, "state", "waiting"):
+            runs.append("false")
         self._unread.pop((uid_of(pod), container), None)
         parts = [self._read_run(pod, container, previous) for previous in runs]
 
@@ -43,12 +44,12 @@ class KubeletLogs:
         return "".join(filter(None, parts))
 
     def read_to_the_end(self, pod: Object, container: str) -> None:
-        """For a pod that is being deleted, whose log goes with it. It blocks until the container has ended."""
+        """Follow the log until the container has ended, since the log of a deleted pod goes with the pod."""
         with suppress(HarnessError):
             self._read_run(pod, container, previous="false", follow="true")
 
     def is_complete(self, pod: Object) -> bool:
-        """Raises LogUnreadable, since a log that was not read is not known to lack anything."""
+        """Raises LogUnreadable if a log of the pod could not be read, since no text is then known to be absent."""
         for container in containers_of(pod):
             if why := self._unread.get((uid_of(pod), container["name"])):
                 raise LogUnreadable(
@@ -58,7 +59,7 @@ class KubeletLogs:
         return True
 
     def _read_run(self, pod: Object, container: str, previous: str, **query: str) -> str | None:
-        """None if the kubelet has removed that run."""
+        """The log of one run of the container, or None if the kubelet has removed that run."""
         path, key = PODS.path(namespace_of(pod), name_of(pod), "log"), (uid_of(pod), container)
         try:
             answer = self._api.send("GET", path, query={"container": container, "previous": previous, **query})
@@ -72,8 +73,9 @@ class KubeletLogs:
             return None
         status = _status_of(pod, container)
         run = dig(status, "lastState", "terminated") if previous == "true" else status
+        run_key = (uid_of(pod), run.get("containerID", container))
         with self._lock:
-            told = self._told.get(run_key := (uid_of(pod), run.get("containerID", container)), 0)
+            told = self._told.get(run_key, 0)
             if len(text) > told:
                 self._told[run_key] = len(text)
                 self._listener(pod, container, text[told:])

@@ -36,7 +36,6 @@ REQUESTS_PER_SECOND = 2000
 SERVICE_NETWORK = "127.96.0.0/16"  # so that calls to a Service stay on loopback
 OWN_SERVICE_ADDRESS = "127.96.0.1"
 ETCD_SOCKET = "client:0"
-_PLAIN_LISTENERS = ("healthzBindAddress", "metricsBindAddress")
 
 
 class PortTaken(HarnessError):
@@ -63,7 +62,7 @@ class LocalServers:
         self._system_token = secrets.token_hex(24)
 
     def start_api_server(self) -> Endpoint:
-        """Returns once it is healthy. Raises AdmissionRefused if the scenario's settings stop it."""
+        """Returns once the server is healthy. Raises AdmissionRefused if the scenario's settings stop it."""
         self._folder.require_space(DISK_MEGABYTES)
         self._start("etcd", etcd_flags())
         token = self._write_credentials()
@@ -76,7 +75,7 @@ class LocalServers:
         return endpoint
 
     def adopt(self, parked: Mapping[str, ParkedProcess]) -> None:
-        """Instead of starting any. Raises HarnessError if one of them has stopped."""
+        """Take over the processes that an earlier run parked. Raises HarnessError if one of them has stopped."""
         adopted = {name: AdoptedProcess(process) for name, process in parked.items()}
         self.processes.update(adopted)
         self.check()
@@ -140,7 +139,7 @@ class LocalServers:
             )
 
     def _write_credentials(self) -> str:
-        import trustme  # It is slow to import, and a plane that is reused may do without it.
+        import trustme  # trustme is slow to import, and a plane that is reused may do without it.
 
         authority = trustme.CA()
         server = authority.issue_cert("127.0.0.1", "localhost", OWN_SERVICE_ADDRESS, *_OWN_NAMES)
@@ -210,7 +209,7 @@ class LocalServers:
             raise AdmissionRefused(re.sub(r'^"(.*)"$', r"\1", message).replace('\\"', '"'), log)
 
     def _monitor(self) -> None:
-        """Without etcd the API server hangs instead of failing, so it must go too."""
+        """End the API server when any of the programs dies, since without etcd it would hang instead of failing."""
         while not self._stopping.wait(0.2):
             try:
                 self.check()
@@ -224,7 +223,7 @@ def _flags(values: dict[str, object]) -> list[str]:
 
 
 def etcd_flags() -> list[str]:
-    """Its sockets are relative to the folder that it runs in."""
+    """The paths of etcd's sockets are relative to the folder that etcd runs in."""
     client, peer = f"unix://{ETCD_SOCKET}", "unix://peer:0"
     return _flags(
         {
@@ -246,6 +245,8 @@ def etcd_flags() -> list[str]:
 
 
 def api_server_flags(folder: Path, port: int, admission: Admission, extra: Mapping[str, str]) -> list[str]:
+    tainting = "TaintNodesByCondition"  # This plugin would taint each new node as not ready for a moment.
+    disabled = {} if tainting in admission.plugins else {"disable-admission-plugins": tainting}
     return _flags(
         {
             "etcd-servers": f"unix://{folder}/{ETCD_SOCKET}",
@@ -285,12 +286,7 @@ def api_server_flags(folder: Path, port: int, admission: Admission, extra: Mappi
             "delete-collection-workers": 4,
             # Deleted keys slow every read until they are compacted away.
             "etcd-compaction-interval": "15s",
-            # It would taint each new node as not ready for a moment.
-            **(
-                {}
-                if "TaintNodesByCondition" in admission.plugins
-                else {"disable-admission-plugins": "TaintNodesByCondition"}
-            ),
+            **disabled,
             **admission.flags(str(folder / "admission")),
             **extra,
         }
@@ -332,16 +328,17 @@ def scheduler_flags(folder: Path, version: Version) -> list[str]:
 
 
 def scheduler_config(folder: Path, version: Version, spare_port: int) -> str:
-    api_version = "v1" if version.minor >= 25 else "v1beta2" if version.minor >= 23 else "v1beta1"
+    api_version = "v1" if version.minor >= 25 else "v1beta2"
     connection = {"qps": REQUESTS_PER_SECOND, "burst": REQUESTS_PER_SECOND}
-    return json.dumps(
-        {
-            "apiVersion": f"kubescheduler.config.k8s.io/{api_version}",
-            "kind": "KubeSchedulerConfiguration",
-            "clientConnection": {"kubeconfig": str(folder / "system.kubeconfig"), **connection},
-            "leaderElection": {"leaderElect": False},
-            "podMaxBackoffSeconds": 1,
-            # Up to 1.22 the file overrides --port=0, and cannot turn these off; so keep them on loopback.
-            **dict.fromkeys(_PLAIN_LISTENERS if version.minor <= 22 else (), f"127.0.0.1:{spare_port}"),
-        }
-    )
+    config = {
+        "apiVersion": f"kubescheduler.config.k8s.io/{api_version}",
+        "kind": "KubeSchedulerConfiguration",
+        "clientConnection": {"kubeconfig": str(folder / "system.kubeconfig"), **connection},
+        "leaderElection": {"leaderElect": False},
+        "podMaxBackoffSeconds": 1,
+    }
+    if version.minor <= 22:
+        config["apiVersion"] = "kubescheduler.config.k8s.io/v1beta1"
+        # This file overrides --port=0 and cannot turn the plain listeners off, so they are kept on loopback.
+        config["healthzBindAddress"] = config["metricsBindAddress"] = f"127.0.0.1:{spare_port}"
+    return json.dumps(config)

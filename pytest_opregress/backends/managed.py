@@ -63,7 +63,7 @@ class ManagedPlane(ABC):
 
     @abstractmethod
     def _changed_resources(self) -> Iterable[Resource]:
-        """The kinds that may differ from the snapshot."""
+        """The kinds whose objects may differ from the snapshot."""
 
     @abstractmethod
     def _detach(self) -> str:
@@ -101,7 +101,7 @@ class ManagedPlane(ABC):
     def keep(self, stop_programs: str) -> str:
         """`stop_programs` is the shell command that ends what the last test left running."""
         self._stop_watches()
-        if self._hooks:  # Nothing will answer them once pytest has gone.
+        if self._hooks:  # Nothing will answer the hooks once pytest has gone.
             self._hooks.unregister()
             self._hooks.stop()
         removal = self._detach()
@@ -168,7 +168,7 @@ class ManagedCluster(Cluster):
         self._coverage = Coverage(runtimes, request.images)
         self._cleanup = ExitStack()
         self._cleanup.callback(self._kubelet.stop)
-        # Any test's pod can use a `default` account, and only the cluster's own use its other ones.
+        # Any test's pod can use a `default` account, and only the cluster's own pods use the snapshot's other accounts.
         accounts = [(space, name) for space, name in plane.snapshot.identities(SERVICE_ACCOUNTS) if name != "default"]
         ignored = {f"{ACCOUNT_PREFIX}{space}:{name}" for space, name in accounts}
         self._requests = RequestLog(plane.audit_folder, plane.client, request.record, ignored)

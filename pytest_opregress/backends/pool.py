@@ -33,12 +33,12 @@ class Pool:
     def __init__(self, backend: Backend, keep: bool) -> None:
         self.backend = backend
         self.kept: list[str] = []  # how to reach each cluster that was left running
-        self.upcoming: Sequence[PlaneSpec] = ()  # those of the tests after the present one
+        self.upcoming: Sequence[PlaneSpec] = ()  # the planes that the tests after the present one need
         self._keep = keep
-        self._ahead: dict[str, Future[ControlPlane]] = {}  # by their keys
+        self._ahead: dict[str, Future[ControlPlane]] = {}  # the planes that boot in the background, by key
         self._booter = ThreadPoolExecutor(1, THREAD_PREFIX)
         self._tests: dict[Cluster, str] = {}  # the latest cluster on each live plane, and its test
-        self._idle: dict[str, Cluster] = {}  # those whose test has ended, by their plane's key
+        self._idle: dict[str, Cluster] = {}  # the clusters whose test has ended, by their plane's key
 
     def acquire(self, request: ClusterRequest, test: str) -> Cluster:
         spec = self.backend.plane_spec(request.cluster, request.platform, request.version)
@@ -88,8 +88,9 @@ class Pool:
 
     def _make_room(self) -> None:
         while len(self._idle) >= self.backend.most_idle:
-            self._park(cluster := self._idle.pop(next(iter(self._idle))))
-            self._retire(cluster, "another kind of cluster needs its room")
+            oldest = self._idle.pop(next(iter(self._idle)))
+            self._park(oldest)
+            self._retire(oldest, "another kind of cluster needs its room")
 
     def _boot(self, spec: PlaneSpec) -> ControlPlane:
         started, plane = time.monotonic(), self.backend.new_plane(spec)
@@ -103,17 +104,19 @@ class Pool:
         return plane
 
     def _boot_ahead(self, present: PlaneSpec) -> None:
-        at_hand = self._idle.keys() | (() if present.admission.keeps_state else {present.key})
+        at_hand = set(self._idle)
+        if not present.admission.keeps_state:
+            at_hand.add(present.key)
         lacking = {spec.key: spec for spec in self.upcoming if spec.key not in at_hand}
-        self._drop_ahead(but=lacking)  # Their tests were skipped.
+        self._drop_ahead(but=lacking)  # The tests that needed any other plane were skipped.
         for key, spec in lacking.items():
             if key not in self._ahead and len(self._ahead) < MOST_AHEAD and self.backend.can_boot_ahead(spec):
                 self._ahead[key] = self._booter.submit(self._boot, spec)
 
     def _booted_ahead(self, spec: PlaneSpec) -> ControlPlane | None:
-        """Raises what a boot would."""
+        """The plane that has booted in the background for this spec, if any. Raises the error of a failed boot."""
         if booting := self._ahead.get(spec.key):
-            booting.exception()  # Until this returns, an interrupted run must still find it.
+            booting.exception()  # Wait before the pop, so that an interrupted run still finds the plane to close.
             return self._ahead.pop(spec.key).result()
         return None
 

@@ -117,7 +117,7 @@ def active_pods(view: View) -> list[Object]:
 
 
 def failed_pulls(view: View) -> Iterator[tuple[Object, str, str]]:
-    """The pod, image and reason of each pull that failed for something other than the platform."""
+    """The pod, image and reason of each failed pull, unless the image only lacks the node's platform."""
     for pod in view.own_pods():
         if (failure := pull_failure(view, pod)) and not _WRONG_PLATFORM.search(failure[1]):
             yield pod, *failure

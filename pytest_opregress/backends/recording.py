@@ -34,7 +34,8 @@ from pytest_opregress.text import clip, one_line
 POLICY_FILE, LOG_FILE = "policy.json", "requests.log"
 ADMINISTRATOR = "opregress-admin"
 _ADMINISTRATORS = [ADMINISTRATOR, "kubernetes-admin"]  # The second is kind's.
-_OF_KUBELETS = ["pods/status", "nodes/status", "events", "serviceaccounts/token"]  # A simulated one is the plugin.
+# A simulated kubelet writes these as the administrator, and they must not count as the test's requests.
+_OF_KUBELETS = ["pods/status", "nodes/status", "events", "serviceaccounts/token"]
 POLICY = {
     "apiVersion": "audit.k8s.io/v1",
     "kind": "Policy",
@@ -48,7 +49,7 @@ POLICY = {
 
 
 def prepare(folder: RunFolder) -> Path:
-    """Returns the folder to give to the server. The log is made here, or it would be readable by that server alone."""
+    """Returns the API server's audit folder. The log is made here, or only that server could read it."""
     made = folder.write(f"audit/{POLICY_FILE}", json.dumps(POLICY)).parent
     (made / LOG_FILE).touch(0o600)
     return made
@@ -64,7 +65,7 @@ def server_flags(folder: str) -> dict[str, str]:
 
 
 class RequestLog:
-    """Adds to a test's record the requests that are made once it exists. The test's `Cluster` holds it."""
+    """Copies into a test's record each request that the audit log gains after the test's `Cluster` was made."""
 
     def __init__(self, folder: Path, client: KubeClient, record: Record, ignored_users: Collection[str]) -> None:
         self._client, self._record, self._ignored = client, record, ignored_users
@@ -80,7 +81,7 @@ class RequestLog:
         self._tail.close()
 
     def catch_up(self, is_exact: bool = False) -> None:
-        """The log of a node arrives with a delay, so `is_exact` sends a request after all others and waits for it."""
+        """Read the new entries. A node's log lags, so `is_exact` sends a marker request and waits for its entry."""
         if not is_exact:
             self._read()
             return
@@ -133,12 +134,12 @@ class RequestLog:
 
     def _resource_of(self, target: Object) -> Resource:
         api_version = "/".join(filter(None, [target.get("apiGroup"), target.get("apiVersion")]))
-        if (known := (api_version, plural := target.get("resource", ""))) not in self._resources:
+        plural = target.get("resource", "")
+        if (api_version, plural) not in self._resources:
             with suppress(HarnessError):
-                self._resources |= {
-                    (api_version, item.plural): item for item in self._client.discovery.served_by(api_version)
-                }
-        return self._resources.get(known) or Resource(api_version, "", plural)
+                for served in self._client.discovery.served_by(api_version):
+                    self._resources[api_version, served.plural] = served
+        return self._resources.get((api_version, plural)) or Resource(api_version, "", plural)
 
     def _is_on_a_lock(self, request: Request) -> bool:
         key = request.key
@@ -156,7 +157,7 @@ def _seconds_of(event: Object) -> float:
 
 
 class PodRecorder:
-    """It is shown each pod by a watch, or where there is none by each look. The test's `Cluster` holds it."""
+    """Records the changes, exits and output of a test's pods, as a watch or else each look shows them."""
 
     def __init__(self, record: Record) -> None:
         self._record = record
@@ -175,7 +176,8 @@ class PodRecorder:
         if not is_terminating(pod):
             for status in statuses:
                 container = (key.uid, status["name"])
-                while self._exits[container] < (status.get("restartCount") or 0) + is_down(pod, status):
+                exits = (status.get("restartCount") or 0) + (1 if is_down(pod, status) else 0)
+                while self._exits[container] < exits:
                     self._exits[container] += 1
                     self._record.add(Exit(now, key, status["name"], last_exit(status).get("exitCode")))
         self.changed.set()

@@ -32,9 +32,9 @@ _ORDER = (
     *("ValidatingWebhookConfiguration", "MutatingWebhookConfiguration", "ValidatingAdmissionPolicyBinding"),
     *("APIService", *_POD_MAKERS, "Node", "Pod", None, "CustomResourceDefinition", "Namespace"),
 )
-# The cluster's own components keep changing these.
+# The cluster's own components keep changing objects of these kinds.
 _SELF_CHANGING = ("Lease", "Endpoints", "EndpointSlice", "Pod", "CSINode", "CertificateSigningRequest")
-# Putting one of these back would start a rollout, or need the same uid.
+# Putting an object of these kinds back would start a rollout, or need the same uid.
 _IRREPLACEABLE = ("Deployment", "DaemonSet", "ReplicaSet", "StatefulSet", "Service")
 _REGISTERED_BY_SERVER = "kube-aggregator.kubernetes.io/automanaged"
 _Identity = tuple[str, str]
@@ -58,13 +58,13 @@ class Snapshot:
         self.removed_uids: set[str] = set()  # by the last reset
         self.removed_kinds: set[str] = set()
         for resource in resources:
-            if found := [] if resource.kind == "Event" else api.items(resource):
+            if resource.kind != "Event" and (found := api.items(resource)):
                 self._objects[resource.group, resource.kind] = {_identity(obj): obj for obj in found}
         self._uids = {uid_of(obj) for known in self._objects.values() for obj in known.values()}
         self._real_nodes = {name for _, name in self._objects.get(("", "Node"), {})}
 
     def holds(self, obj: Object) -> bool:
-        """Whether it came with the cluster, or was made by a workload that did."""
+        """Whether the object came with the cluster, or was made by a workload that did."""
         is_made_by_ours = obj["kind"] in _SELF_CHANGING and controller_of(obj).get("uid") in self._uids
         return uid_of(obj) in self._uids or is_made_by_ours or namespace_of(obj) == SYSTEM_NAMESPACE
 
@@ -73,12 +73,13 @@ class Snapshot:
         return list(self._objects.get((resource.group, resource.kind), {}))
 
     def restore(self, suspects: Callable[[], Iterable[Resource]], spared_crds: Collection[str] = ()) -> None:
-        """`suspects` names the kinds that may differ. Ends only once a fresh comparison finds nothing."""
+        """Undo changes to the kinds that `suspects` names, until a fresh comparison finds nothing but Events."""
         self.removed_uids, self.removed_kinds = set(), set()
         deadline, repairs = time.monotonic() + RESET_SECONDS, 0
         with ThreadPoolExecutor(4, THREAD_PREFIX) as pool:
             while differences := self._compare(suspects(), spared_crds, pool):
-                repairs += bool(differences.altered)
+                if differences.altered:
+                    repairs += 1
                 if time.monotonic() > deadline or repairs > 4:
                     raise CannotReset("it keeps changing")
                 self._undo(differences, pool)
@@ -148,12 +149,7 @@ class Snapshot:
         def remove_one(obj: Object) -> None:
             if is_namespace:
                 # Emptied first, or the namespace controller would wipe the next namespace of this name.
-                bare = {
-                    "apiVersion": "v1",
-                    "kind": "Namespace",
-                    "metadata": {"name": name_of(obj)},
-                    "spec": {},
-                }
+                bare = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name_of(obj)}, "spec": {}}
                 self._api.json_if_there("PUT", NAMESPACES.path(None, name_of(obj), "finalize"), bare)
             left = self._api.delete(resource, obj, gracePeriodSeconds=0) or {}
             if is_namespace and is_terminating(left):
@@ -161,7 +157,7 @@ class Snapshot:
             self._strip_finalizers(resource, left)
 
         def remove_all(namespace: str, members: list[Object]) -> None:
-            options = {"gracePeriodSeconds": "0", "propagationPolicy": "Background"}  # 1.25 refuses them as a body
+            options = {"gracePeriodSeconds": "0", "propagationPolicy": "Background"}  # 1.25 refuses these in a body.
             self._api.send("DELETE", resource.path(namespace), query=options, headers={"Accept": METADATA_LIST})
             for obj in members:
                 self._strip_finalizers(resource, obj)
@@ -207,7 +203,7 @@ def _identity(obj: Object) -> _Identity:
 
 
 def _is_spared(obj: Object, crds: Collection[str]) -> bool:
-    if obj["apiVersion"].startswith("apiregistration.k8s.io/"):  # The server registers each CRD's group, and insists.
+    if obj["apiVersion"].startswith("apiregistration.k8s.io/"):  # The server keeps an APIService for each CRD group.
         groups = {name.partition(".")[2] for name in crds}
         return _REGISTERED_BY_SERVER in labels_of(obj) and name_of(obj).partition(".")[2] in groups
     return obj["apiVersion"].startswith(f"{CRDS.group}/") and name_of(obj) in crds and not is_terminating(obj)
@@ -220,9 +216,9 @@ def _is_altered(before: Object, now: Object | None) -> bool:
 
 
 def _content(obj: Object) -> Object:
-    """What a person could have changed."""
+    """The part of an object that a person could have changed."""
     kept = ("name", "namespace", "labels", "annotations", "finalizers", "ownerReferences")
     content = {key: value for key, value in obj.items() if key != "status"}
     if obj.get("aggregationRule"):
-        content.pop("rules", None)  # a controller gathers them from other roles
+        content.pop("rules", None)  # A controller gathers the rules from other roles.
     return content | {"metadata": {key: value for key, value in obj["metadata"].items() if key in kept}}

@@ -25,7 +25,8 @@ class EmbeddedBackend:
         self._has_tried_a_sandbox = False
 
     def timing(self, version: Version) -> Timing:
-        return Timing(scheduler_backoff=0.3 if version.minor >= 33 else 2.2)  # From 1.33 an idle scheduler skips it.
+        # From 1.33 an idle scheduler skips its back-off.
+        return Timing(scheduler_backoff=0.3 if version.minor >= 33 else 2.2)
 
     def plane_spec(self, cluster: ClusterSpec, platform: Platform, version: Version) -> PlaneSpec:
         return PlaneSpec(version, platform, platform.admission(cluster))

@@ -15,7 +15,7 @@ LogReader = Callable[[str, str, str], str | None]  # namespace, pod, container
 
 
 class CallbackServer(TlsServer):
-    """The `EmbeddedPlane` holds it. The logs that it serves are those of the present test."""
+    """An `EmbeddedPlane`'s server for the present test's container logs and webhook stand-ins."""
 
     def __init__(self, folder: Path) -> None:
         self.read_log: LogReader | None = None
@@ -60,6 +60,7 @@ class _CallbackHandler(QuietHandler):
         elif not (read_log := self.server.read_log) or (log := read_log(*parts[1:])) is None:
             self.answer(400, "this container has no process: give its image `files`, `pull`, `archive` or `run`")
         else:
-            tail = parse_qs(address.query).get("tailLines")
             lines = log.splitlines(keepends=True)
-            self.answer(200, "".join(lines[max(0, len(lines) - int(tail[0])) :]) if tail else log)
+            tail = parse_qs(address.query).get("tailLines")
+            skipped = max(0, len(lines) - int(tail[0])) if tail else 0
+            self.answer(200, "".join(lines[skipped:]))

@@ -71,10 +71,12 @@ class EmbeddedCluster(ManagedCluster):
         return self.plane.servers.log()
 
     def provide_images(self, objects: list[Object]) -> None:
-        """Pulled now, an image shows its progress and takes none of a later step's time."""
-        for template in filter(None, map(pod_template, objects)) if self._sandbox else ():
-            for container in containers_of(template):
-                if self._sandbox and isinstance(container.get("image"), str):
+        """Pull the images now, so that a pull shows its progress and takes none of a later step's time."""
+        if not self._sandbox:
+            return
+        for obj in objects:
+            for container in containers_of(pod_template(obj) or {}):
+                if isinstance(container.get("image"), str):
                     self._sandbox.describe_image(container)
 
     def _simulated(self) -> list[str]:
@@ -108,10 +110,10 @@ class EmbeddedCluster(ManagedCluster):
 
     def clean_up(self) -> None:
         self.release()
-        api = self.plane.client.api
-        for crd in api.items(CRDS) if self._sandbox else ():
-            if dig(crd, "spec", "conversion", "strategy") == "Webhook":  # Its objects could no longer be listed.
-                api.patch(CRDS, crd, {"spec": {"conversion": {"strategy": "None", "webhook": None}}})
+        if self._sandbox:  # With its conversion webhook stopped, a CRD's objects could no longer be listed.
+            for crd in self.client.api.items(CRDS):
+                if dig(crd, "spec", "conversion", "strategy") == "Webhook":
+                    self.client.api.patch(CRDS, crd, {"spec": {"conversion": {"strategy": "None", "webhook": None}}})
         super().clean_up()
 
     def park(self) -> None:
@@ -154,7 +156,7 @@ class SimulatedPods:
     def activity(self, view: View) -> Activity:
         containers = [item for pod in self._kubelet.pods() if pod.is_live for item in pod.containers]
         running = [item.process for item in containers if item.process and "running" in item.state]
-        # Each is sampled, since a sample is also what the next one is measured against.
+        # Every process is sampled, with no short cut, since its next sample is measured against this one.
         samples = [process.is_busy() for process in running]
         cpu_seconds = sum(process.cpu_seconds for process in running)
         return Activity(any(samples), cpu_seconds, self._sandbox.volume_writes if self._sandbox else 0)

@@ -37,7 +37,7 @@ from pytest_opregress.programs.cache import Programs
 MOST_TESTS = 200
 _FIRST_NAMESPACES = ("default", "kube-system", "kube-public", "kube-node-lease")
 _AUTHENTICATION = (CONFIG_MAPS, "kube-system", "extension-apiserver-authentication")  # The server writes it late.
-Inventory = dict[str, str]  # key to the revision that last changed it
+Inventory = dict[str, str]  # each key of etcd, and the revision that last changed it
 _STORED_AS = {
     "minions": ("nodes",),
     "controllers": ("replicationcontrollers",),
@@ -46,7 +46,7 @@ _STORED_AS = {
     "services": ("services", "endpoints"),
     **dict.fromkeys(("ranges", "masterleases", "peerserverleases", "health"), ()),  # not objects
 }
-# These change on a plane that no test touches.
+# These keys of etcd change even on a plane that no test touches.
 _SELF_CHANGING = re.compile(
     r"/registry/(events/|masterleases/|peerserverleases/|ranges/|leases/kube-system/(kube-)?apiserver-"
     rf"|(pods|replicasets)/{SYSTEM_NAMESPACE}/marker-)"
@@ -115,13 +115,14 @@ class EmbeddedPlane(ManagedPlane):
 
     def _install_platform(self) -> None:
         self.spec.platform.install(self, self.spec.admission)
-        self._note_as_new()
+        self._take_baseline()
 
-    def _note_as_new(self) -> None:
-        """What the plane holds now is what a reset will put back."""
+    def _take_baseline(self) -> None:
+        """Make what the plane holds now the state that a reset puts back."""
         for namespace in self.client.api.items(NAMESPACES):
             self.client.round_trips.await_namespace(name_of(namespace))
-        if touched_keys(self._inventory, present := self._read_inventory()):
+        present = self._read_inventory()
+        if touched_keys(self._inventory, present):
             self._resources, self._inventory = self._stored_resources(), present
             self._take_snapshot(resources_of(self._inventory, self._resources))
 
@@ -145,11 +146,10 @@ class EmbeddedPlane(ManagedPlane):
 
     def _detach(self) -> str:
         own = f"https://127.0.0.1:{self.callbacks.port}/"
-        for resource in (MUTATING_WEBHOOKS, VALIDATING_WEBHOOKS):  # Nothing will answer ours once pytest has gone.
+        for resource in (MUTATING_WEBHOOKS, VALIDATING_WEBHOOKS):  # No stand-in answers once pytest has gone.
             for configuration in self.client.api.items(resource):
-                if any(
-                    str(dig(hook, "clientConfig", "url")).startswith(own) for hook in maps(configuration, "webhooks")
-                ):
+                urls = [str(dig(hook, "clientConfig", "url")) for hook in maps(configuration, "webhooks")]
+                if any(url.startswith(own) for url in urls):
                     self.client.api.delete(resource, configuration)
         self.callbacks.stop()
         self.egress.stop()
@@ -157,9 +157,7 @@ class EmbeddedPlane(ManagedPlane):
 
 
 def read_inventory(etcd_socket: Path) -> Inventory:
-    keys = {
-        name: base64.b64encode(key).decode() for name, key in (("key", b"/registry/"), ("range_end", b"/registry0"))
-    }
+    keys = {"key": base64.b64encode(b"/registry/").decode(), "range_end": base64.b64encode(b"/registry0").decode()}
     try:
         with closing(http.client.HTTPConnection("localhost")) as connection:
             connection.sock = socket.socket(socket.AF_UNIX)
@@ -177,14 +175,15 @@ def changed_keys(before: Inventory, now: Inventory) -> set[str]:
 
 
 def touched_keys(before: Inventory, now: Inventory) -> list[str]:
-    """Those that have changed, and not by themselves."""
+    """The keys that have changed, less those that change on an idle plane too."""
     return sorted(key for key in changed_keys(before, now) if not _SELF_CHANGING.match(key))
 
 
 def resources_of(keys: Iterable[str], resources: list[Resource]) -> list[Resource]:
     """The kinds stored under those keys; all of them if a key is unfamiliar."""
     found: dict[Resource, None] = {}
-    for first, second in {tuple([*key.split("/"), ""][2:4]) for key in keys}:
+    # A key starts with /registry/GROUP/PLURAL or /registry/PLURAL. The added slash gives a short key a second part.
+    for first, second in {tuple(f"{key}/".split("/")[2:4]) for key in keys}:
         if "." in first:
             owners = [r for r in resources if (r.group, r.plural) == (first, second)]
         else:

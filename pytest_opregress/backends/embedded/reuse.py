@@ -6,7 +6,7 @@ import logging
 import os
 import stat
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -32,7 +32,7 @@ from pytest_opregress.programs.packages import CONTROL_PLANE_PROGRAMS
 
 log = logging.getLogger(__name__)
 IDLE_SECONDS = 15 * 60
-MOST_PARKED = 4  # Each takes about 500 MB.
+MOST_PARKED = 4  # Each parked plane takes about 500 MB.
 
 
 class Ticket(BaseModel):
@@ -49,7 +49,7 @@ class Ticket(BaseModel):
 
 
 class ReusablePlane(EmbeddedPlane):
-    """It is parked without its platform, whose hooks and controllers live in pytest and must be installed anew."""
+    """A plane for later runs. Each installs the platform anew, since its hooks and controllers live in pytest."""
 
     _ticket: Ticket | None
 
@@ -99,7 +99,7 @@ class ReusablePlane(EmbeddedPlane):
             super()._remove_folder()
 
     def _install_platform(self) -> None:
-        self._note_as_new()
+        self._take_baseline()
         self._bare = (self.snapshot, self._inventory, self._resources)
         super()._install_platform()
 
@@ -107,7 +107,8 @@ class ReusablePlane(EmbeddedPlane):
         self.servers.adopt(ticket.processes)
         if touched := touched_keys(ticket.inventory, self._read_inventory()):
             raise HarnessError(f"{touched[0]} has changed since it was parked")
-        self._tests, self._known_crds = ticket.tests, None if ticket.has_lost_kinds else set()
+        self._tests = ticket.tests
+        self._known_crds = None if ticket.has_lost_kinds else set()
         self._connect(Endpoint(ticket.url, self.folder.path / "ca.crt", ticket.token))
         self.client.api.send_once("GET", "/healthz")
         self.client.round_trips.await_admission()
@@ -115,7 +116,7 @@ class ReusablePlane(EmbeddedPlane):
 
 
 def _fingerprint(spec: PlaneSpec, programs: Programs) -> str:
-    """It also differs between releases of the plugin that start the programs differently."""
+    """A hash of the programs and their flags, so that no run takes over a plane that it would start differently."""
     files = [programs.path(name, spec.version) for name in CONTROL_PLANE_PROGRAMS]
     anywhere, version = Path(), spec.version
     settings = (
@@ -139,7 +140,8 @@ class ParkingLock:
         fcntl.flock(self._lock, fcntl.LOCK_SH)
 
     def leave(self, ticket: Ticket) -> None:
-        written, end = self.folder.write(f"{TICKET}.new", ticket.model_dump_json()), time.time() + IDLE_SECONDS
+        written = self.folder.write(f"{TICKET}.new", ticket.model_dump_json())
+        end = time.time() + IDLE_SECONDS
         os.utime(written, (end, end))
         written.rename(self.folder.path / TICKET)
         self.close()
@@ -150,7 +152,7 @@ class ParkingLock:
 
 
 def claim_parked(fingerprint: str) -> tuple[ParkingLock, Ticket] | None:
-    """Take the plane of that kind that was parked last."""
+    """Take the most recently parked plane that has this fingerprint."""
     for file in _tickets():
         if (seen := _read(file)) and seen.fingerprint == fingerprint and (taken := _take(file)):
             return taken
@@ -158,8 +160,8 @@ def claim_parked(fingerprint: str) -> tuple[ParkingLock, Ticket] | None:
 
 
 def stop_parked(spared: int = 0) -> int:
-    """End all but those that were parked last. Returns how many it ended."""
-    taken = list(filter(None, map(_take, list(_tickets())[spared:])))
+    """Stop the parked planes, except the `spared` newest. Returns how many were stopped."""
+    taken = [claim for file in _tickets()[spared:] if (claim := _take(file))]
     for lock, ticket in taken:
         for process in ticket.processes.values():
             AdoptedProcess(process).kill()
@@ -168,15 +170,15 @@ def stop_parked(spared: int = 0) -> int:
     return len(taken)
 
 
-def _tickets() -> Iterator[Path]:
-    """Newest first. Another user could have made a folder, so that their own server is given the test's Secrets."""
+def _tickets() -> list[Path]:
+    """This user's tickets, newest first. Another user's could send the test's Secrets to that user's server."""
     found = {}
     for folder in parent_of_run_folders().glob(f"{PREFIX}*"):
         with suppress(OSError):
             status = folder.lstat()
             if status.st_uid == os.getuid() and stat.filemode(status.st_mode) == "drwx------":
                 found[folder / TICKET] = (folder / TICKET).stat().st_mtime
-    return iter(sorted(found, key=found.__getitem__, reverse=True))
+    return sorted(found, key=lambda file: found[file], reverse=True)
 
 
 def _read(file: Path) -> Ticket | None:

@@ -35,7 +35,7 @@ NO_POD_IS_READY = "no endpoints available for service"
 
 
 class AbsentWebhooks:
-    """The stand-ins of one test. Its `Cluster` holds it, and tells it of pods."""
+    """One test's stand-ins for webhooks that were left out. A stand-in fails once its Service loses its ready pods."""
 
     def __init__(self, client: KubeClient, kubelet: Kubelet, port: int) -> None:
         self._client, self._kubelet, self._port = client, kubelet, port
@@ -83,7 +83,7 @@ class AbsentWebhooks:
         }
 
     def review(self, path: str, review: Object) -> Object:
-        """Raises NoPodIsReady."""
+        """Allow the request, or raise NoPodIsReady if the Service of the real webhook is down."""
         if path in self._originals and review["request"].get("namespace") != SYSTEM_NAMESPACE:
             configuration, service = self._originals[path]
             if self._is_down(service) and self._still_exists(configuration):
@@ -94,13 +94,10 @@ class AbsentWebhooks:
         namespace, name = str(reference.get("namespace")), str(reference.get("name"))
         service = self._client.api.get(SERVICES, namespace, name)
         selector = dig(service, "spec", "selector") if service else self._first_selectors[namespace, name]
-        if (
-            not isinstance(selector, dict)
-            or not selector
-            or not any(
-                place == namespace and selector.items() <= labels for place, labels in tuple(self._have_been_ready)
-            )
-        ):
+        if not isinstance(selector, dict) or not selector:
+            return False
+        once_ready = [labels for place, labels in tuple(self._have_been_ready) if place == namespace]
+        if not any(selector.items() <= labels for labels in once_ready):
             return False
         behind = [
             item
@@ -115,7 +112,7 @@ class AbsentWebhooks:
 
 
 class UnservedCalls:
-    """Goes through the objects of one step."""
+    """Takes out of one step's objects the webhooks, APIServices and addresses that cannot work on this backend."""
 
     def __init__(self, api: Api, objects: list[Object], sandbox: Sandbox | None, stand_ins: AbsentWebhooks) -> None:
         self._api, self._objects, self._sandbox, self._stand_ins = api, objects, sandbox, stand_ins
@@ -151,9 +148,8 @@ class UnservedCalls:
 
     def _remove_conversion(self, crd: Object) -> None:
         conversion = dig(crd, "spec", "conversion")
-        if dig(conversion, "strategy") == "Webhook" and not self._can_answer(
-            dig(conversion, "webhook", "clientConfig")
-        ):
+        target = dig(conversion, "webhook", "clientConfig")
+        if dig(conversion, "strategy") == "Webhook" and not self._can_answer(target):
             del crd["spec"]["conversion"]
             self._note(f"the conversion webhook of {name_of(crd)}; {_WHY}")
 
@@ -165,7 +161,7 @@ class UnservedCalls:
             self.notes.append(Note(NoteKind.INFO, text))
 
     def _can_answer(self, target: Object | None) -> bool:
-        """A webhook on loopback can be served by the test itself.
+        """Whether the target is a Service of sandboxed pods, or a URL on loopback, which the test itself can serve.
 
         A Service that selects nothing yet counts as sandboxed, so that a wrong selector fails as on a cluster.
         """

@@ -32,25 +32,25 @@ _KEPT_BY_THE_SERVER = ("resourceVersion", "generation", "managedFields")
 _again_on_conflict = retry(retry=retry_if_exception_type(Conflict), stop=stop_after_attempt(20), reraise=True)
 Field = tuple[str, ...]
 _OLD_VALUE = re.compile(r"\boldSelf((?:\.\??\w+\b(?!\())*)")  # The group has the fields that are selected from it.
-_MARKS = "metadata.labels metadata.annotations metadata.finalizers"
-_ROLLOUT = f"{_MARKS} spec.template spec.minReadySeconds"
+_METADATA = "metadata.labels metadata.annotations metadata.finalizers"
+_ROLLOUT = f"{_METADATA} spec.template spec.minReadySeconds"
 # Other fields of these kinds can only be set once or grow, or make a controller delete or release something.
 # Every field of any other built-in kind can be set back, if it can be changed at all.
 _REVERSIBLE = {
-    "ConfigMap": f"{_MARKS} data binaryData",
-    "CronJob": f"{_MARKS} spec.schedule spec.timeZone spec.suspend spec.jobTemplate spec.startingDeadlineSeconds",
-    "CustomResourceDefinition": _MARKS,
+    "ConfigMap": f"{_METADATA} data binaryData",
+    "CronJob": f"{_METADATA} spec.schedule spec.timeZone spec.suspend spec.jobTemplate spec.startingDeadlineSeconds",
+    "CustomResourceDefinition": _METADATA,
     "DaemonSet": f"{_ROLLOUT} spec.updateStrategy",
     "Deployment": f"{_ROLLOUT} spec.replicas spec.strategy spec.paused spec.progressDeadlineSeconds",
-    "Ingress": f"{_MARKS} spec.rules spec.tls spec.defaultBackend",
-    "Job": _MARKS,
-    "Node": f"{_MARKS} spec.taints spec.unschedulable",
+    "Ingress": f"{_METADATA} spec.rules spec.tls spec.defaultBackend",
+    "Job": _METADATA,
+    "Node": f"{_METADATA} spec.taints spec.unschedulable",
     "PersistentVolume": "metadata.labels",
     "PersistentVolumeClaim": "metadata.labels",
-    "Pod": _MARKS,
+    "Pod": _METADATA,
     "ReplicaSet": f"{_ROLLOUT} spec.replicas",
     "ReplicationController": f"{_ROLLOUT} spec.replicas",
-    "Service": f"{_MARKS} spec.selector spec.ports spec.sessionAffinity spec.sessionAffinityConfig "
+    "Service": f"{_METADATA} spec.selector spec.ports spec.sessionAffinity spec.sessionAffinityConfig "
     "spec.publishNotReadyAddresses spec.internalTrafficPolicy spec.trafficDistribution",
     "StatefulSet": f"{_ROLLOUT} spec.replicas spec.updateStrategy",
 }
@@ -58,7 +58,7 @@ _REVERSIBLE = {
 
 @_again_on_conflict
 def patch(api: Api, journal: Journal, resource: Resource, obj: Object, changes: Object) -> Object | None:
-    """A dry run shows what will change, so that it can be judged, and the journal can have it first."""
+    """Patch the object, after a dry run has shown that the change can be undone and the journal has recorded it."""
     if not (live := api.get(resource, namespace_of(obj), name_of(obj))):
         return None
     journal.require_no_other_run(live)
@@ -69,7 +69,8 @@ def patch(api: Api, journal: Journal, resource: Resource, obj: Object, changes: 
         "labels": (metadata.get("labels") or {}) | {CHANGED_LABEL: journal.run},
         "resourceVersion": live["metadata"]["resourceVersion"],
     }
-    changes, path = changes | {"metadata": metadata | mark}, resource.path(namespace_of(obj), name_of(obj))
+    changes = changes | {"metadata": metadata | mark}
+    path = resource.path(namespace_of(obj), name_of(obj))
     if not (trial := _send(api, path, changes, dryRun="All")):
         return None
     before, after = difference(_content(live), _content(trial))
@@ -114,9 +115,8 @@ def restore(api: Api, journal: Journal, path: str) -> list[str]:
     for change in reversed(own):
         wanted = revert(wanted, change["before"], change["after"], conflicts)
     if undoing := difference(_content(live), wanted)[1]:
-        undoing["metadata"] = undoing.get("metadata", {}) | {
-            "resourceVersion": dig(live, "metadata", "resourceVersion")
-        }
+        unchanged = {"resourceVersion": dig(live, "metadata", "resourceVersion")}
+        undoing["metadata"] = undoing.get("metadata", {}) | unchanged
         _send(api, path, undoing)
     _hand_back(api, path, uid_of(live), [entry for change in own for entry in change.get("taken", ())])
     return [f"{field} of {title_of(live)} was not restored: something else has changed it since" for field in conflicts]
@@ -124,17 +124,14 @@ def restore(api: Api, journal: Journal, path: str) -> list[str]:
 
 @_again_on_conflict
 def _hand_back(api: Api, path: str, uid: str, taken: list[Object]) -> None:
-    """Otherwise the owner's next server-side apply, as Helm's, would conflict over each field that was patched."""
+    """Return the patched fields to their managers, or the owner's next server-side apply, as Helm's, would conflict."""
     live = api.json_if_there("GET", path) or {}
     entries = with_fields_returned(_managed_fields(live), taken)
     entries = [entry for entry in entries if entry.get("manager") != _MANAGER]
     if uid_of(live) == uid and entries != _managed_fields(live):
         # The server takes an empty list for no change.
-        _send(
-            api,
-            path,
-            {"metadata": {"managedFields": entries or [{}], "resourceVersion": live["metadata"]["resourceVersion"]}},
-        )
+        metadata = {"managedFields": entries or [{}], "resourceVersion": live["metadata"]["resourceVersion"]}
+        _send(api, path, {"metadata": metadata})
 
 
 def _send(api: Api, path: str, changes: Object, **query: str) -> Object | None:
@@ -151,7 +148,7 @@ def _content(obj: Object) -> Object:
 
 
 def changed_fields(before: object, after: object, path: Field = ()) -> Iterator[Field]:
-    """A list counts as one field."""
+    """The path of each field that differs. A list counts as one field."""
     if isinstance(before, dict | None) and isinstance(after, dict | None) and (before or after):
         old, new = before or {}, after or {}
         for key in old | new:
@@ -161,7 +158,7 @@ def changed_fields(before: object, after: object, path: Field = ()) -> Iterator[
 
 
 def is_one_way(obj: Object, patched: Object, field: Field, openapi: Object) -> bool:
-    """`openapi` is the document of a custom kind's group and version."""
+    """Whether a change to the field might not be undone. `openapi` is the document of a custom kind's API version."""
     if not is_built_in(obj["apiVersion"]):
         return any(_transition_rules(_schema_of(obj, openapi), field))
     if field == ("spec", "replicas") and claim_templates(obj):  # Scaling up makes claims, and down may delete them.
@@ -179,7 +176,7 @@ def _schema_of(obj: Object, openapi: Object) -> Object:
 
 
 def _transition_rules(schema: Object, field: Field) -> Iterator[str]:
-    """The rules that compare the field with its old value. One that took the change may refuse its reverse."""
+    """The rules that compare the field with its old value. Such a rule may allow a change and refuse its reverse."""
     for rule in (item.get("rule", "") for item in maps(schema, "x-kubernetes-validations")):
         for selection in _OLD_VALUE.findall(rule):
             if all(read == changed for read, changed in zip(re.findall(r"\w+", selection), field, strict=False)):
@@ -192,7 +189,7 @@ def _transition_rules(schema: Object, field: Field) -> Iterator[str]:
 
 
 def difference(before: Any, after: Any) -> tuple[Any, Any]:
-    """Both, less the keys on which they agree. The second is then a merge patch that leads from one to the other."""
+    """Both values, less the keys on which they agree. The second is then a merge patch from `before` to `after`."""
     if not (isinstance(before, dict) and isinstance(after, dict)):
         return before, after
     pairs = {
@@ -202,10 +199,11 @@ def difference(before: Any, after: Any) -> tuple[Any, Any]:
 
 
 def revert(current: Any, before: Any, after: Any, conflicts: list[str], path: str = "") -> Any:
-    """`before` and `after` come from `difference`. What cannot be taken back stays, and its path is a conflict."""
+    """Undo a `difference` in `current`. A value that cannot be taken back stays, and its path joins `conflicts`."""
     values = (current, before, after)
     if before is not None and after is not None and all(isinstance(value, dict | None) for value in values):
-        return _revert_keys(current or {}, before, after, conflicts, path) or (current and {})
+        reverted = _revert_keys(current or {}, before, after, conflicts, path)
+        return None if current is None and not reverted else reverted
     if current in (before, after):
         return before
     if all(isinstance(value, dict | None) for value in values):
@@ -214,7 +212,8 @@ def revert(current: Any, before: Any, after: Any, conflicts: list[str], path: st
         now, old, new = (value or [] for value in values)
         added = [item for item in new if item not in old]
         if all(item in now for item in added):
-            return [*(item for item in now if item not in added), *(item for item in old if item not in [*new, *now])]
+            removed = [item for item in old if item not in new and item not in now]
+            return [item for item in now if item not in added] + removed
     conflicts.append(path.lstrip("."))
     return current
 

@@ -47,6 +47,7 @@ PASSES = 3  # Until it has gone, an operator can make more.
 MOST_CONFLICTS = 20
 MOST_NAMED = 8
 _WORKLOAD_PATHS = ("/apis/apps/", "/apis/batch/")
+_WORKLOAD_ENDS = (f"/{PODS.plural}", f"/{SERVICE_VERSIONS.plural}")
 _OF_KUBERNETES = re.compile(r"orphan|foregroundDeletion|([\w.-]+\.)?(kubernetes|k8s)\.io(/.*)?")
 
 
@@ -59,11 +60,12 @@ class _Stage(Enum):
 
 
 # What an operator looks after goes while it runs, and what it leaves goes before the Secrets and rights that it used.
-_ORDER = (_Stage.CALLERS, *(_Stage.OPERATED, _Stage.WORKLOADS) * 2, _Stage.OTHERS, _Stage.HOLDERS)
+_OPERATOR_STAGES = (_Stage.OPERATED, _Stage.WORKLOADS)
+_ORDER = (_Stage.CALLERS, *_OPERATOR_STAGES, *_OPERATOR_STAGES, _Stage.OTHERS, _Stage.HOLDERS)
 
 
 class Cleanup:
-    """One attempt. What it cannot do stays in the journal, for the next run."""
+    """One attempt to clean up after a test. What it cannot do stays in the journal, for the next run."""
 
     def __init__(self, api: Api, journal: Journal, inventory: Inventory) -> None:
         self._api, self._journal, self._inventory, self._ownership = api, journal, inventory, inventory.ownership
@@ -75,16 +77,15 @@ class Cleanup:
 
     @property
     def removed(self) -> list[str]:
-        return sorted(
-            {placed_title_of(obj) for uid, obj in self._deleted.items() if uid not in self._ownership.objects}
-        )
+        gone = [obj for uid, obj in self._deleted.items() if uid not in self._ownership.objects]
+        return sorted({placed_title_of(obj) for obj in gone})
 
     def perform(self, known_uids: Collection[str] = ()) -> None:
         """Raises HarnessError. The Events about `known_uids` go too, where those objects have gone."""
         try:
             if self._journal.collections:
                 self._remove_objects()
-                self._account_for_the_rest()
+                self._report_leftovers()
                 self._remove_events({*known_uids, *self._ownership.deleted} - self._ownership.objects.keys())
             for path in dict.fromkeys(change["path"] for change in self._journal.changes):
                 with self._noting_problems():
@@ -122,13 +123,13 @@ class Cleanup:
         ownership = self._ownership
         if _stage_of(obj) is not stage or not ownership.may_go(obj):
             return False
-        if self._inventory.gaps:  # Only what can be deleted with no effect on any other object may go then.
+        if self._inventory.gaps:  # While a list is incomplete, an object may go only if that affects no other.
             return ownership.is_own(obj) and stage is not _Stage.HOLDERS and not CLAIMS.is_kind_of(obj)
         if stage is _Stage.HOLDERS:
             return not any(is_terminating(item) or ownership.at_risk(item) for item in ownership.contents(obj))
         if ownership.is_own(obj):
             return True
-        # Its holder will take it along, but it must go at its own stage for the same reasons as the test's own.
+        # The object's namespace or CRD would take it along, but it must go at its own stage, as the test's own do.
         is_in_the_way = stage is _Stage.WORKLOADS or finalizers_of_controllers(obj) or ownership.own_definition(obj)
         holder = ownership.holder_of(obj)
         is_holder_going = holder and all(map(ownership.may_go, ownership.contents(holder)))
@@ -145,12 +146,11 @@ class Cleanup:
                 options = {"propagationPolicy": self._policy_for(obj), "preconditions": state}
                 with suppress(Conflict):
                     self._api.delete(ownership.resource_of(obj), obj, **options)
-                    self._deleted |= {
-                        uid_of(item): item for item in filter(ownership.may_go, ownership.going_with(obj))
-                    }
+                    going = [item for item in ownership.going_with(obj) if ownership.may_go(item)]
+                    self._deleted |= {uid_of(item): item for item in going}
                     ownership.note_deletion(obj)
                     return True
-                if not (live := self._again(obj)):
+                if not (live := self._read_again(obj)):
                     return False
                 obj = ownership.update(live)
         # Where the user may not delete a dependent, the garbage collector still does.
@@ -168,10 +168,10 @@ class Cleanup:
 
         def is_awaited(obj: Object) -> bool:
             with self._noting_failure(obj):
-                if not (live := self._again(obj)):
+                if not (live := self._read_again(obj)):
                     return False
                 waited = self._seconds_since_deletion(live)
-                is_freed = not has_operator and waited >= FINALIZER_SECONDS and self._free(live)
+                is_freed = not has_operator and waited >= FINALIZER_SECONDS and self._strip_finalizers(live)
                 return is_freed or waited < seconds
             return False
 
@@ -182,7 +182,7 @@ class Cleanup:
         wait_until(have_gone, seconds, longest_pause=1)
 
     def _has_operator(self) -> bool:
-        """A workload that is new and has no owner counts too, since it may be the test's, taken over."""
+        """Whether the test's operator may still run. A new, ownerless workload may be the test's, so it counts too."""
         ownership = self._ownership
         workloads = [obj for obj in ownership.objects.values() if _stage_of(obj) is _Stage.WORKLOADS]
         return bool(self._inventory.gaps) or any(
@@ -190,10 +190,10 @@ class Cleanup:
             for obj in filter(_can_run, workloads)
         )
 
-    def _free(self, obj: Object) -> bool:
+    def _strip_finalizers(self, obj: Object) -> bool:
         """Take off the finalizers of the test's operator, which has gone. True if there were any."""
-        paths, ends = self._journal.collections, (f"/{PODS.plural}", f"/{SERVICE_VERSIONS.plural}")
-        has_had_workloads = any(path.startswith(_WORKLOAD_PATHS) or path.endswith(ends) for path in paths)
+        paths = self._journal.collections
+        has_had_workloads = any(path.startswith(_WORKLOAD_PATHS) or path.endswith(_WORKLOAD_ENDS) for path in paths)
         stripped = finalizers_of_own_operator(obj, self._ownership, has_had_workloads)
         if not stripped or not is_terminating(obj) or not self._ownership.may_go(obj):
             return False
@@ -206,14 +206,15 @@ class Cleanup:
             )
         return True
 
-    def _account_for_the_rest(self) -> None:
-        """Whatever is still there is named: as a problem for the next run, or as now being someone else's."""
+    def _report_leftovers(self) -> None:
+        """Report each object that is still there: as a problem for the next run, or as now being someone else's."""
         ownership, strays = self._ownership, []
         self._problems += self._inventory.gaps
         for obj in list(ownership.objects.values()):
             title = placed_title_of(obj)
             if not ownership.is_tied(obj) and not (is_terminating(obj) and ownership.may_go(obj)):
-                strays += [title] if self._is_stray(obj) else []
+                if self._is_stray(obj):
+                    strays.append(title)
             elif not self._inventory.gaps and (reason := self._why_kept(obj)):
                 self.warnings.append(f"{title} stays, since {reason}. Delete it if nobody needs it")
                 if RUN_LABEL in labels_of(obj):
@@ -228,13 +229,14 @@ class Cleanup:
             else:
                 self._problems.append(f"{title} is still there{self._failures.get(uid_of(obj), '')}")
         if strays:
-            names = ", ".join(strays[:MOST_NAMED]) + (" and more" if strays[MOST_NAMED:] else "")
+            names = ", ".join(strays[:MOST_NAMED]) + (" and more" if len(strays) > MOST_NAMED else "")
             self.warnings.append(f"new but not provably the test's, so not removed: {names}")
 
     def _why_kept(self, obj: Object) -> str | None:
-        for item in [] if is_terminating(obj) else self._ownership.contents(obj):
-            if not self._ownership.may_go(item):
-                return f"{placed_title_of(item)} would go with it, and is not provably the test's"
+        if not is_terminating(obj):
+            for item in self._ownership.contents(obj):
+                if not self._ownership.may_go(item):
+                    return f"{placed_title_of(item)} would go with it, and is not provably the test's"
         return self._ownership.why_taken(obj)
 
     def _is_stray(self, obj: Object) -> bool:
@@ -247,14 +249,14 @@ class Cleanup:
         return is_new and is_near and not (is_accounted_for or is_being_reclaimed or self._ownership.is_incidental(obj))
 
     def _remove_events(self, uids: set[str]) -> None:
-        """Those about cluster-scoped objects are kept in `default`."""
+        """`default` is searched too, since it holds the Events about cluster-scoped objects."""
         for namespace in sorted({"default", *self._inventory.namespaces}):
-            with suppress(HarnessError):  # They expire within hours.
+            with suppress(HarnessError):  # Events expire within hours anyway.
                 for event in self._api.items(EVENTS, namespace):
                     if dig(event, "involvedObject", "uid") in uids or self._journal.has_labelled(event):
                         self._api.delete(EVENTS, event, preconditions={"uid": uid_of(event)})
 
-    def _again(self, obj: Object) -> Object | None:
+    def _read_again(self, obj: Object) -> Object | None:
         live = self._api.metadata(self._ownership.resource_of(obj), namespace_of(obj), name_of(obj))
         return live if live and uid_of(live) == uid_of(obj) else None
 
@@ -262,13 +264,13 @@ class Cleanup:
         self._api.patch(self._ownership.resource_of(obj), obj, {"metadata": metadata | {"uid": uid_of(obj)}})
 
     def _seconds_since_deletion(self, obj: Object) -> float:
-        """By the server's clock, so that a later run does not wait all over again."""
+        """The time is measured by the server's clock, so that a later run does not wait all over again."""
         deleted = dig(obj, "metadata", "deletionTimestamp")
         return (self._journal.now - datetime.fromisoformat(deleted)).total_seconds() if deleted else 0
 
     @contextmanager
     def _noting_failure(self, obj: Object) -> Iterator[None]:
-        """It is a problem only if the object is still there at the end."""
+        """Remember an error about the object, to be reported only if the object is still there at the end."""
         try:
             yield
         except HarnessError as error:
@@ -306,12 +308,12 @@ def _can_run(workload: Object) -> bool:
 
 
 def finalizers_of_controllers(obj: Object) -> list[str]:
-    """Those that are not Kubernetes' own."""
+    """The object's finalizers that are not Kubernetes' own."""
     return [name for name in finalizers_of(obj) if not _OF_KUBERNETES.fullmatch(name)]
 
 
 def finalizers_of_own_operator(obj: Object, ownership: Ownership, has_had_workloads: bool) -> list[str]:
-    """One that is named after an API group that the test brought, or whose writer reconciles a kind of that group.
+    """The finalizers that are named after an API group of the test's, or whose writer reconciles a kind of that group.
 
     A test that has had no workload has had no operator, so a finalizer that it did not write is someone else's.
     """
@@ -320,11 +322,10 @@ def finalizers_of_own_operator(obj: Object, ownership: Ownership, has_had_worklo
     reconcilers = _reconcilers(obj, ownership) if group_of(obj["apiVersion"]) in own_groups else set()
     for name in finalizers_of_controllers(obj):
         writers = [write for write in writes if write.holds_finalizer(name)]
-        is_reconcilers = any(write.manager in reconcilers for write in writers) and not _is_named_for(
-            name, other_groups
-        )
+        is_by_a_reconciler = any(write.manager in reconcilers for write in writers)
+        is_operators = _is_named_for(name, own_groups) or (is_by_a_reconciler and not _is_named_for(name, other_groups))
         is_by_the_test = any(ownership.writers.is_the_test(obj, write) for write in writers)
-        if (_is_named_for(name, own_groups) or is_reconcilers) and (has_had_workloads or is_by_the_test):
+        if is_operators and (has_had_workloads or is_by_the_test):
             found.append(name)
     return found
 
@@ -338,7 +339,7 @@ def _groups(ownership: Ownership) -> tuple[set[str], set[str]]:
 
 
 def _reconcilers(obj: Object, ownership: Ownership) -> set[str]:
-    """Many programs write as `manager`, so a name proves nothing if it is also on something that is not the test's."""
+    """The managers that write the object's status and nothing of anyone else's: many programs are named `manager`."""
     reporting = {write.manager for write in writes_to(obj) if "f:status" in write.fields and not write.is_by_a_person}
     theirs = [item for item in ownership.objects.values() if not ownership.may_go(item)]
     return reporting - {write.manager for item in theirs for write in writes_to(item)}

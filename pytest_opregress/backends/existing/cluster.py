@@ -46,7 +46,7 @@ from pytest_opregress.scenario.steps import ChangeNodes
 if TYPE_CHECKING:
     from pytest_opregress.backends.existing.plane import ExistingPlane
 
-_ALWAYS_WEAKER = (
+_NEVER_EXERCISED = (
     "the audit log: refused requests and waits for leadership are not seen, and rest and loops are judged by the "
     "changes to the test's pods, workloads, custom objects, ConfigMaps and Services",
     "round trips through admission and the controllers, for which a pause stood in",
@@ -63,7 +63,7 @@ class ExistingCluster(Cluster):
     is_shared = True
 
     def __init__(self, plane: "ExistingPlane", request: ClusterRequest, groups: dict[str, str] | None) -> None:
-        """`groups` has the group of each node, and is None where the user may not list them."""
+        """`groups` has the group of each node, and is None where the user may not list nodes."""
         super().__init__(plane, request)
         self._api, self._groups, self._asked = plane.connection.api, groups, request
         self._journal = journal = Journal.begin(plane.connection)
@@ -117,7 +117,7 @@ class ExistingCluster(Cluster):
         return name in self._scope.places or bool(self._scope.namespace(name))
 
     def secrets(self) -> list[Object]:
-        """Where the test only borrows a namespace, just those that its pods name."""
+        """In a namespace that the test only borrows, just its own Secrets and those that its pods name are read."""
         scope, found = self._scope, []
         for namespace in filter(scope.is_tests_namespace, self._namespaces()):
             with suppress(NotAllowed):
@@ -187,7 +187,7 @@ class ExistingCluster(Cluster):
             self.request.add_notes(Note(NoteKind.WARNING, text) for text in cleanup.warnings)
 
     def _start_watching(self, resource: Resource) -> None:
-        """The scope remembers the namespace of whatever it is shown and includes."""
+        """Show the scope every object of the kind, so that it learns which namespaces hold something of the test's."""
         try:
             first = self._api.json_if_there("GET", resource.path(), query={"limit": "1"})
         except NotAllowed:
@@ -215,10 +215,8 @@ class ExistingCluster(Cluster):
         """An Event counts if it is about the test's own, or is new and about a node or what the test has patched."""
         if obj["kind"] != EVENTS.kind or self._scope.includes(obj):
             return False
-        about, last = (
-            obj.get("involvedObject") or {},
-            obj.get("lastTimestamp") or dig(obj, "series", "lastObservedTime"),
-        )
+        about = obj.get("involvedObject") or {}
+        last = obj.get("lastTimestamp") or dig(obj, "series", "lastObservedTime")
         if not self._journal.is_new(obj) and not (last and datetime.fromisoformat(last) > self._journal.started):
             return True
         is_patched = any(change["uid"] == about.get("uid") for change in self._journal.changes)
@@ -233,13 +231,15 @@ class ExistingCluster(Cluster):
             if ways and not spec.use:
                 text = f"the `{ways[0]}` of {key} was not used: pods got whichever image the cluster has by that name"
                 yield Note(NoteKind.WARNING, text)
-        sizes, cluster = Counter((self._groups or {}).values()), self.request.cluster
-        for group in cluster.nodes if "nodes" in cluster.model_fields_set else ():
+        if "nodes" not in self.request.cluster.model_fields_set:
+            return
+        sizes = Counter((self._groups or {}).values())
+        for group in self.request.cluster.nodes:
             if sizes[group.name] > group.count:
                 yield Note(NoteKind.WARNING, f"the group {group.name} had {sizes[group.name]} nodes, not {group.count}")
 
     def _left_out(self) -> Iterator[str]:
-        yield from _ALWAYS_WEAKER
+        yield from _NEVER_EXERCISED
         if self._groups is None:
             yield "anything about nodes, which the user may not list"
         if not all(self._is_listed_everywhere.values()):

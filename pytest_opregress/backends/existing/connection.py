@@ -50,7 +50,7 @@ class Connection:
         return f"{self.server}, context {self.context}"
 
     def version(self) -> Version:
-        """As the run's first request, this one also waits for the user to log in."""
+        """The server's version. This is the run's first request, so it also waits for the user to log in."""
         try:
             text = self._ask_for_version()
         except PluginExited:
@@ -114,7 +114,7 @@ class Connection:
                 self._replace_proxy(self._kubeconfig.read_again())
             elif self._kubeconfig.has_changed():
                 # kubectl reads the file once, so it would miss a new login, or present a spent refresh token.
-                with suppress(HarnessError):  # The running one still serves if the file no longer does.
+                with suppress(HarnessError):  # The running kubectl still serves if the file has become unusable.
                     if not (latest := self._kubeconfig.read_again()).has_same_credentials(self._kubeconfig):
                         self._replace_proxy(latest)
             return self._proxy

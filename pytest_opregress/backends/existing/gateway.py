@@ -22,21 +22,21 @@ from pytest_opregress.kube.api import Endpoint
 from pytest_opregress.kube.errors import NotAllowed
 from pytest_opregress.processes.folders import RunFolder
 
-_OF_ONE_HOP = {
+_NOT_FORWARDED = {
     *("authorization", "host", "connection", "keep-alive", "transfer-encoding", "date", "server"),
     *("content-length", "accept-encoding", "content-encoding"),
 }
 
 
 class Gateway:
-    """The plane holds it, and each test's `Cluster` gives it its `guard` and `on_write`."""
+    """The proxy of one plane. Each test's `Cluster` sets `guard` and `on_write`."""
 
     def __init__(self, connection: Connection, folder: RunFolder) -> None:
         self.connection = connection
         self.guard: Guard | None = None
         self.on_write: Callable[[HttpRequest, int], None] = lambda request, status: None
         self.streams: set[urllib3.BaseHTTPResponse] = set()
-        self.writes = 0  # those that are on their way
+        self.writes = 0  # how many writes are on their way
         self.changed = threading.Condition()
         context, authority = new_loopback_certificate()
         handler: Any = partial(_GatewayHandler, self)
@@ -68,10 +68,9 @@ class _GatewayHandler(QuietHandler):
         if not secrets.compare_digest(self.headers.get("Authorization", ""), f"Bearer {gateway.endpoint.token}"):
             self._fail(401, "Unauthorized", "on an existing cluster, only the test's own kubeconfig is accepted")
             return
-        headers = {name.lower(): value for name, value in self.headers.items() if name.lower() not in _OF_ONE_HOP}
-        request = HttpRequest(
-            self.command, self.path, headers, self.rfile.read(int(self.headers["Content-Length"] or 0))
-        )
+        headers = {name.lower(): value for name, value in self.headers.items() if name.lower() not in _NOT_FORWARDED}
+        body = self.rfile.read(int(self.headers["Content-Length"] or 0))
+        request = HttpRequest(self.command, self.path, headers, body)
         with gateway.changed:
             guard = gateway.guard
             gateway.writes += is_write
@@ -109,7 +108,7 @@ class _GatewayHandler(QuietHandler):
     def _relay(self, response: urllib3.BaseHTTPResponse, is_whole: bool) -> None:
         self.send_response(response.status)
         for name, value in response.headers.items():
-            if name.lower() not in _OF_ONE_HOP:
+            if name.lower() not in _NOT_FORWARDED:
                 self.send_header(name, value)
         if is_whole:
             self.send_header("Content-Length", str(len(response.data)))
@@ -129,5 +128,5 @@ class _GatewayHandler(QuietHandler):
 
     def _fail(self, code: int, reason: str, message: str) -> None:
         status = {"kind": "Status", "apiVersion": "v1", "status": "Failure", "code": code, "reason": reason}
-        self.close_connection = code == 401 or "Transfer-Encoding" in self.headers  # Its body has not been read.
+        self.close_connection = code == 401 or "Transfer-Encoding" in self.headers  # The request's body is unread.
         self.answer(code, json.dumps(status | {"message": message}), "application/json")

@@ -34,7 +34,7 @@ _NEEDED_VERBS = ("create", "get", "list", "delete")
 
 
 class Guard:
-    """A test may create what harms nobody, and may change or delete only what is its own. Its `Cluster` holds this."""
+    """Lets a test create what harms nobody, and change or delete only what is its own. `ExistingCluster` holds it."""
 
     def __init__(
         self, connection: Connection, journal: Journal, scope: Scope, inventory: Inventory, redactor: Redactor
@@ -48,7 +48,7 @@ class Guard:
         self._listed_at, self._has_searched = -inf, False
 
     def send(self, request: HttpRequest) -> urllib3.BaseHTTPResponse:
-        """Raises NotAllowed, and what the connection raises."""
+        """Forward the request if the rules allow it. Raises NotAllowed, and what the connection raises."""
         target = Target.parse(request.url)
         if target is None:
             if request.method != "GET":
@@ -83,7 +83,7 @@ class Guard:
             return self._ownership.may_go(self._ownership.update(obj))
 
     def note_denial(self, request: HttpRequest, error: NotAllowed) -> None:
-        """Clients probe for what they may read, so that alone is no error."""
+        """A refused write fails the test. A refused read or dry run does not, since clients probe for their rights."""
         if request.method == "GET" or request.is_dry_run:
             self.denied_reads[request.url.partition("?")[0]] = None
         else:
@@ -118,8 +118,9 @@ class Guard:
     def _write_through(
         self, request: HttpRequest, target: Target, name: str, served: list[Resource]
     ) -> urllib3.BaseHTTPResponse:
-        """For a kind that stands for a part of another object. Such kinds may not even honour a dry run."""
-        kinds = [kind for kind in served if is_stored(kind) and not _is_same(kind, target.resource, SECRETS)]
+        """Write to a kind that stands for a part of another object. Such a kind may not even honour a dry run."""
+        stored = [kind for kind in served if is_stored(kind)]
+        kinds = [kind for kind in stored if not target.is_of(kind) and not Target(kind).is_of(SECRETS)]
         parents = [found for kind in kinds if (found := self._api.metadata(kind, target.namespace, name))]
         for parent in parents:
             if not self.may_change(parent):
@@ -138,9 +139,10 @@ class Guard:
         with self._lock:
             doomed = [self._require_deletable(obj) for obj in doomed]
         response = self._forward(request)
-        with self._lock:
-            for obj in doomed if response.status < 300 else []:
-                self._ownership.note_deletion(obj)
+        if response.status < 300:
+            with self._lock:
+                for obj in doomed:
+                    self._ownership.note_deletion(obj)
         return response
 
     def _require_deletable(self, obj: Object) -> Object:
@@ -168,7 +170,7 @@ class Guard:
             raise HarnessError(f"cannot tell what is the test's own: {self._inventory.gaps[0]}")
 
     def _collection(self, request: HttpRequest, target: Target) -> list[Object]:
-        """Such a deletion takes no precondition, so it is left to where nobody else is expected."""
+        """What a `deletecollection` would remove. It takes no precondition, so the namespace must be the test's own."""
         if not self._is_own_namespace(target.namespace):
             raise NotAllowed(f"not all {target} need be the test's: delete them by name")
         selectors = {key: values[0] for key, values in request.query.items() if key.endswith("Selector")}
@@ -214,7 +216,7 @@ class Guard:
     def _prepare_creation(self, target: Target) -> None:
         if target.is_of(NODES):
             raise NotAllowed("a test cannot add nodes")
-        # What holds the object would take it along when its own run cleans up.
+        # Another run's namespace or CRD would take the object along when that run cleans up.
         for holder in (self._scope.namespace(target.namespace, is_fresh=True), self._scope.definition(target.resource)):
             self._journal.require_no_other_run(holder, (RUN_LABEL,))
         if target.collection not in self._journal.collections:
@@ -226,10 +228,8 @@ class Guard:
         group, plural = target.resource.group, target.resource.plural
         lacking = []
         for verb in [verb for verb in _NEEDED_VERBS if verb in target.resource.verbs]:
-            spec = {
-                "resourceAttributes": {"verb": verb, "group": group, "resource": plural, "namespace": target.namespace}
-            }
-            if not self._api.create(_REVIEWS, {"spec": spec})["status"]["allowed"]:
+            attributes = {"verb": verb, "group": group, "resource": plural, "namespace": target.namespace}
+            if not self._api.create(_REVIEWS, {"spec": {"resourceAttributes": attributes}})["status"]["allowed"]:
                 lacking.append(verb)
         if lacking:
             place = f"in namespace {target.namespace}" if target.namespace else "at the cluster scope"
@@ -262,10 +262,6 @@ def _name_behind(request: HttpRequest, target: Target) -> str | None:
     return name.partition(":")[0] or target.resource.plural
 
 
-def _is_same(kind: Resource, *others: Resource) -> bool:
-    return any(map(Target(kind).is_of, others))
-
-
 def _effective_part(obj: Object) -> Object:
-    """What decides whether an object is a hazard."""
+    """The part of an object that decides whether it is a hazard."""
     return obj | {"status": None, "metadata": [dig(obj, "metadata", key) for key in ("labels", "annotations")]}

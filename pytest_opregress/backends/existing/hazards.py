@@ -102,7 +102,7 @@ def adopters_of(api: Api, obj: Object) -> list[Object]:
 class Hazards:
     """Judges an object as a dry run has returned it, with the server's defaults. The `Guard` holds it.
 
-    It may adopt or overwrite what the test `may_change`. It may also mount, or get the traffic of, what is `in_scope`.
+    The object may adopt or overwrite what the test `may_change`, and mount or get the traffic of what is `in_scope`.
     """
 
     def __init__(self, api: Api, may_change: Callable[[Object], bool], in_scope: Callable[[Object], bool]) -> None:
@@ -134,7 +134,9 @@ class Hazards:
 
     def _adoptions(self, obj: Object) -> Iterator[str]:
         adopted = [kind for owner, kinds in _ADOPTS.items() if owner.is_kind_of(obj) for kind in kinds]
-        for kind in [*adopted, PODS] if DEPLOYMENTS.is_kind_of(obj) else adopted:
+        if DEPLOYMENTS.is_kind_of(obj):
+            adopted.append(PODS)
+        for kind in adopted:
             for item in self._theirs(kind, namespace_of(obj), lambda item: _would_adopt(obj, item)):
                 yield f"would adopt {_named(item)}, and delete it: change the selector, {_ELSEWHERE}"
         owner = controller_of(obj).get("uid")
@@ -170,9 +172,8 @@ class Hazards:
         numbers = range(first, first + min(spec.get("replicas") or 0, _MOST_REPLICAS))
         for template in claim_templates(stateful_set):
             names = {f"{name_of(template)}-{name_of(stateful_set)}-{number}" for number in numbers}
-            yield from self._bindings(
-                self._claims_from(template, namespace, sorted(names - set(map(name_of, present))))
-            )
+            missing = sorted(names - {name_of(claim) for claim in present})
+            yield from self._bindings(self._claims_from(template, namespace, missing))
 
     def _claims_from(self, template: Object, namespace: str, names: list[str]) -> list[Object]:
         spec = template.get("spec") or {}
@@ -196,13 +197,14 @@ class Hazards:
             return
         for claim in claims:
             reserved = [volume for volume in volumes if is_reserved_for(volume, claim)]
-            for volume in reserved if reserved and is_unbound(claim) else volumes:
+            candidates = reserved if reserved and is_unbound(claim) else volumes
+            for volume in candidates:
                 is_its_own = uid_of(claim) and dig(volume, "spec", "claimRef", "uid") == uid_of(claim)
                 if can_bind(volume, claim) and not is_its_own and not self._may_change(volume):
                     yield f"would bind {_named(volume)}: {_OWN_VOLUME}"
 
     def _default_class(self, namespace: str) -> str | None:
-        """A dry run shows it even to a user who may not list classes."""
+        """The name of the default StorageClass. A dry run shows it even to a user who may not list classes."""
         with suppress(NotAllowed):
             defaults = list(filter(is_default_class, self._api.items(STORAGE_CLASSES)))
             return name_of(max(defaults, key=created_at)) if defaults else None
@@ -221,7 +223,7 @@ class Hazards:
             yield f"has the same storage as {_named(other)}: give it a place of its own"
 
     def _of_service_version(self, csv: Object) -> Iterator[str]:
-        """OLM acts on it with rights of its own, so what that will write does not pass the guard."""
+        """OLM acts on a CSV with rights of its own, so OLM's writes do not pass the guard."""
         with suppress(NotAllowed):
             definition = self._api.metadata(CRDS, None, SERVICE_VERSIONS.crd_name)
             if definition and self._may_change(definition):
@@ -236,11 +238,10 @@ class Hazards:
 
     def _of_operator_group(self, group: Object) -> Iterator[str]:
         """OLM fails every operator in a namespace that has two groups."""
-        for other in self._theirs(OPERATOR_GROUPS, namespace_of(group), lambda _: True):
+        namespace = namespace_of(group)
+        for other in self._theirs(OPERATOR_GROUPS, namespace, lambda _: True):
             yield f"would be a second beside {_named(other)}: use that one, {_ELSEWHERE}"
-        for csv in self._theirs(
-            SERVICE_VERSIONS, namespace_of(group), lambda csv: "olm.copiedFrom" not in labels_of(csv)
-        ):
+        for csv in self._theirs(SERVICE_VERSIONS, namespace, lambda csv: "olm.copiedFrom" not in labels_of(csv)):
             yield f"would decide what {_named(csv)}, watches: use a namespace of the test's own"
 
     def _of_named_object(self, obj: Object) -> Iterator[str]:
@@ -311,7 +312,7 @@ def _is_left_to(storage_class: str, claim: Object) -> bool:
 
 
 def _storage_of(volume: Object) -> str:
-    """What identifies the disk or folder. It is empty for a source that is not known here."""
+    """A text that identifies the volume's disk or folder. It is empty for a source that is not known here."""
     spec = volume["spec"]
     if "csi" in spec:
         return f"{spec['csi'].get('driver')} {spec['csi'].get('volumeHandle')}"

@@ -49,37 +49,40 @@ class Inventory:
         self.ownership = Ownership(journal)
         self.gaps: list[str] = []  # why the latest lists are not whole
         self.places: set[str] = set()  # the namespaces where something was found that hangs on the test's objects
-        self._versions: dict[str, list[Resource]] = {}  # those of each kind
+        self._versions: dict[str, list[Resource]] = {}  # the served versions of each kind
         self._working: dict[str, Resource] = {}  # the version at which each kind was last listed
         self._own_kinds: set[str] = set()  # the names of the test's CRDs
         self._forbidden: set[_Listing] = set()
 
     @property
     def namespaces(self) -> set[str]:
-        """Those that the test has named or written to, or has something in."""
+        """The namespaces that the test has named or written to, or has something in."""
         return {*self._journal.namespaces, *(target.namespace for target in self._written()), *self.places} - {""}
 
     def refresh(self, searches_everywhere: bool = False) -> None:
-        """A cluster-scoped object can own objects in any namespace, which only a search of them all can find."""
+        """List anew. Only `searches_everywhere` finds what a cluster-scoped object owns in an unknown namespace."""
         self.gaps = []
         silent_groups = self._discover()
         kinds = [versions[0] for versions in self._versions.values()]
         namespaced = [kind for kind in kinds if kind.namespaced]
-        self._observe(found := self._list([_Listing(kind) for kind in kinds if not kind.namespaced]))
+        found = self._list([_Listing(kind) for kind in kinds if not kind.namespaced])
+        self._observe(found)
         defined_groups = {name_of(crd).partition(".")[2] for crd in self.ownership.of_kind(CRDS)}
         self.gaps += [f"the API group {group} does not answer" for group in sorted(silent_groups & defined_groups)]
         self._own_kinds = {name_of(obj) for obj in self._own_in("") if CRDS.is_kind_of(obj)}
         searched = self._searched(namespaced) if searches_everywhere else []
         sought = [kind for kind in namespaced if kind in searched or kind.crd_name in self._own_kinds]
-        anywhere = self._list(list(map(_Listing, sought)))
+        anywhere = self._list([_Listing(kind) for kind in sought])
         self._observe(found + anywhere)
         found += [obj for obj in anywhere if self.ownership.resource_of(obj).crd_name in self._own_kinds]
         listed: set[str] = set()
         while unlisted := sorted({*self.namespaces, self._journal.home} - listed):
             plain = [_Listing(kind, name) for name in unlisted for kind in namespaced if not _is_secrets(kind)]
-            self._observe(found := self._list(plain) + found)  # These come first, since some are read in full.
+            found = self._list(plain) + found  # The new lists come first, since some have whole objects.
+            self._observe(found)
             secrets = [listing for name in unlisted if (listing := self._secrets_in(name))]
-            self._observe(found := self._list(secrets) + found)
+            found = self._list(secrets) + found
+            self._observe(found)
             listed.update(unlisted)
 
     def _discover(self) -> set[str]:
@@ -100,7 +103,7 @@ class Inventory:
         return silent
 
     def _api_versions(self) -> list[str]:
-        """The built-in ones come first, since another kind can mirror one of theirs."""
+        """The built-in API versions come first, since another kind can mirror a built-in one."""
         try:
             found = self._discovery.api_versions()
         except HarnessError as error:
@@ -115,7 +118,7 @@ class Inventory:
         return [kind for kind in kinds if not _is_secrets(kind) or _has_an_operator(owners)]
 
     def _secrets_in(self, namespace: str) -> _Listing | None:
-        """Outside the test's namespaces, all are listed only where an operator may have adopted one for the test."""
+        """Outside the test's namespaces, all Secrets are listed only where the test's operator may have adopted one."""
         own = [*self._own_in(""), *self._own_in(namespace)]
         is_made = any(NAMESPACES.is_kind_of(obj) and name_of(obj) == namespace for obj in own)
         if is_made or namespace in self._journal.namespaces:
@@ -144,10 +147,13 @@ class Inventory:
 
     def _items(self, listing: _Listing) -> list[Object]:
         """With its conversion webhook gone, a kind can still be listed at the version that it is stored in."""
+        if listing in self._forbidden:
+            return []
         kind, namespace, selector = listing
         is_whole = kind.crd_name in _READ_IN_FULL and bool(namespace or not kind.namespaced)
-        query, failure = {"labelSelector": selector} if selector else {}, None
-        for resource in [] if listing in self._forbidden else self._in_order(self._versions.get(kind.crd_name, [])):
+        query = {"labelSelector": selector} if selector else {}
+        failure = None
+        for resource in self._in_order(self._versions.get(kind.crd_name, [])):
             try:
                 items = self._api.items(resource, namespace, metadata_only=not is_whole, **query)
             except HarnessError as error:
@@ -163,7 +169,7 @@ class Inventory:
         return []
 
     def _is_needed(self, listing: _Listing) -> bool:
-        """Any other kind that the user may not list is left to the garbage collector."""
+        """Whether the test wrote there or defined the kind. Other forbidden lists are left to the garbage collector."""
         kind, namespace, _ = listing
         is_written = any(target.is_of(kind) and target.namespace == namespace for target in self._written())
         return is_written or kind.crd_name in self._own_kinds

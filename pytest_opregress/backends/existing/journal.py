@@ -35,7 +35,7 @@ class Journal:
         self.home, self.started = connection.home, created_at(stored)
         data = stored.get("data") or {}
         self.collections: list[str] = json.loads(data.get("collections", "[]"))  # the paths where it made objects
-        self.namespaces: list[str] = json.loads(data.get("namespaces", "[]"))  # those that the test named
+        self.namespaces: list[str] = json.loads(data.get("namespaces", "[]"))  # the namespaces that the test named
         self.changes: list[Object] = json.loads(data.get("changes", "[]"))
         # By object and manager, the first and last second of each write, counted from the start.
         self._writes: dict[str, dict[str, list[tuple[int, int]]]] = json.loads(data.get("writes", "{}"))
@@ -51,7 +51,7 @@ class Journal:
         metadata = {"generateName": "opregress-run-", "namespace": connection.home, "labels": {JOURNAL_LABEL: ""}}
         journal = cls(connection, connection.api.create(CONFIG_MAPS, {"metadata": metadata}))
         journal.is_alive = True
-        # It is locked before it gets its name, so that no other run can find it free.
+        # The file is locked before it gets its name, so that no other run can find it free.
         descriptor, path = tempfile.mkstemp()
         fcntl.flock(descriptor, fcntl.LOCK_EX)
         Path(path).rename(journal._lock_file)
@@ -60,16 +60,15 @@ class Journal:
 
     @classmethod
     def abandoned(cls, connection: Connection) -> Iterator["Journal"]:
-        """Those whose runs are dead. Each is marked first, so a run that was only asleep cannot go on."""
+        """The journals of dead runs. Each is marked first, so a run that was only asleep cannot go on."""
         for stored in connection.api.items(CONFIG_MAPS, connection.home, labelSelector=JOURNAL_LABEL):
             with suppress(Conflict, ValueError):  # Its run has just written it, or it is no journal.
                 journal = cls(connection, stored)
                 if journal._is_dead():
                     unchanged = {"resourceVersion": stored["metadata"]["resourceVersion"]}
-                    with suppress(WebhookUnavailable):  # It may be the dead run's own, which is about to go.
-                        connection.api.patch(
-                            CONFIG_MAPS, stored, {"metadata": unchanged, "data": {"abandoned": "true"}}
-                        )
+                    mark = {"metadata": unchanged, "data": {"abandoned": "true"}}
+                    with suppress(WebhookUnavailable):  # The webhook may be the dead run's, and about to go.
+                        connection.api.patch(CONFIG_MAPS, stored, mark)
                     yield journal
 
     @property
@@ -95,7 +94,7 @@ class Journal:
         return is_then and any(manager in by_manager for by_manager in known)
 
     def had_ended_by(self, time: datetime | None) -> bool:
-        """In doubt it had, since a run dies some time after its last sign of life."""
+        """Whether the run had ended by that time. In doubt it had: it died some time after its last sign of life."""
         return not self.is_alive and (not time or time >= self._last_seen)
 
     def require_no_other_run(self, obj: Object | None, labels: tuple[str, ...] = (RUN_LABEL, CHANGED_LABEL)) -> None:
@@ -129,7 +128,7 @@ class Journal:
             self.changes.append(change)
 
     def give_up(self) -> None:
-        """Leave the rest to the next run."""
+        """Mark the journal as abandoned, so that the next run finishes the cleanup."""
         self._ended.set()
         with suppress(HarnessError):
             self._connection.api.patch(CONFIG_MAPS, self._stored, {"data": {"abandoned": "true"}})
@@ -176,7 +175,7 @@ class Journal:
         os.close(lock)
 
     def _is_dead(self) -> bool:
-        """A run on this machine holds its lock for as long as it lives. Of any other, only long silence tells."""
+        """A run on this machine holds its lock for as long as it lives. Any other is dead after long silence."""
         if dig(self._stored, "data", "abandoned"):
             return True
         try:

@@ -19,6 +19,7 @@ from pytest_opregress.redaction.redactor import HIDDEN
 _LOGIN_IN_URL = re.compile(r"(?<=://)[^/\s]*@")
 _JSON_WEB_TOKEN = re.compile(r"eyJ[\w-]+\.[\w-]+\.[\w-]*")
 _NAMES_A_SECRET = re.compile(r"(token|secret|password|key|key-data)$", re.IGNORECASE)
+_PLACE_OF_FAULT = re.compile(r'line \d+|duplicate name "[^"]*"|illegal base64 data|(?<=struct field )[\w.-]+')
 _SHORTEST_SECRET = 4  # Hiding a shorter value would garble every message.
 
 
@@ -28,7 +29,7 @@ class Kubeconfig:
     def __init__(self, kubectl: Path, file: Path, context: str | None) -> None:
         self.kubectl, self.file = kubectl, file
         self._lock_file = Path(f"{file}.lock")
-        wait_until(lambda: not self._lock_file.exists(), 1)  # A kubectl holds it while it rewrites the file.
+        wait_until(lambda: not self._lock_file.exists(), 1)  # kubectl holds the lock while it rewrites the file.
         file_stamp = _stamp(file)
         document = self._view()
         self.context = _choose_context(file, document, context)
@@ -42,10 +43,8 @@ class Kubeconfig:
         self.impersonated_user: str | None = self._user.get("as")
         self.has_exec_plugin = bool(self._user.get("exec"))
         self.is_refresh_withheld = bool(_oidc_settings(self._user).get("refresh-token")) and not self._is_writable()
-        named_files = [
-            file.parent / self._user[key] for key in ("tokenFile", "client-certificate") if key in self._user
-        ]
-        self._credential_stamps = {path: _stamp(path) for path in named_files}
+        paths = [file.parent / self._user[key] for key in ("tokenFile", "client-certificate") if key in self._user]
+        self._credential_stamps = {path: _stamp(path) for path in paths}
         self._stamps = {file: file_stamp, **self._credential_stamps}
 
     def has_changed(self) -> bool:
@@ -78,7 +77,7 @@ class Kubeconfig:
         ]
 
     def hide_credentials(self, text: str) -> str:
-        """For what kubectl, a login plugin or an issuer has said, since each can quote what it was given."""
+        """Hide the credentials in a message of kubectl, a login plugin or an issuer, since each can quote them."""
         for secret in sorted(set(self._secrets()), key=len, reverse=True):
             if len(secret) >= _SHORTEST_SECRET:
                 text = text.replace(secret, HIDDEN)
@@ -88,7 +87,7 @@ class Kubeconfig:
         settings = [*self._user.items(), *_oidc_settings(self._user).items()]
         settings += [(item["name"], item.get("value")) for item in maps(self._user, "exec", "env")]
         words = [part for word in dig(self._user, "exec", "args") or () for part in word.split("=", 1)]
-        settings += [(word, following) for word, following in pairwise(words) if word[:1] == "-"]
+        settings += [(word, following) for word, following in pairwise(words) if word.startswith("-")]
         yield from (str(value) for name, value in settings if _NAMES_A_SECRET.search(str(name)))
         if login := re.match(r"(?:\w+://)?[^:]*:(.*)@", self._cluster.get("proxy-url", "")):
             yield from (login[1], unquote(login[1]))
@@ -105,7 +104,7 @@ class Kubeconfig:
         return can_lock and os.access(self.file, os.W_OK)
 
     def _without_refresh_token(self) -> str:
-        """kubectl would spend the token first, and only then find that it cannot save the next one."""
+        """A kubeconfig with no refresh token: kubectl would spend it, and only then fail to save the next one."""
         document = self._view("--minify", "--flatten", f"--context={self.context}")
         for entry in maps(document, "users"):
             _oidc_settings(entry["user"]).pop("refresh-token", None)
@@ -125,9 +124,7 @@ class Kubeconfig:
             if "error loading config file" not in str(error):
                 raise
             # The rest of kubectl's message can quote the file.
-            fault = re.search(
-                r'line \d+|duplicate name "[^"]*"|illegal base64 data|(?<=struct field )[\w.-]+', str(error)
-            )
+            fault = _PLACE_OF_FAULT.search(str(error))
             where = f" ({fault[0]})" if fault else ""
             raise HarnessError(f"{display_path(self.file)} is not a valid kubeconfig{where}: correct it") from None
         return document

@@ -87,7 +87,7 @@ class KubectlProxy:
         headers = {**headers, "Host": self._server.netloc, "Accept-Encoding": "gzip"}
         try:
             response = self._pool.urlopen(method, self._server.path + path, headers=headers, **options)
-        except ReadTimeoutError:  # Its message would name the socket's pool as the server.
+        except ReadTimeoutError:  # urllib3's message would name the socket's pool as the server.
             raise ProtocolError("the request timed out") from None
         if _is_from_a_proxy(response):
             raise self._failure(response.data.decode(errors="replace").strip() or f"status {response.status}")
@@ -134,7 +134,7 @@ class KubectlProxy:
             # As with urllib3's own errors, only a ConnectTimeoutError promises that the request has not landed.
             kind = ConnectTimeoutError if _NOT_CONNECTED.match(reason) else ProtocolError
             return kind(last_lines(kubeconfig.hide_credentials(reason), 10))
-        last_words = self._last_words_of_plugin() if reason.startswith(_PLUGIN_FAILED) else ""
+        plugin_output = self._output_of_failed_plugin() if reason.startswith(_PLUGIN_FAILED) else ""
         if "decoding stdout" in reason:  # kubectl goes on to quote the output, which may hold a token.
             reason = "its exec plugin printed no valid ExecCredential"
         elif kubeconfig.is_refresh_withheld and reason.startswith("No valid id-token"):
@@ -143,13 +143,13 @@ class KubectlProxy:
                 f"its id-token has expired, and a new one could not be saved. Make {file} and its folder writable, "
                 f"and remove {file}.lock if it is there"
             )
-        parts = (reason.removeprefix(_PLUGIN_FAILED), last_words)
+        parts = (reason.removeprefix(_PLUGIN_FAILED), plugin_output)
         text = "\n".join(last_lines(kubeconfig.hide_credentials(part), 20) for part in parts if part.strip())
         failure = PluginExited if "failed with exit code" in reason else HarnessError
         return failure(f"cannot load the credentials of the context {kubeconfig.context}: {text}")
 
-    def _last_words_of_plugin(self) -> str:
-        """The log can lag behind the answer. It is complete once it has kubectl's own entry for the failure."""
+    def _output_of_failed_plugin(self) -> str:
+        """What the failed exec plugin printed. The log lags, and is complete once it has kubectl's own entry."""
         wait_until(lambda: _PLUGIN_FAILED in self._process.output()[self._reported :], 2)
         output = self._process.output()
         start, self._reported = self._reported, len(output)
@@ -178,9 +178,8 @@ def _own_lines(process: Process) -> re.Pattern[str]:
 
 def _is_from_a_proxy(response: urllib3.BaseHTTPResponse) -> bool:
     """kubectl reports its own failure as a bare 500, or 502 if it is old, and a load balancer as a 502 or 504."""
-    is_the_servers = "Audit-Id" in response.headers or response.headers.get("Content-Type", "").startswith(
-        "application/"
-    )
+    content_type = response.headers.get("Content-Type", "")
+    is_the_servers = "Audit-Id" in response.headers or content_type.startswith("application/")
     return response.status in (500, 502, 504) and not is_the_servers
 
 
@@ -208,7 +207,7 @@ def _open_terminal(path: str, flags: int) -> int:
 
 
 def _foreground_terminal() -> str | None:
-    """A run in the background gets none, since its plugin would take the keys that were meant for the shell."""
+    """The terminal's path. A background run gets None, since its plugin would take keys meant for the shell."""
     with suppress(OSError, psutil.Error):
         if path := psutil.Process().terminal():
             with open(path, "rb", opener=_open_terminal) as terminal:

@@ -45,12 +45,12 @@ from pytest_opregress.kube.resources import (
 )
 from pytest_opregress.kube.volumes import PROVISIONED_BY, can_bind, claim_names, is_claim_of, is_reserved_for
 
-_FURNISHING = timedelta(seconds=30)  # how long a cluster's controllers may take to fill a new namespace
+_SETUP_TIME = timedelta(seconds=30)  # how long a cluster's controllers may take to fill a new namespace
 _Question = Callable[["Ownership", Object], bool]
 
 
-def _no_in_a_circle(question: _Question) -> _Question:
-    """Owners can form a circle, and then no object of it proves anything about the others."""
+def _false_in_a_cycle(question: _Question) -> _Question:
+    """Answer False when a question leads back to itself: objects in a cycle of owners prove nothing of each other."""
 
     @wraps(question)
     def ask(ownership: "Ownership", obj: Object) -> bool:
@@ -66,7 +66,7 @@ def _no_in_a_circle(question: _Question) -> _Question:
 
 
 class ObjectGraph:
-    """An `Inventory` fills it."""
+    """The objects that an `Inventory` has listed, with what each owns and contains."""
 
     def __init__(self) -> None:
         self.objects: dict[str, Object] = {}  # by uid
@@ -75,7 +75,7 @@ class ObjectGraph:
         self._dependents: dict[str, list[Object]] = {}  # by the owner's uid
 
     def observe(self, objects: Iterable[Object], resources: Iterable[Resource]) -> None:
-        """These are all the objects that count from now on. Of two with one uid, the first is the stored one."""
+        """Replace the graph's objects. Of two with one uid, the first is kept, as the one that the server stores."""
         self._resources = {(resource.group, resource.kind): resource for resource in resources}
         self.objects, self._by_kind, self._dependents = {}, defaultdict(list), defaultdict(list)
         for obj in objects:
@@ -102,14 +102,15 @@ class ObjectGraph:
         return resource.crd_name if resource else None
 
     def namesakes(self, obj: Object) -> list[Object]:
-        """Those of its kind and name, in any namespace."""
+        """The objects of the same kind and name, in any namespace."""
         return [item for item in self._by_kind.get(_kind_of(obj), []) if name_of(item) == name_of(obj)]
 
     def going_with(self, obj: Object) -> list[Object]:
         """The object, and all that Kubernetes would delete along with it."""
         found, waiting = {}, [obj]
         while waiting:
-            if uid_of(item := waiting.pop()) not in found:
+            item = waiting.pop()
+            if uid_of(item) not in found:
                 found[uid_of(item)] = item
                 waiting += [*self._dependents.get(uid_of(item), []), *self.contents(item)]
         return list(found.values())
@@ -126,7 +127,7 @@ class ObjectGraph:
         return [self.objects[uid] for uid in self.owner_uids(obj) if uid in self.objects]
 
     def owner_uids(self, obj: Object) -> list[str]:
-        """A StatefulSet's claims, a Service's Endpoints and a Certificate's Secret need have no reference to it."""
+        """A StatefulSet's claims, a Service's Endpoints and a Certificate's Secret may lack an owner reference."""
         if owners_of(obj):
             return [owner.get("uid", "") for owner in owners_of(obj)]
         if CLAIMS.is_kind_of(obj):
@@ -151,8 +152,8 @@ class Ownership(ObjectGraph):
     def __init__(self, journal: Journal) -> None:
         super().__init__()
         self._journal = journal
-        self.deleted: dict[str, Object] = {}  # those of its objects that the test has deleted, with their dependents
-        self._orphans: set[str] = set()  # Their owners were deleted, so the references that proved them may have gone.
+        self.deleted: dict[str, Object] = {}  # the test's own objects that it has deleted, with their dependents
+        self._orphans: set[str] = set()  # the uids of deleted owners' dependents, whose references may have gone
         self.writers = Writers(journal)
         self._being_asked: set[tuple[_Question, str]] = set()
 
@@ -168,22 +169,22 @@ class Ownership(ObjectGraph):
             if RUN_LABEL not in labels_of(item):
                 self._orphans.add(uid_of(item))
 
-    @_no_in_a_circle
+    @_false_in_a_cycle
     def is_own(self, obj: Object) -> bool:
         return self.is_tied(obj) and not self.why_taken(obj)
 
     def is_tied(self, obj: Object) -> bool:
-        """Whether it would be the test's if nobody had taken it over."""
+        """Whether the object would be the test's if nobody had taken it over."""
         if RUN_LABEL in labels_of(obj):
             return self._journal.has_labelled(obj)
         if not self._journal.is_new(obj):
             return False
-        births = [self._birth_if_own(uid) for uid in self.owner_uids(obj)]
-        is_younger = any(birth and birth <= created_at(obj) for birth in births)
-        return all(births) and (is_younger or uid_of(obj) in self._orphans)
+        owner_times = [self._created_at_if_own(uid) for uid in self.owner_uids(obj)]
+        is_younger = any(time and time <= created_at(obj) for time in owner_times)
+        return all(owner_times) and (is_younger or uid_of(obj) in self._orphans)
 
     def why_taken(self, obj: Object) -> str | None:
-        """What shows that someone else has come to rely on an object that is tied to the test."""
+        """The sign that someone else has come to rely on an object that is tied to the test, or None."""
         if taker := self.writers.taker_of(obj):
             return f"{taker} has written to it"
         if owners := self._foreign_owners(obj):
@@ -191,7 +192,7 @@ class Ownership(ObjectGraph):
         users = [*self._foreign_users(obj), *self._foreign_storage(obj), *self._taken_releases(obj)]
         return f"it is used with {placed_title_of(users[0])}, which is not the test's" if users else None
 
-    @_no_in_a_circle
+    @_false_in_a_cycle
     def is_incidental(self, obj: Object) -> bool:
         if RUN_LABEL in labels_of(obj) or not self._journal.is_new(obj) or not self.holder_of(obj):
             return False
@@ -213,25 +214,25 @@ class Ownership(ObjectGraph):
         return self._own(CRDS, self.crd_name_of(obj) or "")
 
     def at_risk(self, obj: Object) -> list[Object]:
-        """What others would lose if this were deleted."""
+        """The objects that others would lose if this object were deleted."""
         return [item for item in self.going_with(obj) if not self.may_go(item)]
 
     def _own(self, resource: Resource, name: str) -> Object | None:
         return next((obj for obj in self.of_kind(resource) if name_of(obj) == name and self.is_own(obj)), None)
 
-    def _birth_if_own(self, uid: str) -> datetime | None:
+    def _created_at_if_own(self, uid: str) -> datetime | None:
         if owner := self.objects.get(uid):
             return created_at(owner) if self.is_own(owner) else None
         return created_at(self.deleted[uid]) if uid in self.deleted else None
 
     def _foreign_owners(self, obj: Object) -> list[Object]:
-        """A controller that copies the label from an owner makes nothing the test's that the owner is not."""
+        """The owners that are not the test's, where a controller may only have copied the run's label from them."""
         if RUN_LABEL not in labels_of(obj) or any(self.writers.is_the_test(obj, write) for write in writes_to(obj)):
             return []
         return [owner for owner in self.owners(obj) if not self.may_go(owner)]
 
     def _foreign_users(self, obj: Object) -> list[Object]:
-        """The pods of others that could not start again without it, as those of a workload that was taken over."""
+        """Other people's pods that could not restart without the object, such as those of a workload taken over."""
         if not any(kind.is_kind_of(obj) for kind in (CONFIG_MAPS, SECRETS, SERVICE_ACCOUNTS)):
             return []
         pods = [pod for pod in self._pods_beside(obj) if _needs(pod, obj) and not is_terminating(pod)]
@@ -251,7 +252,7 @@ class Ownership(ObjectGraph):
         ]
 
     def _pods_beside(self, obj: Object) -> list[Object]:
-        """Those that the object owns are left out, since they are whoever's it is."""
+        """The pods in the object's namespace, less those that it owns, which belong to whoever the object does."""
         going = set(map(uid_of, self.going_with(obj)))
         return [
             pod for pod in self.of_kind(PODS) if namespace_of(pod) == namespace_of(obj) and uid_of(pod) not in going
@@ -267,7 +268,7 @@ class Ownership(ObjectGraph):
         return [record for record in taken if _release_of(obj) in (None, _release_of(record))]
 
     def _controllers_of(self, obj: Object) -> list[str]:
-        """A controller fills the test's namespace or leads there, runs in its pods, or looks after its objects."""
+        """The field managers that fill the test's namespace, hold its Leases, run in its pods or tend its objects."""
         writes = writes_to(obj)
         if (LEASES.is_kind_of(obj) and self._journal.is_new(obj)) or self._came_with_its_namespace(obj):
             return [write.manager for write in writes]
@@ -284,7 +285,7 @@ class Ownership(ObjectGraph):
     def _came_with_its_namespace(self, obj: Object) -> bool:
         """What a cluster gives to every namespace is also in the one that has the journal."""
         namespace = self._own(NAMESPACES, namespace_of(obj))
-        if not namespace or RUN_LABEL in labels_of(obj) or created_at(obj) - created_at(namespace) > _FURNISHING:
+        if not namespace or RUN_LABEL in labels_of(obj) or created_at(obj) - created_at(namespace) > _SETUP_TIME:
             return False
         return any(namespace_of(item) == self._journal.home for item in self.namesakes(obj))
 

@@ -33,7 +33,7 @@ PAUSE_SECONDS = 1  # Admission and the controllers usually take less than a tent
 
 
 class _Pauses(RoundTrips):
-    """The markers would need a namespace of their own, and would show as unschedulable pods to the cluster's owner."""
+    """Pauses instead of sending marker pods, which would need a namespace and show to the owner as unschedulable."""
 
     def await_controllers(self) -> None:
         time.sleep(PAUSE_SECONDS)
@@ -104,12 +104,13 @@ class ExistingPlane:
         direct = copy.copy(self.client)
         direct.api, direct.discovery = self.connection.api, Discovery(self.connection.api)
         found = [*requirements.of_steps(request, self.allows_disruption), *requirements.of_components(direct, request)]
-        if found := [*found, *(nodes.differences if nodes else ())]:
+        if nodes:
+            found += nodes.differences
+        if found:
             with suppress(HarnessError):
                 is_there = direct.api.get(NAMESPACES, None, request.namespace)
-                found += requirements.of_admission(
-                    direct, request, request.namespace if is_there else self.connection.home
-                )
+                namespace = request.namespace if is_there else self.connection.home
+                found += requirements.of_admission(direct, request, namespace)
         requirements.require(found)
 
 
@@ -123,7 +124,7 @@ class ExistingBackend:
         self._connection, self._allows_disruption, self._progress = connection, allows_disruption, progress
 
     def timing(self, version: Version) -> Timing:
-        return replace(ON_REAL_NODES, longest_pause=0.5)  # Others need the server too.
+        return replace(ON_REAL_NODES, longest_pause=0.5)  # Other people need the server too.
 
     def plane_spec(self, cluster: ClusterSpec, platform: Platform, version: Version) -> PlaneSpec:
         return PlaneSpec(version, platform, Admission({}, False, {}))

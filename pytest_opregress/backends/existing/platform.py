@@ -35,9 +35,8 @@ class GivenPlatform:
         namespace = client.api.get(NAMESPACES, None, name) or {}
         if changes := self._profile.namespace_changes(client, namespace):
             self._patch(NAMESPACES, namespace, {"metadata": {"annotations": changes}})
-            text = (
-                f"{self._profile.selector_annotation}, which this cluster does not know: upstream's annotation stood in"
-            )
+            annotation = self._profile.selector_annotation
+            text = f"{annotation}, which this cluster does not know: upstream's annotation stood in"
             self._notes.append(Note(NoteKind.NOT_EXERCISED, text))
 
     def injected_selector(self, namespace: Object, admission: Admission) -> InjectedSelector:

@@ -5,9 +5,8 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 
-from pytest_opregress.backends.existing import requests
 from pytest_opregress.backends.existing.journal import Journal
-from pytest_opregress.backends.existing.requests import Target, name_in_body
+from pytest_opregress.backends.existing.requests import HttpRequest, Target, name_in_body
 from pytest_opregress.backends.interface import ClusterRequest
 from pytest_opregress.backends.real_pods import RealPods, active_pods, require_pulled
 from pytest_opregress.backends.recording import PodRecorder
@@ -38,8 +37,8 @@ class ExistingPods(RealPods):
     def has_program(self, pod: Object, container: Object) -> bool:
         return True
 
-    def note_write(self, request: requests.HttpRequest, status: int) -> None:
-        """The gateway tells of each write of the test's own."""
+    def note_write(self, request: HttpRequest, status: int) -> None:
+        """Record a write that the test has sent through the gateway."""
         if target := Target.parse(request.url):
             key = ObjectKey.of(target.resource, target.namespace, target.name or name_in_body(request.body))
             self._record.add(
@@ -55,7 +54,8 @@ class ExistingPods(RealPods):
             )
 
     def update_record(self, view: View, is_exact: bool = False) -> None:
-        self._recorder.observe_all(pods := view.own_pods())
+        pods = view.own_pods()
+        self._recorder.observe_all(pods)
         for pod in pods:
             self.save_log_if_leaving(pod)
             for container in containers_of(pod):

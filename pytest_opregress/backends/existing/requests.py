@@ -24,8 +24,11 @@ _PATH = re.compile(
 )
 _PROTOBUF = b"k8s\0"
 # These are the numbers of protobuf's fields.
-_RAW, _METADATA, _LABELS, _KEY, _VALUE, _PRECONDITIONS, _UID = 2, 1, 11, 1, 2, 2, 1
-_NAME, _GENERATE_NAME = 1, 2
+_RAW = 2  # in the envelope, runtime.Unknown
+_METADATA = 1  # in any object
+_NAME, _GENERATE_NAME, _LABELS = 1, 2, 11  # in ObjectMeta
+_KEY, _VALUE = 1, 2  # in an entry of a map
+_PRECONDITIONS, _UID = 2, 1  # in DeleteOptions, and in its Preconditions
 
 
 @dataclass(frozen=True)
@@ -39,7 +42,7 @@ class Target:
 
     @classmethod
     def parse(cls, url: str) -> "Target | None":
-        """None for discovery and the like."""
+        """Returns None for a path that names no resource, such as those of discovery."""
         path = unquote(url.partition("?")[0]).removesuffix("/")
         if not url.startswith("/") or "#" in url or {"", ".", ".."} & set(path.split("/")[1:]):
             raise NotAllowed(f"the path {path!r} is not in its plain form")
@@ -83,7 +86,7 @@ class HttpRequest:
 
     @property
     def is_whole_object(self) -> bool:
-        """Only such a request can create one."""
+        """Whether the body is a whole object. Only such a request can create one."""
         return self.method in ("POST", "PUT") or "apply-patch" in self.headers.get("content-type", "")
 
     @property
@@ -116,7 +119,7 @@ def name_in_body(body: bytes) -> str:
     content = body.removeprefix(_PROTOBUF)
     for number in (_RAW, _METADATA):
         content = next((value for found, value in _fields(content) if found == number), b"")
-    names = dict(islice(_fields(content), 2))  # They come first, and later fields are of other types.
+    names = dict(islice(_fields(content), 2))  # The two names come first, and later fields are of other types.
     return (names.get(_NAME) or names.get(_GENERATE_NAME) or b"").decode(errors="replace")
 
 

@@ -41,7 +41,8 @@ class UnmetRequirement(NamedTuple):
 def require(differences: Sequence[UnmetRequirement]) -> None:
     if differences:
         lines = ["the cluster does not fit:", *(f"  {item.text}" for item in differences[:MOST_SHOWN])]
-        lines += [f"  and {len(differences) - MOST_SHOWN} more"] if len(differences) > MOST_SHOWN else []
+        if len(differences) > MOST_SHOWN:
+            lines.append(f"  and {len(differences) - MOST_SHOWN} more")
         if commands := [f"  {item.command}" for item in differences if item.command]:
             is_all = len(commands) == len(differences)
             lines += ["to make it fit:" if is_all else "to mend what commands can:", *commands]
@@ -49,8 +50,9 @@ def require(differences: Sequence[UnmetRequirement]) -> None:
 
 
 def why_impossible(step: ChangeNodes) -> str | None:
-    """In words that follow "a step"."""
-    return (reason := "adds nodes" if step.add else step.disruption) and f"{reason}, which takes simulated ones"
+    """Why real nodes cannot do the step, in words that follow "a step". None if they can."""
+    reason = "adds nodes" if step.add else step.disruption
+    return f"{reason}, which takes simulated ones" if reason else None
 
 
 def of_steps(request: ClusterRequest, allows_disruption: bool) -> Iterator[UnmetRequirement]:
@@ -110,26 +112,22 @@ def _enforced_level(client: KubeClient, namespace: str) -> str:
 
 
 def _dry_run(client: KubeClient, namespace: str, security: Object) -> Object:
-    """Its pod has what a quota may demand."""
+    """Try to create a pod. The pod has resource limits, since a quota may demand them."""
     resources = {"limits": {"cpu": "100m", "memory": "64Mi"}}
-    container = {
-        "name": "a",
-        "image": "opregress.test/never-pulled:1",
-        "securityContext": security,
-        "resources": resources,
-    }
+    image = "opregress.test/never-pulled:1"
+    container = {"name": "a", "image": image, "securityContext": security, "resources": resources}
     pod = {"metadata": {"generateName": "opregress-", "namespace": namespace}, "spec": {"containers": [container]}}
     return client.api.create(PODS, pod, dryRun="All")
 
 
 @dataclass(frozen=True)
 class GroupMatch:
-    groups: dict[str, str]  # by node
+    groups: dict[str, str]  # the name of each node's group
     differences: list[UnmetRequirement]
 
 
 def groups_by_role(nodes: Sequence[Object], platform: Platform) -> GroupMatch:
-    """For a test that asks for no nodes, whose groups are then named after the roles."""
+    """Group the nodes by their roles, for a test that asks for no nodes."""
     return GroupMatch({name_of(node): _role_of(node, platform) for node in nodes}, [])
 
 
@@ -137,15 +135,15 @@ def match_groups(groups: Sequence[NodeGroup], nodes: Sequence[Object], platform:
     """A group needs at least its `count`. Every node must fit some group, since any could take a pod."""
     wanted = [group for group in groups if group.count]
     # A label by which groups differ must be absent where it is not asked for.
-    telling = {key for group in (*groups, *_ROLES.values()) for key in platform.node_defaults(group)[0] | group.labels}
-    pairs = sorted(
-        ((node, group, _differences(node, group, telling, platform)) for node in nodes for group in wanted),
-        key=lambda pair: (
-            bool(pair[2]) and _role_of(pair[0], platform) != pair[1].role,
-            len(pair[2]),
-            name_of(pair[0]),
-        ),
-    )
+    all_groups = (*groups, *_ROLES.values())
+    distinguishing = {key for group in all_groups for key in platform.node_defaults(group)[0] | group.labels}
+
+    def best_fit_first(pair: tuple[Object, NodeGroup, list[UnmetRequirement]]) -> tuple[bool, int, str]:
+        node, group, differences = pair
+        return bool(differences) and _role_of(node, platform) != group.role, len(differences), name_of(node)
+
+    pairs = [(node, group, _differences(node, group, distinguishing, platform)) for node in nodes for group in wanted]
+    pairs.sort(key=best_fit_first)
     chosen: dict[str, tuple[str, list[UnmetRequirement]]] = {}
     sizes: Counter[str] = Counter()
     for is_filling in (True, False):
@@ -153,14 +151,12 @@ def match_groups(groups: Sequence[NodeGroup], nodes: Sequence[Object], platform:
             if name_of(node) not in chosen and (sizes[group.name] < group.count or not is_filling):
                 chosen[name_of(node)] = group.name, differences
                 sizes[group.name] += 1
-    found = [
-        UnmetRequirement(
-            f"the group {group.name} needs {group.count} nodes, and only {sizes[group.name]} are left for it"
-        )
-        for group in wanted
-        if sizes[group.name] < group.count
-    ]
-    if sum(group.count for group in wanted) == 1 < len(nodes):
+    found = []
+    for group in wanted:
+        if sizes[group.name] < group.count:
+            text = f"the group {group.name} needs {group.count} nodes, and only {sizes[group.name]} are left for it"
+            found.append(UnmetRequirement(text))
+    if sum(group.count for group in wanted) == 1 and len(nodes) > 1:
         found.append(UnmetRequirement(f"the test is about a single node, and the cluster has {len(nodes)}"))
     found += [difference for name in sorted(chosen) for difference in chosen[name][1]]
     return GroupMatch({name: group for name, (group, _) in chosen.items()}, found)
@@ -171,21 +167,19 @@ def _role_of(node: Object, platform: Platform) -> str:
     return "control-plane" if marks.keys() & labels_of(node).keys() else "worker"
 
 
-def _differences(node: Object, group: NodeGroup, telling: set[str], platform: Platform) -> list[UnmetRequirement]:
+def _differences(
+    node: Object, group: NodeGroup, distinguishing: set[str], platform: Platform
+) -> list[UnmetRequirement]:
     name, labels, found = name_of(node), labels_of(node), []
 
     def differs(text: str, *words: str) -> None:
-        found.append(
-            UnmetRequirement(
-                f"node {name}, as one of {group.name}, {text}", (words and shlex.join(["kubectl", *words])) or ""
-            )
-        )
+        command = shlex.join(["kubectl", *words]) if words else ""
+        found.append(UnmetRequirement(f"node {name}, as one of {group.name}, {text}", command))
 
     defaults, default_taints = platform.node_defaults(group)
     machine = {_OS: group.os, **({_ARCH: group.arch} if group.arch else {})}
-    absent = dict.fromkeys(
-        key for key in sorted(telling) if not key.startswith(("kubernetes.io/", "beta.kubernetes.io/"))
-    )
+    built_in = ("kubernetes.io/", "beta.kubernetes.io/")
+    absent = {key: None for key in sorted(distinguishing) if not key.startswith(built_in)}
     for key, value in {**absent, **machine, **defaults, **group.labels}.items():
         if labels.get(key) == value:
             continue

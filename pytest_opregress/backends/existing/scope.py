@@ -19,14 +19,14 @@ LOOKUP_SECONDS = 0.25  # One look asks about the same owner many times.
 class Scope:
     """An object is included if it is newer than the test, and has its label, or an owner or a namespace that is.
 
-    So is one of a kind that the test defined, unless it is in someone else's namespace. Its `Cluster` holds this.
+    So is a new object of a kind that the test defined, unless it is in someone else's namespace.
     """
 
     def __init__(self, api: Api, journal: Journal) -> None:
         self._api, self._journal = api, journal
         self.discovery = Discovery(api)
-        self.uids: set[str] = set()  # of all that was ever included
-        self.places: set[str] = set()  # the namespaces that those are, or are in
+        self.uids: set[str] = set()  # the uids of all objects that were ever included
+        self.places: set[str] = set()  # the namespaces that are included, or hold an included object
         self._excluded_until: dict[str, float] = {}  # by uid. An owner that is new may yet be adopted.
         self._namespaces: dict[str, Object | None] = {}
         self._lock = threading.RLock()
@@ -35,17 +35,19 @@ class Scope:
         if not obj:
             return False
         if uid_of(obj) not in self.uids and self._belongs(obj):
-            if place := name_of(obj) if NAMESPACES.is_kind_of(obj) else namespace_of(obj):
+            place = name_of(obj) if NAMESPACES.is_kind_of(obj) else namespace_of(obj)
+            if place:
                 self.places.add(place)
             self.uids.add(uid_of(obj))
         return uid_of(obj) in self.uids
 
     def includes_referent(self, reference: Object, namespace: str) -> bool:
-        """For an owner reference, or the object that an Event is about."""
+        """Whether the object that an owner reference or an Event points to is included."""
         uid = reference.get("uid")
         with self._lock:
             if uid and uid not in self.uids and self._excluded_until.get(uid, 0) < time.monotonic():
-                self._excluded_until[uid], until = inf, 0.0  # It is noted first, since owners can form a circle.
+                self._excluded_until[uid] = inf  # The uid is excluded first, since owners can form a cycle.
+                until = 0.0
                 try:
                     referent = self._referent(reference, namespace)
                     may_join = referent and not self.includes(referent) and self._journal.is_new(referent)

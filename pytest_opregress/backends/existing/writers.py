@@ -31,7 +31,7 @@ class Write:
 
     @property
     def is_upkeep(self) -> bool:
-        """Controllers write these fields on objects that they lay no claim to."""
+        """Whether the write has only fields, such as status, that controllers set on objects that they do not claim."""
         return not any(_other_fields(self.fields))
 
     @property
@@ -40,7 +40,7 @@ class Write:
 
     @property
     def holds_owners(self) -> bool:
-        """cert-manager names a Secret's Certificate in an annotation."""
+        """Whether the write names an owner. cert-manager names a Secret's Certificate in an annotation."""
         metadata = self.fields.get("f:metadata") or {}
         return "f:ownerReferences" in metadata or f"f:{CERTIFICATE_NAME}" in metadata.get("f:annotations", {})
 
@@ -71,7 +71,7 @@ class Writers:
         return next((write.manager for write in others if any(rule(obj, write) for rule in rules)), None)
 
     def are_all_controllers(self, obj: Object) -> bool:
-        """Whether none but they and the test have written its content. An object with no writes proves nothing."""
+        """Whether only controllers and the test have written the object's content. False if it shows no writes."""
         writes = [write for write in writes_to(obj) if not write.is_status]
         return bool(writes) and all(
             self._is_controller(write) or write.holds_owners or self.is_the_test(obj, write)
@@ -83,23 +83,22 @@ class Writers:
         return not all(self.is_the_test(obj, write) for write in writes)
 
     def _is_a_persons_change(self, obj: Object, write: Write) -> bool:
-        """Such as `kubectl edit`, or `kubectl expose`, which copies the label. An operator too can run kubectl."""
-        makes_a_dependent = write.holds_owners and RUN_LABEL not in labels_of(obj)
+        """Whether a person wrote, as with `kubectl edit`, or with `kubectl expose`, which copies the label."""
+        makes_a_dependent = write.holds_owners and RUN_LABEL not in labels_of(obj)  # An operator too can run kubectl.
         is_mere_upkeep = write.is_upkeep and not self._journal.had_ended_by(write.time)
         return write.is_by_a_person and not makes_a_dependent and not is_mere_upkeep
 
     def _is_a_claim_to_a_leftover(self, obj: Object, write: Write) -> bool:
-        """Such as a GitOps tool's, after a kill. While a run lives, any program is taken for a controller."""
+        """Whether a stranger, such as a GitOps tool, wrote after a kill. In a live run any program is a controller."""
         is_leftover = RUN_LABEL in labels_of(obj) and self._journal.had_ended_by(write.time)
         return is_leftover and self._is_a_stranger(write)
 
     def _is_an_untied_creation(self, obj: Object, write: Write) -> bool:
-        """Someone made the object, and only then did an operator give it the label or an owner."""
+        """Whether a stranger made the object, and only then did an operator give it the label or an owner."""
         writes = writes_to(obj)
         ties = [item for item in writes if (item.holds_run_label if RUN_LABEL in labels_of(obj) else item.holds_owners)]
-        if write in ties or any(
-            (tie.is_creation and not tie.is_adoption) or self.is_the_test(obj, tie) for tie in ties
-        ):
+        was_created_tied = any(tie.is_creation and not tie.is_adoption for tie in ties)
+        if write in ties or was_created_tied or any(self.is_the_test(obj, tie) for tie in ties):
             return False
         return write.is_creation and write in _authors_among(writes) and self._is_a_stranger(write)
 
@@ -107,9 +106,8 @@ class Writers:
         return not write.is_upkeep and not self._is_controller(write)
 
     def _is_controller(self, write: Write) -> bool:
-        return not write.is_by_a_person and (
-            write.manager in self.controllers or bool(_CONTROL_PLANE.fullmatch(write.manager))
-        )
+        is_known = write.manager in self.controllers or bool(_CONTROL_PLANE.fullmatch(write.manager))
+        return is_known and not write.is_by_a_person
 
 
 def writes_to(obj: Object) -> list[Write]:
@@ -124,7 +122,7 @@ def writes_to(obj: Object) -> list[Write]:
 
 
 def _authors_among(writes: list[Write]) -> list[Write]:
-    """Those who gave the object its content. Any number of controllers may only annotate it."""
+    """The writes that gave the object its content. Any number of controllers may only annotate it."""
     return [write for write in writes if not write.is_status and write.fields.keys() - {"f:metadata"}] or writes
 
 

@@ -56,7 +56,7 @@ class KindBackend:
         return replace(ON_REAL_NODES, scheduler_backoff=1) if version.minor >= 33 else ON_REAL_NODES
 
     def plane_spec(self, cluster: ClusterSpec, platform: Platform, version: Version) -> PlaneSpec:
-        # The engine's architecture is left out of this, so that collecting tests needs no engine.
+        # The engine's architecture is left out of the spec, so that collecting tests needs no engine.
         machines = tuple(
             NodeGroup.model_construct(name=group.name, role=group.role, count=group.count, arch=group.arch)
             for group in cluster.nodes

@@ -35,11 +35,12 @@ class KindCluster(ManagedCluster):
     pods: "KindPods"
 
     def __init__(self, plane: "KindPlane", request: ClusterRequest, real_names: list[str], images: NodeImages) -> None:
-        arch, self._api, self._images = images.engine.arch, plane.client.api, images
+        self._images = images
+        api, arch = plane.client.api, images.engine.arch
         planned = plan_nodes(request.cluster, request.platform, arch)
         simulated = [node for node in planned if node.name not in real_names]
         super().__init__(plane, request, simulated, runtimes=())
-        self.pods = KindPods(self._api, self._recorder, self._requests, self._kubelet, images)
+        self.pods = KindPods(api, self._recorder, self._requests, self._kubelet, images)
         self._cleanup.enter_context(plane.watch(PODS).subscription(self.pods.observe))
         self.nodes = ManagedNodes(plane.client, request.platform, self._kubelet, None, real_names, arch)
         self._cleanup.callback(self.nodes.stop)
@@ -49,7 +50,7 @@ class KindCluster(ManagedCluster):
             if (reason := layout.why_simulated(group, arch))
         ]
         with self._released_on_failure():
-            self._cleanup.callback(NodeHeartbeat(self._api, self._kubelet.answering_nodes).stop)
+            self._cleanup.callback(NodeHeartbeat(api, self._kubelet.answering_nodes).stop)
             self.nodes.start(planned)
             for image in request.images.substitutes.values():
                 self._load(image)
@@ -128,7 +129,7 @@ class KindPods(RealPods):
         return Activity(is_getting_image=self._supply_images(view))
 
     def _supply_images(self, view: View) -> bool:
-        """An operator can name an image that no manifest did. The kubelet finds it on its next try."""
+        """Load an image that the operator names and no manifest did. True if a kubelet's next try will find it."""
         for pod, image, _ in failed_pulls(view):
             policies = {item.get("imagePullPolicy") for item in containers_of(pod) if item["image"] == image}
             if policies and "Always" not in policies and self._images.load_as_named(image):
@@ -158,11 +159,8 @@ class NodeHeartbeat:
     def _run(self) -> None:
         while not self._stopping.is_set():
             for name in self._names():
-                spec = {
-                    "holderIdentity": name,
-                    "leaseDurationSeconds": 40,
-                    "renewTime": timestamp()[:-1] + ".000000Z",
-                }
+                now_in_microseconds = timestamp().removesuffix("Z") + ".000000Z"
+                spec = {"holderIdentity": name, "leaseDurationSeconds": 40, "renewTime": now_in_microseconds}
                 lease = {"metadata": {"name": name, "namespace": LEASE_NAMESPACE}, "spec": spec}
                 with suppress(HarnessError):
                     if not self._stopping.is_set() and not self._api.patch(LEASES, lease, {"spec": spec}):

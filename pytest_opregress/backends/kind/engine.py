@@ -19,19 +19,19 @@ from pytest_opregress.scenario.images import Build
 from pytest_opregress.text import last_lines
 
 PROVIDER = "KIND_EXPERIMENTAL_PROVIDER"
-_GREETINGS = {"docker": "Docker version", "podman": "podman version"}
+_VERSION_PREFIXES = {"docker": "Docker version", "podman": "podman version"}
 _SAVES_ONE_PLATFORM_SINCE = 28
 
 
 def choose_program() -> str:
-    """By kind's rule: the one that its variable names, or else the first that is installed."""
+    """Choose as kind does: the engine that kind's variable names, or else the first that is installed."""
     if named := os.environ.get(PROVIDER):
-        if named not in _GREETINGS:
+        if named not in _VERSION_PREFIXES:
             raise HarnessError(f"{PROVIDER} is {named!r}, which the plugin cannot use: set it to docker or podman")
         return named
-    for program, greeting in _GREETINGS.items():
+    for program, prefix in _VERSION_PREFIXES.items():
         with suppress(HarnessError):
-            if capture([program, "-v"]).startswith(greeting):  # Podman can be installed under the name `docker`.
+            if capture([program, "-v"]).startswith(prefix):  # Podman can be installed under the name `docker`.
                 return program
     return "docker"
 
@@ -89,11 +89,12 @@ class Engine:
         return {split_image(name)[0] for name in names}
 
     def save(self, image: str, archive: Path) -> None:
-        """containerd's store would list platforms that it never pulled, and a node refuses such an archive."""
+        """Name the platform where possible: containerd's store lists ones that it never pulled, which nodes refuse."""
         name, options = qualified_name(image), []
         if self._saves_one_platform:
             details = json.loads(self.run("image", "inspect", name))[0]
-            options = ["--platform=" + "/".join(filter(None, map(details.get, ("Os", "Architecture", "Variant"))))]
+            platform = "/".join(details[key] for key in ("Os", "Architecture", "Variant") if details.get(key))
+            options = [f"--platform={platform}"]
         self.run("image", "save", *options, f"--output={archive}", name)
 
     def build(self, name: str, build: Build) -> str:
@@ -124,7 +125,7 @@ class Engine:
         return self._loaded[key]
 
     def name_by_content(self, name: str, image_id: str) -> str:
-        """A tag that is not `latest`, which a kubelet would pull even after it has been loaded."""
+        """Tag the image by its id and return the tag. A kubelet would pull `latest` even after it has been loaded."""
         short_name = re.sub(r"[^a-z0-9]+", "-", split_image(name)[0].rpartition("/")[2].lower()).strip("-")
         tag = f"{OWN_REGISTRY}/{short_name or 'image'}:{image_id.rpartition(':')[2][:16]}"
         self.run("tag", image_id, tag)

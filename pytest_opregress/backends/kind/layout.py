@@ -41,7 +41,7 @@ def why_simulated(group: NodeGroup, native_arch: str) -> str | None:
 
 
 def real_names(machines: Sequence[NodeGroup], native_arch: str) -> list[str]:
-    """The first hosts the control plane. If no real node has that role, it is a spare one."""
+    """The names of the real nodes. The first hosts the control plane, and is a spare node if none has that role."""
     real = {name: group for group in machines if not why_simulated(group, native_arch) for name in group.node_names}
     first = next((name for name, group in real.items() if group.role == "control-plane"), SPARE_CONTROL_PLANE)
     return [first, *(name for name in real if name != first)]

@@ -77,7 +77,7 @@ class KindPlane(ManagedPlane):
         if self._socket_folder:
             flags |= self._open_way_to_hooks(self._socket_folder)
         has_spare_node = self._real_names[0] == layout.SPARE_CONTROL_PLANE
-        if has_spare_node:  # It will have no kube-proxy, so the server must call a Service's pods directly.
+        if has_spare_node:  # That node will have no kube-proxy, so the server must call a Service's pods directly.
             flags["enable-aggregator-routing"] = "true"
         config = layout.kind_config(self._real_names, flags, self._socket_folder)
         # The audit's folder comes last, so that the server cannot start on half of its admission settings.
@@ -155,7 +155,7 @@ class KindPlane(ManagedPlane):
                 self._engine.run("exec", self._kind.control_plane, *route)
 
     def _hide_spare_node(self) -> None:
-        """Its kubelet registers only once, and keeps the control plane running without a Node."""
+        """Delete the spare Node. Its kubelet registers only once, and keeps the control plane running without it."""
         self.client.api.delete(NODES, {"metadata": {"name": layout.SPARE_CONTROL_PLANE}})
         for pod in self.client.api.items(PODS, fieldSelector=f"spec.nodeName={layout.SPARE_CONTROL_PLANE}"):
             self.client.api.delete(PODS, pod, gracePeriodSeconds=0)
@@ -164,7 +164,7 @@ class KindPlane(ManagedPlane):
         return self._stored_resources()
 
     def _check_servers(self) -> None:
-        """kubeadm restarts a server that dies, and until then a failed request reports it."""
+        """Check only the audit log: a server that dies is restarted, and until then a failed request reports it."""
         # Without the audit log, an operator that is still writing would seem to be at rest.
         if self._audit_follower and self._audit_follower.exit_code() is not None:
             why = last_lines(self._audit_follower.output(), 5)
@@ -182,7 +182,7 @@ class KindPlane(ManagedPlane):
 
 
 def start_system_pods(api: Api, round_trips: RoundTrips, plugins: set[str]) -> None:
-    """The allowances are taken back afterwards, so that a test meets the same rules as on `embedded`."""
+    """Exempt kind's pods from admission until they run, so that a test then meets the same rules as on `embedded`."""
     namespaces = [item for item in api.items(NAMESPACES) if name_of(item) in COMPONENT_NAMESPACES]
 
     def annotate(selector: str | None) -> None:

@@ -23,7 +23,7 @@ CREATE_SECONDS = 900
 
 
 class GuardedKindCluster(KindCluster):  # type: ignore[misc]
-    """Its guard process deletes the cluster when pytest lets go of it or dies, even by SIGKILL."""
+    """A kind cluster that a guard process deletes when pytest lets go of it or dies, even by SIGKILL."""
 
     def __init__(
         self, name: str, folder: RunFolder, image: str, kind: Path, kubectl: Path, shared: Path | None, engine: Engine
@@ -41,21 +41,14 @@ class GuardedKindCluster(KindCluster):  # type: ignore[misc]
 
     @property
     def removal(self) -> str:
-        """The shell command that deletes it, from any shell."""
+        """The shell command that deletes the cluster, from any shell."""
         chosen = (PROVIDER, "DOCKER_HOST", "DOCKER_CONTEXT", "CONTAINER_HOST", "CONTAINER_CONNECTION")
         engine = [f"{name}={value}" for name, value in self._engine.kind_environment.items() if name in chosen]
         return shlex.join(["env", *engine, *self.delete_command])
 
     def create(self, config_file: Path, folders: Mapping[Path, str]) -> None:
         """Each of the folders is copied, in order, to its path in the control plane's node while that starts."""
-        command = [
-            self.kind_path,
-            "create",
-            "cluster",
-            f"--name={self.name}",
-            f"--image={self.image}",
-            "--retain",
-        ]
+        command = [self.kind_path, "create", "cluster", f"--name={self.name}", f"--image={self.image}", "--retain"]
         command += [f"--kubeconfig={self.kubeconfig_path}", f"--config={config_file}"]
         env = self._engine.kind_environment
         self._guard = guard = Process(command, self._folder, "kind", env=env, cleanup=self.delete_command)
@@ -133,7 +126,7 @@ class NodeImages:
         return image
 
     def load_as_named(self, image: str) -> bool:
-        """For an image that a pod already names. False if the engine lacks it."""
+        """Load an image under the name that a pod already uses. False if the engine lacks the image."""
         if image not in self._loaded and (image_id := self.engine.image_id(qualified_name(image))):
             self._kind.load(image)
             self._loaded[image] = image_id
