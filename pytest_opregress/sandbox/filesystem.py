@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path, PurePosixPath
 
+from pytest_opregress.errors import HarnessError
+
 ROOT = PurePosixPath("/")
 _SYSTEM = ("bin", "etc", "lib", "lib32", "lib64", "libx32", "nix", "opt", "sbin", "usr")
 _MOST_LINKS = 40
@@ -51,9 +53,11 @@ def resolve_within(root: Path, path: PurePosixPath) -> PurePosixPath:
             continue
         step = done.parent if part == ".." else done / part
         real = root / step.relative_to(ROOT)
-        if os.path.islink(real) and step != ROOT and links < _MOST_LINKS:  # noqa: PTH114
-            left += reversed(real.readlink().parts)
+        if os.path.islink(real) and step != ROOT:  # noqa: PTH114
             links += 1
+            if links > _MOST_LINKS:
+                raise HarnessError(f"{path} leads through over {_MOST_LINKS} symbolic links: break the loop")
+            left += reversed(real.readlink().parts)
         else:
             done = step
     return done

@@ -54,7 +54,8 @@ class ServiceProxy:
         if (namespace, name) == ("default", "kubernetes"):
             server = urlsplit(self._api.endpoint.url)
             return socket.create_connection((server.hostname, server.port or 443), CONNECT_SECONDS)
-        port_name = next(item.get("name") for item in maps(services[0], "spec", "ports") if item["port"] == port)
+        tcp_ports = [item for item in maps(services[0], "spec", "ports") if item.get("protocol") == "TCP"]
+        port_name = next(item.get("name") for item in tcp_ports if item["port"] == port)
         backends = [
             (address["ip"], item["port"])
             for subset in maps(self._api.get(ENDPOINTS, namespace, name), "subsets")

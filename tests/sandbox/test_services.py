@@ -35,7 +35,10 @@ print(json.dumps([servers, *(sorted({get(host, 9443)["pod"] for host in group}) 
 
 def test_pods_reach_each_other_and_the_server_by_name_and_by_address(operator_cluster):
     headless = thing("Service", "each", spec={"clusterIP": "None", "selector": {"app": "hook"}})
-    operator_cluster.apply([*served(IMAGE, replicas=2), headless])
+    *_, service, _ = objects = served(IMAGE, replicas=2)
+    decoy = {"name": "udp", "protocol": "UDP", "port": 9443, "targetPort": 1}
+    service["spec"]["ports"] = [decoy, service["spec"]["ports"][0] | {"name": "tcp"}]
+    operator_cluster.apply([*objects, headless])
     operator_cluster.expect_pods("deploy/hook")
     operator_cluster.apply(
         pod("client", image=IMAGE, container={"command": ["python", "-c", CLIENT]}, restartPolicy="Never")
