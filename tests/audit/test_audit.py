@@ -1,3 +1,4 @@
+import json
 import re
 import shutil
 
@@ -16,6 +17,7 @@ from builders import (
     widget,
     widget_crd,
 )
+from bundles import MODES, csv, operator, write_bundle
 from project import FIXTURES, git
 
 pytestmark = pytest.mark.slow
@@ -131,6 +133,23 @@ def test_prerequisites_come_first_and_what_plain_kubectl_refuses_is_installed_wi
     for words in ("--server-side was used", "was run twice", "made first", "in namespace theirs, after first.yaml"):
         assert words in outcome.text
     assert "stubbed customresourcedefinition" not in outcome.text
+
+
+@pytest.mark.parametrize(
+    ("own", "modes", "expected"),
+    [("named", MODES, "named"), ("placeholder", ["OwnNamespace"], "sampled"), ("placeholder", MODES, "operator")],
+)
+def test_a_bundle_goes_where_it_says_and_its_deployment_is_the_operator(project, own, modes, expected):
+    pod = operator(image="ko://example.test/cmd/op", **healthy(nodeSelector={"zone": "nowhere"}))
+    examples = {"alm-examples": json.dumps([widget("w", namespace="sampled")])}
+    described = csv(modes=modes, annotations=examples, install={"deployments": [pod]})
+    described["metadata"]["namespace"] = own
+    outcome = project.run(f"--audit-operator={write_bundle(project.path, described)}", "-k", "plain")
+    (finding,) = outcome.results["plain-install", "default"]["findings"]
+    assert (finding["subject"], finding["cause"]) == (f"deployment/op in namespace {expected}", "Unschedulable")
+    assert "ko://example.test/cmd/op runs only once ko has built it" in "".join(
+        outcome.results["plain-install", "default"]["notes"]
+    )
 
 
 def test_a_namesake_in_another_namespace_hides_nothing(project):

@@ -5,6 +5,7 @@ import signal
 
 import pytest
 from builders import apply, daemon_set, deployment, expect, pod, thing, widget, widget_crd
+from bundles import csv, write_bundle
 from neighbours import THEIR_SECRET, SomeonesCluster
 from project import FIXTURES, eventually
 
@@ -106,6 +107,22 @@ def test_all_that_a_test_does_is_undone(cluster, project):
     assert any(note.startswith("not exercised: the audit log") for note in result["notes"])
 
 
+def test_a_bundle_goes_into_someone_elses_namespace_and_leaves_no_trace(cluster, project):
+    template = json.dumps(thing("Namespace", "team", metadata={"labels": {"from": "the-template"}}))
+    annotations = {"operatorframework.io/suggested-namespace-template": template}
+    bundle = write_bundle(project.path, csv(annotations=annotations))
+    steps = [
+        {"install": {"path": str(bundle), "installMode": "OwnNamespace"}},
+        expect(object="csv/op.v1.0.0", matches={"status": {"phase": "Succeeded"}}),
+        expect(object="namespace/team", matches={"metadata": {"labels": {"from": None}}}),
+    ]
+    project.scenario("bundle", *steps, namespace="team")
+    before = cluster.inventory()
+    outcome = project.run(*cluster.administrator)
+    assert list(outcome.verdicts.values()) == ["verified"], outcome.text
+    assert cluster.inventory() == before
+
+
 def test_a_live_run_is_left_alone_and_a_killed_one_is_cleared_away(cluster, project):
     steps = [apply(deployment("ours"), namespace="ours"), PATCH_THEIRS]
     project.scenario("endless", *steps, {"run": ["sh", "-c", "touch reached; exec sleep 600"]}, namespace="team")
@@ -178,7 +195,7 @@ def test_namespace_rights_are_enough_and_a_missing_right_is_named(cluster, proje
     nowhere = apply(pod("a", nodeSelector={"a": "b"}))
     symptom = {"default": {"symptom": {"cause": "Unschedulable"}}}
     project.scenario("unschedulable", nowhere, expect(pods="all"), namespace="team", variants=symptom)
-    changes = "plane.PAGE_SIZE, plane.ExistingPlane.scheduler_backoff = 2, 1"
+    changes = "plane.PAGE_SIZE, plane.ON_REAL_NODES = 2, plane.replace(plane.ON_REAL_NODES, scheduler_backoff=1)"
     project.write("conftest.py", f"from pytest_opregress.backends.existing import plane\n{changes}")
     project.scenario("crd", apply(widget_crd(), refused="forbidden"), namespace="team")
     project.scenario("nodes", apply(pod("a")), expect(pods="all", nodes="worker"), namespace="team")

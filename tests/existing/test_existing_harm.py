@@ -327,10 +327,10 @@ def test_a_look_lists_only_the_namespaces_that_hold_something_of_the_tests(clust
     project.write(
         "conftest.py",
         """
-        from pytest_opregress.backends.existing import access
+        from pytest_opregress.backends.existing import cluster
         from pytest_opregress.kube.api import Api
 
-        access.WATCH_SECONDS = 60  # A busy machine can take longer than the usual second to start the watch.
+        cluster.WATCH_SECONDS = 60  # A busy machine can take longer than the usual second to start the watch.
 
         def send_once(api, method, path, *arguments, send=Api.send_once, **options):
             if path == "/api/v1/pods":
