@@ -19,7 +19,7 @@ from pytest_opregress.results.findings import Finding
 from pytest_opregress.text import one_line
 
 _MOST_OWNERS = 8
-_KUBECTLS_PREFIX = re.compile(r'^Error from server[^:]*: error when \w+ "[^"]*": ')  # It holds a path.
+_KUBECTLS_PREFIX = re.compile(r'^Error from server[^:]*: error when \w+ "[^"]*": ')  # The prefix holds a path.
 _UID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
@@ -52,7 +52,7 @@ def culprit_of(view: View, obj: Object) -> Culprit:
     is_operand = bool(built_in) and built_in[-1] is not top
     if is_operand:
         containers = [str(item.get("name")) for item in maps(pod_template(built_in[-1]), "spec", "containers")]
-        title = f"{built_in[-1]['kind'].lower()} of {title}" + "".join(f" ({name})" for name in containers[:1])
+        title = f"{built_in[-1]['kind'].lower()} of {title}" + (f" ({containers[0]})" if containers else "")
     return Culprit(title, namespace_of(obj), (top["kind"], name_of(top)), is_operand)
 
 
@@ -78,7 +78,7 @@ def attribute(view: View, finding: Finding, manifests: list[Object]) -> Attribut
 
 
 def _owner_of(view: View, obj: Object) -> Object | None:
-    owner = controller_of(obj) or [*owners_of(obj), {}][0]
+    owner = controller_of(obj) or next(iter(owners_of(obj)), {})
     if not owner or not dig(obj, "metadata", "uid"):  # A manifest's owners have not been checked by the server.
         return None
     if SERVICE_VERSIONS.is_kind_of(owner):  # What a bundle brings is the operator itself.

@@ -73,7 +73,7 @@ class Auditor:
         )
 
     def _plain_findings(self, shared: SharedResources, version: Version) -> list[Attributed]:
-        """Another xdist worker may have run that shape, or -k left it out."""
+        """The plain shape is run here if another xdist worker ran it, or -k left it out."""
         if version not in self._on_any_cluster:
             plain = next(composed for composed in self.shapes.values() if composed.shape.is_plain)
             execution = Execution(shared, f"the audit's {plain.shape.name}")
@@ -132,7 +132,7 @@ def _accepting(baseline: Baseline, key: Key, faults: list[str], redactor: Redact
 
 
 def _unjudged(shape: Shape, survey: Survey) -> Judgement | None:
-    """For a shape with no finding of its own, which is worth something only if there was something to find."""
+    """A shape with no finding of its own passes only if it had something to judge. Otherwise this says why not."""
     if survey.obstacle:
         return judgements.of_unjudged_shape(survey.obstacle, is_blocked=True)
     if shape.judges != "workloads" or survey.placed - {found.culprit for found in survey.findings}:

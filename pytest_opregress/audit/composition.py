@@ -37,13 +37,13 @@ class Shape(Model):
     pods_bear: str = ""
     """An annotation. The shape's rule has not been applied to a pod that lacks it."""
     is_namespaced: bool = False
-    """Its rule holds only in the namespaces of the operator and the samples, in each of which `before` applies it."""
+    """The rule holds only where `before` applies it: in the namespaces of the operator and of the samples."""
     needs_kind: str = ""
-    """It proves nothing if an object of this kind was left out for its removed API."""
+    """The shape proves nothing if an object of this kind was left out for its removed API."""
     image_needs: str = ""
     """A platform. A pod whose images are known to be built for it may land anywhere."""
     remedy: str = ""
-    """It replaces the hint about a pod's placement, which would name the shape's own labels and taints."""
+    """This replaces the hint about a pod's placement, which would name the shape's own labels and taints."""
 
     @property
     def is_plain(self) -> bool:

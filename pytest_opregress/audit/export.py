@@ -38,9 +38,12 @@ def _text(composed: Composed, folder: Path) -> str:
     keys: Object = copy.deepcopy(composed.keys)
     steps = keys.pop("steps")
     for source in filter(None, (step.get("install") or step.get("apply") for step in steps)):
-        source |= {"path": Path(source["path"])} if "path" in source else {}
-        source |= {"values": list(map(Path, source["values"]))} if "values" in source else {}
-        source |= {"objects": list(map(_without_content, source["objects"]))} if "objects" in source else {}
+        if "path" in source:
+            source["path"] = Path(source["path"])
+        if "values" in source:
+            source["values"] = list(map(Path, source["values"]))
+        if "objects" in source:
+            source["objects"] = list(map(_without_content, source["objects"]))
         if composed.shape.judges == "APIs":
             source.pop("unservedAPIs", None)
     if images := composed.variant.content.images:
@@ -51,11 +54,13 @@ def _text(composed: Composed, folder: Path) -> str:
         for key in {"run", "entrypoint"} & image.keys():
             secrets = list(commands.in_command(image[key], start))
             image[key] = [word if os.path.lexists(start / word) else _without(secrets, word) for word in image[key]]
-    for image in (image for image in keys.get("images", {}).values() if "run" in image and start != folder):
-        image["run"] = [
-            start / word if word != sys.executable and os.path.lexists(start / word) else word for word in image["run"]
-        ]
+        if "run" in image and start != folder:
+            image["run"] = [_as_path_if_there(word, start) for word in image["run"]]
     return yaml.safe_dump(_as_written(keys | {"steps": steps}, folder), sort_keys=False, allow_unicode=True, width=120)
+
+
+def _as_path_if_there(word: str, start: Path) -> str | Path:
+    return start / word if word != sys.executable and os.path.lexists(start / word) else word
 
 
 def _without_content(obj: Object) -> Object:
@@ -68,7 +73,7 @@ def _without_content(obj: Object) -> Object:
 
 
 def _hide_passwords(data: Any, is_secret: Callable[[str], bool]) -> None:
-    """Each is hidden only where it stands as a password, since the scenario needs a field that is spelled the same."""
+    """A password is hidden only in its own field, since the scenario may need another field with the same text."""
     for holder, place, password in list(passwords.places(data, is_secret)):
         if HIDDEN in (text := _without([password], str(holder[place]))):
             holder[place] = text

@@ -24,6 +24,8 @@ from pytest_opregress.scenario import documents
 from pytest_opregress.scenario.documents import MANIFEST
 from pytest_opregress.scenario.source_steps import Install
 
+_DEPLOYMENTS_OF_A_CSV = ("spec", "install", "spec", "deployments")
+
 
 @dataclass(frozen=True)
 class Place:
@@ -35,7 +37,7 @@ Entry = tuple[tuple[str, str], str, Place]  # an object's kind and name, its nam
 
 
 class Places:
-    """It reads the sources only once there is a finding to place. The `Auditor` holds it."""
+    """Reads the sources only once there is a finding to place. The `Auditor` holds it."""
 
     def __init__(self, subject: Subject) -> None:
         self._subject = subject
@@ -45,8 +47,10 @@ class Places:
         operator = self._subject.operator
         first = next(((obj["kind"], name_of(obj)) for obj in operator.objects if pod_template(obj)), None)
         for wanted in (origin, first):
-            if found := [(own not in ("", namespace), place) for key, own, place in self._entries if key == wanted]:
-                return min(found, key=lambda item: item[0])[1]
+            named = [(own, place) for key, own, place in self._entries if key == wanted]
+            here = [(own, place) for own, place in named if own in ("", namespace)]
+            for _, place in here or named:
+                return place
         return _main_file(operator.source.path)
 
     @cached_property
@@ -56,16 +60,20 @@ class Places:
             with suppress(HarnessError):  # Some charts render only for a live cluster.
                 entries += self._in_chart(release) if release.source.kind is Format.CHART else self._in(release.path)
         for keys, _ in self._subject.samples:
-            entries += self._in(Path(keys["path"])) if "path" in keys else []
+            if "path" in keys:
+                entries += self._in(Path(keys["path"]))
         return entries
 
     def _in(self, given: Path) -> Iterator[Entry]:
         kind, path = identify(given)
         if kind is Format.KUSTOMIZATION:
             yield from self._in_kustomization(path)
+        elif kind is Format.MANIFESTS and path.is_dir():
+            for file in sorted(path.iterdir()):
+                if file.name.lower().endswith(manifests.SUFFIXES):
+                    yield from _in_file(file)
         elif kind is Format.MANIFESTS:
-            for file in sorted(path.iterdir()) if path.is_dir() else [path]:
-                yield from _in_file(file) if file == path or file.name.lower().endswith(manifests.SUFFIXES) else ()
+            yield from _in_file(path)
 
     def _in_kustomization(self, folder: Path) -> Iterator[Entry]:
         """Kustomize names each object's file if a kustomization around the user's asks it to."""
@@ -112,11 +120,9 @@ def _in_file(file: Path) -> Iterator[Entry]:
             for location, obj in manifests.flatten(document.value):
                 if not any(manifests.faults(obj)):
                     yield _entry(obj, Place(file, document.line_of((*location, "kind"))))
-                    listed = (
-                        maps(obj, "spec", "install", "spec", "deployments") if SERVICE_VERSIONS.is_kind_of(obj) else []
-                    )
+                    listed = maps(obj, *_DEPLOYMENTS_OF_A_CSV) if SERVICE_VERSIONS.is_kind_of(obj) else []
                     for number, item in enumerate(listed):
-                        line = document.line_of((*location, "spec", "install", "spec", "deployments", number))
+                        line = document.line_of((*location, *_DEPLOYMENTS_OF_A_CSV, number))
                         yield ("Deployment", str(item.get("name"))), "", Place(file, line)
 
 

@@ -71,7 +71,7 @@ class AuditedRelease:
         return self.source.kind is not Format.CHART and not self.source.may_be_a_bundle
 
     def built(self, programs: Programs) -> Source:
-        """Its source, with a chart's dependencies in place."""
+        """The release's source, with a chart's dependencies in place."""
         if self.source.kind is Format.CHART:
             with Helm(programs).with_dependencies(self.source.path) as whole:
                 if whole != self.source.path:
@@ -81,40 +81,33 @@ class AuditedRelease:
 
     def steps(self) -> list[Object]:
         """What one run of kubectl would refuse for its order alone is done as a user would do it, in two."""
-        whole: Object = {
-            **self.keys,
-            "release": self.name,
-            "namespace": self.namespace,
-            **_STUBS,
-            "unservedAPIs": "skip",
-        }
-        whole |= {"serverSide": True} if self.is_server_side else {}
-        late, early = self._late_namespaces(), self._early_objects()
-        return [
-            *([{"apply": {"objects": late}}] if late else []),
-            *(
-                [{"install": whole | {"skip": sorted({obj["kind"] for obj in early})}, "timeout": _PATIENCE}]
-                if early
-                else []
-            ),
-            {"install": whole, "timeout": _PATIENCE},
-        ]
+        whole = self.keys | {"release": self.name, "namespace": self.namespace, **_STUBS, "unservedAPIs": "skip"}
+        if self.is_server_side:
+            whole["serverSide"] = True
+        steps: list[Object] = []
+        if late := self._late_namespaces():
+            steps.append({"apply": {"objects": late}})
+        if early := self._early_objects():
+            steps.append({"install": whole | {"skip": sorted({obj["kind"] for obj in early})}, "timeout": _PATIENCE})
+        return [*steps, {"install": whole, "timeout": _PATIENCE}]
 
     def notes(self) -> list[Note]:
-        too_big = too_big_for_kubectl(self.objects)[:1] if self.is_server_side else []
-        texts = [f"{title_of(obj)} is too big for plain `kubectl apply`, so --server-side was used" for obj in too_big]
+        texts = []
+        if self.is_server_side and (too_big := too_big_for_kubectl(self.objects)):
+            texts.append(f"{title_of(too_big[0])} is too big for plain `kubectl apply`, so --server-side was used")
         texts += [f"{title_of(obj)} comes after objects in it, so it was made first" for obj in self._late_namespaces()]
-        texts += [
-            f"{title_of(obj)} comes with its CRD, so `kubectl apply` was run twice" for obj in self._early_objects()[:1]
-        ]
+        if early := self._early_objects():
+            texts.append(f"{title_of(early[0])} comes with its CRD, so `kubectl apply` was run twice")
         return [Note(NoteKind.INFO, text) for text in texts]
 
     def _early_objects(self) -> list[Object]:
         return with_their_crds(self.objects) if self.is_for_kubectl else []
 
     def _late_namespaces(self) -> list[Object]:
+        if not self.is_for_kubectl:
+            return []
         used, late = set(), []
-        for obj in self.objects if self.is_for_kubectl else ():
+        for obj in self.objects:
             used.add(namespace_of(obj))
             if obj["kind"] == "Namespace" and name_of(obj) in used and name_of(obj) != self.namespace:
                 late.append(obj)
@@ -122,12 +115,12 @@ class AuditedRelease:
 
 
 def _namespace_of_bundle(source: Source) -> str | None:
-    """The one that its ClusterServiceVersion names. An operator that cannot watch all must be with its examples."""
+    """The CSV's own namespace, or else that of its examples, if the operator cannot watch all namespaces."""
     for csv in filter(SERVICE_VERSIONS.is_kind_of, source.content.objects):
         named = [namespace_of(csv)] if namespace_of(csv) != _SDK_PLACEHOLDER else []
         modes = [mode.get("type") for mode in maps(csv, "spec", "installModes") if mode.get("supported")]
         if "AllNamespaces" not in modes:
-            with suppress(ValueError):  # The samples report it, if they are needed.
+            with suppress(ValueError):  # Broken JSON is reported when the samples are read.
                 examples = json.loads(annotations_of(csv).get("alm-examples") or "[]")
                 named += [dig(example, "metadata", "namespace") for example in maps(examples)]
         return next(filter(is_a_namespace, named), None)
@@ -135,7 +128,7 @@ def _namespace_of_bundle(source: Source) -> str | None:
 
 
 def namespace_for(objects: list[Object]) -> str | None:
-    """The one that the surest kind of clue names most often. None if there is no clue."""
+    """The namespace that the surest kind of clue names most often. None if there is no clue."""
     for clues in _clues(objects):
         if counted := Counter(name for name in clues if is_a_namespace(name)):
             return counted.most_common(1)[0][0]
@@ -158,7 +151,7 @@ def watches_everywhere(objects: list[Object], groups: set[str]) -> bool:
 
 
 def is_a_namespace(name: object) -> bool:
-    """A placeholder is not."""
+    """A placeholder such as ${NAMESPACE} is not a valid name."""
     return isinstance(name, str) and bool(re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", name))
 
 

@@ -96,7 +96,7 @@ class Subject:
 
     @cached_property
     def shared_crds(self) -> frozenset[str]:
-        """Those that one shape may leave for the next, since nothing runs or is installed that could tell."""
+        """The CRDs that one shape may leave for the next. There are none if a program or an installer could tell."""
         if self.images or self.earlier or len(self.releases) > 1 or not self.operator.is_for_kubectl:
             return frozenset()
         names = Counter(name_of(obj) for obj in self.operator.objects if obj["kind"] == "CustomResourceDefinition")
@@ -112,15 +112,15 @@ class Subject:
     def __str__(self) -> str:
         request = self.request
         *prerequisites, operator = request.operators
+        details = {
+            "after": ", ".join(prerequisites),
+            "with the values": ", ".join(request.values),
+            "running": "its real images" if request.images == PULL else request.images,
+            "with the samples": ", ".join(request.samples),
+            "upgraded from": request.upgrade_from,
+        }
         parts = [f"{operator} in namespace {self.operator.namespace}"]
-        parts += [f"after {', '.join(prerequisites)}"] if prerequisites else []
-        parts += [f"with the values {', '.join(request.values)}"] if request.values else []
-        parts += (
-            [f"running {'its real images' if request.images == PULL else request.images}"] if request.images else []
-        )
-        parts += [f"with the samples {', '.join(request.samples)}"] if request.samples else []
-        parts += [f"upgraded from {request.upgrade_from}"] if request.upgrade_from else []
-        return ", ".join(parts)
+        return ", ".join([*parts, *(f"{words} {value}" for words, value in details.items() if value)])
 
     def notes(self) -> list[Note]:
         notes = [note for release in self.releases for note in release.notes()]
@@ -130,7 +130,7 @@ class Subject:
         return notes
 
     def is_built_for(self, spec: ImageSpec, image: str, platform: str) -> bool:
-        """False also where it is not known."""
+        """The answer is also False where the image's platforms are not known."""
         if spec.is_real and "platforms" not in spec.model_fields_set:
             stored = self._store.open_archive(spec.archive) if spec.archive else self._store.pull(image)
             spec = spec.model_copy(update={"platforms": list(stored.platforms)})
@@ -227,7 +227,7 @@ def _examples_of(release: AuditedRelease) -> list[Object]:
 
 
 def images_in(objects: Iterable[Object]) -> list[str]:
-    """Those of the manifests' own containers. An operand with another image only appears to run."""
+    """The images of the manifests' own containers. An operand with another image only appears to run."""
     named = [item.get("image") for pod in filter(None, map(pod_template, objects)) for item in containers_of(pod)]
     return [image for image in named if isinstance(image, str) and image]
 

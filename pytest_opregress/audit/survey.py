@@ -35,7 +35,7 @@ class Survey:
         self.placed: set[Culprit] = set()  # those of them that got far enough to be judged
         self.exempt: set[Culprit] = set()  # those that the shape's rule does not reach
         self.has_gaps = False  # Something was not installed, or an operator was down, so workloads may be missing.
-        self.obstacle = ""  # why it could not go on
+        self.obstacle = ""  # why the shape could not go on
 
     def run(self, version: Version, overrides: dict[str, str], known: Iterable[Attributed]) -> None:
         """`known` is what the plain install found. Raises HarnessError."""
@@ -58,11 +58,9 @@ class Survey:
             self._add(self._unserved_objects())
         elif self._shape.then != "uninstall" and not self.obstacle:
             self._judge_operators()
-        for finding in self._unserved_objects() if self._shape.needs_kind else ():
-            if finding.workload.startswith(f"{self._shape.needs_kind.lower()}/"):
-                self.obstacle = (
-                    self.obstacle or f"{finding.workload} is in a removed API: add an older --cluster-version"
-                )
+        for obj in execution.draft.unserved:
+            if obj["kind"] == self._shape.needs_kind and not self.obstacle:
+                self.obstacle = f"{title_of(obj)} is in a removed API: add an older --cluster-version"
         self._tidy_notes()
         if not self.obstacle:
             self._require_images_used()
@@ -73,7 +71,7 @@ class Survey:
             self._execution.perform(step)
         except ExpectationFailed as failure:
             self._add(finding for finding in failure.findings if finding.cause is Cause.LOOPING)
-            if failure.cause is Cause.LOOPING:  # It kept the step from being judged, and is excused from now on.
+            if failure.cause is Cause.LOOPING:  # The loop kept the step from being judged, and is excused from now on.
                 if is_second_try:
                     self.obstacle = "the operator never comes to rest"
                 else:
@@ -152,19 +150,17 @@ class Survey:
 
     def _keep(self, found: Iterable[Attributed]) -> None:
         for new in found:
-            # A budget allows no disruption of pods that do not run, which is their fault and not the budget's.
-            allows_none = any(dig(obj, "spec", "maxUnavailable") in (0, "0%") for obj in new.finding.objects)
-            is_broken = (
-                new.finding.cause is Cause.DRAIN_BLOCKED
-                and not allows_none
-                and any(
-                    old.culprit == new.culprit and old.finding.cause is not Cause.DRAIN_BLOCKED for old in self.findings
-                )
-            )
-            if not is_broken and not any(
-                old.key == new.key and old.finding.signature <= new.finding.signature for old in self.findings
-            ):
+            same = [old.finding for old in self.findings if old.key == new.key]
+            is_known = any(finding.signature <= new.finding.signature for finding in same)
+            if not is_known and not self._is_blocked_by_own_fault(new):
                 self.findings.append(new)
+
+    def _is_blocked_by_own_fault(self, new: Attributed) -> bool:
+        """A budget allows no disruption of pods that do not run, which is their fault and not the budget's."""
+        allows_none = any(dig(obj, "spec", "maxUnavailable") in (0, "0%") for obj in new.finding.objects)
+        if new.finding.cause is not Cause.DRAIN_BLOCKED or allows_none:
+            return False
+        return any(old.culprit == new.culprit and old.finding.cause is not Cause.DRAIN_BLOCKED for old in self.findings)
 
     def _all_workloads(self) -> list[Workload]:
         return all_workloads(self._execution.context.view())
@@ -208,8 +204,9 @@ class Survey:
         execution = self._execution
         execution.require_overrides_used()
         images = execution.context.images
-        for key, image in images.mistyped_keys() if self._subject.request.images != PULL else ():
-            raise HarnessError(f"--audit-images: nothing used {key!r}, while {image} has no key: correct the key")
+        if self._subject.request.images != PULL:
+            for key, image in images.mistyped_keys():
+                raise HarnessError(f"--audit-images: nothing used {key!r}, while {image} has no key: correct the key")
         used = any(key in images.matched_keys for key in self._subject.images)
         if self._subject.images and images.seen and not used:
             raise HarnessError(

@@ -34,7 +34,7 @@ class AddonHost:
 class Reconciliation:
     """What one look at the cluster came to. `Addons` makes it, and each add-on adds to it."""
 
-    is_settled: bool = True  # Nothing was changed, so another round would find nothing to do.
+    is_settled: bool = True  # Nothing was changed, so another look would find nothing to do.
     is_blocked: bool = False  # The server turned down a write, which is worth trying again later.
     notes: list[Note] = field(default_factory=list)
     owed: set[Identity] = field(default_factory=set)  # what an add-on should make, and so far cannot
@@ -55,7 +55,7 @@ class Reconciliation:
             self.note(NoteKind.WARNING, obj, f"an add-on could not write it: {error.message}")
 
     def note_write(self, before: Object | None, after: Object | None) -> None:
-        """A mutating webhook can undo a write, and then to repeat it would get no further."""
+        """A write counts only if it changed the object, since a mutating webhook can undo it each time."""
         if dig(before, "metadata", "resourceVersion") != dig(after, "metadata", "resourceVersion"):
             self.is_settled = False
 
@@ -64,10 +64,10 @@ class Addon(Protocol):
     """One add-on in one test. The test's `Addons` holds it, and never calls it from two threads at once."""
 
     stand_in: str  # what it is, in the words of a result
-    watched: tuple[Resource, ...]  # A change to an object of these kinds starts a round.
+    watched: tuple[Resource, ...]  # A change to an object of these kinds has it reconcile.
 
     def install(self) -> None:
-        """Make what it brings, and return once that can be used."""
+        """Make the add-on's own objects, such as its CRDs, and return once they can be used."""
 
     def reconcile(self, reconciliation: Reconciliation) -> None:
         """Read the server, never a cache, and do what is due."""
@@ -89,13 +89,13 @@ class ProvisionsVolumes(Protocol):
     """An `Addon` that gives claims their volumes, so that they need no stub."""
 
     def would_provision(self, claim: Object) -> bool:
-        """For a claim as a manifest has it, or a template of one."""
+        """The claim is as a manifest has it, or is a StatefulSet's template of one."""
 
 
 class Addons:
     """The add-ons of one test, and the thread that runs them. The test's `Execution` holds it.
 
-    The thread serves whatever an operator makes. The test never relies on it, but does rounds of its own in
+    The thread serves whatever an operator makes. The test never relies on it, but reconciles for itself in
     `catch_up`. With no add-on there is no thread and no request.
     """
 
@@ -109,7 +109,7 @@ class Addons:
         self._thread: threading.Thread | None = None
         self._failure: str | None = None
         self._last_reconciliation = Reconciliation()
-        self._busy_rounds = 0
+        self._busy_count = 0
         self._not_exercised: dict[Note, None] = {}  # an ordered set
 
     @property
@@ -124,7 +124,7 @@ class Addons:
         return self._addons.get(name)
 
     def add(self, name: str, addon: Addon) -> None:
-        """For one that only a step turns out to need."""
+        """Start an add-on that a step turns out to need, such as the imitation of OLM."""
         with self._lock:
             self._start([addon])
             self._addons[name] = addon
@@ -148,7 +148,7 @@ class Addons:
         return leaves.addon_defining(group_of(api_version)) in self._addons
 
     def owes(self, obj: Object) -> bool:
-        """Whether an add-on should have made this object by its last round, and could not."""
+        """Whether an add-on should have made this object by now, and could not."""
         return identity_of(obj) in self._last_reconciliation.owed
 
     def may_stub(self, stub: Object, coming: list[Object], default_namespace: str) -> bool:
@@ -164,34 +164,34 @@ class Addons:
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        """For objects that the add-ons must see all at once, or the outcome would depend on timing."""
+        """The add-ons see all that is written in this block at once, so that timing cannot change the outcome."""
         with self._lock:
             yield
 
     def catch_up(self) -> bool:
-        """Return once nothing is left that they can do, and their writes are in force. True if they had work."""
+        """Wait until the add-ons have done all that they can, and it is in force. Returns whether they had work."""
         if not self._addons:
             return False
-        before = self._busy_rounds
+        before = self._busy_count
         with self._lock:
             self._host.client.round_trips.require(self._is_settled, "the add-ons, whose work something keeps changing")
             for addon in self._addons.values():
                 addon.await_effect()
             if self._last_reconciliation.is_blocked:
                 self._wake.set()  # A refused write is no change, so no watch would make the thread retry it.
-            return self._busy_rounds != before
+            return self._busy_count != before
 
     def check_health(self) -> None:
         if failure := self._failure or next((watch.failure for watch in self._watches if watch.failure), None):
             raise HarnessError(f"an add-on ({', '.join(self._addons)}) failed: {failure}")
 
     def notes(self) -> list[Note]:
-        """Only the last round's warnings count, since a later step may have brought what was missing."""
+        """Only the latest warnings count, since a later step may have brought what was missing."""
         with self._lock:
             return [*self._not_exercised, *self._last_reconciliation.notes]
 
     def _is_settled(self) -> bool:
-        self._do_round()
+        self._reconcile()
         self.check_health()
         return self._last_reconciliation.is_settled
 
@@ -202,11 +202,11 @@ class Addons:
             if self._stopping.is_set():
                 return
             with self._lock:
-                self._do_round()
+                self._reconcile()
                 if not self._last_reconciliation.is_settled:
                     self._wake.set()
 
-    def _do_round(self) -> None:
+    def _reconcile(self) -> None:
         reconciliation = Reconciliation()
         try:
             for addon in self._addons.values():
@@ -215,7 +215,8 @@ class Addons:
             self._failure = str(error) if isinstance(error, HarnessError) else repr(error)
             return
         self._last_reconciliation = reconciliation
-        self._busy_rounds += not reconciliation.is_settled
+        if not reconciliation.is_settled:
+            self._busy_count += 1
         self._not_exercised |= dict.fromkeys(
             note for note in reconciliation.notes if note.kind is NoteKind.NOT_EXERCISED
         )

@@ -8,6 +8,7 @@ from difflib import SequenceMatcher
 from pathlib import Path
 from typing import Any
 
+from pytest_opregress.kube.image_names import names_image, split_image
 from pytest_opregress.kube.objects import Object, containers_of, maps, pod_template, walk
 from pytest_opregress.scenario.images import ImageSpec
 
@@ -17,18 +18,6 @@ _IMAGE = r"\w[\w./:@-]{0,400}"
 _LABEL_MAPS = ("labels", "matchLabels", "selector", "nodeSelector")
 _NAMES_AN_IMAGE = re.compile(r"(image|img)([_-]?(name|ref|repo|repository|url))?$|^related_image_", re.IGNORECASE)
 _NAMES_A_LOGIN = re.compile(r"user|pass|login|auth|cred|secret|dsn|host|addr|endpoint", re.IGNORECASE)
-
-
-def split_image(image: str) -> tuple[str, str]:
-    """The repository, without the default registry, and the tag or digest with its sign."""
-    match = re.fullmatch(r"(.*?)((?::[^:/@]+)?(?:@.+)?)", image, re.DOTALL)
-    assert match
-    return re.sub(r"^((index\.)?docker\.io/)?(library/)?", "", match[1]), match[2]
-
-
-def names_image(key: str, image: str) -> bool:
-    (repository, tag), (other_repository, other_tag) = split_image(key), split_image(image)
-    return repository == other_repository and tag in ("", other_tag or ":latest", other_tag.partition("@")[0])
 
 
 def image_references(obj: Object, known: Collection[str] = ()) -> Iterator["ImageReference"]:
@@ -51,8 +40,9 @@ def image_references(obj: Object, known: Collection[str] = ()) -> Iterator["Imag
         for variable in maps(mapping, "env"):
             if _is_image(str(variable.get("name")), variable.get("value"), known):
                 yield ImageReference(variable, "value", "", variable["value"])
-        for words in (mapping.get("command"), mapping.get("args")) if "image" in mapping else ():
-            yield from _in_arguments(words, known) if isinstance(words, list) else ()
+        for words in (mapping.get("command"), mapping.get("args")):
+            if isinstance(words, list) and "image" in mapping:
+                yield from _in_arguments(words, known)
 
 
 def _in_arguments(words: list[Any], known: Collection[str]) -> Iterator["ImageReference"]:
@@ -93,8 +83,9 @@ def is_for_ko(image: object) -> bool:
 
 
 def _is_near(key: str, image: str) -> bool:
-    """Whether they differ only by their tag, by where they are kept, or by a slip of the keyboard."""
-    (place, _, name), (other_place, _, other_name) = (split_image(text)[0].rpartition("/") for text in (key, image))
+    """Whether the two names differ only by their tag, by their registry and path, or by a typing mistake."""
+    place, _, name = split_image(key)[0].rpartition("/")
+    other_place, _, other_name = split_image(image)[0].rpartition("/")
     if name == other_name:
         return True
     changes = SequenceMatcher(None, name, other_name).get_opcodes()
@@ -139,7 +130,7 @@ class ImagePlan:
         return key
 
     def spec_of(self, image: str) -> ImageSpec:
-        """For an image as a pod names it, substituted or not."""
+        """The image is as a pod names it, so it may be a substitute."""
         image = self.aliases.get(image, image)
         original = next((key for key, substitute in self.substitutes.items() if substitute == image), None)
         key = original or self._key_of(image)
@@ -151,7 +142,9 @@ class ImagePlan:
         self.seen.add(image)
 
     def substitute(self, obj: Object) -> None:
-        for reference in list(image_references(obj, {*self.specs, *self.seen})) if self.specs else ():
+        if not self.specs:
+            return
+        for reference in list(image_references(obj, {*self.specs, *self.seen})):
             if reference.is_field:
                 self.seen.add(reference.image)
             if (key := self._key_of(reference.image)) in self.substitutes:

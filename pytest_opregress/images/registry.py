@@ -9,6 +9,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from pytest_opregress.images.manifests import CraneFailed, ImageContents, Manifest, RegistryUnreachable, read_contents
+from pytest_opregress.kube.image_names import split_version
 from pytest_opregress.processes.folders import MEGABYTE, RunFolder, require_space
 from pytest_opregress.processes.process import Process
 from pytest_opregress.programs.cache import Programs
@@ -34,7 +35,7 @@ class Repository:
 
     def __init__(self, programs: Programs, reference: str, scratch: Path) -> None:
         self._programs, self._reference, self._scratch = programs, reference, scratch
-        self._name = re.sub(r":[^:/]*$", "", reference.partition("@")[0])
+        self._name = split_version(reference)[0]
         self._answers: dict[str, bytes] = {}
 
     def contents(self, digest: str) -> ImageContents:

@@ -24,6 +24,7 @@ from pytest_opregress.images.manifests import (
     own_architecture,
 )
 from pytest_opregress.images.registry import PATIENCE_SECONDS, Repository, run_crane
+from pytest_opregress.kube.image_names import registry_of
 from pytest_opregress.processes.folders import MEGABYTE, require_space, unwritable
 from pytest_opregress.programs.cache import Programs
 from pytest_opregress.text import one_line, printable
@@ -100,7 +101,7 @@ class ImageStore:
         last = self._cache.last_digest(reference)
         if last and self._cache.find(last):
             # One wait for a registry is enough, however many of its tags the run uses.
-            if (registry := _registry_of(reference)) not in self._unreachable:
+            if (registry := registry_of(reference)) not in self._unreachable:
                 try:
                     return self._ask_registry(reference, patience=TAG_CHECK_SECONDS)
                 except RegistryUnreachable:
@@ -151,9 +152,3 @@ class ImageStore:
 def _version_of(file: Path) -> Hashable:
     stat = file.stat()
     return stat.st_dev, stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
-
-
-def _registry_of(reference: str) -> str:
-    """The registry that the reference names, or an empty string for the default registry."""
-    first, slash, _ = reference.partition("/")
-    return first if slash and (first == "localhost" or re.search("[.:]", first)) else ""

@@ -26,13 +26,13 @@ AT_ONCE = 10
 
 
 class _Stage(Enum):
-    """Each is in force before the next is sent."""
+    """Each stage is in force before the next is sent."""
 
     NAMESPACES = auto()
     DEFINITIONS = auto()
     RULES = auto()
     OTHERS = auto()
-    FOR_ADDONS = auto()
+    FOR_ADDONS = auto()  # Workloads need what an add-on makes of these, such as a Certificate's Secret.
     WORKLOADS = auto()
     CUSTOM = auto()
     HOOKS = auto()  # Sent earlier, these would block the objects that their own pods need.
@@ -64,7 +64,8 @@ class _Applier:
         self._unserved: list[Finding] = []
 
     def send(self, given: list[Object]) -> list[Finding]:
-        step, preparation = self._step, Preparation(self._context, self._step, self._namespace)
+        step = self._step
+        preparation = Preparation(self._context, step, self._namespace)
         for obj in given:
             strip_server_fields(obj)
         objects = preparation.adapted(given)
@@ -86,9 +87,10 @@ class _Applier:
         step = self._step
         if not (step.refused or step.repeat):
             return [rejected_object(obj, message) for obj, message in self._refusals]
-        titles, requests = ", ".join(dict.fromkeys(map(title_of, objects))), len(objects) * (step.repeat or 1)
         if self._unserved and not self._refusals:
             return []
+        titles = ", ".join(dict.fromkeys(map(title_of, objects)))
+        requests = len(objects) * (step.repeat or 1)
         return list(judge_refusals(self._context, step.refused, titles, self._refusals, requests))
 
     def _note_unreviewed(self, objects: list[Object]) -> None:
@@ -102,9 +104,7 @@ class _Applier:
 
     def _stage(self, obj: Object) -> _Stage:
         if self._context.addons.defines(obj["apiVersion"]):
-            return (
-                _Stage.FOR_ADDONS
-            )  # The workloads need what an add-on makes of these, such as a Certificate's Secret.
+            return _Stage.FOR_ADDONS
         if obj["kind"] in self._context.cluster.request.platform.rule_kinds:
             return _Stage.RULES
         if not is_built_in(obj["apiVersion"]):
@@ -128,7 +128,7 @@ class _Applier:
             await_effect(self._context, list(filter(None, written)))
 
     def _await_kinds(self, objects: list[Object]) -> None:
-        """A running operator may still be about to define them."""
+        """A running operator may be about to define the objects' kinds."""
 
         def unserved() -> list[Finding]:
             kinds = {(obj["apiVersion"], obj["kind"]): obj for obj in objects}
@@ -138,7 +138,7 @@ class _Applier:
             self._context.wait(Goal("the custom kinds to be served", lambda _: unserved(), self._context.timeout))
 
     def _send(self, resource: Resource, obj: Object) -> Object | None:
-        """What was written, unless it was refused."""
+        """Returns the object that was written, or None if it was refused."""
         try:
             if self._step.repeat:
                 return self._writer.create_once(resource, obj)
@@ -164,9 +164,8 @@ class _Applier:
     def _not_served(self, obj: Object) -> Finding:
         api_version, kind = obj["apiVersion"], obj["kind"]
         others = [item.api_version for item in self._client.discovery.resources() if item.kind == kind]
-        if (addon := leaves.addon_defining(group_of(api_version))) and group_of(api_version) not in map(
-            group_of, others
-        ):
+        addon = leaves.addon_defining(group_of(api_version))
+        if addon and group_of(api_version) not in map(group_of, others):
             hint = f"add `addons: [{addon}]` to `cluster`, or apply its CRD first"
         elif others:
             hint = f"move it to {others[0]}"
@@ -174,18 +173,9 @@ class _Applier:
             hint = "drop it: this version has no such kind"
         else:
             hint = "apply its CRD first, or set `missingCRDs: stub`"
-        message = not_served(self._client.version, obj)
-        title = title_of(obj)
-        return Finding(
-            Cause.API_NOT_SERVED,
-            title,
-            message,
-            (),
-            hint,
-            title,
-            signature=frozenset([api_version]),
-            objects=(obj,),
-        )
+        title, message = title_of(obj), not_served(self._client.version, obj)
+        signature = frozenset([api_version])
+        return Finding(Cause.API_NOT_SERVED, title, message, (), hint, title, signature=signature, objects=(obj,))
 
 
 def _with_generated_name(obj: Object) -> Object:

@@ -145,7 +145,7 @@ class Helm:
         return dict(re.findall(r'^(HELM_\w+)="(.*)"$', capture([self.program, "env"]), re.MULTILINE))
 
     def _users_repositories(self, addresses: Sequence[str]) -> list[Object]:
-        """Only those that are named, or Helm would refresh them all."""
+        """Only the repositories that these addresses name are returned, or Helm would refresh them all."""
         wanted = {re.sub(r"^(@|alias:)", "", address).rstrip("/") for address in addresses}
         entries = maps(_read_map(Path(self._users_settings["HELM_REPOSITORY_CONFIG"])), "repositories")
         return [entry for entry in entries if wanted & {entry.get("name"), str(entry.get("url")).rstrip("/")}]

@@ -52,7 +52,7 @@ def _remedy(root: Path, ref: str) -> str:
 
 @cache
 def _checkout(root: Path, commit: str, ref: str) -> Path:
-    """The whole tree, since a kustomization or a chart can name any file of it.
+    """The whole tree is checked out, since a kustomization or a chart can name any file of it.
 
     `git archive` would leave out what is marked export-ignore, so an index of the plugin's own is used.
     """

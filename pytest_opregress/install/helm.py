@@ -61,7 +61,7 @@ def check(sources: Sources, step: Install, source: Source, default_namespace: st
 
 
 def preview(sources: Sources, step: Install, source: Source, default_namespace: str) -> list[Object]:
-    """It is empty for a chart that renders only once it is told what a cluster serves."""
+    """The preview is empty for a chart that renders only once it is told what a cluster serves."""
     try:
         return chart_objects(lambda: sources.template(source.path, step, default_namespace), source.path)
     except HarnessError:
@@ -92,13 +92,14 @@ def install(context: StepContext, step: Install, source: Source) -> None:
         if run.await_file(plugin.rendered):
             context.releases.add(Release(name, namespace, partial(_uninstall, name=name, namespace=namespace)))
             text = plugin.rendered.read_text(encoding="utf-8", errors="replace")
-            context.draft.redactor.learn_values(secrets.in_text(text))  # A chart may generate them anew each time.
+            context.draft.redactor.learn_values(secrets.in_text(text))  # A chart may generate new ones each time.
             rendered = manifests.parse(text, f"{step} (as rendered)", leaves_faults_to_installer=True)
             unsendable = [obj for obj in rendered if any(manifests.faults(obj))]
-            objects = preparation.adapted(copy.deepcopy([obj for obj in rendered if obj not in unsendable]))
+            sendable = [obj for obj in rendered if obj not in unsendable]
+            objects = preparation.adapted(copy.deepcopy(sendable))
             preparation.make_stubs([obj for obj in objects if annotations_of(obj).get(HOOK) != "test"])
             _hand_over_namespaces(context, objects, name, namespace)
-            is_unchanged = objects == [obj for obj in rendered if obj not in unsendable]
+            is_unchanged = objects == sendable
             if is_unchanged and may_be_altered(text):
                 plugin.decline()
                 run.await_end()
@@ -134,9 +135,8 @@ def _uninstall(context: StepContext, name: str, namespace: str) -> None:
 def _helm(context: StepContext, words: list[str], namespace: str, **env: str) -> Iterator[InstallerRun]:
     """Helm's own timeout never comes, since its message would not say what it had waited for."""
     command: list[str | Path] = [context.programs.path("helm"), words[0], f"--namespace={namespace}", "--timeout=999h"]
-    with running(
-        context, f"helm {words[0]}", [*command, *words[1:]], isolated(installer_environment(context)) | env
-    ) as run:
+    whole_env = isolated(installer_environment(context)) | env
+    with running(context, f"helm {words[0]}", [*command, *words[1:]], whole_env) as run:
         yield run
 
 
@@ -145,7 +145,7 @@ class Hooks:
 
     def __init__(self, view: View) -> None:
         self._earlier = set(map(uid_of, _hooks(view)))
-        self.crashes: list[Finding] = []  # The last that were seen, since Helm may delete a hook that has failed.
+        self.crashes: list[Finding] = []  # These are kept, since Helm may delete a hook that has failed.
 
     def holdups(self, view: View) -> list[Finding]:
         findings = [finding for hook in _hooks(view) if self._is_awaited(hook) for finding in _judge(view, hook)]
@@ -168,14 +168,14 @@ def _finish(context: StepContext, run: InstallerRun, hooks: Hooks, title: str, s
     if hook := _FAILED_HOOK.search(message):
         workload = f"{hook[1].lower()}/{hook[2]}"
         hooks.holdups(context.view())
-        crashes = [finding for finding in hooks.crashes if finding.workload == workload][-1:]
-        failed = crashes[0] if crashes else Finding(Cause.CRASHED, workload, "the hook failed", workload=workload)
+        crashes = [finding for finding in hooks.crashes if finding.workload == workload]
+        failed = crashes[-1] if crashes else Finding(Cause.CRASHED, workload, "the hook failed", workload=workload)
         raise ExpectationFailed([replace(failed, details=(*failed.details, f"{title}: {message}"))])
     raise ExpectationFailed([refusal(context, title, message, sent)])
 
 
 def _hooks(view: View) -> list[Object]:
-    """A Job's pods can carry its annotations too."""
+    """Only bare pods count, since a Job's pods can carry the hook's annotation too."""
     pods = [pod for pod in view.items(PODS) if not dig(pod, "metadata", "ownerReferences")]
     return [obj for obj in (*view.items(JOBS), *pods) if HOOK in annotations_of(obj)]
 
@@ -187,12 +187,10 @@ def _judge(view: View, hook: Object) -> list[Finding]:
     for workload in workloads_of(view, hook):
         for finding in judge_workload(view, workload, ("Succeeded",)):
             # Helm ends by itself when a hook has failed, and until then a crashed one may pass on another try.
-            state = (
-                FindingState.PROGRESSING
-                if has_failed
-                else FindingState.PENDING
-                if finding.cause is Cause.CRASHED
-                else None
-            )
-            findings.append(replace(finding, state=state or finding.state, details=(*finding.details, remark)))
+            state = finding.state
+            if has_failed:
+                state = FindingState.PROGRESSING
+            elif finding.cause is Cause.CRASHED:
+                state = FindingState.PENDING
+            findings.append(replace(finding, state=state, details=(*finding.details, remark)))
     return findings

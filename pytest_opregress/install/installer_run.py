@@ -59,7 +59,7 @@ class InstallerRun:
         return True
 
     def await_end(self, holdups: Callable[[View], list[Finding]] = lambda _: []) -> str | None:
-        """Its output if it failed. Raises ExpectationFailed once what `holdups` finds is hopeless."""
+        """Returns the program's output if it failed. Raises ExpectationFailed once what `holdups` finds is hopeless."""
         context = self._context
         at_work = Finding(Cause.MISMATCH, self._title, "it is still at work", state=FindingState.PROGRESSING)
 

@@ -14,10 +14,10 @@ from pytest_opregress.scenario.source_steps import Apply, Install, SourceStep
 
 
 class Installer(Protocol):
-    """Each is a module."""
+    """Each installer is a module with these functions."""
 
     def check(self, sources: Sources, step: Install, source: Source, default_namespace: str) -> set[str]:
-        """Raise HarnessError for what is wrong on any cluster. Returns the names that its release answers to."""
+        """Raise HarnessError for what is wrong on any cluster. Returns the names by which `uninstall` finds it."""
 
     def preview(self, sources: Sources, step: Install, source: Source, default_namespace: str) -> list[Object]:
         """What a first install would make, as far as can be told without a cluster."""
@@ -28,11 +28,11 @@ class Installer(Protocol):
 
 class BundleInstaller(Installer, Protocol):
     def serves_service_versions(self, client: KubeClient) -> bool:
-        """Whether the cluster knows that kind from anything but an earlier bundle of the test."""
+        """Whether the cluster serves ClusterServiceVersions, not counting a CRD that the imitation of OLM added."""
 
 
 def installer_of(source: Source, client: KubeClient | None = None) -> Installer:
-    """With no client, it is the one for a cluster that has no OLM."""
+    """With no client, the choice is the one for a cluster that has no OLM."""
     if source.kind is Format.CHART:
         return helm
     if source.may_be_a_bundle:
@@ -43,13 +43,13 @@ def installer_of(source: Source, client: KubeClient | None = None) -> Installer:
 
 
 def check(sources: Sources, step: SourceStep, default_namespace: str) -> set[str]:
-    """Raise HarnessError for what is wrong on any cluster. Returns the names that its release may answer to."""
+    """Raise HarnessError for what is wrong on any cluster. Returns the names by which `uninstall` finds it."""
     source, as_install = sources.open(step), step.as_install()
     if source.needs_an_installer:
         return installer_of(source).check(sources, as_install, source, default_namespace)
     names = kubectl.check(sources, as_install, source, default_namespace) if isinstance(step, Install) else set()
     if source.may_be_a_bundle:
-        # The cluster will tell whether it is a bundle, and the step then reports a bundle's mistakes.
+        # The cluster will tell whether the source is a bundle, and the step then reports a bundle's mistakes.
         with suppress(HarnessError):
             names |= installer_of(source).check(sources, as_install, source, default_namespace)
     return names

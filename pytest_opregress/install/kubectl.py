@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from tempfile import NamedTemporaryFile
 
 from pytest_opregress.checks.deletion import stuck_deletions
@@ -38,10 +39,11 @@ def preview(sources: Sources, step: Install, source: Source, default_namespace: 
 
 def _release_name(step: Install, source: Source) -> str:
     assert step.path
-    is_file = source.path.is_file()
-    return step.release or (
-        step.path.stem if is_file else step.path.name if step.path.suffix == "" else source.path.name
-    )
+    if step.release:
+        return step.release
+    if source.path.is_file():
+        return step.path.stem
+    return source.path.name if step.path.suffix else step.path.name  # A kustomization may be named by its file.
 
 
 def install(context: StepContext, step: Install, source: Source) -> None:
@@ -50,15 +52,16 @@ def install(context: StepContext, step: Install, source: Source) -> None:
     preparation = Preparation(context, step, namespace)
     objects = preparation.adapted(source.content.objects)
     context.writer.ensure_namespace(namespace)
-    name, file_name = _release_name(step, source), "" if step.release else step.path.name
+    name = _release_name(step, source)
+    file_name = "" if step.release else step.path.name
     context.releases.add(Release(name, namespace, partial(_uninstall, objects=objects), file_name=file_name))
-    verb = ["apply", *(["--server-side"] if step.server_side else [])]
-    # Otherwise it would depend on the machine's speed whether a pod finds its new namespace ready.
+    verb = ["apply", "--server-side"] if step.server_side else ["apply"]
+    # Namespaces go first, or the machine's speed would decide whether a pod finds its own ready.
     if namespaces := _leading_namespaces(objects, namespace):
         _run(context, verb, namespaces, str(step))
         await_effect(context, namespaces)
     preparation.make_stubs(objects)  # A stub's scope depends on whether its objects name a namespace of their own.
-    for obj in objects:  # kubectl drops it again from a kind that has none.
+    for obj in objects:  # kubectl drops the namespace again from a cluster-scoped object.
         obj["metadata"]["namespace"] = namespace_of(obj) or namespace
     if unsent := _without_shared_crds(context, objects):
         _run(context, verb, unsent, str(step))
@@ -67,14 +70,14 @@ def install(context: StepContext, step: Install, source: Source) -> None:
 
 
 def _without_shared_crds(context: StepContext, objects: list[Object]) -> list[Object]:
-    """Those that an earlier test has left for this one are as kubectl would make them, and large ones take seconds."""
+    """The CRDs that an earlier shape of the audit left are not sent again, since large ones take seconds."""
     shared = context.cluster.request.shared_crds
     present = shared and shared & set(map(name_of, context.client.api.items(CRDS, metadata_only=True)))
     return [obj for obj in objects if obj["kind"] != CRDS.kind or name_of(obj) not in present]
 
 
 def _leading_namespaces(objects: list[Object], default: str) -> list[Object]:
-    """Those that come before everything in them. kubectl refuses what comes before its namespace."""
+    """The Namespaces that precede all their contents. Others keep their place, for kubectl to fail as it would."""
     used, found = set(), []
     for obj in objects:
         if obj["kind"] != "Namespace":
@@ -109,9 +112,8 @@ def _run(
     with NamedTemporaryFile("w", suffix=".json", dir=context.cluster.plane.folder.path) as file:
         file.writelines(f"{json.dumps(obj)}\n" for obj in objects)
         file.flush()
-        with running(
-            context, title, [kubectl, *verb, f"--filename={file.name}"], installer_environment(context)
-        ) as run:
+        command: list[str | Path] = [kubectl, *verb, f"--filename={file.name}"]
+        with running(context, title, command, installer_environment(context)) as run:
             output = run.await_end(holdups)
             run.note_warnings(_WARNING)
     if output is not None:

@@ -99,7 +99,7 @@ def _read_folder(folder: Path, is_bundle: bool) -> Rendered:
 def _read_entry(file: Path, rendered: Rendered) -> None:
     text = documents.read_text(file, MANIFEST)
     if file.name.startswith(".") and not re.search(r'^kind:|"kind"|apiVersion', text, re.MULTILINE):
-        # It holds the settings of some other tool, such as a linter.
+        # The file holds the settings of some other tool, such as a linter.
         rendered.notes.append(Note(NoteKind.SKIPPED, f"{file.name}, which holds no Kubernetes object"))
     else:
         rendered.objects += parse(text, file)
@@ -132,7 +132,7 @@ def _json_documents(text: str, file: Path | str) -> list[Document] | None:
         try:
             value, end = decoder.raw_decode(text, start.start())
         except (ValueError, RecursionError):
-            return None  # YAML's parser will say where
+            return None  # YAML's parser will report the line.
         if _depth(value) > documents.DEEPEST:
             return None
         line += text.count("\n", position, start.start())
@@ -163,21 +163,17 @@ def flatten(value: Any, location: Location = ()) -> Iterator[tuple[Location, Any
 
 
 def faults(obj: Any) -> Iterator[tuple[Location, str]]:
-    """What makes this unfit to send at all. Everything else is the server's to judge."""
+    """What makes an object unfit to send at all. Everything else is the server's to judge."""
     if not isinstance(obj, dict):
-        yield (
-            (),
-            "a manifest is a mapping with apiVersion, kind and metadata: check the `---` lines and the indentation",
-        )
+        remedy = "check the `---` lines and the indentation"
+        yield (), f"a manifest is a mapping with apiVersion, kind and metadata: {remedy}"
         return
     for key in ("apiVersion", "kind"):
         if not isinstance(obj.get(key), str) or not obj[key]:
             yield (), f"this object has no {key}: add it, or move the file away if it is not a manifest"
         elif not re.fullmatch(r"[\w.-]+(/[\w.-]+)?", obj[key]):
-            yield (
-                (key,),
-                f"{obj[key]!r} is not a valid {key}: write it like apps/v1 and Deployment, with no curly quotes",
-            )
+            remedy = "write it like apps/v1 and Deployment, with no curly quotes"
+            yield (key,), f"{obj[key]!r} is not a valid {key}: {remedy}"
     if obj.get("kind") and obj.get("apiVersion") and not name_of(obj):
         yield (), f"this {obj['kind']} has no metadata.name: add it"
     if obj.get("kind") == "Namespace":
@@ -204,7 +200,7 @@ def strip_server_fields(obj: Object) -> None:
     for key in _SERVER_METADATA:
         metadata.pop(key, None)
     if obj["kind"] != "Node" and is_built_in(obj["apiVersion"]):
-        obj.pop("status", None)  # a custom resource without the status subresource keeps its own
+        obj.pop("status", None)  # A custom resource may have no status subresource, so it keeps its status.
 
 
 def _strip_assignments(obj: Object) -> None:
@@ -229,7 +225,7 @@ def _strip_assignments(obj: Object) -> None:
 
 
 def with_their_crds(objects: list[Object]) -> list[Object]:
-    """Those whose kind is defined among the same objects."""
+    """The custom objects whose CRD is among the same objects."""
     definitions = [obj for obj in objects if obj["kind"] == "CustomResourceDefinition"]
     defined = [(dig(crd, "spec", "group"), dig(crd, "spec", "names", "kind")) for crd in definitions]
     return [obj for obj in objects if (group_of(obj["apiVersion"]), obj["kind"]) in defined]

@@ -32,7 +32,7 @@ _FRAGILE = re.compile(r"[:-] (?:(?:>[-+\d]*|\|\d?\+)(?: +#.*)?$|&\S)", re.MULTIL
 
 
 class _Dumper(yaml.CSafeDumper):
-    """It quotes every string, since Go takes more words for numbers and booleans than PyYAML does."""
+    """This dumper quotes every string, since Go takes more words for numbers and booleans than PyYAML does."""
 
     def ignore_aliases(self, data: object) -> bool:
         return True
@@ -49,7 +49,7 @@ class PostRenderer:
         self._folder.mkdir(parents=True)
         (self._folder / "plugin.yaml").write_text(json.dumps(_DEFINITION))
         (self._folder / "exchange.sh").write_text(_SCRIPT)
-        self.rendered = self._folder / "rendered"  # It appears once Helm waits for the answer.
+        self.rendered = self._folder / "rendered"  # This file appears once Helm waits for the answer.
 
     def answer(self, text: str) -> None:
         part = self._folder / "answer.part"
@@ -57,7 +57,7 @@ class PostRenderer:
         part.rename(self._folder / "answer")
 
     def decline(self) -> None:
-        """Helm then gives up before it has recorded a release."""
+        """Give no answer, so that Helm gives up before it has recorded a release."""
         self.rendered.unlink()
 
 

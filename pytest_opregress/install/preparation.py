@@ -34,7 +34,7 @@ class Preparation:
         self._client = context.client
 
     def adapted(self, objects: list[Object]) -> list[Object]:
-        """The objects to send in their place. It changes those that it is given."""
+        """Returns the objects to send. The given ones are changed in place."""
         context = self._context
         kept = [obj for obj in objects if not self._skips_as_asked(obj) and not self._skips_as_unserved(obj)]
         context.draft.add_notes(note for obj in kept for note in _placeholders(obj))
@@ -46,13 +46,11 @@ class Preparation:
         context, step = self._context, self._step
         self._remove_stubs_of(objects)
         brought = {name_of(obj) for obj in objects if obj["kind"] == "Namespace"}
-        for obj in objects if step.missing_namespaces == "stub" else ():
-            resource = self._client.discovery.find(obj["apiVersion"], obj["kind"])
-            name = "" if resource and not resource.namespaced else namespace_of(obj)
-            if name and name not in brought and context.writer.stub_namespace(name):
-                context.draft.note(NoteKind.STUBBED, f"namespace/{name}")
+        if step.missing_namespaces == "stub":
+            self._stub_namespaces(objects, brought)
         made = [*self._secrets(objects), *self._definitions(objects)]
-        made += stubs.volumes(context, objects, self._namespace) if step.missing_volumes == "stub" else ()
+        if step.missing_volumes == "stub":
+            made += stubs.volumes(context, objects, self._namespace)
         for stub in made:
             if namespace_of(stub) in brought:
                 context.writer.stub_namespace(namespace_of(stub))
@@ -60,12 +58,19 @@ class Preparation:
         await_effect(context, made)
 
     def note_unmet_scopes(self) -> None:
-        """Once the objects have been sent, since they may bring the CRD."""
+        """Call this once the objects have been sent, since they may bring the CRD."""
         for name in self._step.cluster_scoped:
             resource = self._client.discovery.resolve(name)
             if not resource or resource.namespaced:
                 why = "its CRD is namespaced" if resource else "no such kind was stubbed or is served"
                 self._context.draft.note(NoteKind.WARNING, f"`clusterScoped` names {name}, but {why}")
+
+    def _stub_namespaces(self, objects: list[Object], brought: set[str]) -> None:
+        for obj in objects:
+            resource = self._client.discovery.find(obj["apiVersion"], obj["kind"])
+            name = "" if resource and not resource.namespaced else namespace_of(obj)
+            if name and name not in brought and self._context.writer.stub_namespace(name):
+                self._context.draft.note(NoteKind.STUBBED, f"namespace/{name}")
 
     def _write(self, stub: Object) -> None:
         resource = self._client.discovery.find(stub["apiVersion"], stub["kind"])
@@ -73,7 +78,8 @@ class Preparation:
         is_new = not self._client.api.get(resource, namespace_of(stub), name_of(stub))
         with refusal_as_finding(stub):
             self._context.writer.write(resource, Addition(stub))
-        self._context.writer.stubs += [stub] if is_new else []
+        if is_new:
+            self._context.writer.stubs.append(stub)
         self._context.draft.note(NoteKind.STUBBED, stubs.describe(stub))
 
     def _remove_stubs_of(self, objects: list[Object]) -> None:

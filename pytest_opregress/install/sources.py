@@ -35,7 +35,7 @@ class Format(Enum):
 
 
 def identify(path: Path) -> tuple[Format, Path]:
-    """By the names of its files alone, so a bundle still counts as manifests."""
+    """Only the names of files decide here, so a bundle counts as manifests until `plain_source` has read it."""
     if path.is_file() and path.name in (*secrets.KUSTOMIZATIONS, "Chart.yaml"):
         return (Format.CHART if path.name == "Chart.yaml" else Format.KUSTOMIZATION), path.parent
     if path.name.endswith(ARCHIVES) or os.path.isfile(path / "Chart.yaml"):  # noqa: PTH113
@@ -67,7 +67,7 @@ def plain_source(path: Path) -> "Source":
 
 
 def is_for_an_installer(step: Apply) -> bool:
-    """Whether it names a chart or a bundle. Any trouble with the path is left for the step to report."""
+    """Whether the step names a chart or a bundle. Any trouble with the path is left for the step to report."""
     with suppress(HarnessError):
         if step.path:
             kind, path = identify(locate(step)[0])
@@ -84,7 +84,7 @@ def read_plain(path: Path) -> Rendered:
 
 @lru_cache(maxsize=32)
 def _read_plain(path: Path, is_bundle: bool, _stamps: object) -> tuple[str, tuple[Note, ...]]:
-    """Kept as JSON text: each reader gets its own copy, with no alias shared between objects."""
+    """The objects are cached as JSON, so that each reader gets its own copy, with no alias shared between them."""
     rendered = manifests.read_path(path, is_bundle)
     return json.dumps(rendered.objects), tuple(rendered.notes)
 
@@ -193,7 +193,7 @@ class Sources:
         return text
 
     def learn_secrets(self, step: SourceStep, default_namespace: str) -> None:
-        """For a step that cannot be checked yet. If its trouble lasts until it is performed, it is reported then."""
+        """Learn the secrets of a step that cannot be checked yet. Its errors are reported when it is performed."""
         self._redactor.learn_values(secrets.in_settings(_values_of(step)))
         with suppress(HarnessError):
             # A remote chart is fetched only once in a run, and an earlier step may have yet to publish it.

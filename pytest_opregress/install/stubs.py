@@ -28,7 +28,7 @@ MOST_VOLUMES = 100
 
 
 def describe(stub: Object) -> str:
-    """Its title, and what was guessed in making it."""
+    """The stub's title, and what was guessed in making it."""
     if stub["kind"] == "CustomResourceDefinition":
         scope = "namespaced" if stub["spec"]["scope"] == "Namespaced" else "cluster-scoped"
         return f"{title_of(stub)} ({scope}, with a status subresource and no schema)"
@@ -70,7 +70,7 @@ def _plural(word: str) -> str:
 def secrets(
     objects: list[Object], default_namespace: str, find: Callable[[str, str], Object | None]
 ) -> Iterator[Object]:
-    """For a Secret that exists but lacks keys, only those keys."""
+    """The Secrets that pods need and lack. The stub of one that exists has only its missing keys."""
     needed: dict[tuple[str, str], set[str]] = defaultdict(set)
     for obj in objects:
         for reference in required_references(pod_template(obj) or {}):
@@ -81,12 +81,8 @@ def secrets(
         if present is None or (keys := keys - set(present.get("data") or {})):
             mark = {} if present else {"annotations": {STUB_ANNOTATION: "true"}}
             metadata = {"name": name, "namespace": namespace, **mark}
-            yield {
-                "apiVersion": "v1",
-                "kind": "Secret",
-                "metadata": metadata,
-                "data": dict.fromkeys(sorted(keys), DUMMY),
-            }
+            data = dict.fromkeys(sorted(keys), DUMMY)
+            yield {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": data}
 
 
 def volumes(context: StepContext, objects: list[Object], default_namespace: str) -> Iterator[Object]:
@@ -94,7 +90,8 @@ def volumes(context: StepContext, objects: list[Object], default_namespace: str)
     for obj in objects:
         claims = {name_of(obj): obj} if obj["kind"] == "PersistentVolumeClaim" else {}
         replicas = dig(obj, "spec", "replicas")
-        for template in claim_templates(obj) if obj["kind"] == "StatefulSet" else ():
+        templates = claim_templates(obj) if obj["kind"] == "StatefulSet" else []
+        for template in templates:
             count = min(replicas, MOST_VOLUMES) if isinstance(replicas, int) else 1
             claims |= {f"{name_of(template)}-{name_of(obj)}-{number}": template for number in range(count)}
         namespace = namespace_of(obj) or default_namespace

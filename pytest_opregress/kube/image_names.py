@@ -1,4 +1,4 @@
-"""The grammar of image references, as a kubelet reads them."""
+"""The one parser of image names. Its grammar is a kubelet's."""
 
 import json
 import re
@@ -23,17 +23,40 @@ def image_name_fault(image: str) -> str | None:
 
 
 def qualified_name(image: str) -> str:
-    """With the registry that a kubelet assumes for a short name."""
+    """The name, with the registry that a kubelet assumes for a short one."""
     return "/".join(_split_registry(image))
 
 
 def name_as_pulled(image: str) -> str:
-    """As a container runtime writes it: qualified, and with either a digest or a tag."""
-    name, _, digest = re.sub(r"^index\.(?=docker\.io/)", "", qualified_name(image)).partition("@")
-    repository = re.sub(r":[^:/]*$", "", name)
-    if digest:
-        return f"{repository}@{digest}"
-    return f"{name}:latest" if name == repository else name
+    """The name as a container runtime writes it: qualified, and with either a digest or a tag."""
+    repository, version = split_version(re.sub(r"^index\.(?=docker\.io/)", "", qualified_name(image)))
+    tag, _, digest = version.partition("@")
+    return f"{repository}@{digest}" if digest else repository + (tag or ":latest")
+
+
+def split_version(image: str) -> tuple[str, str]:
+    """The repository as it is written, and the tag, the digest or both, with their signs."""
+    match = re.fullmatch(r"(.*?)((?::[^:/@]+)?(?:@.+)?)", image, re.DOTALL)
+    assert match
+    return match[1], match[2]
+
+
+def split_image(image: str) -> tuple[str, str]:
+    """As `split_version`, but the repository is without Docker Hub's name, which a user may leave out."""
+    repository, version = split_version(image)
+    return re.sub(r"^((index\.)?docker\.io/)?(library/)?", "", repository), version
+
+
+def names_image(key: str, image: str) -> bool:
+    """A key with no tag names every tag of its repository."""
+    repository, version = split_image(key)
+    other_repository, other_version = split_image(image)
+    other_tag = other_version.partition("@")[0]
+    return repository == other_repository and version in ("", other_version or ":latest", other_tag)
+
+
+def registry_of(image: str) -> str:
+    return _split_registry(image)[0]
 
 
 def _why_invalid(image: str) -> str | None:

@@ -1,4 +1,4 @@
-"""Waits, after a write, until the control plane acts on it. Without these the next step would race it."""
+"""Waits, after a write, until the control plane acts on it. The next step would otherwise race it."""
 
 import json
 import re
@@ -53,14 +53,12 @@ def _await_crd(context: StepContext, crd: Object) -> None:
     versions = [item["name"] for item in maps(spec, "versions") if item.get("served")] or [spec.get("version")]
 
     def is_served() -> bool:
-        return all(
-            context.client.discovery.find(f"{spec['group']}/{name}", spec["names"]["kind"]) for name in versions if name
-        )
+        find = context.client.discovery.find
+        return all(find(f"{spec['group']}/{name}", spec["names"]["kind"]) for name in versions if name)
 
     def is_refused() -> bool:
-        return (
-            condition(context.client.api.get(CRDS, None, name_of(crd)) or {}, "NamesAccepted").get("status") == "False"
-        )
+        live = context.client.api.get(CRDS, None, name_of(crd)) or {}
+        return condition(live, "NamesAccepted").get("status") == "False"
 
     if not wait_until(is_served, 2, longest_pause=0.03):
         context.client.round_trips.require(lambda: is_served() or is_refused(), f"the CRD {name_of(crd)}")

@@ -61,7 +61,8 @@ class Releases:
     def find(self, name: str, namespace: str | None) -> Release:
         candidates = [release for release in self._installed.values() if namespace in (None, release.namespace)]
         found = [release for release in candidates if release.name == name]
-        found = found or [release for release in candidates if release.file_name == PurePath(name).name != ""]
+        if not found and (file_name := PurePath(name).name):
+            found = [release for release in candidates if release.file_name == file_name]
         if not found:
             where = f" in namespace {namespace}" if namespace else ""
             remedy = suggest(name, [release.name for release in candidates])
@@ -83,7 +84,7 @@ class StepContext:
     writer: Writer
     addons: Addons
     releases: Releases
-    namespace: str  # for whatever names none
+    namespace: str  # for objects and steps that name none
     timeout: float
     symptom: StepSymptom | None = None
     built: dict[tuple[Path | None, str | None], "Source"] = field(default_factory=dict)  # by a step's `path` and `ref`

@@ -88,7 +88,7 @@ class ResultDraft:
         return printable(self.redactor.text(text))
 
     def clean_rerun(self, command: str) -> str:
-        """Only a var can bring in a Secret's value. A name or path that matches one stays, or it could not run."""
+        """Only a var can bring in a Secret's value. Names and paths stay whole, or the command could not run."""
         return printable(shlex.join(map(self._clean_word, shlex.split(command))))
 
     def _clean_word(self, word: str) -> str:
@@ -108,7 +108,7 @@ class ResultDraft:
             self.redactor.names.learn_object(list(finding.objects))
 
     def clean_workload(self, title: str) -> str:
-        """It is the key of a baseline's entry, so it stays whole unless it holds what cannot be a name."""
+        """A workload's title is the key of a baseline's entry, so it is redacted only if it holds more than names."""
         return title if re.fullmatch(r"[a-z0-9 ./:*()-]*", title) else self.clean(title)
 
     def clean_finding(self, finding: Finding) -> Finding:

@@ -69,11 +69,12 @@ class Look:
         workloads = all_workloads(self.view)
         findings = [f for w in workloads for f in judge_workload(self.view, w, ("Running", "Succeeded"))]
         states = {finding.state for finding in blame_silent_nodes(self.view, findings)}
-        is_losing_pods = any(_is_losing_pods(self.view, workload) for workload in workloads)
+        if any(_is_losing_pods(self.view, workload) for workload in workloads):
+            states.add(FindingState.PENDING)
         return Workloads(
             fingerprint=frozenset(map(_fingerprint, workloads)),
             progress=_progress(workloads),
-            states=frozenset(states | ({FindingState.PENDING} if is_losing_pods else set())),
+            states=frozenset(states),
             eviction_in=min(timed_evictions(self.view).values(), default=None),
         )
 
@@ -122,9 +123,8 @@ class Look:
 
 def timed_evictions(view: View) -> dict[str, int]:
     """Each workload that has a pod under a NoExecute taint, and for how many seconds that pod tolerates it."""
-    if not any(
-        taint["effect"] == "NoExecute" for node in visible_nodes(view) for taint in maps(node, "spec", "taints")
-    ):
+    effects = [taint["effect"] for node in visible_nodes(view) for taint in maps(node, "spec", "taints")]
+    if "NoExecute" not in effects:
         return {}
     staying = [
         pod
@@ -137,7 +137,7 @@ def timed_evictions(view: View) -> dict[str, int]:
 
 
 def _progress(workloads: list[Workload]) -> Hashable:
-    """How many pods are at each stage. It leaves out which ones, so that replacing a pod is not progress."""
+    """The number of pods at each stage. Their names are left out, so that replacing a pod is not progress."""
     stages = Counter(
         (group, bool(pod["spec"].get("nodeName")), dig(pod, "status", "phase"), is_true(pod, "Ready"))
         for workload in workloads
@@ -154,7 +154,7 @@ def _is_losing_pods(view: View, workload: Workload) -> bool:
 
 
 def _is_churning(workload: Workload) -> bool:
-    """A controller replaces failed pods without end."""
+    """A workload with a failed pod never settles, since its controller replaces such pods without end."""
     return any(dig(pod, "status", "phase") == "Failed" for pod in workload.pods)
 
 

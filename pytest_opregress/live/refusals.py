@@ -65,7 +65,8 @@ def once_answered(context: StepContext, obj: Object, send: Callable[[], T], is_p
 
     def check(_: object = None) -> list[Finding]:
         try:
-            answers[:] = answers or [send()]
+            if not answers:
+                answers.append(send())
         except WebhookUnavailable as error:
             failures.append(error)
             return [rejected_object(obj, blame_webhook(context.cluster, error))]

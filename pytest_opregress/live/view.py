@@ -34,7 +34,7 @@ Check = Callable[[View], list[Finding]]
 
 
 class LiveView:
-    """The `View` of a test's cluster. It remembers its answers, so each look needs a new one."""
+    """The `View` of a test's cluster. A view remembers its answers, so each look needs a new one."""
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster, self._client = cluster, cluster.client
@@ -62,9 +62,8 @@ class LiveView:
             else:
                 scopes = [namespace] if namespace else self._cluster.scopes(resource)
                 listed = [item for scope in scopes for item in self._list(resource, scope)]
-                found = [
-                    item for item in self._cluster.visible(listed, namespace) if namespace_of(item) != SYSTEM_NAMESPACE
-                ]
+                visible = self._cluster.visible(listed, namespace)
+                found = [item for item in visible if namespace_of(item) != SYSTEM_NAMESPACE]
             self._lists[resource, namespace] = found
         return self._lists[resource, namespace]
 
@@ -101,9 +100,8 @@ class LiveView:
         return self._cluster.has_had_namespace(name)
 
     def injected_selector(self, namespace: str) -> InjectedSelector:
-        return self.platform.injected_selector(
-            self.get(NAMESPACES, None, namespace) or {}, self._cluster.plane.spec.admission
-        )
+        found = self.get(NAMESPACES, None, namespace) or {}
+        return self.platform.injected_selector(found, self._cluster.plane.spec.admission)
 
     def dry_run(self, pod: Object) -> Object | str:
         try:
@@ -150,7 +148,7 @@ class LiveView:
 
 
 class PastView(LiveView):
-    """The objects as they were at an earlier revision. It raises HarnessError once the server has forgotten that."""
+    """The objects at an earlier revision. A read raises HarnessError once the server has dropped that revision."""
 
     def __init__(self, cluster: Cluster, revision: str) -> None:
         super().__init__(cluster)
@@ -172,7 +170,7 @@ def can_run_programs(cluster: Cluster) -> bool:
 
 
 def present_revision(cluster: Cluster) -> str:
-    """That of the server's storage. Any list tells it, and every test may list the pods of its own namespace."""
+    """Any list has the revision of the server's storage, and every test may list the pods of its own namespace."""
     answer = cluster.client.api.json("GET", PODS.path(cluster.request.namespace), query={"limit": "1"})
     return str(answer["metadata"]["resourceVersion"])
 

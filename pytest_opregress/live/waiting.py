@@ -47,6 +47,10 @@ _OUT_OF_TIME = {
     Decision.SYMPTOM_TOO_BRIEF: "the symptom had not yet lasted for `holds`",
 }
 
+_again_if_a_log_is_unreadable = retry(
+    retry=retry_if_exception_type(LogUnreadable), stop=stop_after_attempt(40), wait=wait_fixed(0.25), reraise=True
+)
+
 
 class Waiter:
     """Carries out the waits of one test. Its `StepContext` holds it."""
@@ -80,7 +84,8 @@ class Waiter:
         self._addons.catch_up()
         started = time.monotonic()
         policy = WaitPolicy(goal, self.timing, started, bool(symptom and symptom.can_show_here), self.fails_at_rest)
-        next_progress, hurry_at = started + self.timing.first_progress, started + self.timing.controller_backoff
+        next_progress = started + self.timing.first_progress
+        hurry_at = started + self.timing.controller_backoff
         unfollowed = goal.subject if goal.holds or self._can_be_worked_on else None
         decision = Decision.WAIT
         with ExitStack() as stack:
@@ -110,7 +115,7 @@ class Waiter:
         self._conclude(decision, look, policy)
 
     def hurry_controllers(self, only_for_new_kinds: bool = False) -> None:
-        """A controller manager that is restarted starts each timed toleration anew, so one that is due forbids it."""
+        """Hurrying restarts the controller manager, and with it each timed toleration, so no eviction may be due."""
         if not self.is_eviction_due():
             self._cluster.hurry_controllers(only_for_new_kinds)
 
@@ -125,9 +130,7 @@ class Waiter:
         self._cluster.check_health()
         self._addons.check_health()
 
-    @retry(
-        retry=retry_if_exception_type(LogUnreadable), stop=stop_after_attempt(40), wait=wait_fixed(0.25), reraise=True
-    )
+    @_again_if_a_log_is_unreadable
     def _look(self, goal: Goal, symptom: StepSymptom | None, is_overtime: bool, is_flushed: bool, now: float) -> Look:
         self._pods.changed.clear()
         self._check_health()
@@ -182,7 +185,8 @@ class Waiter:
             return [Finding(Cause.MISSING, "nodes", str(error), state=FindingState.PENDING)]
 
     def _conclude(self, decision: Decision, look: Look, policy: WaitPolicy) -> None:
-        goal, findings = look.goal, [] if decision is Decision.LOOPING else look.findings
+        goal = look.goal
+        findings = [] if decision is Decision.LOOPING else look.findings
         needs_pods = goal.needs_rest
         if findings:
             needs_pods = findings[0].cause in _NEED_RUNNING_PODS or "failed calling webhook" in findings[0].message

@@ -33,7 +33,8 @@ from pytest_opregress.programs.cache import Programs
 
 MANIFEST_MANAGER = "pytest-opregress-apply"  # owns the fields that manifests set, and no others
 _MOST_FOR_KUBECTL = 250_000
-_MANAGER = "pytest-opregress-status"
+_STATUS_MANAGER = "pytest-opregress-status"
+_KUBECTLS_REFUSAL = re.compile(r"is invalid|Error from server \((Forbidden|Invalid|BadRequest)\)|denied the request")
 
 
 class Writer:
@@ -44,7 +45,7 @@ class Writer:
         self._draft, self._cluster = draft, cluster
         self._api, self._round_trips = cluster.client.api, cluster.client.round_trips
         self._applied: dict[tuple[str, ...], Object] = {}
-        self.made_namespaces: set[str] = set()  # those that no manifest asked for
+        self.made_namespaces: set[str] = set()  # the namespaces that no manifest asked for
         self.stubs: list[Object] = []
 
     def write(self, resource: Resource, obj: Object) -> None:
@@ -59,7 +60,7 @@ class Writer:
         once_more_if_forbidden(self._write, resource, obj)
 
     def create_once(self, resource: Resource, obj: Object) -> Object:
-        """For a burst of requests. A retry would hide a rate limit."""
+        """Send one request of a burst, with no retry, since that would hide a rate limit."""
         response = self._api.send_once("POST", resource.path(namespace_of(obj)), obj)
         self._note_warnings(obj, response)
         created: Object = response.json()
@@ -103,21 +104,21 @@ class Writer:
             self._draft.note_server_warning(header.partition(' "')[2].removesuffix('"'), f"{title_of(obj)}: ")
 
     def ensure_namespace(self, name: str) -> bool:
-        """For one that the test names, and so works in. True if it had to be made."""
+        """Enter a namespace that the test names. Returns whether the namespace had to be made."""
         self._cluster.enter(name)
         return self._make_namespace(name)
 
     def stub_namespace(self, name: str) -> bool:
-        """For one that only a manifest names. True if it had to be made."""
+        """Make a namespace that only a manifest names. Returns whether it had to be made."""
         try:
             return self._make_namespace(name)
         except Refused:
             return False  # The object that names it will be refused in turn.
 
     def _make_namespace(self, name: str) -> bool:
-        is_new = not self._api.get(NAMESPACES, None, name) and self._api.create_if_absent(
-            NAMESPACES, {"metadata": {"name": name}}
-        )
+        if self._api.get(NAMESPACES, None, name):
+            return False
+        is_new = self._api.create_if_absent(NAMESPACES, {"metadata": {"name": name}})
         if is_new:
             self.made_namespaces.add(name)
             self._round_trips.await_namespace(name)
@@ -129,7 +130,7 @@ class Updater:
 
     def __init__(self, cluster: Cluster, programs: Programs) -> None:
         self._cluster, self._programs, self._api = cluster, programs, cluster.client.api
-        self._left_to_kubectl: set[str] = set()  # The two keep separate records, so an object cannot go back.
+        self._left_to_kubectl: set[str] = set()  # kubectl keeps its own record of fields, so these stay with it.
         self._made_by_others: set[str] = set()
 
     def update(
@@ -142,7 +143,7 @@ class Updater:
             try:
                 return self._apply_on_server(resource, manifest) if previous else self._merge_into(resource, manifest)
             except UnfitForServerSideApply:
-                pass  # It has an unknown field or a repeated key, which other requests let through.
+                pass  # The manifest has an unknown field or a repeated key, which other requests let through.
             except Refused as error:
                 # A default that belongs to the old type of a strategy has no owner who could drop it.
                 if "may not be specified when" not in error.message:
@@ -155,14 +156,13 @@ class Updater:
         """With another writer, server-side apply would wipe what it added to a selector, and keep what it changed."""
         entries = [entry for entry in maps(live, "metadata", "managedFields") if entry.get("subresource") != "status"]
         has_other_writer = any(entry.get("manager") != MANIFEST_MANAGER for entry in entries)
-        is_within_reach = not self._programs.supplied or self._programs.at_hand("kubectl")
+        has_kubectl = not self._programs.supplied or self._programs.at_hand("kubectl")
         # kubectl keeps the manifest in an annotation, whose size is limited.
-        return bool(
-            previous and has_other_writer and is_within_reach and len(json.dumps([previous, live])) < _MOST_FOR_KUBECTL
-        )
+        fits_kubectl = len(json.dumps([previous, live])) < _MOST_FOR_KUBECTL
+        return bool(previous and has_other_writer and has_kubectl and fits_kubectl)
 
     def _merge_into(self, resource: Resource, manifest: Object) -> urllib3.BaseHTTPResponse:
-        """For an object that something else made, from which there is nothing to drop."""
+        """Add to an object that something else made, since no earlier manifest has fields to drop."""
         kind = STRATEGIC_PATCH if is_built_in(resource.api_version) else MERGE_PATCH
         path = resource.path(namespace_of(manifest), name_of(manifest))
         return self._api.send(
@@ -195,21 +195,19 @@ class Updater:
         except HarnessError as error:
             # Before its last lines kubectl prints the whole patch, which could hold a Secret.
             message = str(error).rpartition('for: "STDIN": ')[2].removeprefix("`kubectl apply` failed:\n")
-            if not re.search(
-                r"is invalid|Error from server \((Forbidden|Invalid|BadRequest)\)|denied the request", str(error)
-            ):
+            if not _KUBECTLS_REFUSAL.search(str(error)):
                 raise HarnessError(f"kubectl could not update {title_of(manifest)}: {message}") from None
             raise Refused(f"kubectl apply of {title_of(manifest)}", 422, message, []) from None
 
 
 def apply_status(api: Api, resource: Resource, manifest: Object, previous: Object | None) -> None:
-    """`previous` is the manifest that was last applied. What has been dropped since then goes."""
+    """Write the status of a stubbed kind's object, less what the `previous` manifest had and this one lacks."""
     has_status = any(dig(obj, "status") is not None for obj in (manifest, previous))
     if has_status and dig(manifest, "metadata", "name") and _is_stubbed(api, resource):
         metadata = {"name": name_of(manifest), "namespace": namespace_of(manifest)}
         body = {"apiVersion": resource.api_version, "kind": resource.kind, "metadata": metadata}
         status = {} if manifest.get("status") is None else {"status": manifest["status"]}
-        api.apply(resource, body | status, _MANAGER, "status", force="true")
+        api.apply(resource, body | status, _STATUS_MANAGER, "status", force="true")
 
 
 def patch_status(api: Api, resource: Resource, obj: Object, merge: Object) -> None:
@@ -218,6 +216,6 @@ def patch_status(api: Api, resource: Resource, obj: Object, merge: Object) -> No
 
 
 def _is_stubbed(api: Api, resource: Resource) -> bool:
-    """The schema tells, since the real CRD may since have been applied over the stub."""
+    """The live CRD's schema decides, since the real CRD may have been applied over the stub."""
     crd = None if is_built_in(resource.api_version) else api.get(CRDS, None, resource.crd_name)
     return any(dig(version, "schema", "openAPIV3Schema") == STUB_SCHEMA for version in maps(crd, "spec", "versions"))

@@ -46,26 +46,22 @@ class CsvController:
         self._client, self._api = client, client.api
         self._followed: dict[tuple[str, str], tuple[BundleRelease, Followed]] = {}
         self._lock = threading.Lock()
-        has_proxy = client.discovery.find(PROXIES.api_version, PROXIES.kind)
-        self.watched: tuple[Resource, ...] = (
-            SERVICE_VERSIONS,
-            DEPLOYMENTS,
-            API_SERVICES,
-            *([PROXIES] if has_proxy else []),
-        )
+        self.watched: tuple[Resource, ...] = (SERVICE_VERSIONS, DEPLOYMENTS, API_SERVICES)
+        if client.discovery.find(PROXIES.api_version, PROXIES.kind):
+            self.watched += (PROXIES,)
 
     def follow(self, release: BundleRelease, followed: Followed | None) -> None:
-        """With None, it leaves the release to the step that is about to change it."""
+        """With None, the controller leaves the release to the step that is about to change it."""
         with self._lock:
             self._followed.pop((release.namespace, release.name), None)
             if followed:
                 self._followed[release.namespace, release.name] = (release, followed)
 
     def install(self) -> None:
-        """The first bundle has brought its kinds."""
+        """The step that installs the first bundle has already added OLM's kinds."""
 
     def await_effect(self) -> None:
-        """Nothing that it writes is in the way of a later request."""
+        """No write of this controller affects the admission of a later request."""
 
     def reconcile(self, reconciliation: Reconciliation) -> None:
         with self._lock:
@@ -85,7 +81,8 @@ class CsvController:
             for deployment in followed.deployments:
                 containers = with_variables(deployment, proxy)["spec"]["template"]["spec"]["containers"]
                 self._api.patch(DEPLOYMENTS, deployment, {"spec": {"template": {"spec": {"containers": containers}}}})
-            followed.proxy, reconciliation.is_settled = proxy, False
+            followed.proxy = proxy
+            reconciliation.is_settled = False
 
     def _update_phase(self, csv: Object, followed: Followed, reconciliation: Reconciliation) -> None:
         deployments = {
@@ -108,13 +105,14 @@ class CsvController:
 
 
 def status_of(deployments: dict[str, Object | None], has_its_apis: bool) -> Object:
-    """Where OLM settles. For a Deployment that has stopped being available, it passes through Failed on the way."""
+    """The status in which OLM settles. OLM passes through Failed first if a Deployment stops being available."""
     for name, deployment in deployments.items():
         if condition(deployment or {}, "Progressing").get("reason") == "ProgressDeadlineExceeded":
             message = f'install failed: deployment "{name}" exceeded its progress deadline'
             return {"phase": "Failed", "reason": "InstallCheckFailed", "message": message}
     waits = [f'deployment "{name}" {why}' for name, obj in deployments.items() if (why := _why_not_ready(obj))]
-    waits += [] if has_its_apis else ["apiServices not installed"]
+    if not has_its_apis:
+        waits.append("apiServices not installed")
     if waits:
         return {"phase": "Installing", "reason": "InstallWaiting", "message": f"installing: {waits[0]}"}
     return {"phase": "Succeeded", "reason": "InstallSucceeded", "message": "install strategy completed with no errors"}
@@ -136,12 +134,12 @@ def write_status(client: KubeClient, resource: Resource, obj: Object, status: Ob
 
 
 def proxy_variables(client: KubeClient) -> dict[str, str]:
-    """OLM gives them to every operator, where the cluster has OpenShift's configuration of a proxy."""
+    """OLM gives these variables to every operator, where the cluster has OpenShift's configuration of a proxy."""
     proxy = client.api.get(PROXIES, None, PROXY_NAME)
     return {name: value for name, field in _PROXY_FIELDS.items() if (value := dig(proxy, "status", field))}
 
 
 def end_conversions(api: Api, bundle: Bundle) -> None:
-    """Turn its conversion webhooks off, or the objects that stay could no longer be read."""
+    """Turn the bundle's conversion webhooks off, or the objects that stay could no longer be read."""
     for name in bundle.conversions:
         api.patch(CRDS, {"metadata": {"name": name}}, {"spec": {"conversion": {"strategy": "None", "webhook": None}}})

@@ -86,7 +86,7 @@ def changed_schemas(present: Object, crd: Object) -> dict[str, Object]:
 
 
 def _trial_definition(kind: str, schemas: dict[str, Object]) -> Object:
-    """It has no status subresource, so a status is judged too."""
+    """The trial CRD has no status subresource, so a status is judged too."""
     first = next(iter(schemas))
     return crd_of(Resource(f"{TRIAL_GROUP}/{first}", kind, "trials", namespaced=False), schemas[first], schemas)
 

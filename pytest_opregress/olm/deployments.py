@@ -28,7 +28,7 @@ def deployment_of(bundle: Bundle, entry: Object, group: Group) -> Object:
 
 
 def with_variables(deployment: Object, variables: dict[str, str]) -> Object:
-    """A copy. They replace those of the same name, in every container but the init containers."""
+    """Returns a copy. The variables replace those of the same name, in every container but the init containers."""
     changed = copy.deepcopy(deployment)
     for container in maps(pod_template(changed), "spec", "containers"):
         for name, value in variables.items():

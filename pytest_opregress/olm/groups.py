@@ -18,7 +18,7 @@ class Group:
     """As in OLM, the install mode follows from the targets."""
 
     namespace: str
-    targets: tuple[str, ...] = ()  # With none, it watches all.
+    targets: tuple[str, ...] = ()  # With no targets, the operator watches all namespaces.
     name: str = ""
     uid: str = ""
 
@@ -30,7 +30,7 @@ class Group:
 
     @property
     def target_labels(self) -> dict[str, str]:
-        """Its targets bear these, and its webhooks select them."""
+        """The group's target namespaces bear these labels, by which its webhooks select them."""
         return {f"olm.operatorgroup.uid/{self.uid}": ""}
 
     @property
@@ -93,4 +93,5 @@ def choose_group(bundle: Bundle, step: Install, namespace: str, default_namespac
     preferred = next((mode for mode in _BY_PREFERENCE if mode in bundle.modes), ALL)
     mode = step.install_mode or preferred
     others = [name for name in dict.fromkeys((default_namespace, *_SPARE_TARGETS)) if name != namespace]
-    return Group(namespace, tuple(sorted({ALL: [], OWN: [namespace], SINGLE: others[:1], MULTI: others[:2]}[mode])))
+    targets_by_mode = {ALL: [], OWN: [namespace], SINGLE: others[:1], MULTI: others[:2]}
+    return Group(namespace, tuple(sorted(targets_by_mode[mode])))

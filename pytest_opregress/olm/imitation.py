@@ -80,9 +80,8 @@ class _Imitation:
         try:
             followed = self._make([*planned, *made], made)
         except ExpectationFailed as failure:
-            self._set_status(
-                bundle, "Failed", "InstallComponentFailed", f"install strategy failed: {failure.findings[0].message}"
-            )
+            message = f"install strategy failed: {failure.findings[0].message}"
+            self._set_status(bundle, "Failed", "InstallComponentFailed", message)
             raise
         self._controller.follow(release, followed)
         if self._old:
@@ -148,7 +147,7 @@ class _Imitation:
         return [refusal.finding(self._bundle.csv) for refusal in self._recorded(found)]
 
     def _recorded(self, found: Iterable[OlmRefusal]) -> list[OlmRefusal]:
-        """The CSV's status tells of the first."""
+        """Returns the refusals, having written the first to the CSV's status."""
         if listed := list(found):
             self._set_status(self._bundle, listed[0].phase, listed[0].reason, listed[0].message)
         return listed
@@ -161,9 +160,8 @@ class _Imitation:
         """The old release must keep its rights if its Deployment cannot be updated."""
         if self._api.metadata(DEPLOYMENTS, self._group.namespace, name_of(deployment)):
             ownerless = deployment | {"metadata": deployment["metadata"] | {"ownerReferences": None}}
-            self._api.send(
-                "PUT", DEPLOYMENTS.path(self._group.namespace, name_of(deployment)), ownerless, query={"dryRun": "All"}
-            )
+            path = DEPLOYMENTS.path(self._group.namespace, name_of(deployment))
+            self._api.send("PUT", path, ownerless, query={"dryRun": "All"})
 
     def _await_first_pods(self, deployments: list[Object]) -> None:
         """A webhook on pods would otherwise race the making of the pod that serves it."""

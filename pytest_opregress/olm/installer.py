@@ -54,7 +54,7 @@ def serves_service_versions(client: KubeClient) -> bool:
 
 
 def _read(step: Install, source: Source) -> tuple[Bundle, str]:
-    """The bundle and its release's name. Raises HarnessError for what is wrong with it on any cluster."""
+    """The bundle and its release's name. Raises HarnessError for what is wrong with the bundle on any cluster."""
     if reason := contradiction(step):
         raise HarnessError(reason)
     bundle = Bundle.of(source.content.objects, source.path)
@@ -81,11 +81,11 @@ class _Installation:
         place = name_of(self._namespace)
         uninstall = partial(real.uninstall if self._is_real else imitation.uninstall, name=name, namespace=place)
         self._release = known or BundleRelease(name, place, uninstall, bundle=bundle, group=Group(place))
-        # The test may have deleted the CSV itself.
-        self._release.is_installed &= bool(known and self._api.metadata(SERVICE_VERSIONS, place, known.bundle.name))
+        if known and not self._api.metadata(SERVICE_VERSIONS, place, known.bundle.name):
+            known.is_installed = False  # The test has deleted the CSV itself.
 
     def perform(self) -> None:
-        """In OLM's order, so an upgrade that the operator holds has already updated the CRDs."""
+        """The order is OLM's, so an upgrade that the operator holds back has already updated the CRDs."""
         context, bundle, release = self._context, self._bundle, self._release
         context.cluster.enter(release.namespace)
         present = groups_in(self._api, release.namespace)
@@ -93,7 +93,8 @@ class _Installation:
         self._describe(group)
         refuse(bundle, self._refusals_of_the_plan(group, present))
         self._make_namespaces(group)
-        self._write([] if self._is_real else self._missing_definitions())
+        if not self._is_real:
+            self._write(self._missing_definitions())
         group = self._settle_group(group, present)
         context.releases.add(release)
         if release.is_installed:
@@ -163,9 +164,11 @@ class _Installation:
         for name in dict.fromkeys((group.namespace, *group.targets)):
             namespace = {"apiVersion": NAMESPACES.api_version, "kind": NAMESPACES.kind, "metadata": {"name": name}}
             with refusal_as_finding(namespace):
-                made += [namespace] if self._context.writer.ensure_namespace(name) else []
+                if self._context.writer.ensure_namespace(name):
+                    made.append(namespace)
         await_effect(self._context, made)
-        if self._namespace["metadata"].keys() <= {"name"}:
+        has_template = bool(self._namespace["metadata"].keys() - {"name"})
+        if not has_template:
             return
         if cluster.is_shared and cluster.is_preinstalled(self._api.get(NAMESPACES, None, group.namespace) or {}):
             text = f"the namespace template of {self._bundle.name}, since {group.namespace} is not the test's"
@@ -199,19 +202,18 @@ class _Installation:
 
     def _write_crds(self, crds: list[Object]) -> None:
         bundle = self._bundle
-        converting = [
-            name_of(crd) for crd in bundle.crd_files if dig(crd, "spec", "conversion", "strategy") == "Webhook"
-        ]
-        refuse(
-            bundle, [found for crd in crds for found in unsafe_changes(self._context, crd, name_of(crd) in converting)]
-        )
+        strategies = {name_of(crd): dig(crd, "spec", "conversion", "strategy") for crd in bundle.crd_files}
+        unsafe: list[OlmRefusal] = []
+        for crd in crds:
+            unsafe += unsafe_changes(self._context, crd, has_conversion=strategies.get(name_of(crd)) == "Webhook")
+        refuse(bundle, unsafe)
         made = list(self._required_stubs()) if self._step.missing_crds == "stub" else []
         for stub in made:
             self._note(NoteKind.STUBBED, stubs.describe(stub))
         self._write([*crds, *made])
 
     def _required_stubs(self) -> Iterator[Object]:
-        """One for each required CRD that is missing, under the name that the CSV gives it."""
+        """A stub for each required CRD that is missing, under the name that the CSV gives it."""
         required = self._bundle.crds("required")
         for name in dict.fromkeys(str(item.get("name")) for item in required):
             if self._api.metadata(CRDS, None, name):

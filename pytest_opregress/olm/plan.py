@@ -67,7 +67,7 @@ def with_olms_objects(
 
 
 def csv_of(obj: Object) -> str:
-    """The name of the CSV that the object goes with, or is. It is empty for one that outlasts the CSV."""
+    """The name of the CSV that the object goes with, or is. The name is empty if the object outlasts the CSV."""
     if SERVICE_VERSIONS.is_kind_of(obj):
         return name_of(obj)
     owners = [owner["name"] for owner in owners_of(obj) if SERVICE_VERSIONS.is_kind_of(owner)]
@@ -75,11 +75,12 @@ def csv_of(obj: Object) -> str:
 
 
 def _fill_in_as_a_catalog_does(csv: Object, replaces: str) -> None:
-    """A CSV replaces only what is installed. Many leave out names that the schema requires, which become empty."""
+    """A CSV replaces only what is installed. Many CSVs omit names that the schema requires, which become empty."""
     csv.pop("status", None)
     if isinstance(spec := csv.get("spec"), dict):
         spec.pop("replaces", None)
-        spec |= {"replaces": replaces} if replaces else {}
+        if replaces:
+            spec["replaces"] = replaces
     described = [
         resource
         for definitions in ("customresourcedefinitions", "apiservicedefinitions")
@@ -104,7 +105,7 @@ def _mark_as_owned(obj: Object, bundle: Bundle, namespace: str, with_labels: boo
 
 
 def is_caller(obj: Object) -> bool:
-    """Whether it makes the API server call a pod."""
+    """Whether the object makes the API server call a pod."""
     return bool(obj["kind"].endswith("WebhookConfiguration") or obj["kind"] == "APIService")
 
 

@@ -24,11 +24,11 @@ from pytest_opregress.verdict.policy import Goal
 
 _LABEL_OF_OLM = "app=olm-operator"
 _HAS_DEPLOYMENTS = ("Installing", "Succeeded")
-_ON_ITS_WAY = (None, "RequirementsUnknown", "AllRequirementsMet")  # reasons
+_PASSING_REASONS = (None, "RequirementsUnknown", "AllRequirementsMet")
 
 
 def is_running(context: StepContext) -> bool:
-    """For a cluster that serves OLM's kinds. If it came with them, its OLM may run out of the test's sight."""
+    """A cluster that came with OLM's kinds counts as running OLM, since its pods may be out of the test's sight."""
     api, view = context.client.api, context.view()
     try:
         crd = api.metadata(CRDS, None, SERVICE_VERSIONS.crd_name)
@@ -48,7 +48,7 @@ def require_no_skips(step: Install, made_by_olm: list[Object]) -> None:
 def await_install(
     context: StepContext, release: BundleRelease, bundle: Bundle, group: Group, planned: list[Object]
 ) -> None:
-    """Return once OLM has made the Deployments. It removes the CSV that this one replaces, with what that owns."""
+    """Return once OLM has made the Deployments. OLM also removes the replaced CSV, with what that owns."""
     context.draft.note(NoteKind.INFO, f"{bundle.name} was left to the cluster's own OLM")
     is_upgrade = release.is_installed
     replaced = release.bundle.name if is_upgrade and release.bundle.name != bundle.name else None
@@ -99,4 +99,4 @@ def findings_of(status: Object, since: str, bundle: Bundle) -> list[Finding]:
     parts = [status.get("message") or "no OLM has acted on it"]
     parts += [f"{item.get('kind')} {item.get('name')}: {item.get('message')}" for item in unmet]
     finding = OlmRefusal(status.get("reason") or "", "; ".join(parts)).finding(bundle.csv)
-    return [replace(finding, state=FindingState.PROGRESSING) if status.get("reason") in _ON_ITS_WAY else finding]
+    return [replace(finding, state=FindingState.PROGRESSING) if status.get("reason") in _PASSING_REASONS else finding]

@@ -23,7 +23,7 @@ _VERSION = re.compile(r"v?(\d{1,9})\.(\d{1,9})\.(\d{1,9})([-+].*)?")
 
 
 class OlmRefusal(NamedTuple):
-    """The reason is one that a CSV's status can have. It is empty for what stops the InstallPlan."""
+    """The reason is one that a CSV's status can have. The reason is empty for what stops the InstallPlan."""
 
     reason: str
     message: str
@@ -43,9 +43,8 @@ def of_kinds(shipped: list[Object]) -> Iterator[OlmRefusal]:
     for obj in shipped:
         if obj["kind"] not in SUPPORTED_KINDS:
             message = f"{title_of(obj)}: a bundle cannot hold a {obj['kind']}"
-            yield OlmRefusal(
-                "UnsupportedResource", message, "take it out of the bundle, and have the operator create it"
-            )
+            hint = "take it out of the bundle, and have the operator create it"
+            yield OlmRefusal("UnsupportedResource", message, hint)
 
 
 def of_own_version(bundle: Bundle) -> Iterator[OlmRefusal]:
@@ -61,9 +60,8 @@ def of_strategy(bundle: Bundle) -> Iterator[OlmRefusal]:
     for item in bundle.api_services("owned") + bundle.webhooks:
         if (name := item.get("deploymentName")) not in names:
             message = f"{item.get('generateName') or item.get('name')} names the deployment {name}"
-            yield OlmRefusal(
-                "DeploymentNotFound", message, f"set its deploymentName to one of {', '.join(map(str, names))}"
-            )
+            hint = f"set its deploymentName to one of {', '.join(map(str, names))}"
+            yield OlmRefusal("DeploymentNotFound", message, hint)
 
 
 def of_modes(bundle: Bundle, group: Group) -> Iterator[OlmRefusal]:
@@ -112,9 +110,8 @@ def of_requirements(client: KubeClient, bundle: Bundle) -> Iterator[OlmRefusal]:
     for relation, hint in hints.items():
         for item in bundle.crds(relation):
             if fault := _fault_of(client.api.get(CRDS, None, str(item.get("name"))), item.get("version")):
-                yield OlmRefusal(
-                    "RequirementsNotMet", f"{relation} {item.get('name')} {item.get('version')}: {fault}", hint
-                )
+                message = f"{relation} {item.get('name')} {item.get('version')}: {fault}"
+                yield OlmRefusal("RequirementsNotMet", message, hint)
     dependencies = [item.get("value") for item in bundle.dependencies() if item.get("type") == "olm.gvk"]
     for api in [*bundle.api_services("required"), *maps(bundle.csv, "spec", "nativeAPIs"), *dependencies]:
         api_version = "/".join(str(part) for part in (dig(api, "group"), dig(api, "version")) if part)
@@ -132,7 +129,7 @@ def _fault_of(crd: Object | None, version: object) -> str | None:
 
 
 def upgrade_hold(condition: Object) -> str | None:
-    """Why OLM would not upgrade. It copies the spec's conditions over those of the status, and an override wins."""
+    """Why OLM would not upgrade. OLM copies the spec's conditions over those of the status, and an override wins."""
     for path in (("spec", "overrides"), ("spec", "conditions"), ("status", "conditions")):
         for item in maps(condition, *path):
             if item.get("type") == "Upgradeable":

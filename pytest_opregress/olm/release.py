@@ -38,15 +38,15 @@ from pytest_opregress.results.findings import ExpectationFailed
 
 @dataclass(kw_only=True)
 class BundleRelease(Release):
-    """The test's `Releases` holds it."""
+    """The release of a bundle. The test's `Releases` holds it."""
 
-    bundle: Bundle  # the one that is installed, or else the first that was tried
+    bundle: Bundle  # the bundle that is installed, or else the first that was tried
     group: Group
-    is_installed: bool = False  # It has got as far as its Deployments.
+    is_installed: bool = False  # whether the install got as far as the Deployments
     objects: list[Object] = field(default_factory=list)  # its CSVs, refused ones too, and what goes with them
 
     def write(self, context: StepContext, objects: list[Object], bundle: Bundle) -> None:
-        """Like an InstallPlan, it stops at the first object that is refused. Raises ExpectationFailed."""
+        """As in an InstallPlan, the first object that is refused stops the rest. Raises ExpectationFailed."""
         resources = [_resource_of(context, obj, bundle) for obj in objects]
         for resource, obj in zip(resources, objects, strict=True):
             self._link_owners(context, obj)
@@ -72,10 +72,8 @@ class BundleRelease(Release):
         if SERVICE_ACCOUNTS.is_kind_of(obj) and (new := owners_of(obj)):
             # OLM fails the old CSV if its account comes to belong to the new one alone.
             live = api.metadata(SERVICE_ACCOUNTS, self.namespace, name_of(obj)) or {}
-            obj["metadata"]["ownerReferences"] = [
-                *new,
-                *(old for old in owners_of(live) if old["name"] != new[0]["name"]),
-            ]
+            earlier = [old for old in owners_of(live) if old["name"] != new[0]["name"]]
+            obj["metadata"]["ownerReferences"] = [*new, *earlier]
 
 
 def refuse(bundle: Bundle, refusals: Iterable[OlmRefusal]) -> None:
@@ -128,17 +126,18 @@ def delete_with_pods(context: StepContext, deployments: list[Object], delete: Ca
         return [] if is_held else [obj for obj in present if not is_terminating(obj)]  # A finalizer keeps the pods too.
 
     if live:
-        remaining()
+        remaining()  # This learns the uids of the ReplicaSets and pods, while their owners still exist.
     delete()
     if live:
         context.client.round_trips.require(lambda: not remaining(), f"the pods of {title_of(live[0])} to be deleted")
 
 
 def _resource_of(context: StepContext, obj: Object, bundle: Bundle) -> Resource:
-    """It also takes the namespace off an object whose kind has none."""
+    """Find the object's resource, and take the namespace off a cluster-scoped object."""
     if not (resource := context.client.discovery.find(obj["apiVersion"], obj["kind"])):
         hint = "install its CRD in an earlier step, or set `missingCRDs: stub`"
-        hint = "use a version that it serves" if is_built_in(obj["apiVersion"]) else hint
+        if is_built_in(obj["apiVersion"]):
+            hint = "use a version that it serves"
         refusal = OlmRefusal("", f"{title_of(obj)}: {not_served(context.client.version, obj)}", hint)
         raise ExpectationFailed([refusal.finding(bundle.csv)])
     if not resource.namespaced:

@@ -23,7 +23,7 @@ def rule(group: str, resource: str, verbs: list[str], name: str = "") -> Object:
 
 
 def role(name: str, place: str | None, rules: list[Object]) -> Object:
-    """With no place it is a ClusterRole."""
+    """With no namespace as its place, the role is a ClusterRole."""
     metadata = {"name": name} | ({"namespace": place} if place else {})
     return {
         "apiVersion": f"{RBAC}/v1",
@@ -86,7 +86,7 @@ def _give(bundle: Bundle, namespace: str, permission: Object, place: str | None,
 
 
 def aggregated_for_crds(bundle: Bundle) -> Iterator[Object]:
-    """They add the operator's kinds to Kubernetes' own admin, edit and view roles, and stay as long as the CRDs."""
+    """These ClusterRoles add the operator's kinds to Kubernetes' admin, edit and view roles, and outlast the CSV."""
     for crd in bundle.crds("owned"):
         plural, _, group = (name := str(crd.get("name"))).partition(".")
         yield _part_of("view", "crdview", crd, rule("apiextensions.k8s.io", "customresourcedefinitions", ["get"], name))
@@ -110,7 +110,7 @@ def _account_of(permission: Object) -> str:
 
 
 def _has_all_everywhere(bundle: Bundle) -> bool:
-    """OLM then promotes nothing, so the operator does not get to read namespaces either."""
+    """Whether `clusterPermissions` cover all `permissions`. OLM then adds nothing, not even reading namespaces."""
     for entry in bundle.strategy("permissions"):
         own = [other for other in bundle.strategy("clusterPermissions") if _account_of(other) == _account_of(entry)]
         held = [item for other in own for item in maps(other, "rules")]

@@ -10,7 +10,7 @@ from pytest_opregress.olm.deployments import annotate, mount_certificate
 from pytest_opregress.olm.groups import Group
 from pytest_opregress.olm.rights import binding, digest, grant, rule
 
-AUTHORITY = "olmCAKey"  # In spite of its name, it holds the CA's certificate.
+AUTHORITY = "olmCAKey"  # In spite of its name, this key holds the CA's certificate.
 CONFIGURATIONS = {
     "ValidatingAdmissionWebhook": "ValidatingWebhookConfiguration",
     "MutatingAdmissionWebhook": "MutatingWebhookConfiguration",

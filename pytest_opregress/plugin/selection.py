@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from pytest_opregress.cluster.images import names_image
 from pytest_opregress.errors import InputError, Problem, suggest
 from pytest_opregress.install.validation import load_checked
+from pytest_opregress.kube.image_names import names_image
 from pytest_opregress.plugin.settings import Settings
 from pytest_opregress.programs.cache import Programs
 from pytest_opregress.scenario import loader

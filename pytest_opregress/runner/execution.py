@@ -152,19 +152,19 @@ class Execution:
         return output or ""
 
     def write(self, send: Callable[[], T]) -> T:
-        """For a request of the fixture's client that changes the cluster."""
+        """Send a request of the fixture's client as a change."""
         with self._judging(), self.rounds.change(CLIENT_WRITE, self.context.timeout):
             return send()
 
     def settle(self, immediately: bool) -> None:
-        """Before a command of which only the record will tell whether it changed the cluster."""
+        """Wait for rest before a command, such as kubectl, that may or may not change the cluster."""
         with self._judging():
             if not immediately:
                 self.rounds.settle(self.context.timeout)
 
     @contextmanager
     def _judging(self) -> Iterator[None]:
-        """A Python test that goes on after a failure expects it, so it is not held against the operator again."""
+        """A Python test that catches a failure expects it, so its faults are not held against the operator again."""
         waiter = self.context.waiter
         try:
             with self.rounds.in_the_plugin():
@@ -190,13 +190,13 @@ class Execution:
                 self._name_checks.require_namespaces()
 
     def _is_looked_back_on(self, step: Step) -> bool:
-        """A Python test's later steps are not known."""
+        """Whether a later `since` may name this step. In a Python test, whose later steps are unknown, any may."""
         known = self.context.cluster.request.steps
         is_named_later = any(later.expect and later.expect.since == step.name for later in known)
         return bool(step.name) and (is_named_later or not known)
 
     def with_redacted_errors(self, action: Callable[[], T]) -> T:
-        """For what is raised into a Python test, which can print it."""
+        """Redact what the action raises, since a Python test can print it."""
         __tracebackhide__ = True
         try:
             return action()
@@ -205,7 +205,7 @@ class Execution:
             cleaned: Exception = ExpectationFailed(map(self.draft.clean_finding, failure.findings))
         except HarnessError as error:
             cleaned = HarnessError(self.draft.clean(str(error)))
-        raise cleaned  # Raised outside the handler, it is not chained to the unredacted one.
+        raise cleaned  # Raised outside the handler, the error is not chained to the unredacted one.
 
     def health(self) -> Health | None:
         """None if there never was a cluster."""
@@ -245,10 +245,8 @@ class Execution:
                 for title in unrun_cron_jobs(view):
                     self.draft.note(NoteKind.NOT_EXERCISED, f"a run of {title}")
                 for workload, seconds in timed_evictions(view).items():
-                    self.draft.note(
-                        NoteKind.NOT_EXERCISED,
-                        f"the eviction of {workload}, which tolerates its node's taint for {seconds}s",
-                    )
+                    text = f"the eviction of {workload}, which tolerates its node's taint for {seconds}s"
+                    self.draft.note(NoteKind.NOT_EXERCISED, text)
 
     def gather_evidence(self, findings: Iterable[Finding]) -> None:
         if self._cluster and self.shared.wants_evidence:
@@ -266,6 +264,7 @@ class Execution:
             self._addons = None
             addons.stop()
         self.learn_secrets()
-        cluster, self._cluster, self._context = self._cluster, None, None
+        cluster = self._cluster
+        self._cluster = self._context = None
         if cluster:
             self.shared.pool.release(cluster, has_failed)

@@ -10,7 +10,7 @@ from pytest_opregress.errors import HarnessError, suggest
 from pytest_opregress.install import installers
 from pytest_opregress.install.sources import sources_of
 from pytest_opregress.kube.objects import SYSTEM_NAMESPACE, Object, name_of, namespace_of
-from pytest_opregress.kube.resources import EVENTS, NAMESPACES, PODS
+from pytest_opregress.kube.resources import EVENTS, NAMESPACES, PODS, Resource
 from pytest_opregress.live.context import StepContext
 from pytest_opregress.scenario.steps import Expect, Step
 
@@ -26,7 +26,7 @@ class NameChecks:
         self._steps.append(step)
 
     def require_namespaces(self) -> None:
-        """At the end, since a step may expect something to be absent before its namespace is made."""
+        """This runs at the end, since a step may expect something to be absent before its namespace is made."""
         for step in {_namespace_of(step): step for step in self._steps}.values():
             self.require_namespace_of(step, f"`{step}`: ")
 
@@ -48,7 +48,9 @@ class NameChecks:
         if not expect.is_negative or expect.namespace or expect.log or (expect.pods and expect.pods.spans_namespaces):
             return
         view, default = self._context.view(), self._context.namespace
-        resource = view.resolve(expect.object.kind) if expect.object else PODS if expect.pods else EVENTS
+        resource: Resource | None = PODS if expect.pods else EVENTS
+        if expect.object:
+            resource = view.resolve(expect.object.kind)
         assert resource
         items = view.items(resource) if resource.namespaced else []
         for namespace in sorted({namespace_of(item) for item in items if not view.is_preinstalled(item)} - {default}):

@@ -277,7 +277,7 @@ class OperatorCluster:
         send, own_thread, execution = api_client.rest_client.request, threading.current_thread(), self._execution
 
         def request(method: str, url: str, *arguments: Any, **options: Any) -> Any:
-            if "/secrets" in url:  # No watch sees one that is refused.
+            if "/secrets" in url:  # No watch sees a Secret that is refused.
                 self._execution.draft.redactor.learn_values(manifests.in_patch(options.get("body")))
             # Another thread's writes are an operator's work, and not the test's changes.
             is_change = method.upper() != "GET" and threading.current_thread() is own_thread and execution.is_active

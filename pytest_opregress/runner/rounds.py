@@ -24,7 +24,7 @@ from pytest_opregress.verdict.policy import Goal
 from pytest_opregress.verdict.symptoms import StepSymptom, explained
 
 CLIENT_WRITE = "a write of api_client"
-_BATCHED = ("apply", CLIENT_WRITE)  # Several of one of these in a row are one change.
+_BATCHED = ("apply", CLIENT_WRITE)  # Consecutive changes of the same one of these kinds count as one.
 
 
 @dataclass(frozen=True)
@@ -40,13 +40,13 @@ class Rounds:
         self._context, self._waiter, self._record = context, context.waiter, context.cluster.request.record
         self._passed: list[_Passed] = []
         self._batch: tuple[str, float] | None = None  # the kind and start of the last step, if it was a change
-        self._lapse: _Passed | None = None  # the first that did not hold at the last look
+        self._lapse: _Passed | None = None  # the first expectation that did not hold at the last look
         self._last_change: StepStart | None = None
         self._in_test_body_since = time.monotonic()
 
     @contextmanager
     def in_the_plugin(self) -> Iterator[None]:
-        """A write with the test's credentials is a change if its body makes it, and work if it comes meanwhile."""
+        """A write with the test's credentials is a change outside this block, and an operator's work inside it."""
         if self._waiter.has_own_program():
             self.note_own_writes()
         try:
@@ -67,7 +67,7 @@ class Rounds:
 
     @contextmanager
     def change(self, kind: str, timeout: float, immediately: bool = False) -> Iterator[None]:
-        """Whatever the test does to change the cluster, it does within this."""
+        """Every change that the test makes to the cluster happens inside this block."""
         if not immediately and not self._continues_batch(kind):
             self.settle(timeout)
         self._passed = []
@@ -116,7 +116,7 @@ class Rounds:
             self._record_logs_and_events()
 
     def close(self, symptom: StepSymptom | None) -> None:
-        """The same after the last step, and every operator must be healthy too."""
+        """After the last step, wait for rest, and judge the round and every operator's health."""
         waiter, draft = self._waiter, self._context.draft
 
         def check(view: View) -> list[Finding]:
@@ -148,7 +148,7 @@ class Rounds:
         return bool(self._passed) and self._waiter.is_eviction_due()
 
     def _continues_batch(self, kind: str) -> bool:
-        """What follows a change to an operator is meant for the new one, so it waits."""
+        """A batch ends once it has updated an operator, since the next change is meant for the new version."""
         if not self._batch or self._batch[0] != kind or kind not in _BATCHED:
             return False
         if not (view := self._context.view()).can_run_programs:
@@ -191,14 +191,15 @@ class Rounds:
         return Lapsed([with_hint(first, hint), *rest], passed.number)
 
     def _since_hint(self, expect: Expect | None) -> str:
-        """For a forbidden Event or line of a log that is older than the last change."""
+        """Suggest `since` where the forbidden Event or log line is older than the last change."""
         step = self._last_change
         if not (step and expect and expect.absent and (expect.log or expect.event)):
             return ""
         narrowed = expect.model_copy(update={"since": step.name or step.title})
         if expectations.check(self._context.view(), narrowed, self._context.namespace):
             return ""
-        line, name = self._waiter.allowances.syntax.line, step.name or "change"
+        line = self._waiter.allowances.syntax.line
+        name = step.name or "change"
         naming = "" if step.name else f", and {line('name', name)} to that step"
         return f"that came before `{step.title}`: to look only from there on, add {line('since', name)} here{naming}"
 

@@ -48,16 +48,20 @@ class ScenarioRunner:
         except ClusterUnfit:
             raise
         except HarnessError as error:
-            is_placed = self._index is None or (isinstance(error, InputError) and all(p.line for p in error.problems))
-            if self._index is None and not isinstance(error, InputError) and self._execution.draft.steps:
-                return judgements.of_error(f"{display_path(self._variant.file)}: {error}")
-            return judgements.of_error(str(error) if is_placed else f"{self._place()}: {error}")
+            return judgements.of_error(self._with_place(error))
         finally:
-            performed = self._execution.draft.steps
-            performed += [
-                StepResult(title=str(step), line=self._variant.line_of_step(index), status=StepStatus.NOT_RUN)
-                for index, step in list(enumerate(self._content.steps))[len(performed) :]
-            ]
+            results, steps = self._execution.draft.steps, self._content.steps
+            for index in range(len(results), len(steps)):
+                line = self._variant.line_of_step(index)
+                results.append(StepResult(title=str(steps[index]), line=line, status=StepStatus.NOT_RUN))
+
+    def _with_place(self, error: HarnessError) -> str:
+        """Bad input names its own file and line, where it knows them."""
+        if isinstance(error, InputError) and (self._index is None or all(item.line for item in error.problems)):
+            return str(error)
+        if self._index is not None:
+            return f"{self._place()}: {error}"
+        return f"{display_path(self._variant.file)}: {error}" if self._execution.draft.steps else str(error)
 
     def start(self) -> None:
         self._check_sources()
@@ -79,10 +83,12 @@ class ScenarioRunner:
             self._index = None
             self._execution.close(self._symptom())
         except ExpectationFailed as failure:
-            self._index = failure.number if isinstance(failure, Lapsed) else self._index
+            if isinstance(failure, Lapsed):
+                self._index = failure.number
             execution, symptom, place = self._execution, self._symptom(), self._place()
             differences = list(symptom.differences(failure.findings, execution.health())) if symptom else []
-            self._index, later_steps = None, self._content.steps[len(execution.draft.steps) :]
+            self._index = None
+            later_steps = self._content.steps[len(execution.draft.steps) :]
             execution.require_right_names(has_passed=False, later_steps=later_steps)
             return judgements.of_failed_step(variant.spec, failure.findings, place, differences)
         self._execution.require_right_names(has_passed=True)
@@ -100,7 +106,8 @@ class ScenarioRunner:
         try:
             self._check_steps(sources, steps[:first_run])  # A command may generate the later steps' files.
         finally:
-            for step in steps[first_run if self._index is None else self._index + 1 :]:
+            first_unchecked = first_run if self._index is None else self._index + 1
+            for step in steps[first_unchecked:]:
                 if step.source:
                     sources.learn_secrets(step.source, namespace)
 
@@ -111,7 +118,8 @@ class ScenarioRunner:
             self._index = index
             if step.source and (step.install or step.source.path):
                 releases |= installers.check(sources, step.source, namespace)
-            if step.uninstall and not releases & {name := step.uninstall.release, PurePath(name).name}:
+            name = step.uninstall.release if step.uninstall else None
+            if name is not None and name not in releases and PurePath(name).name not in releases:
                 raise HarnessError(f"no earlier step installs a release {name!r}: {suggest(name, sorted(releases))}")
         self._index = None
 

@@ -7,7 +7,8 @@ import pytest
 from builders import deployment, thing
 
 from pytest_opregress.checks.objects import differences
-from pytest_opregress.cluster.images import ImagePlan, names_image
+from pytest_opregress.cluster.images import ImagePlan
+from pytest_opregress.kube.image_names import names_image
 from pytest_opregress.plugin.ordering import assign_shards
 from pytest_opregress.redaction.redactor import Redactor
 from pytest_opregress.scenario.images import ImageSpec

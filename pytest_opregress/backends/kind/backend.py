@@ -14,11 +14,12 @@ from pytest_opregress.backends.kind.engine import Engine
 from pytest_opregress.backends.kind.plane import KindPlane
 from pytest_opregress.backends.kind.provisioner import GuardedKindCluster
 from pytest_opregress.backends.local_servers import LocalServers
-from pytest_opregress.cluster.images import ImagePlan, names_image
+from pytest_opregress.cluster.images import ImagePlan
 from pytest_opregress.cluster.platform import Platform
 from pytest_opregress.cluster.topology import DEFAULT_ARCH
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.images.store import ImageStore
+from pytest_opregress.kube.image_names import names_image
 from pytest_opregress.processes.folders import RunFolder
 from pytest_opregress.programs.cache import Programs
 from pytest_opregress.programs.packages import can_run_control_plane, official_image, version_in_tag

@@ -12,10 +12,11 @@ from pytest_opregress.backends.managed import ManagedCluster, stale_image_notes
 from pytest_opregress.backends.real_pods import RealPods, active_pods, failed_pulls, require_pulled
 from pytest_opregress.backends.recording import PodRecorder, RequestLog
 from pytest_opregress.checks.view import View
-from pytest_opregress.cluster.images import image_references, split_image
+from pytest_opregress.cluster.images import image_references
 from pytest_opregress.cluster.topology import plan_nodes
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.kube.api import Api
+from pytest_opregress.kube.image_names import split_image
 from pytest_opregress.kube.objects import Object, containers_of, timestamp
 from pytest_opregress.kube.resources import LEASES, PODS
 from pytest_opregress.kubelet.kubelet import Kubelet

@@ -6,11 +6,10 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from pytest_opregress.cluster.images import split_image
 from pytest_opregress.errors import HarnessError, display_path
 from pytest_opregress.images.cache import OWN_REGISTRY
 from pytest_opregress.images.store import ImageStore, StoredImage
-from pytest_opregress.kube.image_names import qualified_name
+from pytest_opregress.kube.image_names import qualified_name, split_image
 from pytest_opregress.kube.objects import dig
 from pytest_opregress.processes.commands import capture
 from pytest_opregress.programs.cache import Progress

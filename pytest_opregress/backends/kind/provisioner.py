@@ -9,10 +9,9 @@ import yaml
 from pytest_kind import KindCluster
 
 from pytest_opregress.backends.kind.engine import PROVIDER, Engine
-from pytest_opregress.cluster.images import split_image
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.kube.api import Endpoint
-from pytest_opregress.kube.image_names import qualified_name
+from pytest_opregress.kube.image_names import qualified_name, split_image
 from pytest_opregress.processes.commands import Command, capture
 from pytest_opregress.processes.folders import RunFolder
 from pytest_opregress.processes.process import Process

@@ -1,6 +1,7 @@
 """The `drain` step."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from pytest_opregress.checks.deletion import what_holds
 from pytest_opregress.checks.nodes import node_title
@@ -32,7 +33,7 @@ from pytest_opregress.verdict.policy import Goal
 
 
 def perform(context: StepContext, wanted: NodeSet) -> None:
-    """It goes on past a blocked node, or chance would decide which of several blockers is named."""
+    """The drain goes on past a blocked node, or chance would decide which of several blockers is named."""
     client, cluster = context.client, context.cluster
     blocked: list[Finding] = []
     for node in require_nodes(context.view(), wanted):
@@ -69,23 +70,12 @@ class _Drain:
     def _evict_pod(self, view: View, pod: Object) -> Iterator[Finding]:
         subject = f"pod {name_of(pod)} on {node_title(self._node)}"
         budgets = _budgets_of(view, pod)
+        pending = partial(Finding, Cause.MISMATCH, subject, state=FindingState.PENDING)
         if is_terminating(pod):
-            yield Finding(
-                Cause.MISMATCH,
-                subject,
-                f"it was evicted, but has not gone{what_holds(view, pod)}",
-                state=FindingState.PENDING,
-                objects=(pod,),
-            )
+            yield pending(f"it was evicted, but has not gone{what_holds(view, pod)}", objects=(pod,))
         elif not all(_is_current(view, budget) for budget in budgets):
             # A stale status could let through an eviction that the budget forbids.
-            yield Finding(
-                Cause.MISMATCH,
-                subject,
-                "its budget's status is not current",
-                state=FindingState.PENDING,
-                objects=(pod,),
-            )
+            yield pending("its budget's status is not current", objects=(pod,))
         elif message := self._refusal(pod):
             owners = workloads_of(view, pod)
             workload = owners[0].title if owners else title_of(pod)
@@ -101,7 +91,7 @@ class _Drain:
                 objects=(pod, *budgets),
             )
         else:
-            yield Finding(Cause.MISMATCH, subject, "it is being evicted", state=FindingState.PENDING)
+            yield pending("it is being evicted")
 
     def _refusal(self, pod: Object) -> str | None:
         eviction = {

@@ -13,11 +13,12 @@ from pytest_opregress.verdict.policy import Goal, WatchedObjects
 
 def perform(context: StepContext, expect: Expect) -> None:
     if expect.is_negative and (expect.pods or expect.object):
-        context.learn_new_kinds()  # The garbage collector may be the one to remove it.
+        context.learn_new_kinds()  # The garbage collector may be what removes the object.
     context.wait(goal_of(expect, context.namespace, context.timeout))
 
 
 def goal_of(expect: Expect, default_namespace: str, timeout: float) -> Goal:
+    holds_fixed_selection = bool(expect.holds and not expect.has_open_selection and not expect.restarts)
     waits_for_schedule = expect.pods and expect.pods.kind == "CronJob" and not expect.is_negative
     goal = Goal(
         str(expect),
@@ -25,8 +26,7 @@ def goal_of(expect: Expect, default_namespace: str, timeout: float) -> Goal:
         timeout + (SECONDS_BETWEEN_RUNS if waits_for_schedule else 0),
         holds=expect.holds,
         can_lag=not expect.pods,
-        must_not_lapse=expect.is_negative
-        or bool(expect.holds and not expect.has_open_selection and not expect.restarts),
+        must_not_lapse=expect.is_negative or holds_fixed_selection,
         subject=_subject_of(expect, default_namespace),
     )
     if expect.transient:

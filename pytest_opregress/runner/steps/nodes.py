@@ -5,6 +5,7 @@ from functools import partial
 
 from pytest_opregress.checks.deletion import stuck_deletions
 from pytest_opregress.checks.pods import require_nodes
+from pytest_opregress.checks.view import View
 from pytest_opregress.kube.node_conditions import taints_of
 from pytest_opregress.kube.objects import Object, dig, is_terminating, is_true, maps, name_of, namespace_of, uid_of
 from pytest_opregress.kube.placement import seconds_until_eviction
@@ -37,7 +38,7 @@ def _await_gone(context: StepContext, nodes: list[Object]) -> None:
 
 
 def _await_evictions(context: StepContext) -> None:
-    """For the pods that may not stay for a moment. A timed toleration is an expectation's to wait for."""
+    """Wait for the evictions that are due at once. Only an expectation waits for a timed toleration to end."""
     view = context.view()
     evicting = {
         name_of(node): node for node in view.items(NODES) if any(t.effect == "NoExecute" for t in taints_of(node))
@@ -51,29 +52,29 @@ def _await_evictions(context: StepContext) -> None:
     def are_evicted() -> bool:
         return not any(uid_of(pod) in due for pod in context.view().items(PODS) if not is_terminating(pod))
 
-    if due := {uid_of(pod) for pod in (view.items(PODS) if evicting else ()) if is_due(pod)}:
+    if evicting and (due := {uid_of(pod) for pod in view.items(PODS) if is_due(pod)}):
         _await_reaction(context, are_evicted, "evicted the pods that do not tolerate their node's taint")
 
 
 def _await_endpoints(context: StepContext, names: Collection[str]) -> None:
-    """Until no Service sends traffic to a pod of these nodes that is gone or not Ready, or misses one that is."""
+    """Wait until Endpoints list each pod of these nodes as ready only if it is Ready, and the other way round."""
+
+    def is_current(view: View, service: Object) -> bool:
+        if not dig(service, "spec", "selector") or dig(service, "spec", "publishNotReadyAddresses"):
+            return True
+        pods = view.items(PODS, namespace_of(service))
+        ready = {uid_of(pod) for pod in pods if is_true(pod, "Ready") and not is_terminating(pod)}
+        for subset in maps(view.get(ENDPOINTS, namespace_of(service), name_of(service)), "subsets"):
+            for key, is_listed_as_ready in (("addresses", True), ("notReadyAddresses", False)):
+                for address in maps(subset, key):
+                    is_ready = dig(address, "targetRef", "uid") in ready
+                    if address.get("nodeName") in names and is_ready != is_listed_as_ready:
+                        return False
+        return True
 
     def are_current() -> bool:
         view = context.view()
-        for service in view.items(SERVICES):
-            if dig(service, "spec", "selector") and not dig(service, "spec", "publishNotReadyAddresses"):
-                pods = view.items(PODS, namespace_of(service))
-                ready = {uid_of(pod) for pod in pods if is_true(pod, "Ready") and not is_terminating(pod)}
-                endpoints = view.get(ENDPOINTS, namespace_of(service), name_of(service))
-                if any(
-                    (dig(address, "targetRef", "uid") in ready) != (key == "addresses")
-                    for subset in maps(endpoints, "subsets")
-                    for key in ("addresses", "notReadyAddresses")
-                    for address in maps(subset, key)
-                    if address.get("nodeName") in names
-                ):
-                    return False
-        return True
+        return all(is_current(view, service) for service in view.items(SERVICES))
 
     _await_reaction(context, are_current, "brought the Endpoints up to date")
 

@@ -28,14 +28,14 @@ def perform(context: StepContext, command: Sequence[str]) -> str:
     """The command's output. Raises ExpectationFailed unless it exits 0 in time."""
     cluster, programs, folder, timeout = context.cluster, context.programs, context.images.folder, context.timeout
     env = command_environment(cluster)
-    env["PATH"] = os.pathsep.join(
-        [*_tool_folders(context.client.version, programs, command), env.get("PATH", os.defpath)]
-    )
+    tool_folders = _tool_folders(context.client.version, programs, command)
+    env["PATH"] = os.pathsep.join([*tool_folders, env.get("PATH", os.defpath)])
     words = [word.replace(KUBECONFIG, str(cluster.kubeconfig)) for word in command]
     words[0] = find_executable(words[0], folder, env["PATH"])
     title = clip(shlex.join(command), 300)
     process = Process(words, cluster.plane.folder, "run", env=env, cwd=folder)
-    started, pause = time.monotonic(), context.waiter.timing.first_progress
+    started = time.monotonic()
+    pause = context.waiter.timing.first_progress
     try:
         while (code := process.wait(min(pause, started + timeout - time.monotonic()))) is None:
             if (waited := time.monotonic() - started) >= timeout:
@@ -44,7 +44,7 @@ def perform(context: StepContext, command: Sequence[str]) -> str:
             pause = context.waiter.timing.progress_every
     finally:
         process.kill()
-    context.draft.redactor.learn_values(commands.in_command(command, folder))  # Its files may be new.
+    context.draft.redactor.learn_values(commands.in_command(command, folder))  # The command may have made them.
     context.draft.redactor.learn_values(passwords.in_settings(env, names_a_password))
     output = process.output()
     process.discard_output()
@@ -60,18 +60,9 @@ def perform(context: StepContext, command: Sequence[str]) -> str:
     if code:
         require_allowed(output)
         details = ("end of its output:", *(f"  {line}" for line in last_lines(output, 20).splitlines()))
-        raise ExpectationFailed(
-            [
-                Finding(
-                    Cause.MISMATCH,
-                    f"command {title}",
-                    f"expected exit code 0, actual exit code {code}",
-                    details,
-                    expected=(title, "expected exit code 0"),
-                )
-            ]
-        )
-    context.client.round_trips.await_admission()  # It may have changed a namespace.
+        message, expected = f"expected exit code 0, actual exit code {code}", (title, "expected exit code 0")
+        raise ExpectationFailed([Finding(Cause.MISMATCH, f"command {title}", message, details, expected=expected)])
+    context.client.round_trips.await_admission()  # The command may have changed a namespace.
     return output
 
 
@@ -80,6 +71,7 @@ def _tool_folders(version: Version, programs: Programs, command: Sequence[str]) 
     folders = []
     for tool in ("kubectl", "helm"):
         is_named = any(re.search(rf"(?<![\w/.-]){tool}(?![\w/.-])", word) for word in command)
-        if found := (programs.path if is_named and not programs.supplied else programs.at_hand)(tool, version):
+        may_download = is_named and not programs.supplied
+        if found := programs.path(tool, version) if may_download else programs.at_hand(tool, version):
             folders.append(str(found.parent))
     return folders
