@@ -11,17 +11,21 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 
 from pytest_opregress.errors import HarnessError, display_path
-from pytest_opregress.images.archive import Archive
 from pytest_opregress.images.cache import ImageCache, StoredImage
+from pytest_opregress.images.layers import Tree, unpack
 from pytest_opregress.images.manifests import (
     BadImage,
     CraneFailed,
     ImageContents,
+    ImagePlatform,
+    Manifest,
+    OciDocument,
     RegistryUnreachable,
     own_architecture,
+    read_contents,
 )
 from pytest_opregress.images.registry import PATIENCE_SECONDS, Repository, run_crane
 from pytest_opregress.kube.image_names import registry_of
@@ -30,11 +34,11 @@ from pytest_opregress.programs.cache import Programs
 from pytest_opregress.text import one_line, printable
 
 __all__ = ["ImageStore", "StoredImage"]
-
 TAG_CHECK_SECONDS = 10.0  # when there is a cached image to fall back on
 _DIGEST = re.compile(r"sha256:[0-9a-f]{64}")
 _DISK_TROUBLE = (errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EEXIST)
 _ARCHIVE_REMEDY = "Make it with `docker save IMAGE`, for one image, or as an OCI archive."
+_NAME_ANNOTATIONS = ("io.containerd.image.name", "org.opencontainers.image.ref.name")
 
 
 class ImageStore:
@@ -152,3 +156,67 @@ class ImageStore:
 def _version_of(file: Path) -> Hashable:
     stat = file.stat()
     return stat.st_dev, stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
+
+
+class _SavedImage(OciDocument):
+    Config: str
+    RepoTags: tuple[str, ...] = ()
+    Layers: tuple[str, ...] = ()
+
+
+class Archive:
+    """The `ImageSource` for one archive, which it unpacks into a scratch folder."""
+
+    def __init__(self, file: Path, scratch: Path) -> None:
+        self._tree = Tree(scratch / "archive")
+        unpack(file, self._tree)
+
+    def contents(self) -> ImageContents:
+        # Docker 25 and later write both lists. Only the index has all platforms, but it can be empty.
+        if (file := self._tree.resolve("index.json")).is_file():
+            index = Manifest.model_validate_json(file.read_bytes())
+            if index.manifests:
+                _require_one_image(index)
+                return read_contents(self, index, "")
+        if not (file := self._tree.resolve("manifest.json")).is_file():
+            raise BadImage("it lists no image in an index.json or manifest.json")
+        saved = {image.Config: image for image in TypeAdapter(list[_SavedImage]).validate_json(file.read_bytes())}
+        if len(saved) != 1:
+            raise _not_one([(image.RepoTags or [image.Config])[0] for image in saved.values()])
+        (image,) = saved.values()
+        config = self._file(image.Config).read_bytes()
+        platform = ImagePlatform.model_validate_json(config)
+        return ImageContents([platform], config, lambda: [self._file(layer) for layer in image.Layers])
+
+    def manifest(self, digest: str) -> Manifest:
+        return Manifest.model_validate_json(self.blob(digest))
+
+    def blob(self, digest: str) -> bytes:
+        return self._blob_file(digest).read_bytes()
+
+    def layers(self, digest: str, manifest: Manifest) -> list[Path]:
+        return [self._blob_file(layer.digest) for layer in manifest.layers]
+
+    def _blob_file(self, digest: str) -> Path:
+        return self._file(f"blobs/{digest.replace(':', '/')}")
+
+    def _file(self, name: str) -> Path:
+        if not (file := self._tree.resolve(name)).is_file():
+            raise BadImage(f"it lacks {name!r}, which it lists; it may have been saved for another platform")
+        return file
+
+
+def _require_one_image(index: Manifest) -> None:
+    """Several entries are one image if they are its tags, or its platforms under one name."""
+    entries = {entry.digest: entry for entry in index.manifests if not entry.is_attestation}
+    names = {
+        digest: next((entry.annotations[key] for key in _NAME_ANNOTATIONS if key in entry.annotations), "")
+        for digest, entry in entries.items()
+    }
+    platforms = {entry.platform.name for entry in entries.values() if entry.platform}
+    if len(entries) > 1 and (len(platforms) < len(entries) or len(set(names.values())) > 1):
+        raise _not_one([name or digest for digest, name in names.items()])
+
+
+def _not_one(names: list[str]) -> BadImage:
+    return BadImage(f"it holds {len(names)} images" + (f" ({', '.join(names[:10])})" if names else ""))

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from pytest_opregress.runner.operator_cluster import OperatorCluster
 
 STATE = pytest.StashKey["PluginState"]()
+_USES_FIXTURE = pytest.StashKey[bool]()  # whether the test that is being parametrized uses the fixture
 
 
 def _state(config: pytest.Config) -> "PluginState":
@@ -153,3 +154,18 @@ def pytest_runtest_makereport(
 def pytest_sessionfinish(session: pytest.Session) -> None:
     if STATE in session.config.stash:
         _state(session.config).finish()
+
+
+@pytest.hookimpl(specname="pytest_generate_tests", tryfirst=True)
+def pytest_note_parametrized_test(metafunc: pytest.Metafunc) -> None:
+    """pytest asks for the id of a parameter without saying which test it belongs to."""
+    metafunc.config.stash[_USES_FIXTURE] = FIXTURE in metafunc.fixturenames
+
+
+def pytest_make_parametrize_id(config: pytest.Config, val: object, argname: str) -> str | None:
+    """A secret is kept out of a test's id, which is in every report and cannot be redacted."""
+    if not config.stash.get(_USES_FIXTURE, False) or not isinstance(val, str | int):
+        return None
+    from pytest_opregress.redaction import passwords
+
+    return argname if any(passwords.in_settings({argname: val})) else None

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from pytest_opregress import leaves
 from pytest_opregress.backends.interface import AdmissionRefused, Cluster, ClusterRequest
@@ -28,7 +28,8 @@ from pytest_opregress.results.result import Note, NoteKind
 from pytest_opregress.runner import evidence
 from pytest_opregress.runner.name_checks import NameChecks
 from pytest_opregress.runner.rounds import CLIENT_WRITE, Rounds
-from pytest_opregress.runner.steps.actions import ACTIONS
+from pytest_opregress.runner.steps import drain, expect, install, nodes, run
+from pytest_opregress.runner.steps.objects import delete, patch, restart
 from pytest_opregress.scenario.model import ScenarioFile
 from pytest_opregress.scenario.steps import Step
 from pytest_opregress.text import last_lines
@@ -37,6 +38,19 @@ from pytest_opregress.verdict.health import Health
 from pytest_opregress.verdict.symptoms import StepSymptom, faults_behind
 
 T = TypeVar("T")
+# The function that performs each action. It takes the value of the action's key, and raises ExpectationFailed or HarnessError.
+ACTIONS: dict[str, Callable[[StepContext, Any], str | None]] = {
+    "apply": install.apply,
+    "install": install.install,
+    "uninstall": install.uninstall,
+    "patch": patch,
+    "delete": delete,
+    "nodes": nodes.perform,
+    "restart": restart,
+    "drain": drain.perform,
+    "run": run.perform,
+    "expect": expect.perform,
+}
 
 
 @dataclass(frozen=True)

@@ -31,8 +31,7 @@ from pytest_opregress.results.record import Exit, ObjectChange, ObjectKey, PodKe
 from pytest_opregress.scenario.fields import Count
 from pytest_opregress.text import clip, one_line
 from pytest_opregress.verdict.allowances import Allowances, with_hint
-from pytest_opregress.verdict.conduct import PANIC, WORKLOADS, Conduct
-from pytest_opregress.verdict.refusals import Refusal
+from pytest_opregress.verdict.conduct import PANIC, WORKLOADS, Conduct, Refusal
 from pytest_opregress.verdict.timing import EXITS_OF_A_CRASH_LOOP, Timing
 from pytest_opregress.verdict.work import Loop
 

@@ -4,8 +4,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from pytest_opregress.backends import kubelet_logs
-from pytest_opregress.backends.kubelet_logs import KubeletLogs
+from pytest_opregress.backends import real_pods as kubelet_logs
+from pytest_opregress.backends.real_pods import KubeletLogs
 from pytest_opregress.checks.replicas import crashed
 from pytest_opregress.errors import LogUnreadable
 from pytest_opregress.kube.errors import ApiError

@@ -4,7 +4,7 @@ import re
 
 from project import REPOSITORY
 
-from pytest_opregress.runner.steps import actions
+from pytest_opregress.runner import execution as actions
 from pytest_opregress.scenario import steps
 
 PACKAGE = REPOSITORY / "pytest_opregress"
