@@ -23,9 +23,13 @@ from pytest_opregress.kube.objects import (
 )
 from pytest_opregress.kube.pod_rules import required_references
 from pytest_opregress.kube.resources import (
+    CLUSTER_ROLE_BINDINGS,
+    CLUSTER_ROLES,
     MUTATING_WEBHOOKS,
     NAMESPACES,
     PODS,
+    ROLE_BINDINGS,
+    ROLES,
     SECRETS,
     SERVICE_ACCOUNTS,
     SERVICES,
@@ -35,10 +39,6 @@ from pytest_opregress.kube.resources import (
 from pytest_opregress.results.findings import Cause, Finding
 
 _WiringFault = tuple[Object, list[str], str]  # the object, what is wrong with it, and the remedy
-_RBAC = {
-    kind: Resource("rbac.authorization.k8s.io/v1", kind, f"{kind.lower()}s", not kind.startswith("Cluster"))
-    for kind in ("Role", "ClusterRole", "RoleBinding", "ClusterRoleBinding")
-}
 _LOCKED_OUT = "exempt its own namespace or pods by a selector, or no pod can be made once they are all down"
 _DANGLING = "name the Service as it is installed; an uninstall must remove the webhook with it"
 
@@ -68,11 +68,12 @@ def _own(view: View, resource: Resource) -> list[Object]:
 
 
 def _bindings(view: View) -> Iterator[_WiringFault]:
-    for binding in (*_own(view, _RBAC["RoleBinding"]), *_own(view, _RBAC["ClusterRoleBinding"])):
+    for binding in (*_own(view, ROLE_BINDINGS), *_own(view, CLUSTER_ROLE_BINDINGS)):
         role = binding["roleRef"]
         texts = list(_misnamed_accounts(view, binding))
         is_system_role = role["name"].startswith("system:")  # Another distribution may bring more of these.
-        if not is_system_role and not view.get(_RBAC[role["kind"]], namespace_of(binding), role["name"]):
+        resource = ROLES if role["kind"] == ROLES.kind else CLUSTER_ROLES
+        if not is_system_role and not view.get(resource, namespace_of(binding), role["name"]):
             texts.insert(0, f"there is no {role['kind']} {role['name']}")
         if texts:
             yield binding, texts, "it grants nothing: name the role and the account as they are installed"

@@ -94,6 +94,12 @@ JOBS = Resource("batch/v1", "Job", "jobs")
 LEASES = Resource("coordination.k8s.io/v1", "Lease", "leases")
 CRDS = Resource("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions", namespaced=False)
 API_SERVICES = Resource("apiregistration.k8s.io/v1", "APIService", "apiservices", namespaced=False)
+RBAC = "rbac.authorization.k8s.io"
+ROLES = Resource(f"{RBAC}/v1", "Role", "roles")
+ROLE_BINDINGS = Resource(f"{RBAC}/v1", "RoleBinding", "rolebindings")
+CLUSTER_ROLES = Resource(f"{RBAC}/v1", "ClusterRole", "clusterroles", namespaced=False)
+CLUSTER_ROLE_BINDINGS = Resource(f"{RBAC}/v1", "ClusterRoleBinding", "clusterrolebindings", namespaced=False)
+ACCESS_REVIEWS = Resource("authorization.k8s.io/v1", "SubjectAccessReview", "subjectaccessreviews", namespaced=False)
 _ADMISSION = "admissionregistration.k8s.io/v1"
 MUTATING_WEBHOOKS = Resource(
     _ADMISSION, "MutatingWebhookConfiguration", "mutatingwebhookconfigurations", namespaced=False

@@ -21,14 +21,13 @@ from pytest_opregress.kube.objects import (
     name_of,
     namespace_of,
 )
-from pytest_opregress.kube.resources import NAMESPACES, NODES, PODS, VOLUMES, Resource
+from pytest_opregress.kube.resources import ACCESS_REVIEWS, NAMESPACES, NODES, PODS, VOLUMES, Resource
 from pytest_opregress.kube.volumes import STORAGE_CLASSES
 from pytest_opregress.kube.watch import Watch
 from pytest_opregress.results.findings import Finding
 from pytest_opregress.results.record import Record, Request
 from pytest_opregress.verdict.policy import WatchedObjects
 
-_ACCESS_REVIEWS = Resource("authorization.k8s.io/v1", "SubjectAccessReview", "subjectaccessreviews", namespaced=False)
 MOST_REMEMBERED = 4
 Check = Callable[[View], list[Finding]]
 
@@ -144,7 +143,7 @@ class LiveView:
             "groups": ["system:authenticated", "system:serviceaccounts", f"system:serviceaccounts:{namespace}"],
             "resourceAttributes": asked | {"namespace": key.namespace, "name": key.name},
         }
-        return bool(self._api.create(_ACCESS_REVIEWS, {"spec": spec})["status"].get("allowed"))
+        return bool(self._api.create(ACCESS_REVIEWS, {"spec": spec})["status"].get("allowed"))
 
 
 class PastView(LiveView):

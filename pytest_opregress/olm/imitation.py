@@ -5,7 +5,7 @@ from functools import partial
 
 from pytest_opregress.checks.rejections import refusal_as_finding
 from pytest_opregress.kube.objects import Object, condition, dig, is_observed, labels_of, name_of, title_of
-from pytest_opregress.kube.resources import DEPLOYMENTS, NAMESPACES, OPERATOR_GROUPS, SERVICE_VERSIONS, group_of
+from pytest_opregress.kube.resources import DEPLOYMENTS, NAMESPACES, OPERATOR_GROUPS, RBAC, SERVICE_VERSIONS, group_of
 from pytest_opregress.live.barriers import await_effect
 from pytest_opregress.live.context import StepContext
 from pytest_opregress.olm import refusals
@@ -24,7 +24,6 @@ from pytest_opregress.olm.groups import Group
 from pytest_opregress.olm.plan import is_caller
 from pytest_opregress.olm.refusals import OlmRefusal
 from pytest_opregress.olm.release import BundleRelease, refuse, remove, send
-from pytest_opregress.olm.rights import RBAC
 from pytest_opregress.results.findings import ExpectationFailed, Finding
 from pytest_opregress.results.result import NoteKind
 from pytest_opregress.verdict.policy import Goal

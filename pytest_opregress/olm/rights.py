@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from itertools import product
 
 from pytest_opregress.kube.objects import Addition, Object, entries, maps
+from pytest_opregress.kube.resources import RBAC
 from pytest_opregress.olm.bundle import Bundle
 from pytest_opregress.olm.groups import Group
 
-RBAC = "rbac.authorization.k8s.io"
 _READ = ["get", "list", "watch"]
 _AGGREGATED = {"admin": ["*"], "edit": ["create", "update", "patch", "delete"], "view": _READ}
 

@@ -38,7 +38,7 @@ from pytest_opregress.verdict.health import Health
 from pytest_opregress.verdict.symptoms import StepSymptom, faults_behind
 
 T = TypeVar("T")
-# The function that performs each action. It takes the value of the action's key, and raises ExpectationFailed or HarnessError.
+# Each function takes the value of its action's key, and raises ExpectationFailed or HarnessError.
 ACTIONS: dict[str, Callable[[StepContext, Any], str | None]] = {
     "apply": install.apply,
     "install": install.install,

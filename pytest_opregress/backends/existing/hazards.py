@@ -26,6 +26,7 @@ from pytest_opregress.kube.objects import (
 from pytest_opregress.kube.resources import (
     API_SERVICES,
     CLAIMS,
+    CLUSTER_ROLE_BINDINGS,
     CRDS,
     DAEMON_SETS,
     DEPLOYMENTS,
@@ -36,6 +37,8 @@ from pytest_opregress.kube.resources import (
     REPLICA_SETS,
     REPLICATION_CONTROLLERS,
     REVISIONS,
+    ROLE_BINDINGS,
+    ROLES,
     SECRETS,
     SERVICE_VERSIONS,
     SERVICES,
@@ -58,9 +61,6 @@ from pytest_opregress.kube.volumes import (
 _CRON_JOBS = Resource("batch/v1", "CronJob", "cronjobs")
 _SLICES = Resource("discovery.k8s.io/v1", "EndpointSlice", "endpointslices")
 _AUTOSCALERS = Resource("autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers")
-_ROLES = Resource("rbac.authorization.k8s.io/v1", "Role", "roles")
-_ROLE_BINDINGS = Resource(_ROLES.api_version, "RoleBinding", "rolebindings")
-_CLUSTER_ROLE_BINDINGS = Resource(_ROLES.api_version, "ClusterRoleBinding", "clusterrolebindings", namespaced=False)
 # Each controller adopts what its selector matches of these kinds, if that has no controller.
 _ADOPTS = {
     DEPLOYMENTS: (REPLICA_SETS,),
@@ -283,13 +283,13 @@ def _written_by_olm(csv: Object) -> Iterator[tuple[Resource, str, str | None]]:
     yield from ((CRDS, "", crd.get("name")) for crd in maps(spec, "customresourcedefinitions", "owned"))
     yield from ((API_SERVICES, "", f"{api.get('version')}.{api.get('group')}") for api in apis)
     yield from ((DEPLOYMENTS, namespace, entry.get("name")) for entry in maps(spec, "install", "spec", "deployments"))
-    yield from ((resource, namespace, name_of(csv)) for resource in (_ROLES, _ROLE_BINDINGS))
+    yield from ((resource, namespace, name_of(csv)) for resource in (ROLES, ROLE_BINDINGS))
     for server in (*apis, *maps(spec, "webhookdefinitions")):
         service = f"{server.get('deploymentName')}-service"
         yield SERVICES, namespace, service
-        yield from ((resource, namespace, f"{service}-cert") for resource in (SECRETS, _ROLES, _ROLE_BINDINGS))
-        yield _ROLE_BINDINGS, "kube-system", f"{service}-auth-reader"
-        yield _CLUSTER_ROLE_BINDINGS, "", f"{service}-system:auth-delegator"
+        yield from ((resource, namespace, f"{service}-cert") for resource in (SECRETS, ROLES, ROLE_BINDINGS))
+        yield ROLE_BINDINGS, "kube-system", f"{service}-auth-reader"
+        yield CLUSTER_ROLE_BINDINGS, "", f"{service}-system:auth-delegator"
 
 
 def _selects(selecting: Object, labels: dict[str, str]) -> bool:

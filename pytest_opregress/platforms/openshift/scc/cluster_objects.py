@@ -10,7 +10,7 @@ from pytest_opregress.kube.api import Api
 from pytest_opregress.kube.crds import create_at_once
 from pytest_opregress.kube.errors import ApiError
 from pytest_opregress.kube.objects import ACCOUNT_PREFIX, Object, annotations_of, dig, name_of, with_annotations
-from pytest_opregress.kube.resources import NAMESPACES, Resource
+from pytest_opregress.kube.resources import ACCESS_REVIEWS, NAMESPACES, Resource
 from pytest_opregress.platforms.openshift.release import release_of
 from pytest_opregress.platforms.openshift.scc import defaults
 from pytest_opregress.platforms.openshift.scc.defaulting import BLOCKS, UID_RANGE, range_allocation
@@ -19,7 +19,6 @@ from pytest_opregress.platforms.openshift.scc.validation import scc_faults, with
 SCCS = Resource(
     "security.openshift.io/v1", "SecurityContextConstraints", "securitycontextconstraints", False, short_names=("scc",)
 )
-_REVIEWS = Resource("authorization.k8s.io/v1", "SubjectAccessReview", "subjectaccessreviews", namespaced=False)
 
 
 def install_sccs(host: PlatformHost) -> None:
@@ -113,5 +112,5 @@ class Grants:
             return False
         if subject.is_listed_in(scc):
             return True
-        review = self._api.create(_REVIEWS, {"spec": subject.asks_to_use(name_of(scc), self._namespace)})
+        review = self._api.create(ACCESS_REVIEWS, {"spec": subject.asks_to_use(name_of(scc), self._namespace)})
         return bool(dig(review, "status", "allowed"))

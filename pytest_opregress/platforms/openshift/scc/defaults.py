@@ -3,9 +3,9 @@
 import copy
 
 from pytest_opregress.kube.objects import Object, name_of
+from pytest_opregress.kube.resources import RBAC
 from pytest_opregress.platforms.openshift.scc.validation import with_defaults
 
-_RBAC = "rbac.authorization.k8s.io"
 _ROLE_PREFIX = "system:openshift:scc:"
 _ANY = {"type": "RunAsAny"}
 _MUST = {"type": "MustRunAs"}
@@ -109,10 +109,10 @@ def _role(name: str) -> Object:
 
 def _binding_for_everyone(name: str) -> Object:
     return _rbac_object("ClusterRoleBinding", name) | {
-        "roleRef": {"apiGroup": _RBAC, "kind": "ClusterRole", "name": _ROLE_PREFIX + name},
-        "subjects": [{"apiGroup": _RBAC, "kind": "Group", "name": "system:authenticated"}],
+        "roleRef": {"apiGroup": RBAC, "kind": "ClusterRole", "name": _ROLE_PREFIX + name},
+        "subjects": [{"apiGroup": RBAC, "kind": "Group", "name": "system:authenticated"}],
     }
 
 
 def _rbac_object(kind: str, name: str) -> Object:
-    return {"apiVersion": f"{_RBAC}/v1", "kind": kind, "metadata": {"name": _ROLE_PREFIX + name}}
+    return {"apiVersion": f"{RBAC}/v1", "kind": kind, "metadata": {"name": _ROLE_PREFIX + name}}
