@@ -33,7 +33,7 @@ BUILT_IN = [
     getattr(resources, name)
     for name in (
         *("NAMESPACES", "CONFIG_MAPS", "SECRETS", "PODS", "SERVICES", "SERVICE_ACCOUNTS", "CLAIMS", "VOLUMES"),
-        *("REPLICA_SETS", "STATEFUL_SETS", "DEPLOYMENTS", "LEASES", "CRDS", "QUOTAS"),
+        *("REPLICA_SETS", "STATEFUL_SETS", "DEPLOYMENTS", "LEASES", "CRDS", "QUOTAS", "ROLE_BINDINGS"),
     )
 ]
 

@@ -118,13 +118,17 @@ def _namespace_of_bundle(source: Source) -> str | None:
     """The CSV's own namespace, or else that of its examples, if the operator cannot watch all namespaces."""
     for csv in filter(SERVICE_VERSIONS.is_kind_of, source.content.objects):
         named = [namespace_of(csv)] if namespace_of(csv) != _SDK_PLACEHOLDER else []
-        modes = [mode.get("type") for mode in maps(csv, "spec", "installModes") if mode.get("supported")]
-        if "AllNamespaces" not in modes:
+        if not can_watch_all(csv):
             with suppress(ValueError):  # Broken JSON is reported when the samples are read.
                 examples = json.loads(annotations_of(csv).get("alm-examples") or "[]")
                 named += [dig(example, "metadata", "namespace") for example in maps(examples)]
         return next(filter(is_a_namespace, named), None)
     return None
+
+
+def can_watch_all(csv: Object) -> bool:
+    modes = maps(csv, "spec", "installModes")
+    return any(mode.get("type") == "AllNamespaces" and mode.get("supported") for mode in modes)
 
 
 def namespace_for(objects: list[Object]) -> str | None:

@@ -15,6 +15,7 @@ from pytest_opregress.audit.releases import (
     FALLBACK,
     FOR_SAMPLES,
     AuditedRelease,
+    can_watch_all,
     is_a_namespace,
     namespace_for,
     watches_everywhere,
@@ -208,10 +209,18 @@ def _placed(releases: list[AuditedRelease], asked: str | None) -> list[AuditedRe
     placed: list[AuditedRelease] = []
     for release in releases:
         namespace = (namespace_for(release.objects) if release in apart else None) or shared
+        if release in apart and namespace == shared and _need_two_groups(release, releases[-1]):
+            namespace = f"prerequisite-{len(placed) + 1}"
         is_taken = any(other.name == release.name for other in placed)  # Two folders can both be named `default`.
         name = f"{release.name[:50]}-{len(placed) + 1}" if is_taken else release.name
         placed.append(replace(release, name=name, namespace=namespace))
     return placed
+
+
+def _need_two_groups(*releases: AuditedRelease) -> bool:
+    """A namespace has one OperatorGroup, which cannot suit a bundle that watches all namespaces and one that cannot."""
+    csvs = [csv for item in releases for csv in item.source.content.objects if SERVICE_VERSIONS.is_kind_of(csv)]
+    return len(set(map(can_watch_all, csvs))) > 1
 
 
 def _examples_of(release: AuditedRelease) -> list[Object]:

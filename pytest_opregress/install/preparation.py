@@ -87,8 +87,9 @@ class Preparation:
         secrets = {self._place(obj) for obj in objects if obj["kind"] == "Secret"}
         for stub in [stub for stub in self._context.writer.stubs if stub["kind"] == "Secret"]:
             if self._place(stub) in secrets:
-                self._client.api.delete(SECRETS, stub)
                 self._context.writer.stubs.remove(stub)
+                if isinstance(self._step, Install):  # `apply` of manifests adds to the stub instead.
+                    self._client.api.delete(SECRETS, stub)
 
     def _secrets(self, objects: list[Object]) -> Iterator[Object]:
         if self._step.missing_secrets != "stub":

@@ -63,7 +63,12 @@ def _names_service_version(file: Path) -> bool:
 def plain_source(path: Path) -> "Source":
     """A folder that looks like a bundle's is one only if it holds a ClusterServiceVersion."""
     source = Source(Format.MANIFESTS, path, read_plain(path))
-    return replace(source, kind=Format.BUNDLE) if source.may_be_a_bundle and _is_in_bundle(path) else source
+    csvs = [obj for obj in source.content.objects if obj["kind"] == SERVICE_VERSIONS.kind]
+    if not csvs or not _is_in_bundle(path):
+        return source
+    for csv in csvs:  # OLM goes by the kind alone, and published bundles have all sorts of API versions.
+        csv["apiVersion"] = SERVICE_VERSIONS.api_version
+    return replace(source, kind=Format.BUNDLE)
 
 
 def is_for_an_installer(step: Apply) -> bool:

@@ -37,7 +37,7 @@ class Resource:
 
     def is_kind_of(self, obj: Object) -> bool:
         """Whether the object is of this kind, at any version. The group counts, since kinds can share a name."""
-        return (obj["kind"], group_of(obj["apiVersion"])) == (self.kind, self.group)
+        return obj.get("kind") == self.kind and group_of(str(obj.get("apiVersion"))) == self.group
 
     def path(self, namespace: str | None = None, name: str | None = None, subresource: str = "") -> str:
         parts = ["namespaces", namespace] if namespace and self.namespaced else []

@@ -3,6 +3,7 @@
 import json
 import re
 from contextlib import suppress
+from functools import cache, partial
 from pathlib import Path
 
 import urllib3
@@ -41,15 +42,15 @@ class Writer:
     """Creates and updates the objects of one test, and remembers their manifests. Its `StepContext` holds it."""
 
     def __init__(self, cluster: Cluster, programs: Programs, draft: ResultDraft) -> None:
-        self._updater = Updater(cluster, programs)
+        self._updater_for = cache(partial(Updater, cluster, programs))  # by field manager
         self._draft, self._cluster = draft, cluster
         self._api, self._round_trips = cluster.client.api, cluster.client.round_trips
         self._applied: dict[tuple[str, ...], Object] = {}
         self.made_namespaces: set[str] = set()  # the namespaces that no manifest asked for
         self.stubs: list[Object] = []
 
-    def write(self, resource: Resource, obj: Object) -> None:
-        """Create or update. Raises Refused or WebhookUnavailable."""
+    def write(self, resource: Resource, obj: Object, manager: str = MANIFEST_MANAGER) -> None:
+        """Create or update, dropping only what this field manager set before. Raises Refused or WebhookUnavailable."""
         # Admission may not yet have seen the objects that were sent before this one.
         once_more_if_forbidden = Retrying(
             retry=retry_if_exception_type(Forbidden),
@@ -57,7 +58,7 @@ class Writer:
             stop=stop_after_attempt(2),
             reraise=True,
         )
-        once_more_if_forbidden(self._write, resource, obj)
+        once_more_if_forbidden(self._write, resource, obj, manager)
 
     def create_once(self, resource: Resource, obj: Object) -> Object:
         """Send one request of a burst, with no retry, since that would hide a rate limit."""
@@ -66,14 +67,14 @@ class Writer:
         created: Object = response.json()
         return created
 
-    def _write(self, resource: Resource, obj: Object) -> None:
+    def _write(self, resource: Resource, obj: Object, manager: str) -> None:
         name, namespace = obj["metadata"].get("name"), namespace_of(obj)
-        key = (resource.group, resource.kind, namespace, str(name))
+        key = (manager, resource.group, resource.kind, namespace, str(name))
         may_exist = name and (key in self._applied or not is_built_in(resource.api_version))
         live = self._api.get(resource, namespace, str(name)) if may_exist else None
         if live is None:
             try:
-                self._note_warnings(obj, self._create(resource, obj))
+                self._note_warnings(obj, self._create(resource, obj, manager))
             except Refused:
                 # The server validates before it looks for the name, so a partial manifest is refused as invalid.
                 if not name or not (live := self._api.get(resource, namespace, str(name))):
@@ -82,21 +83,19 @@ class Writer:
             if live:
                 self._api.patch(resource, live, obj)
             return
-        if live and (response := self._updater.update(resource, live, obj, self._applied.get(key))):
+        if live and (response := self._updater_for(manager).update(resource, live, obj, self._applied.get(key))):
             self._note_warnings(obj, response)
         apply_status(self._api, resource, obj, self._applied.get(key))
         self._applied[key] = obj
 
-    def _create(self, resource: Resource, obj: Object) -> urllib3.BaseHTTPResponse:
+    def _create(self, resource: Resource, obj: Object, manager: str) -> urllib3.BaseHTTPResponse:
         if not is_built_in(resource.api_version) and isinstance(obj["metadata"].get("name"), str):
             # The server holds a POST back for 2 s while the CRD is new, but not a server-side apply.
             # That is stricter than POST, so where it fails, POST's answer is the one that counts.
             with suppress(ApiError):
                 path, headers = resource.path(namespace_of(obj), name_of(obj)), {"Content-Type": APPLY_PATCH}
-                return self._api.send_once(
-                    "PATCH", path, obj, query={"fieldManager": MANIFEST_MANAGER}, headers=headers
-                )
-        query = {} if isinstance(obj, Addition) else {"fieldManager": MANIFEST_MANAGER}
+                return self._api.send_once("PATCH", path, obj, query={"fieldManager": manager}, headers=headers)
+        query = {} if isinstance(obj, Addition) else {"fieldManager": manager}
         return self._api.send("POST", resource.path(namespace_of(obj)), obj, query=query)
 
     def _note_warnings(self, obj: Object, response: urllib3.BaseHTTPResponse) -> None:
@@ -128,8 +127,8 @@ class Writer:
 class Updater:
     """Leaves the merge to server-side apply, or to kubectl where that cannot do it. The `Writer` holds it."""
 
-    def __init__(self, cluster: Cluster, programs: Programs) -> None:
-        self._cluster, self._programs, self._api = cluster, programs, cluster.client.api
+    def __init__(self, cluster: Cluster, programs: Programs, manager: str) -> None:
+        self._cluster, self._programs, self._api, self._manager = cluster, programs, cluster.client.api, manager
         self._left_to_kubectl: set[str] = set()  # kubectl keeps its own record of fields, so these stay with it.
         self._made_by_others: set[str] = set()
 
@@ -155,7 +154,7 @@ class Updater:
     def _is_shared(self, live: Object, previous: Object | None) -> bool:
         """With another writer, server-side apply would wipe what it added to a selector, and keep what it changed."""
         entries = [entry for entry in maps(live, "metadata", "managedFields") if entry.get("subresource") != "status"]
-        has_other_writer = any(entry.get("manager") != MANIFEST_MANAGER for entry in entries)
+        has_other_writer = any(entry.get("manager") != self._manager for entry in entries)
         has_kubectl = not self._programs.supplied or self._programs.at_hand("kubectl")
         # kubectl keeps the manifest in an annotation, whose size is limited.
         fits_kubectl = len(json.dumps([previous, live])) < _MOST_FOR_KUBECTL
@@ -166,19 +165,19 @@ class Updater:
         kind = STRATEGIC_PATCH if is_built_in(resource.api_version) else MERGE_PATCH
         path = resource.path(namespace_of(manifest), name_of(manifest))
         return self._api.send(
-            "PATCH", path, manifest, query={"fieldManager": MANIFEST_MANAGER}, headers={"Content-Type": kind}
+            "PATCH", path, manifest, query={"fieldManager": self._manager}, headers={"Content-Type": kind}
         )
 
     def _apply_on_server(self, resource: Resource, manifest: Object) -> urllib3.BaseHTTPResponse:
         self._claim_created_fields(resource, manifest)
-        return self._api.apply(resource, manifest, MANIFEST_MANAGER, force="true")
+        return self._api.apply(resource, manifest, self._manager, force="true")
 
     @retry(retry=retry_if_exception_type(Conflict), stop=stop_after_attempt(50), reraise=True)
     def _claim_created_fields(self, resource: Resource, manifest: Object) -> None:
         """An apply drops only what an apply has set, so the request that created the object is relabelled as one."""
         live = self._api.get(resource, namespace_of(manifest), name_of(manifest)) or {}
         entries = maps(live, "metadata", "managedFields")
-        ours = [entry for entry in entries if entry.get("manager") == MANIFEST_MANAGER]
+        ours = [entry for entry in entries if entry.get("manager") == self._manager]
         if [entry.get("operation") for entry in ours] == ["Update"]:
             ours[0]["operation"] = "Apply"
             metadata = {"managedFields": entries, "resourceVersion": live["metadata"]["resourceVersion"]}

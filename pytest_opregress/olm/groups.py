@@ -4,12 +4,13 @@ from dataclasses import dataclass
 
 from pytest_opregress.kube.api import Api
 from pytest_opregress.kube.labels import Selector
-from pytest_opregress.kube.objects import Object, dig, entries, labels_of, name_of, uid_of
+from pytest_opregress.kube.objects import Object, annotations_of, dig, entries, labels_of, name_of, uid_of
 from pytest_opregress.kube.resources import NAMESPACES, OPERATOR_GROUPS
 from pytest_opregress.olm.bundle import Bundle
 from pytest_opregress.scenario.source_steps import Install
 
 ALL, OWN, SINGLE, MULTI = _BY_PREFERENCE = ("AllNamespaces", "OwnNamespace", "SingleNamespace", "MultiNamespace")
+_CHOSEN_TARGETS = "opregress.test/targets"
 _SPARE_TARGETS = ("watched", "watched-2")
 
 
@@ -21,6 +22,7 @@ class Group:
     targets: tuple[str, ...] = ()  # With no targets, the operator watches all namespaces.
     name: str = ""
     uid: str = ""
+    is_the_plugins: bool = False  # whether the plugin chose its targets
 
     @property
     def mode(self) -> str:
@@ -43,7 +45,8 @@ class Group:
         }
 
     def manifest(self) -> Object:
-        metadata = {"name": self.name or self.namespace, "namespace": self.namespace}
+        metadata: Object = {"name": self.name or self.namespace, "namespace": self.namespace}
+        metadata["annotations"] = {_CHOSEN_TARGETS: ",".join(self.targets)}
         spec = {"targetNamespaces": list(self.targets)} if self.targets else {}
         return {
             "apiVersion": OPERATOR_GROUPS.api_version,
@@ -58,10 +61,12 @@ class Group:
 
 
 def groups_in(api: Api, namespace: str) -> list[Group]:
-    return [
-        Group(namespace, _targets_of(api, obj), name_of(obj), uid_of(obj))
-        for obj in api.items(OPERATOR_GROUPS, namespace)
-    ]
+    groups = []
+    for obj in api.items(OPERATOR_GROUPS, namespace):
+        targets = _targets_of(api, obj)
+        is_the_plugins = annotations_of(obj).get(_CHOSEN_TARGETS) == ",".join(targets)
+        groups.append(Group(namespace, targets, name_of(obj), uid_of(obj), is_the_plugins))
+    return groups
 
 
 def _targets_of(api: Api, group: Object) -> tuple[str, ...]:

@@ -1,6 +1,7 @@
 """Turns a ClusterServiceVersion into Deployments, webhooks and a phase, where no real OLM runs."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 
 from pytest_opregress.checks.rejections import refusal_as_finding
@@ -13,15 +14,17 @@ from pytest_opregress.olm.bundle import Bundle
 from pytest_opregress.olm.controller import (
     NAME,
     CsvController,
-    Followed,
+    Installed,
     end_conversions,
+    failed_install,
     proxy_variables,
+    replace_spec,
     write_status,
 )
 from pytest_opregress.olm.definitions import CONDITIONS
 from pytest_opregress.olm.deployments import with_variables
 from pytest_opregress.olm.groups import Group
-from pytest_opregress.olm.plan import is_caller
+from pytest_opregress.olm.plan import install_plan, is_caller, with_olms_objects
 from pytest_opregress.olm.refusals import OlmRefusal
 from pytest_opregress.olm.release import BundleRelease, refuse, remove, send
 from pytest_opregress.results.findings import ExpectationFailed, Finding
@@ -36,15 +39,21 @@ def install(
     group: Group,
     planned: list[Object],
     made: list[Object],
+    certificate_of: Callable[[str], dict[str, str]],
 ) -> None:
     """`planned` has been written, the CSV with it. `made` is what OLM would make of that."""
-    _Imitation(context, release, bundle, group).install(planned, made)
+    _Imitation(context, release, bundle, group, certificate_of).install(planned, made)
+
+
+def leave_alone(context: StepContext, release: BundleRelease) -> None:
+    """A step is about to write the release's own CSV anew, which the controller must not take for an edit."""
+    _controller(context).follow(release, None)
 
 
 def uninstall(context: StepContext, name: str, namespace: str) -> None:
     release = context.releases.get(namespace, name)
     assert isinstance(release, BundleRelease)
-    _controller(context).follow(release, None)
+    _controller(context).forget(release)
     end_conversions(context.client.api, release.bundle)
     remove(context, release.objects)
 
@@ -60,43 +69,56 @@ def _controller(context: StepContext) -> CsvController:
 class _Imitation:
     """Does within one step what OLM does for a new CSV. The `CsvController` takes over from there."""
 
-    def __init__(self, context: StepContext, release: BundleRelease, bundle: Bundle, group: Group) -> None:
+    def __init__(
+        self,
+        context: StepContext,
+        release: BundleRelease,
+        bundle: Bundle,
+        group: Group,
+        certificate_of: Callable[[str], dict[str, str]],
+    ) -> None:
         self._context, self._release, self._bundle, self._group = context, release, bundle, group
         self._client, self._api = context.client, context.client.api
         self._old = release.bundle if release.is_installed else None
-        self._controller = _controller(context)
+        self._controller, self._certificate_of = _controller(context), certificate_of
 
     def install(self, planned: list[Object], made: list[Object]) -> None:
-        context, release, bundle = self._context, self._release, self._bundle
+        context, release, bundle, controller = self._context, self._release, self._bundle, self._controller
+        # The controller learns of the new CSV, so that it cleans up after one that is refused too.
+        controller.follow(release, controller.forget(release))
         self._describe()
         self._resolve_targets()
         refuse(bundle, self._recorded(self._outright_refusals()))
         if self._holdups():  # A running operator may yet clear the way.
             context.wait(Goal("the bundle's requirements to be met", lambda _: self._holdups(), context.timeout))
-        self._controller.follow(release, None)
+        controller.forget(release)
         if self._old and self._old.name != bundle.name:
             self._set_status(self._old, "Replacing", "BeingReplaced", f"being replaced by csv: {bundle.name}")
         try:
-            followed = self._make([*planned, *made], made)
+            installed = self._make([*planned, *made], made)
         except ExpectationFailed as failure:
-            message = f"install strategy failed: {failure.findings[0].message}"
-            self._set_status(bundle, "Failed", "InstallComponentFailed", message)
+            self._set_status(bundle, **failed_install(failure.findings[0].message))
+            controller.follow(release, None)
             raise
-        self._controller.follow(release, followed)
+        controller.follow(release, installed)
         if self._old:
             context.await_rest("the new release's pods to replace the old ones")
         release.prune(context, [*planned, *made], lambda _: True)
+        controller.follow(release, installed)
 
-    def _make(self, everything: list[Object], made: list[Object]) -> Followed:
+    def _make(self, everything: list[Object], made: list[Object]) -> Installed:
         context, release, bundle = self._context, self._release, self._bundle
         deployments, callers = list(filter(DEPLOYMENTS.is_kind_of, made)), list(filter(is_caller, made))
         release.write(context, [obj for obj in made if obj not in deployments and obj not in callers], bundle)
+        spec = dig(self._api.get(SERVICE_VERSIONS, self._group.namespace, bundle.name), "spec") or {}
         proxy = proxy_variables(self._client)
         proxied = [with_variables(deployment, proxy) for deployment in deployments]
-        for deployment in proxied:
-            send(context, deployment, partial(self._try_update, deployment))
+        for deployment in proxied:  # The old release must keep its rights if its Deployment cannot be updated.
+            send(context, deployment, partial(replace_spec, self._api, deployment, dryRun="All"))
         # OLM takes the old rights once the new pods are up, which would leave to chance what those got done with them.
         release.prune(context, everything, lambda obj: is_caller(obj) or group_of(obj["apiVersion"]) == RBAC)
+        for deployment in proxied:
+            send(context, deployment, partial(replace_spec, self._api, deployment))
         release.write(context, proxied, bundle)
         release.bundle, release.group, release.is_installed = bundle, self._group, True
         if callers:
@@ -105,7 +127,14 @@ class _Imitation:
         # A backend leaves out an APIService that no program can answer.
         sent = set(map(name_of, callers))
         apis = [api for api in bundle.api_services("owned") if f"{api['version']}.{api['group']}" in sent]
-        return Followed(deployments, apis, proxy)
+        return Installed(spec, deployments, partial(self._deployments_of, set(map(name_of, deployments))), apis, proxy)
+
+    def _deployments_of(self, names: set[str], spec: Object) -> list[Object]:
+        """The Deployments of these names, if the CSV had this spec."""
+        bundle = replace(self._bundle, csv=self._bundle.csv | {"spec": spec})
+        planned = install_plan(bundle, self._group.namespace)
+        objects = with_olms_objects(planned, bundle, self._group, self._certificate_of)
+        return [obj for obj in objects if DEPLOYMENTS.is_kind_of(obj) and name_of(obj) in names]
 
     def _describe(self) -> None:
         bundle, note = self._bundle, self._context.draft.note
@@ -154,13 +183,6 @@ class _Imitation:
     def _set_status(self, bundle: Bundle, phase: str, reason: str, message: str) -> None:
         csv = {"metadata": {"name": bundle.name, "namespace": self._group.namespace}}
         write_status(self._client, SERVICE_VERSIONS, csv, {"phase": phase, "reason": reason, "message": message})
-
-    def _try_update(self, deployment: Object) -> None:
-        """The old release must keep its rights if its Deployment cannot be updated."""
-        if self._api.metadata(DEPLOYMENTS, self._group.namespace, name_of(deployment)):
-            ownerless = deployment | {"metadata": deployment["metadata"] | {"ownerReferences": None}}
-            path = DEPLOYMENTS.path(self._group.namespace, name_of(deployment))
-            self._api.send("PUT", path, ownerless, query={"dryRun": "All"})
 
     def _await_first_pods(self, deployments: list[Object]) -> None:
         """A webhook on pods would otherwise race the making of the pod that serves it."""

@@ -13,7 +13,7 @@ from pytest_opregress.install.sources import Source, Sources
 from pytest_opregress.kube.client import KubeClient
 from pytest_opregress.kube.errors import NotAllowed
 from pytest_opregress.kube.objects import Addition, Object, dig, identity_of, name_of
-from pytest_opregress.kube.resources import CRDS, NAMESPACES, SECRETS, SERVICE_VERSIONS
+from pytest_opregress.kube.resources import CRDS, NAMESPACES, OPERATOR_GROUPS, SECRETS, SERVICE_VERSIONS
 from pytest_opregress.live.barriers import await_effect
 from pytest_opregress.live.context import StepContext
 from pytest_opregress.olm import imitation, real, refusals
@@ -21,9 +21,9 @@ from pytest_opregress.olm.bundle import CRD, Bundle
 from pytest_opregress.olm.crd_upgrades import unsafe_changes
 from pytest_opregress.olm.definitions import definitions, is_an_imitation
 from pytest_opregress.olm.groups import Group, choose_group, contradiction, groups_in
-from pytest_opregress.olm.plan import install_plan, with_olms_objects
+from pytest_opregress.olm.plan import csv_of, install_plan, with_olms_objects
 from pytest_opregress.olm.refusals import OlmRefusal
-from pytest_opregress.olm.release import BundleRelease, refuse
+from pytest_opregress.olm.release import BundleRelease, refuse, send
 from pytest_opregress.olm.serving import AUTHORITY, secret_name, service_name
 from pytest_opregress.results.result import NoteKind
 from pytest_opregress.scenario.source_steps import Install
@@ -82,14 +82,16 @@ class _Installation:
         uninstall = partial(real.uninstall if self._is_real else imitation.uninstall, name=name, namespace=place)
         self._release = known or BundleRelease(name, place, uninstall, bundle=bundle, group=Group(place))
         if known and not self._api.metadata(SERVICE_VERSIONS, place, known.bundle.name):
-            known.is_installed = False  # The test has deleted the CSV itself.
+            # The test has deleted the CSV itself, and what went with it has gone.
+            known.is_installed = False
+            known.objects = [obj for obj in known.objects if csv_of(obj) not in ("", known.bundle.name)]
 
     def perform(self) -> None:
         """The order is OLM's, so an upgrade that the operator holds back has already updated the CRDs."""
         context, bundle, release = self._context, self._bundle, self._release
         context.cluster.enter(release.namespace)
         present = groups_in(self._api, release.namespace)
-        group = choose_group(bundle, self._step, release.namespace, context.namespace, next(iter(present), None))
+        group = choose_group(bundle, self._step, release.namespace, context.namespace, self._group_to_keep(present))
         self._describe(group)
         refuse(bundle, self._refusals_of_the_plan(group, present))
         self._make_namespaces(group)
@@ -109,13 +111,17 @@ class _Installation:
         olms = [obj for obj in (whole if self._is_real else objects) if identity_of(obj) not in in_plan]
         if self._is_real:
             real.require_no_skips(self._step, olms)
+        elif release.bundle.name == bundle.name:
+            imitation.leave_alone(context, release)
         self._write_crds([obj for obj in first if obj["kind"] == CRD])
+        if self._is_real:
+            refuse(bundle, refusals.of_dependencies(self._client, bundle))
         preparation.make_stubs([*first, *olms])
         self._write([obj for obj in first if obj["kind"] != CRD])
         if self._is_real:
             real.await_install(context, release, bundle, group, first)
         else:
-            imitation.install(context, release, bundle, group, first, olms)
+            imitation.install(context, release, bundle, group, first, olms, self._certificate_of)
         preparation.note_unmet_scopes()
 
     def _known_release(self) -> BundleRelease | None:
@@ -131,6 +137,12 @@ class _Installation:
     def _other_releases(self) -> list[BundleRelease]:
         releases = self._context.releases
         return [other for other in releases if isinstance(other, BundleRelease) and other is not self._release]
+
+    def _group_to_keep(self, present: list[Group]) -> Group | None:
+        """A group that the plugin made for a release that was refused or uninstalled binds no later one."""
+        releases = [self._release, *self._other_releases()]
+        is_used = any(item.is_installed and item.namespace == self._release.namespace for item in releases)
+        return next((group for group in present if is_used or not group.is_the_plugins), None)
 
     def _describe(self, group: Group) -> None:
         bundle = self._bundle
@@ -190,7 +202,14 @@ class _Installation:
                     f"the OperatorGroup of namespace {wanted.namespace} is that of {other.name}, with other targets: "
                     "remove `installMode` and `targetNamespaces`, or choose another `namespace`"
                 )
-        self._write([Group(wanted.namespace, wanted.targets, present[0].name if present else "").manifest()])
+        manifest = Group(wanted.namespace, wanted.targets, present[0].name if present else "").manifest()
+        if self._step.skips(manifest) and not any(map(OPERATOR_GROUPS.is_kind_of, self._bundle.shipped)):
+            raise HarnessError("a bundle needs an OperatorGroup: take it out of `skip`, or apply your own first")
+        if present:
+            change = manifest | {"spec": {"selector": None, "targetNamespaces": None} | manifest["spec"]}
+            send(self._context, manifest, partial(self._api.patch, OPERATOR_GROUPS, manifest, change))
+        else:
+            self._write([manifest])
         return groups_in(self._api, wanted.namespace)[0]
 
     def _certificate_of(self, deployment: str) -> dict[str, str]:

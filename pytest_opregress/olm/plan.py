@@ -70,12 +70,13 @@ def csv_of(obj: Object) -> str:
     """The name of the CSV that the object goes with, or is. The name is empty if the object outlasts the CSV."""
     if SERVICE_VERSIONS.is_kind_of(obj):
         return name_of(obj)
-    owners = [owner["name"] for owner in owners_of(obj) if SERVICE_VERSIONS.is_kind_of(owner)]
+    owners = [owner.get("name") for owner in owners_of(obj) if SERVICE_VERSIONS.is_kind_of(owner)]
     return str(owners[0] if owners else labels_of(obj).get(_OWNER, ""))
 
 
 def _fill_in_as_a_catalog_does(csv: Object, replaces: str) -> None:
-    """A CSV replaces only what is installed. Many CSVs omit names that the schema requires, which become empty."""
+    """A CSV replaces only what is installed. Texts for the console that the schema requires become empty if omitted."""
+    csv["apiVersion"] = SERVICE_VERSIONS.api_version
     csv.pop("status", None)
     if isinstance(spec := csv.get("spec"), dict):
         spec.pop("replaces", None)
@@ -88,8 +89,14 @@ def _fill_in_as_a_catalog_does(csv: Object, replaces: str) -> None:
         for api in maps(spec, definitions, relation)
         for resource in maps(api, "resources")
     ]
-    for item in (*described, *maps(spec, "relatedImages")):
-        item.setdefault("name", "")
+    optional_texts = [
+        (described, ("name", "version")),
+        (maps(spec, "relatedImages"), ("name",)),
+        (maps(spec, "icon"), ("base64data", "mediatype")),
+    ]
+    for items, keys in optional_texts:
+        for item in items:
+            item |= {key: "" for key in keys if item.get(key) is None}
 
 
 def _mark_as_owned(obj: Object, bundle: Bundle, namespace: str, with_labels: bool) -> None:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pytest_opregress.kube.client import KubeClient
 from pytest_opregress.kube.objects import Object, dig, entries, is_true, maps, title_of
@@ -112,8 +112,17 @@ def of_requirements(client: KubeClient, bundle: Bundle) -> Iterator[OlmRefusal]:
             if fault := _fault_of(client.api.get(CRDS, None, str(item.get("name"))), item.get("version")):
                 message = f"{relation} {item.get('name')} {item.get('version')}: {fault}"
                 yield OlmRefusal("RequirementsNotMet", message, hint)
-    dependencies = [item.get("value") for item in bundle.dependencies() if item.get("type") == "olm.gvk"]
-    for api in [*bundle.api_services("required"), *maps(bundle.csv, "spec", "nativeAPIs"), *dependencies]:
+    yield from _of_apis(client, [*bundle.api_services("required"), *maps(bundle.csv, "spec", "nativeAPIs")])
+    yield from of_dependencies(client, bundle)
+
+
+def of_dependencies(client: KubeClient, bundle: Bundle) -> Iterator[OlmRefusal]:
+    """A catalog resolves these, so not even a real OLM checks them for a CSV that came without one."""
+    return _of_apis(client, [item.get("value") for item in bundle.dependencies() if item.get("type") == "olm.gvk"])
+
+
+def _of_apis(client: KubeClient, apis: list[Any]) -> Iterator[OlmRefusal]:
+    for api in apis:
         api_version = "/".join(str(part) for part in (dig(api, "group"), dig(api, "version")) if part)
         if not client.discovery.find(api_version, kind := str(dig(api, "kind"))):
             message = f"the API {api_version} {kind} does not exist"

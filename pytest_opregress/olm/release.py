@@ -35,6 +35,8 @@ from pytest_opregress.olm.plan import csv_of, is_caller
 from pytest_opregress.olm.refusals import OlmRefusal
 from pytest_opregress.results.findings import ExpectationFailed
 
+MANAGER = "pytest-opregress-olm"  # A later `apply` must not take a bundle's fields for its own, and drop them.
+
 
 @dataclass(kw_only=True)
 class BundleRelease(Release):
@@ -50,7 +52,7 @@ class BundleRelease(Release):
         resources = [_resource_of(context, obj, bundle) for obj in objects]
         for resource, obj in zip(resources, objects, strict=True):
             self._link_owners(context, obj)
-            send(context, obj, partial(context.writer.write, resource, obj))
+            send(context, obj, partial(context.writer.write, resource, obj, MANAGER))
             self.objects = [known for known in self.objects if identity_of(known) != identity_of(obj)]
             if csv_of(obj) or is_caller(obj):  # A backend's stand-in for a webhook has no labels.
                 self.objects.append(obj)
@@ -68,11 +70,11 @@ class BundleRelease(Release):
     def _link_owners(self, context: StepContext, obj: Object) -> None:
         api = context.client.api
         for owner in filter(SERVICE_VERSIONS.is_kind_of, owners_of(obj)):
-            owner["uid"] = uid_of(api.metadata(SERVICE_VERSIONS, self.namespace, owner["name"]) or {})
+            owner["uid"] = uid_of(api.metadata(SERVICE_VERSIONS, self.namespace, str(owner.get("name"))) or {})
         if SERVICE_ACCOUNTS.is_kind_of(obj) and (new := owners_of(obj)):
             # OLM fails the old CSV if its account comes to belong to the new one alone.
             live = api.metadata(SERVICE_ACCOUNTS, self.namespace, name_of(obj)) or {}
-            earlier = [old for old in owners_of(live) if old["name"] != new[0]["name"]]
+            earlier = [old for old in owners_of(live) if old["name"] != new[0].get("name")]
             obj["metadata"]["ownerReferences"] = [*new, *earlier]
 
 

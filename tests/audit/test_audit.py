@@ -152,6 +152,14 @@ def test_a_bundle_goes_where_it_says_and_its_deployment_is_the_operator(project,
     )
 
 
+def test_a_prerequisite_bundle_does_not_choose_the_operators_install_mode(project):
+    first = csv(modes=["AllNamespaces"], install={"deployments": [operator("first")]})
+    first["metadata"]["name"] = "first.v1.0.0"
+    bundles = [write_bundle(project.path, item) for item in (first, csv(modes=["OwnNamespace"]))]
+    outcome = project.run(*(f"--audit-operator={bundle}" for bundle in bundles), "-k", "plain")
+    assert list(outcome.verdicts.values()) == ["verified"], outcome.text
+
+
 def test_a_namesake_in_another_namespace_hides_nothing(project):
     stuck = deployment("a", namespace="one", nodeSelector={"zone": "nowhere"})
     pair = deployment("a", 2, namespace="two", affinity=apart_from_itself("a"))

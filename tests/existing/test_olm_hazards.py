@@ -2,13 +2,14 @@
 
 import pytest
 from builders import deployment, thing, widget, widget_crd
-from bundles import OWNS_WIDGETS, csv, operator, webhook
+from bundles import OWNS_WIDGETS, conversion, csv, operator, webhook
 from fake_api import FakeCluster, reference_to
 from fake_runs import FakeRun, no_waiting  # noqa: F401
 
 from pytest_opregress.kube.crds import OPEN_SCHEMA, crd_of
 from pytest_opregress.kube.errors import NotAllowed
-from pytest_opregress.kube.resources import OPERATOR_GROUPS, SERVICE_VERSIONS
+from pytest_opregress.kube.objects import name_of
+from pytest_opregress.kube.resources import DEPLOYMENTS, OPERATOR_GROUPS, ROLE_BINDINGS, SERVICE_VERSIONS
 
 pytestmark = pytest.mark.usefixtures("no_waiting")
 KINDS = [crd_of(resource, OPEN_SCHEMA) for resource in (SERVICE_VERSIONS, OPERATOR_GROUPS)]
@@ -39,6 +40,7 @@ SELECTS_OP = thing("Service", "theirs", spec={"selector": {"app": "op"}})
         (THEIR_CSV, csv(replaces="op.v0.9.0"), "change or delete clusterserviceversion/op.v0.9.0"),
         (at_home(deployment("op")), csv(), "change or delete deployment/op"),
         (widget_crd(), csv(customresourcedefinitions=OWNS_WIDGETS), "change or delete customresourcedefinition/"),
+        (widget_crd(), csv(webhookdefinitions=[conversion()]), "change or delete customresourcedefinition/"),
         (at_home(thing("Service", "op-service")), csv(webhookdefinitions=[webhook()]), "delete service/op-service"),
         (at_home(thing("Secret", "op-service-cert")), csv(webhookdefinitions=[webhook()]), "secret/op-service-cert"),
         (at_home(SELECTS_OP), csv(), "would get the traffic of service/theirs"),
@@ -69,3 +71,39 @@ def test_the_operator_outlives_its_custom_objects_and_the_group_outlives_the_ope
     run.cleanup().perform()
     deleted = [path.split("/")[-2] for method, path in run.cluster.requests if method == "DELETE"]
     assert deleted[:4] == ["widgets", "clusterserviceversions", "deployments", "operatorgroups"]
+
+
+def by_olm(run, obj, *owners, labels=()):
+    metadata = {"ownerReferences": list(map(reference_to, owners)), "labels": {"olm.managed": "true", **dict(labels)}}
+    return run.cluster.create(obj | {"metadata": obj["metadata"] | metadata}, "olm.install")
+
+
+def reader(name="op"):
+    return thing(
+        "RoleBinding", f"{name}-service-auth-reader", ROLE_BINDINGS.api_version, namespace="kube-system", subjects=[]
+    )
+
+
+def test_what_olm_hands_to_the_next_csv_or_leaves_unowned_is_removed():
+    run = run_beside(*KINDS, thing("Namespace", "kube-system"))
+    first = run.create(at_home(csv(webhookdefinitions=[webhook()])))
+    made = by_olm(run, at_home(deployment("op")), first)
+    by_olm(run, reader())
+    by_olm(run, reader("theirs"))
+    run.cluster.tick(5)
+    second = run.create(at_home(csv("2.0.0", webhookdefinitions=[webhook()], replaces="op.v1.0.0")))
+    run.cluster.patch(made, {"metadata": {"ownerReferences": [reference_to(second)]}}, "olm.install")
+    run.cleanup().perform()
+    assert not run.cluster.find(DEPLOYMENTS, "default", "op")
+    found = [run.cluster.find(ROLE_BINDINGS, "kube-system", name_of(obj)) for obj in (reader(), reader("theirs"))]
+    assert list(map(bool, found)) == [False, True]
+
+
+def test_a_binding_that_olm_rewrote_after_a_kill_stays():
+    run = run_beside(*KINDS, thing("Namespace", "kube-system"))
+    run.create(at_home(csv(webhookdefinitions=[webhook()])))
+    binding = by_olm(run, reader())
+    run.cluster.tick(60)
+    run.cluster.patch(binding, {"subjects": [{"name": "theirs"}]}, "olm.install")
+    run.cleanup_by_the_next_run().perform()
+    assert run.cluster.find(ROLE_BINDINGS, "kube-system", name_of(binding))

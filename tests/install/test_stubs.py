@@ -2,7 +2,7 @@
 
 import pytest
 import yaml
-from builders import pod, thing, widget, widget_crd
+from builders import deployment, pod, thing, widget, widget_crd
 from claims import claim
 from project import api_of, cluster_of, notes_of
 
@@ -67,3 +67,10 @@ def test_a_stubbed_volume_never_gets_the_folder_of_an_earlier_one(operator_clust
     operator_cluster.delete("pvc/data")
     operator_cluster.delete("pv/default.data")
     assert stubbed_path() != first
+
+
+def test_apply_adds_to_a_stubbed_secret(operator_cluster):
+    env = [{"name": key.upper(), "valueFrom": {"secretKeyRef": {"name": "login", "key": key}}} for key in "ab"]
+    operator_cluster.apply(deployment("web", container={"env": env}), missing_secrets="stub")
+    operator_cluster.apply(thing("Secret", "login", stringData={"a": "given-value"}))
+    operator_cluster.expect_object("secret/login", cel="has(self.data.a) && has(self.data.b)")

@@ -15,6 +15,7 @@ _GENERATED = {
     r'("(?:olmcahash|olm\.[\w.-]*hash)": )"\w+"': r'\1"HASH"',
 }
 _OF_THE_SERVER = ("kubectl.kubernetes.io/last-applied-configuration", "deployment.kubernetes.io/revision")
+_OF_THE_PLUGIN = ("opregress.test/targets",)
 
 
 def everything(operator_cluster):
@@ -65,7 +66,7 @@ def _content(obj):
     content = {key: value for key, value in obj.items() if key not in ("apiVersion", "kind", "metadata", "status")}
     content |= {
         "labels": labels_of(obj),
-        "annotations": {key: value for key, value in annotations.items() if key not in _OF_THE_SERVER},
+        "annotations": {key: value for key, value in annotations.items() if key not in _OF_THE_SERVER + _OF_THE_PLUGIN},
         "owners": sorted(f"{owner['kind']}/{owner['name']}" for owner in owners_of(obj)),
         "finalizers": dig(obj, "metadata", "finalizers"),
     }

@@ -8,12 +8,13 @@ import os
 from pathlib import Path
 
 import pytest
-from builders import failure
-from bundles import csv, write_bundle
+from builders import expect, failure, thing
+from bundles import csv, webhook, write_bundle
+from neighbours import SomeonesCluster
 from olm_cases import INSTALLS, PROXY, SERVER, UNSUCCESSFUL, spoiled_csvs
 from olm_differences import without_listed_differences
 from olm_snapshots import everything, snapshot
-from project import FIXTURES, api_of
+from project import FIXTURES, api_of, eventually
 
 from pytest_opregress.kube.errors import Refused
 from pytest_opregress.kube.resources import SERVICE_VERSIONS
@@ -105,3 +106,31 @@ def test_the_schema_refuses_the_same(cluster, tmp_path):
     answers = {name: is_taken(obj) for name, obj in spoiled_csvs()}
     assert answers["whole"]
     assert answers == olms_answer("schema", answers)
+
+
+@pytest.mark.skipif(not REAL_OLM, reason="it needs the real OLM")
+@pytest.mark.own_planes
+def test_the_owners_olm_leaves_nothing_behind(cluster, project):
+    owners = SomeonesCluster(cluster, project)
+    hook = webhook(group="nothing.test", resource="nothings", failurePolicy="Ignore")
+    first, second = (
+        str(write_bundle(project.path, csv(version, webhookdefinitions=[hook]), thing("ConfigMap", "shipped")))
+        for version in ("1.0.0", "2.0.0")
+    )
+    steps = [{"install": {"path": first, "targetNamespaces": ["theirs"]}}, expect(pods="deploy/op")]
+    steps += [
+        {"install": second},
+        expect(object="csv/op.v2.0.0", matches=SUCCEEDED),
+        expect(object="csv/op.v1.0.0", absent=True),
+    ]
+    project.scenario("upgraded", *steps, namespace="team")
+    project.scenario("uninstalled", *steps, {"uninstall": "op"}, namespace="team")
+    before = owners.inventory()
+    outcome = project.run(*owners.administrator)
+    assert list(outcome.verdicts.values()) == ["verified"] * 2, outcome.text
+    eventually(lambda: owners.inventory().keys() == before.keys())
+
+    needy = write_bundle(project.path, csv())
+    absent = {"type": "olm.gvk", "value": {"group": "nothing.test", "version": "v1", "kind": "Nothing"}}
+    project.write(f"{needy.name}/metadata/dependencies.yaml", {"dependencies": [absent]})
+    cluster.install(needy, refused="nothing.test/v1 Nothing does not exist")

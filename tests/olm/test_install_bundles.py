@@ -205,3 +205,79 @@ def test_an_operator_follows_the_clusters_proxy(operator_cluster, tmp_path):
     operator_cluster.expect_pods("deploy/op", cel=variables("HTTP_PROXY", "NO_PROXY"))
     operator_cluster.patch("proxy/cluster", {"spec": {"httpProxy": None}})
     operator_cluster.expect_pods("deploy/op", cel=variables())
+
+
+def test_a_patch_of_the_csv_reaches_its_deployment_until_an_upgrade_replaces_it(operator_cluster, tmp_path):
+    def patch(**strategy):
+        operator_cluster.patch("csv/op.v1.0.0", {"spec": {"install": {"spec": strategy}}})
+
+    cluster = operator_cluster
+    cluster.install(write_bundle(tmp_path, csv()))
+    patch(deployments=[operator("b") | {"name": "op"}])
+    cluster.expect_object("csv/op.v1.0.0", phase("Failed", "InstallComponentFailed"))
+    patch(deployments=[operator(nodeSelector={"zone": "nowhere"})])
+    assert failure(cluster.expect_pods, "deploy/op").cause == "Unschedulable"
+    cluster.install(write_bundle(tmp_path, csv("2.0.0")))
+    cluster.expect_pods("deploy/op", cel="!has(self.spec.nodeSelector)")
+    cluster.install(write_bundle(tmp_path, csv("2.0.0", install={"permissions": may("get", "secrets")})))
+    assert can(cluster, "get", "secrets")
+
+
+def test_a_patch_of_the_csv_that_the_imitation_cannot_follow_is_an_error(project):
+    patch = {"object": "csv/op.v1.0.0", "merge": {"spec": {"install": {"spec": {"permissions": []}}}}}
+    project.scenario("a", {"install": str(write_bundle(project.path, csv()))}, {"patch": patch})
+    (result,) = project.run().results.values()
+    assert (result["verdict"], "only in the specs of its Deployments" in result["explanation"]) == ("error", True)
+
+
+def test_deleting_a_refused_csv_takes_away_only_its_own_rights(operator_cluster, tmp_path):
+    def release(version, resource, deployment):
+        return write_bundle(
+            tmp_path, csv(version, install={"clusterPermissions": may("list", resource), "deployments": [deployment]})
+        )
+
+    cluster = operator_cluster
+    cluster.install(release("1.0.0", "nodes", operator()))
+    cluster.install(release("2.0.0", "pods", operator("b") | {"name": "op"}), refused="field is immutable")
+    for version, left in (("2.0.0", [True, False]), ("1.0.0", [False, False])):
+        cluster.expect_object("serviceaccount/op")
+        cluster.delete(f"csv/op.v{version}")
+        assert [can(cluster, "list", resource) for resource in ("nodes", "pods")] == left
+
+
+def test_a_group_that_the_plugin_made_binds_no_later_release_and_the_tests_own_does(operator_cluster, tmp_path):
+    def expect_targets(targets):
+        cluster.expect_object("csv/op.v1.0.0", {"metadata": {"annotations": {"olm.targetNamespaces": targets}}})
+        cluster.uninstall("op")
+
+    cluster, own_only = operator_cluster, write_bundle(tmp_path, csv(modes=["OwnNamespace"]))
+    with pytest.raises(HarnessError, match="a bundle needs an OperatorGroup"):
+        cluster.install(own_only, skip=["OperatorGroup"])
+    cluster.install(own_only, install_mode="AllNamespaces", refused="UnsupportedOperatorGroup")
+    cluster.install(own_only)
+    expect_targets("default")
+    cluster.install(any_mode := write_bundle(tmp_path, csv()))
+    expect_targets("")
+    cluster.patch("operatorgroup/default", {"spec": {"targetNamespaces": ["default"]}})
+    cluster.install(any_mode)
+    expect_targets("default")
+
+
+def test_a_partial_manifest_adds_to_what_a_bundle_made(operator_cluster, tmp_path):
+    cluster = operator_cluster
+    cluster.install(write_bundle(tmp_path, csv(), thing("ConfigMap", "shipped", data={"a": "1"})))
+    for key in ("b", "c"):
+        labelled = thing("Deployment", "op", "apps/v1", metadata={"labels": {key: "1"}})
+        cluster.apply([labelled, thing("ConfigMap", "shipped", data={key: "1"})])
+    cluster.expect_object("configmap/shipped", {"data": {"a": "1", "b": None, "c": "1"}})
+    cluster.expect_pods("deploy/op")
+
+
+def test_a_bundle_as_catalogs_take_it(operator_cluster, tmp_path):
+    owned = [OWNS_WIDGETS["owned"][0] | {"resources": [{"kind": "Pod"}]}]
+    loose = csv(customresourcedefinitions={"owned": owned}, icon=[{"base64data": None, "mediatype": None}])
+    loose["apiVersion"] = "binding.operators.coreos.com/v1alpha1"
+    operator_cluster.install(write_bundle(tmp_path, loose, widget_crd()))
+    operator_cluster.expect_object("csv/op.v1.0.0", phase("Succeeded"))
+    odd = thing("Role", "odd", RBAC, metadata={"ownerReferences": [{"name": "a"}]})
+    operator_cluster.install(write_bundle(tmp_path, csv("2.0.0"), odd), refused="ownerReferences")

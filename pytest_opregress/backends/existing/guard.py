@@ -8,7 +8,7 @@ from math import inf
 import urllib3
 
 from pytest_opregress.backends.existing.connection import Connection
-from pytest_opregress.backends.existing.hazards import Hazards, can_be_hazardous
+from pytest_opregress.backends.existing.hazards import Hazards, can_be_hazardous, made_by_olm
 from pytest_opregress.backends.existing.inventory import Inventory
 from pytest_opregress.backends.existing.journal import RUN_LABEL, Journal
 from pytest_opregress.backends.existing.requests import (
@@ -25,7 +25,7 @@ from pytest_opregress.errors import HarnessError
 from pytest_opregress.kube.api import JSON
 from pytest_opregress.kube.errors import NotAllowed
 from pytest_opregress.kube.objects import Object, dig, labels_of, namespace_of, placed_title_of, uid_of
-from pytest_opregress.kube.resources import NAMESPACES, NODES, SECRETS, Resource, is_built_in
+from pytest_opregress.kube.resources import NAMESPACES, NODES, SECRETS, SERVICE_VERSIONS, Resource, is_built_in
 from pytest_opregress.redaction.redactor import Redactor
 
 INVENTORY_SECONDS = 2  # An uninstall deletes dozens of objects at once, and one inventory serves for this long.
@@ -41,7 +41,7 @@ class Guard:
     ) -> None:
         self._connection, self._api, self._journal, self._redactor = connection, connection.api, journal, redactor
         self._scope, self._inventory, self._ownership = scope, inventory, inventory.ownership
-        self._hazards = Hazards(self._api, self.may_change, scope.includes)
+        self._hazards = Hazards(self._api, journal, self.may_change, scope.includes)
         self.failure: str | None = None  # After a write was stopped, no verdict counts, even if a script went on.
         self.denied_reads: dict[str, None] = {}  # an ordered set
         self._lock = threading.RLock()  # for the inventory
@@ -186,6 +186,8 @@ class Guard:
             result = live | {"spec": live["spec"] | {"replicas": result["spec"].get("replicas", 0)}}
         if not live or _effective_part(live) != _effective_part(result):
             self._hazards.require_none(result)
+            if SERVICE_VERSIONS.is_kind_of(result):
+                self._journal.add_expected([[kind.kind, place, name] for kind, place, name in made_by_olm(result)])
 
     def _forward_write(self, request: HttpRequest, namespace: str, name: str) -> urllib3.BaseHTTPResponse:
         try:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from pytest_opregress.addons.cert_manager.definitions import CERTIFICATES
+from pytest_opregress.backends.existing.journal import Journal
 from pytest_opregress.backends.existing.requests import Target
 from pytest_opregress.kube.api import Api
 from pytest_opregress.kube.client import Discovery
@@ -15,10 +16,12 @@ from pytest_opregress.kube.objects import (
     controller_of,
     created_at,
     dig,
+    entries,
     labels_of,
     maps,
     name_of,
     namespace_of,
+    owners_of,
     placed_title_of,
     pod_template,
     uid_of,
@@ -105,8 +108,10 @@ class Hazards:
     The object may adopt or overwrite what the test `may_change`, and mount or get the traffic of what is `in_scope`.
     """
 
-    def __init__(self, api: Api, may_change: Callable[[Object], bool], in_scope: Callable[[Object], bool]) -> None:
-        self._api, self._may_change, self._in_scope = api, may_change, in_scope
+    def __init__(
+        self, api: Api, journal: Journal, may_change: Callable[[Object], bool], in_scope: Callable[[Object], bool]
+    ) -> None:
+        self._api, self._journal, self._may_change, self._in_scope = api, journal, may_change, in_scope
 
     def require_none(self, obj: Object) -> None:
         for hazard in self._find(obj):
@@ -228,9 +233,14 @@ class Hazards:
             definition = self._api.metadata(CRDS, None, SERVICE_VERSIONS.crd_name)
             if definition and self._may_change(definition):
                 return  # The owner has no OLM.
-        for resource, namespace, name in _written_by_olm(csv):
-            if name and (other := self._api.metadata(resource, namespace, name)) and not self._may_change(other):
-                yield f"would have OLM change or delete {_named(other)}: rename the test's, {_ELSEWHERE}"
+        for resource, namespace, name in (*_changed_by_olm(csv), *made_by_olm(csv)):
+            if not name or not (other := self._api.metadata(resource, namespace, name)):
+                continue
+            # No owner reference ties what is outside the namespace to the CSV that this one replaces.
+            is_of_an_earlier_csv = self._journal.expects(other) and not owners_of(other)
+            if not is_of_an_earlier_csv and not self._may_change(other):
+                remedy = _ELSEWHERE if namespace == namespace_of(csv) else "or remove that if nobody needs it"
+                yield f"would have OLM change or delete {_named(other)}: rename the test's, {remedy}"
         for entry in maps(csv, "spec", "install", "spec", "deployments"):
             metadata = {"name": entry.get("name"), "namespace": namespace_of(csv)}
             header = {"apiVersion": DEPLOYMENTS.api_version, "kind": DEPLOYMENTS.kind, "metadata": metadata}
@@ -275,14 +285,13 @@ def _named(obj: Object) -> str:
     return f"{placed_title_of(obj)}, which is not the test's"
 
 
-def _written_by_olm(csv: Object) -> Iterator[tuple[Resource, str, str | None]]:
-    """The kind, namespace and name of each object that OLM would take over for this CSV."""
+def made_by_olm(csv: Object) -> Iterator[tuple[Resource, str, str]]:
+    """The kind, namespace and name of each object that OLM would make for this CSV, or overwrite."""
     namespace, spec = namespace_of(csv), csv.get("spec")
     apis = maps(spec, "apiservicedefinitions", "owned")
-    yield SERVICE_VERSIONS, namespace, dig(spec, "replaces")
-    yield from ((CRDS, "", crd.get("name")) for crd in maps(spec, "customresourcedefinitions", "owned"))
     yield from ((API_SERVICES, "", f"{api.get('version')}.{api.get('group')}") for api in apis)
-    yield from ((DEPLOYMENTS, namespace, entry.get("name")) for entry in maps(spec, "install", "spec", "deployments"))
+    for entry in maps(spec, "install", "spec", "deployments"):
+        yield DEPLOYMENTS, namespace, str(entry.get("name") or "")
     yield from ((resource, namespace, name_of(csv)) for resource in (ROLES, ROLE_BINDINGS))
     for server in (*apis, *maps(spec, "webhookdefinitions")):
         service = f"{server.get('deploymentName')}-service"
@@ -290,6 +299,15 @@ def _written_by_olm(csv: Object) -> Iterator[tuple[Resource, str, str | None]]:
         yield from ((resource, namespace, f"{service}-cert") for resource in (SECRETS, ROLES, ROLE_BINDINGS))
         yield ROLE_BINDINGS, "kube-system", f"{service}-auth-reader"
         yield CLUSTER_ROLE_BINDINGS, "", f"{service}-system:auth-delegator"
+
+
+def _changed_by_olm(csv: Object) -> Iterator[tuple[Resource, str, str | None]]:
+    """Deleting a CSV turns off the conversion webhook of each CRD that it names, even one that it does not own."""
+    spec = csv.get("spec")
+    yield SERVICE_VERSIONS, namespace_of(csv), dig(spec, "replaces")
+    yield from ((CRDS, "", crd.get("name")) for crd in maps(spec, "customresourcedefinitions", "owned"))
+    for hook in maps(spec, "webhookdefinitions"):
+        yield from ((CRDS, "", name) for name in entries(hook, "conversionCRDs"))
 
 
 def _selects(selecting: Object, labels: dict[str, str]) -> bool:

@@ -57,7 +57,9 @@ class Inventory:
     @property
     def namespaces(self) -> set[str]:
         """The namespaces that the test has named or written to, or has something in."""
-        return {*self._journal.namespaces, *(target.namespace for target in self._written()), *self.places} - {""}
+        written = {target.namespace for target in self._written()}
+        expected = {namespace for _, namespace, _ in self._journal.expected}
+        return {*self._journal.namespaces, *written, *expected, *self.places} - {""}
 
     def refresh(self, searches_everywhere: bool = False) -> None:
         """List anew. Only `searches_everywhere` finds what a cluster-scoped object owns in an unknown namespace."""

@@ -36,6 +36,8 @@ class Journal:
         data = stored.get("data") or {}
         self.collections: list[str] = json.loads(data.get("collections", "[]"))  # the paths where it made objects
         self.namespaces: list[str] = json.loads(data.get("namespaces", "[]"))  # the namespaces that the test named
+        # The kind, namespace and name of each object that OLM is to make for the test's ClusterServiceVersions.
+        self.expected: list[list[str]] = json.loads(data.get("expected", "[]"))
         self.changes: list[Object] = json.loads(data.get("changes", "[]"))
         # By object and manager, the first and last second of each write, counted from the start.
         self._writes: dict[str, dict[str, list[tuple[int, int]]]] = json.loads(data.get("writes", "{}"))
@@ -82,6 +84,9 @@ class Journal:
         """The label alone is no proof, since an operator can copy it to what was there before."""
         return labels_of(obj).get(RUN_LABEL) == self.run and created_at(obj) >= self.started - _CLOCK_SKEW
 
+    def expects(self, obj: Object) -> bool:
+        return [obj["kind"], namespace_of(obj), name_of(obj)] in self.expected and self.is_new(obj)
+
     def has_written(self, obj: Object, manager: str, time: datetime | None) -> bool:
         """Whether the test has used this field manager on the object, and was writing to the object then.
 
@@ -121,6 +126,12 @@ class Journal:
 
     def add_namespace(self, name: str) -> None:
         self._add("namespaces", self.namespaces, name)
+
+    def add_expected(self, objects: list[list[str]]) -> None:
+        with self._lock:
+            expected = [*self.expected, *(entry for entry in objects if entry not in self.expected)]
+            self._write({"expected": json.dumps(expected)})
+            self.expected = expected
 
     def add_change(self, change: Object) -> None:
         with self._lock:

@@ -181,7 +181,7 @@ class Ownership(ObjectGraph):
             return False
         owner_times = [self._created_at_if_own(uid) for uid in self.owner_uids(obj)]
         is_younger = any(time and time <= created_at(obj) for time in owner_times)
-        return all(owner_times) and (is_younger or uid_of(obj) in self._orphans)
+        return all(owner_times) and (is_younger or uid_of(obj) in self._orphans or self._is_made_by_olm(obj))
 
     def why_taken(self, obj: Object) -> str | None:
         """The sign that someone else has come to rely on an object that is tied to the test, or None."""
@@ -216,6 +216,15 @@ class Ownership(ObjectGraph):
     def at_risk(self, obj: Object) -> list[Object]:
         """The objects that others would lose if this object were deleted."""
         return [item for item in self.going_with(obj) if not self.may_go(item)]
+
+    def _is_made_by_olm(self, obj: Object) -> bool:
+        """An upgrade hands a Deployment to a younger CSV, and OLM gives one binding no owner at all.
+
+        What names its CSV only in the label `olm.owner` is left to OLM, which removes it with that CSV.
+        """
+        labels = labels_of(obj)
+        is_unowned = "olm.managed" in labels and "olm.owner" not in labels
+        return self._journal.expects(obj) and (bool(owners_of(obj)) or is_unowned)
 
     def _own(self, resource: Resource, name: str) -> Object | None:
         return next((obj for obj in self.of_kind(resource) if name_of(obj) == name and self.is_own(obj)), None)

@@ -7,7 +7,7 @@ from datetime import datetime
 
 from pytest_opregress.addons.cert_manager.definitions import CERTIFICATE_NAME
 from pytest_opregress.backends.existing.journal import RUN_LABEL, Journal
-from pytest_opregress.kube.objects import Object, created_at, dig, labels_of, maps
+from pytest_opregress.kube.objects import Object, created_at, dig, labels_of, maps, owners_of
 
 # A web console writes as its browser, and the last name is that of another run's `apply` step.
 _TOOLS_OF_PEOPLE = re.compile(r"kubectl.*|oc|[hH]elm|k9s|Mozilla|pytest-opregress-apply")
@@ -90,11 +90,19 @@ class Writers:
 
     def _is_a_claim_to_a_leftover(self, obj: Object, write: Write) -> bool:
         """Whether a stranger, such as a GitOps tool, wrote after a kill. In a live run any program is a controller."""
-        is_leftover = RUN_LABEL in labels_of(obj) and self._journal.had_ended_by(write.time)
-        return is_leftover and self._is_a_stranger(write)
+        if not self._journal.had_ended_by(write.time):
+            return False
+        if RUN_LABEL in labels_of(obj):
+            return self._is_a_stranger(write)
+        return self._is_unowned_from_olm(obj)  # OLM may have rewritten it for another operator of the same name.
+
+    def _is_unowned_from_olm(self, obj: Object) -> bool:
+        return self._journal.expects(obj) and not owners_of(obj) and RUN_LABEL not in labels_of(obj)
 
     def _is_an_untied_creation(self, obj: Object, write: Write) -> bool:
         """Whether a stranger made the object, and only then did an operator give it the label or an owner."""
+        if self._is_unowned_from_olm(obj):
+            return False
         writes = writes_to(obj)
         ties = [item for item in writes if (item.holds_run_label if RUN_LABEL in labels_of(obj) else item.holds_owners)]
         was_created_tied = any(tie.is_creation and not tie.is_adoption for tie in ties)
