@@ -33,7 +33,8 @@ class SomeonesCluster:
                 widget("theirs", metadata=held),
             ]
             operator_cluster.apply(objects, namespace=namespace)
-        operator_cluster.expect_pods("all", count=2)
+        for namespace in ("theirs", "team"):
+            operator_cluster.expect_pods("deploy/theirs", namespace=namespace, count=1)
 
     def token(self, binding, role):
         """Of an account that has this role in the namespace `team`, or everywhere."""
