@@ -52,7 +52,7 @@ class PlaneSpec:
 
     @property
     def key(self) -> str:
-        """It is the same on every machine, so that shards are too."""
+        """The key is the same on every machine, so that shards are too."""
         machines = [(group.name, group.role, group.count, group.arch) for group in self.machines]
         return f"{self.version} {self.platform.name} {self.admission.key} {machines}"
 
@@ -65,9 +65,9 @@ class ClusterRequest:
     platform: Platform
     version: Version
     images: ImagePlan
-    redactor: Redactor  # It is told of each Secret that the cluster comes to hold.
+    redactor: Redactor  # The backend tells it of each Secret that the cluster comes to hold.
     namespace: str = "default"
-    steps: Sequence[Step] = ()  # those that are known beforehand
+    steps: Sequence[Step] = ()  # A Python test's steps are not known beforehand.
     # Every test of the run installs these CRDs alike, and none can change them. A reset may leave them in place.
     shared_crds: frozenset[str] = frozenset()
     record: Record = field(default_factory=Record)
@@ -122,7 +122,7 @@ class Cluster(ABC):
         request.redactor.learn_value(self.client.api.endpoint.token or "")
 
     def enter(self, namespace: str) -> None:
-        """The test is about to work there. Raises HarnessError if it may not."""
+        """The test is about to work in this namespace. Raises HarnessError if it may not."""
 
     def require_fit(self) -> None:
         """Once the test's namespace is there, raise ClusterUnfit if admission is not as the test asks."""
@@ -137,15 +137,15 @@ class Cluster(ABC):
 
     @abstractmethod
     def is_preinstalled(self, obj: Object) -> bool:
-        """Whether it came with the cluster, or was made by something that did."""
+        """Whether the object came with the cluster, or was made by something that did."""
 
     @abstractmethod
     def has_had_namespace(self, name: str) -> bool:
-        """Whether it has existed at any time in the test."""
+        """Whether the namespace has existed at any time in the test."""
 
     @abstractmethod
     def secrets(self) -> list[Object]:
-        """Those whose values could reach the test's output."""
+        """The Secrets whose values could reach the test's output."""
 
     def provide_images(self, objects: list[Object]) -> None:
         """Make the images that these objects name available to the nodes."""
@@ -162,10 +162,10 @@ class Cluster(ABC):
     def change_nodes(
         self, step: ChangeNodes, nodes: list[Object], is_alone: bool, await_gone: Callable[[list[Object]], None]
     ) -> None:
-        """Return once their taints agree with their conditions. Unless the test `is_alone`, a change need not hold."""
+        """Return once the taints agree with the conditions. Unless the test `is_alone`, a program may undo a change."""
 
     def hurry_controllers(self, only_for_new_kinds: bool = False) -> None:
-        """Have them try again what has failed, and learn of the present CRDs, if that touches no object."""
+        """Have Kubernetes' controllers retry what has failed and learn of new CRDs, if that touches no object."""
 
     def server_log(self) -> str:
         return ""
@@ -200,7 +200,7 @@ class Pods(Protocol):
     changed: Event  # set whenever a pod changes
 
     def running_programs(self, view: View) -> list[Object]:
-        """Those of the test's pods that run a real program, which could act on the cluster."""
+        """The test's pods that run a real program, which could act on the cluster."""
 
     def has_program(self, pod: Object, container: Object) -> bool:
         """Whether this container runs a real program, or would."""
@@ -214,7 +214,7 @@ class Pods(Protocol):
         """Why this run of the container has yet to pass its liveness probe. None also where it cannot be tried."""
 
     def log(self, pod: Object, container: str) -> str | None:
-        """None where the container has no process."""
+        """The log is None where the container has no process."""
 
     def is_log_complete(self, pod: Object) -> bool: ...
 
