@@ -34,7 +34,7 @@ class _HashingReader(io.RawIOBase):
 
 
 class Tree:
-    """The folder that one image's layers are unpacked into. No path or link in a layer leads out of it."""
+    """The folder that one image's layers are unpacked into. Unpacking follows no path or link out of it."""
 
     def __init__(self, root: Path) -> None:
         self.root = root

@@ -154,7 +154,7 @@ def _is_losing_pods(view: View, workload: Workload) -> bool:
 
 
 def _is_churning(workload: Workload) -> bool:
-    """A workload with a failed pod never settles, since its controller replaces such pods without end."""
+    """The pods of a workload with a failed one say nothing of progress, since they may be replaced without end."""
     return any(dig(pod, "status", "phase") == "Failed" for pod in workload.pods)
 
 

@@ -156,9 +156,10 @@ class Updater:
         entries = [entry for entry in maps(live, "metadata", "managedFields") if entry.get("subresource") != "status"]
         has_other_writer = any(entry.get("manager") != self._manager for entry in entries)
         has_kubectl = not self._programs.supplied or self._programs.at_hand("kubectl")
+        if not (previous and has_other_writer and has_kubectl):
+            return False
         # kubectl keeps the manifest in an annotation, whose size is limited.
-        fits_kubectl = len(json.dumps([previous, live])) < _MOST_FOR_KUBECTL
-        return bool(previous and has_other_writer and has_kubectl and fits_kubectl)
+        return len(json.dumps([previous, live])) < _MOST_FOR_KUBECTL
 
     def _merge_into(self, resource: Resource, manifest: Object) -> urllib3.BaseHTTPResponse:
         """Add to an object that something else made, since no earlier manifest has fields to drop."""

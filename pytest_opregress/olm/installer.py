@@ -221,10 +221,10 @@ class _Installation:
 
     def _write_crds(self, crds: list[Object]) -> None:
         bundle = self._bundle
-        strategies = {name_of(crd): dig(crd, "spec", "conversion", "strategy") for crd in bundle.crd_files}
+        converting = [crd for crd in bundle.crd_files if dig(crd, "spec", "conversion", "strategy") == "Webhook"]
         unsafe: list[OlmRefusal] = []
         for crd in crds:
-            unsafe += unsafe_changes(self._context, crd, has_conversion=strategies.get(name_of(crd)) == "Webhook")
+            unsafe += unsafe_changes(self._context, crd, has_conversion=name_of(crd) in map(name_of, converting))
         refuse(bundle, unsafe)
         made = list(self._required_stubs()) if self._step.missing_crds == "stub" else []
         for stub in made:

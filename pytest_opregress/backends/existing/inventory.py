@@ -62,7 +62,7 @@ class Inventory:
         return {*self._journal.namespaces, *written, *expected, *self.places} - {""}
 
     def refresh(self, searches_everywhere: bool = False) -> None:
-        """List anew. Only `searches_everywhere` finds what a cluster-scoped object owns in an unknown namespace."""
+        """List anew. `searches_everywhere` also looks in every namespace for what a cluster-scoped object owns."""
         self.gaps = []
         silent_groups = self._discover()
         kinds = [versions[0] for versions in self._versions.values()]

@@ -71,7 +71,7 @@ class Writers:
         return next((write.manager for write in others if any(rule(obj, write) for rule in rules)), None)
 
     def are_all_controllers(self, obj: Object) -> bool:
-        """Whether only controllers and the test have written the object's content. False if it shows no writes."""
+        """Whether each author of the object's content is the test, a controller, or set its owner. False for none."""
         writes = [write for write in writes_to(obj) if not write.is_status]
         return bool(writes) and all(
             self._is_controller(write) or write.holds_owners or self.is_the_test(obj, write)
