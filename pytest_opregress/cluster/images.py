@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from pytest_opregress.kube.image_names import names_image, split_image
-from pytest_opregress.kube.objects import Object, containers_of, maps, pod_template, walk
+from pytest_opregress.kube.objects import Object, containers_of, dig, maps, pod_template, walk
+from pytest_opregress.kube.resources import SERVICE_VERSIONS
 from pytest_opregress.scenario.images import ImageSpec
 
 _UNDESCRIBED = ImageSpec()
@@ -154,7 +155,10 @@ class ImagePlan:
     def resolve_as_ko(self, obj: Object, needs_a_key: bool) -> list[str]:
         """Name `ko://` images as `ko apply` would. Returns the references that it has replaced."""
         references = []
-        for container in containers_of(pod_template(obj) or {}):
+        pods = [pod_template(obj)]
+        if obj.get("kind") == SERVICE_VERSIONS.kind:
+            pods = [dig(entry, "spec", "template") for entry in maps(obj, "spec", "install", "spec", "deployments")]
+        for container in (container for pod in maps(pods) for container in containers_of(pod)):
             if is_for_ko(image := container.get("image")):
                 name = f"ko.local/{str(image).removeprefix(_KO).lower()}"
                 if self._key_of(str(image)):

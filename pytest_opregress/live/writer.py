@@ -130,14 +130,11 @@ class Updater:
     def __init__(self, cluster: Cluster, programs: Programs, manager: str) -> None:
         self._cluster, self._programs, self._api, self._manager = cluster, programs, cluster.client.api, manager
         self._left_to_kubectl: set[str] = set()  # kubectl keeps its own record of fields, so these stay with it.
-        self._made_by_others: set[str] = set()
 
     def update(
         self, resource: Resource, live: Object, manifest: Object, previous: Object | None
     ) -> urllib3.BaseHTTPResponse | None:
         """`previous` is the manifest that was last applied to it. Raises Refused."""
-        if not previous:
-            self._made_by_others.add(uid_of(live))
         if uid_of(live) not in self._left_to_kubectl and not self._is_shared(live, previous):
             try:
                 return self._apply_on_server(resource, manifest) if previous else self._merge_into(resource, manifest)
@@ -185,8 +182,8 @@ class Updater:
             self._api.patch(resource, live, {"metadata": metadata})
 
     def _apply_with_kubectl(self, resource: Resource, live: Object, manifest: Object, previous: Object | None) -> None:
-        # kubectl drops what this annotation has and the manifest lacks, so it must not be that of an installer.
-        if previous and (LAST_APPLIED not in annotations_of(live) or uid_of(live) in self._made_by_others):
+        # kubectl drops what this annotation has and the manifest lacks, so it must not be another writer's.
+        if previous and not _was_last_applied(previous, live):
             self._api.patch(resource, live, {"metadata": {"annotations": {LAST_APPLIED: json.dumps(previous)}}})
         kubectl = self._programs.path("kubectl", self._cluster.client.version)
         command: list[str | Path] = [kubectl, "apply", "--validate=false", "--filename=-"]
@@ -198,6 +195,14 @@ class Updater:
             if not _KUBECTLS_REFUSAL.search(str(error)):
                 raise HarnessError(f"kubectl could not update {title_of(manifest)}: {message}") from None
             raise Refused(f"kubectl apply of {title_of(manifest)}", 422, message, []) from None
+
+
+def _was_last_applied(manifest: Object, live: Object) -> bool:
+    """kubectl adds an empty `annotations` to the manifest that it records."""
+    with suppress(ValueError):
+        recorded = json.loads(annotations_of(live).get(LAST_APPLIED, ""))
+        return bool(recorded == manifest | {"metadata": {"annotations": {}} | manifest["metadata"]})
+    return False
 
 
 def apply_status(api: Api, resource: Resource, manifest: Object, previous: Object | None) -> None:

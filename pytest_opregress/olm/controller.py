@@ -1,7 +1,7 @@
 """What the imitation of OLM does between steps, for the ClusterServiceVersions that a test has installed."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from pytest_opregress.cluster.addons import Reconciliation
@@ -10,7 +10,9 @@ from pytest_opregress.kube.api import Api
 from pytest_opregress.kube.client import KubeClient
 from pytest_opregress.kube.errors import Refused
 from pytest_opregress.kube.objects import (
+    LAST_APPLIED,
     Object,
+    annotations_of,
     condition,
     dig,
     is_observed,
@@ -42,9 +44,9 @@ _PROXY_FIELDS = {"HTTP_PROXY": "httpProxy", "HTTPS_PROXY": "httpsProxy", "NO_PRO
 class Installed:
     """What the phase of a release's present CSV depends on."""
 
-    spec: Object  # the CSV's, as the Deployments last followed it
+    csv: Object  # as the Deployments last followed it
     deployments: list[Object]  # without the proxy's variables
-    deployments_of: Callable[[Object], list[Object]]  # for another spec of the CSV
+    deployments_of: Callable[[Object], list[Object]]  # for the CSV once it has been edited
     apis: list[Object]  # as the CSV describes those that it owns
     proxy: dict[str, str]  # the variables that the Deployments were last given
     refusal: str = ""  # why the server did not take their last update
@@ -106,13 +108,14 @@ class CsvController:
 
     def _update_deployments(self, csv: Object, installed: Installed, reconciliation: Reconciliation) -> None:
         proxy = proxy_variables(self._client) if PROXIES in self.watched else {}
-        if _fixed_part(csv["spec"]) != _fixed_part(installed.spec):
+        if _fixed_part(csv["spec"]) != _fixed_part(installed.csv["spec"]):
             raise HarnessError(
-                f"the imitation follows a change to {title_of(csv)} only in the specs of its Deployments: "
+                f"the imitation follows a change to {title_of(csv)} only in its annotations and Deployments' specs: "
                 "make any other change in the bundle, and install that again"
             )
-        if csv["spec"]["install"] != installed.spec["install"]:
-            installed.deployments = installed.deployments_of(csv["spec"])
+        has_new_annotations = own_annotations(csv) != own_annotations(installed.csv)
+        if has_new_annotations or csv["spec"]["install"] != installed.csv["spec"]["install"]:
+            installed.deployments = installed.deployments_of(csv)
         elif proxy == installed.proxy:
             return
         installed.refusal = ""
@@ -121,7 +124,7 @@ class CsvController:
                 replace_spec(self._api, with_variables(deployment, proxy))
         except Refused as error:
             installed.refusal = error.message
-        installed.spec, installed.proxy = csv["spec"], proxy
+        installed.csv, installed.proxy = csv, proxy
         reconciliation.is_settled = False
 
     def _update_phase(self, csv: Object, installed: Installed, reconciliation: Reconciliation) -> None:
@@ -146,7 +149,7 @@ class CsvController:
 
         due = list(filter(is_due, followed.objects))
         if followed.bundle.name in map(name_of, filter(SERVICE_VERSIONS.is_kind_of, due)):
-            end_conversions(self._api, followed.bundle)
+            end_conversions(self._api, followed.bundle.conversions)
         for obj in sorted(due, key=is_caller, reverse=True):
             resource = self._client.discovery.find(obj["apiVersion"], obj["kind"])
             if resource and not SERVICE_VERSIONS.is_kind_of(obj):
@@ -154,6 +157,11 @@ class CsvController:
         if due:
             followed.objects = [obj for obj in followed.objects if obj not in due]
             reconciliation.is_settled = False
+
+
+def own_annotations(csv: Object) -> dict[str, str]:
+    """The annotations that reach the CSV's pods. kubectl's record comes from the plugin's way of updating a CSV."""
+    return {key: value for key, value in annotations_of(csv).items() if key != LAST_APPLIED}
 
 
 def _fixed_part(spec: Object) -> list[object]:
@@ -210,7 +218,7 @@ def proxy_variables(client: KubeClient) -> dict[str, str]:
     return {name: value for name, field in _PROXY_FIELDS.items() if (value := dig(proxy, "status", field))}
 
 
-def end_conversions(api: Api, bundle: Bundle) -> None:
-    """Turn the bundle's conversion webhooks off, or the objects that stay could no longer be read."""
-    for name in bundle.conversions:
+def end_conversions(api: Api, crd_names: Iterable[str]) -> None:
+    """Turn these CRDs' conversion webhooks off, or the objects that stay could no longer be read."""
+    for name in crd_names:
         api.patch(CRDS, {"metadata": {"name": name}}, {"spec": {"conversion": {"strategy": "None", "webhook": None}}})

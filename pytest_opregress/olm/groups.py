@@ -23,6 +23,7 @@ class Group:
     name: str = ""
     uid: str = ""
     is_the_plugins: bool = False  # whether the plugin chose its targets
+    selects_nothing: bool = False  # whether it has no targets only because its selector matches none
 
     @property
     def mode(self) -> str:
@@ -65,14 +66,19 @@ def groups_in(api: Api, namespace: str) -> list[Group]:
     for obj in api.items(OPERATOR_GROUPS, namespace):
         targets = _targets_of(api, obj)
         is_the_plugins = annotations_of(obj).get(_CHOSEN_TARGETS) == ",".join(targets)
-        groups.append(Group(namespace, targets, name_of(obj), uid_of(obj), is_the_plugins))
+        selects_nothing = not targets and _has_selector(obj)
+        groups.append(Group(namespace, targets, name_of(obj), uid_of(obj), is_the_plugins, selects_nothing))
     return groups
+
+
+def _has_selector(group: Object) -> bool:
+    return any(dig(group, "spec", "selector", key) for key in ("matchLabels", "matchExpressions"))
 
 
 def _targets_of(api: Api, group: Object) -> tuple[str, ...]:
     names = entries(group, "spec", "targetNamespaces")
-    if not names and (selector := dig(group, "spec", "selector")):
-        is_selected = Selector.from_api(selector).matches
+    if not names and _has_selector(group):
+        is_selected = Selector.from_api(group["spec"]["selector"]).matches
         names = [name_of(obj) for obj in api.items(NAMESPACES) if is_selected(labels_of(obj))]
     return tuple(sorted(names))
 

@@ -17,6 +17,7 @@ from pytest_opregress.olm.controller import (
     Installed,
     end_conversions,
     failed_install,
+    own_annotations,
     proxy_variables,
     replace_spec,
     write_status,
@@ -32,29 +33,11 @@ from pytest_opregress.results.result import NoteKind
 from pytest_opregress.verdict.policy import Goal
 
 
-def install(
-    context: StepContext,
-    release: BundleRelease,
-    bundle: Bundle,
-    group: Group,
-    planned: list[Object],
-    made: list[Object],
-    certificate_of: Callable[[str], dict[str, str]],
-) -> None:
-    """`planned` has been written, the CSV with it. `made` is what OLM would make of that."""
-    _Imitation(context, release, bundle, group, certificate_of).install(planned, made)
-
-
-def leave_alone(context: StepContext, release: BundleRelease) -> None:
-    """A step is about to write the release's own CSV anew, which the controller must not take for an edit."""
-    _controller(context).follow(release, None)
-
-
 def uninstall(context: StepContext, name: str, namespace: str) -> None:
     release = context.releases.get(namespace, name)
     assert isinstance(release, BundleRelease)
     _controller(context).forget(release)
-    end_conversions(context.client.api, release.bundle)
+    end_conversions(context.client.api, release.bundle.conversions)
     remove(context, release.objects)
 
 
@@ -66,7 +49,7 @@ def _controller(context: StepContext) -> CsvController:
     return controller
 
 
-class _Imitation:
+class Installation:
     """Does within one step what OLM does for a new CSV. The `CsvController` takes over from there."""
 
     def __init__(
@@ -82,10 +65,32 @@ class _Imitation:
         self._old = release.bundle if release.is_installed else None
         self._controller, self._certificate_of = _controller(context), certificate_of
 
-    def install(self, planned: list[Object], made: list[Object]) -> None:
+    def perform(self, planned: list[Object], made: list[Object]) -> None:
+        """`planned` is what the InstallPlan has yet to write after the CRDs, and `made` what OLM makes of the CSV."""
+        try:
+            self._write_plan(planned)
+            self._install(planned, made)
+        except ExpectationFailed:
+            # The CRDs were written with their conversion webhooks, which a refused bundle will not serve.
+            served = self._release.bundle.conversions if self._release.is_installed else {}
+            shipped = set(map(name_of, self._bundle.crd_files))
+            end_conversions(self._api, (shipped & self._bundle.conversions.keys()) - served.keys())
+            raise
+
+    def _write_plan(self, planned: list[Object]) -> None:
+        """The plan may write the installed CSV anew, which the controller must not take for an edit."""
+        installed = self._controller.forget(self._release)
+        try:
+            self._release.write(self._context, planned, self._bundle)
+        finally:
+            if installed:
+                installed.csv = self._live_csv(self._release.bundle) or installed.csv
+            self._controller.follow(self._release, installed)
+
+    def _install(self, planned: list[Object], made: list[Object]) -> None:
         context, release, bundle, controller = self._context, self._release, self._bundle, self._controller
-        # The controller learns of the new CSV, so that it cleans up after one that is refused too.
-        controller.follow(release, controller.forget(release))
+        if release.bundle.name == bundle.name:
+            controller.follow(release, None)  # From here on, this step sets the CSV's phase.
         self._describe()
         self._resolve_targets()
         refuse(bundle, self._recorded(self._outright_refusals()))
@@ -110,7 +115,7 @@ class _Imitation:
         context, release, bundle = self._context, self._release, self._bundle
         deployments, callers = list(filter(DEPLOYMENTS.is_kind_of, made)), list(filter(is_caller, made))
         release.write(context, [obj for obj in made if obj not in deployments and obj not in callers], bundle)
-        spec = dig(self._api.get(SERVICE_VERSIONS, self._group.namespace, bundle.name), "spec") or {}
+        csv = self._live_csv(bundle) or bundle.csv
         proxy = proxy_variables(self._client)
         proxied = [with_variables(deployment, proxy) for deployment in deployments]
         for deployment in proxied:  # The old release must keep its rights if its Deployment cannot be updated.
@@ -127,21 +132,25 @@ class _Imitation:
         # A backend leaves out an APIService that no program can answer.
         sent = set(map(name_of, callers))
         apis = [api for api in bundle.api_services("owned") if f"{api['version']}.{api['group']}" in sent]
-        return Installed(spec, deployments, partial(self._deployments_of, set(map(name_of, deployments))), apis, proxy)
+        return Installed(csv, deployments, partial(self._deployments_of, set(map(name_of, deployments))), apis, proxy)
 
-    def _deployments_of(self, names: set[str], spec: Object) -> list[Object]:
-        """The Deployments of these names, if the CSV had this spec."""
-        bundle = replace(self._bundle, csv=self._bundle.csv | {"spec": spec})
+    def _deployments_of(self, names: set[str], csv: Object) -> list[Object]:
+        """The Deployments of these names, for the CSV as it has been edited."""
+        metadata = self._bundle.csv["metadata"] | {"annotations": own_annotations(csv)}
+        bundle = replace(self._bundle, csv=csv | {"metadata": metadata})
         planned = install_plan(bundle, self._group.namespace)
         objects = with_olms_objects(planned, bundle, self._group, self._certificate_of)
         return [obj for obj in objects if DEPLOYMENTS.is_kind_of(obj) and name_of(obj) in names]
+
+    def _live_csv(self, bundle: Bundle) -> Object | None:
+        return self._api.get(SERVICE_VERSIONS, self._group.namespace, bundle.name)
 
     def _describe(self) -> None:
         bundle, note = self._bundle, self._context.draft.note
         for name in sorted(bundle.conversions.keys() - set(map(name_of, bundle.crd_files))):
             note(NoteKind.NOT_EXERCISED, f"the conversion webhook of {name}, since the bundle does not hold that CRD")
         if self._old and self._old.name != bundle.name:
-            phase = dig(self._api.get(SERVICE_VERSIONS, self._group.namespace, self._old.name), "status", "phase")
+            phase = dig(self._live_csv(self._old), "status", "phase")
             if phase not in ("Succeeded", "Replacing"):
                 note(NoteKind.WARNING, f"{self._old.name} was {phase}, and OLM upgrades only a CSV that has Succeeded")
 

@@ -21,7 +21,7 @@ from pytest_opregress.olm.bundle import CRD, Bundle
 from pytest_opregress.olm.crd_upgrades import unsafe_changes
 from pytest_opregress.olm.definitions import definitions, is_an_imitation
 from pytest_opregress.olm.groups import Group, choose_group, contradiction, groups_in
-from pytest_opregress.olm.plan import csv_of, install_plan, with_olms_objects
+from pytest_opregress.olm.plan import install_plan, with_olms_objects
 from pytest_opregress.olm.refusals import OlmRefusal
 from pytest_opregress.olm.release import BundleRelease, refuse, send
 from pytest_opregress.olm.serving import AUTHORITY, secret_name, service_name
@@ -76,15 +76,14 @@ class _Installation:
         self._context, self._step, self._bundle, self._name = context, step, bundle, name
         self._client, self._api, self._note = context.client, context.client.api, context.draft.note
         self._is_real = serves_service_versions(context.client) and real.is_running(context)
+        for release in context.releases:
+            if isinstance(release, BundleRelease):
+                release.note_deleted_csv(self._api)
         known = self._known_release()
         self._namespace = bundle.namespace(known.namespace if known else step.namespace, context.namespace)
         place = name_of(self._namespace)
         uninstall = partial(real.uninstall if self._is_real else imitation.uninstall, name=name, namespace=place)
         self._release = known or BundleRelease(name, place, uninstall, bundle=bundle, group=Group(place))
-        if known and not self._api.metadata(SERVICE_VERSIONS, place, known.bundle.name):
-            # The test has deleted the CSV itself, and what went with it has gone.
-            known.is_installed = False
-            known.objects = [obj for obj in known.objects if csv_of(obj) not in ("", known.bundle.name)]
 
     def perform(self) -> None:
         """The order is OLM's, so an upgrade that the operator holds back has already updated the CRDs."""
@@ -111,17 +110,15 @@ class _Installation:
         olms = [obj for obj in (whole if self._is_real else objects) if identity_of(obj) not in in_plan]
         if self._is_real:
             real.require_no_skips(self._step, olms)
-        elif release.bundle.name == bundle.name:
-            imitation.leave_alone(context, release)
         self._write_crds([obj for obj in first if obj["kind"] == CRD])
+        preparation.make_stubs([*first, *olms])
+        rest = [obj for obj in first if obj["kind"] != CRD]
         if self._is_real:
             refuse(bundle, refusals.of_dependencies(self._client, bundle))
-        preparation.make_stubs([*first, *olms])
-        self._write([obj for obj in first if obj["kind"] != CRD])
-        if self._is_real:
+            self._write(rest)
             real.await_install(context, release, bundle, group, first)
         else:
-            imitation.install(context, release, bundle, group, first, olms, self._certificate_of)
+            imitation.Installation(context, release, bundle, group, self._certificate_of).perform(rest, olms)
         preparation.note_unmet_scopes()
 
     def _known_release(self) -> BundleRelease | None:

@@ -68,6 +68,10 @@ def of_modes(bundle: Bundle, group: Group) -> Iterator[OlmRefusal]:
     listed = [str(mode.get("type")) for mode in maps(bundle.csv, "spec", "installModes")]
     if len(listed) != len(set(listed)):
         yield OlmRefusal("InvalidInstallModes", "InstallMode list contains duplicates", "list each mode once")
+    if group.selects_nothing:
+        message = "no targetNamespaces are matched operatorgroups namespace selection"
+        yield OlmRefusal("NoTargetNamespaces", message, f"label a namespace for operatorgroup/{group.name} first")
+        return
     watched = {ALL: "all namespaces", OWN: "own namespace", SINGLE: "one namespace"}
     needed = [group.mode, *([OWN] if group.namespace in group.targets else [])]
     if mode := next((mode for mode in needed if mode not in bundle.modes), None):

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from pytest_opregress.checks.rejections import refusal_as_finding, rejected_object
+from pytest_opregress.kube.api import Api
 from pytest_opregress.kube.errors import Refused
 from pytest_opregress.kube.objects import (
     Object,
@@ -66,6 +67,12 @@ class BundleRelease(Release):
         ]
         remove(context, dropped)
         self.objects = [obj for obj in self.objects if obj not in dropped]
+
+    def note_deleted_csv(self, api: Api) -> None:
+        """The test may have deleted the CSV itself, and then what went with it has gone too."""
+        if self.is_installed and not api.metadata(SERVICE_VERSIONS, self.namespace, self.bundle.name):
+            self.is_installed = False
+            self.objects = [obj for obj in self.objects if csv_of(obj) not in ("", self.bundle.name)]
 
     def _link_owners(self, context: StepContext, obj: Object) -> None:
         api = context.client.api

@@ -78,10 +78,10 @@ def by_olm(run, obj, *owners, labels=()):
     return run.cluster.create(obj | {"metadata": obj["metadata"] | metadata}, "olm.install")
 
 
-def reader(name="op"):
-    return thing(
-        "RoleBinding", f"{name}-service-auth-reader", ROLE_BINDINGS.api_version, namespace="kube-system", subjects=[]
-    )
+def reader(name="op", home="default"):
+    subjects = [{"kind": "ServiceAccount", "name": "op", "namespace": home}]
+    version = ROLE_BINDINGS.api_version
+    return thing("RoleBinding", f"{name}-service-auth-reader", version, namespace="kube-system", subjects=subjects)
 
 
 def test_what_olm_hands_to_the_next_csv_or_leaves_unowned_is_removed():
@@ -104,6 +104,23 @@ def test_a_binding_that_olm_rewrote_after_a_kill_stays():
     run.create(at_home(csv(webhookdefinitions=[webhook()])))
     binding = by_olm(run, reader())
     run.cluster.tick(60)
-    run.cluster.patch(binding, {"subjects": [{"name": "theirs"}]}, "olm.install")
+    run.cluster.patch(binding, {"subjects": [reader()["subjects"][0] | {"name": "new"}]}, "olm.install")
     run.cleanup_by_the_next_run().perform()
     assert run.cluster.find(ROLE_BINDINGS, "kube-system", name_of(binding))
+
+
+@pytest.mark.parametrize(("home", "theirs"), [("elsewhere", []), ("default", [at_home(thing("ServiceAccount", "op"))])])
+def test_a_binding_for_someone_elses_account_stays(home, theirs):
+    run = run_beside(*KINDS, thing("Namespace", "kube-system"), *theirs)
+    run.create(at_home(csv(webhookdefinitions=[webhook()])))
+    binding = by_olm(run, reader(home=home))
+    run.cleanup().perform()
+    assert run.cluster.find(ROLE_BINDINGS, "kube-system", name_of(binding))
+
+
+def test_a_name_that_olm_was_to_use_gives_no_right_to_what_the_owner_has_made_since():
+    run = run_beside(*KINDS)
+    run.delete(run.create(at_home(csv())))
+    run.cluster.create(at_home(deployment("op")), "argocd-controller")
+    with pytest.raises(NotAllowed, match="change or delete deployment/op"):
+        run.create(at_home(csv("2.0.0")))

@@ -219,6 +219,8 @@ def test_a_patch_of_the_csv_reaches_its_deployment_until_an_upgrade_replaces_it(
     assert failure(cluster.expect_pods, "deploy/op").cause == "Unschedulable"
     cluster.install(write_bundle(tmp_path, csv("2.0.0")))
     cluster.expect_pods("deploy/op", cel="!has(self.spec.nodeSelector)")
+    cluster.patch("csv/op.v2.0.0", {"metadata": {"annotations": {"added": "1"}}})
+    cluster.expect_pods("deploy/op", cel="has(self.metadata.annotations.added)")
     cluster.install(write_bundle(tmp_path, csv("2.0.0", install={"permissions": may("get", "secrets")})))
     assert can(cluster, "get", "secrets")
 
@@ -227,7 +229,7 @@ def test_a_patch_of_the_csv_that_the_imitation_cannot_follow_is_an_error(project
     patch = {"object": "csv/op.v1.0.0", "merge": {"spec": {"install": {"spec": {"permissions": []}}}}}
     project.scenario("a", {"install": str(write_bundle(project.path, csv()))}, {"patch": patch})
     (result,) = project.run().results.values()
-    assert (result["verdict"], "only in the specs of its Deployments" in result["explanation"]) == ("error", True)
+    assert (result["verdict"], "follows a change to" in result["explanation"]) == ("error", True)
 
 
 def test_deleting_a_refused_csv_takes_away_only_its_own_rights(operator_cluster, tmp_path):
@@ -261,16 +263,22 @@ def test_a_group_that_the_plugin_made_binds_no_later_release_and_the_tests_own_d
     cluster.patch("operatorgroup/default", {"spec": {"targetNamespaces": ["default"]}})
     cluster.install(any_mode)
     expect_targets("default")
+    cluster.patch(
+        "operatorgroup/default", {"spec": {"targetNamespaces": None, "selector": {"matchLabels": {"a": "b"}}}}
+    )
+    cluster.install(any_mode, refused="NoTargetNamespaces")
 
 
 def test_a_partial_manifest_adds_to_what_a_bundle_made(operator_cluster, tmp_path):
     cluster = operator_cluster
-    cluster.install(write_bundle(tmp_path, csv(), thing("ConfigMap", "shipped", data={"a": "1"})))
+    cluster.install(write_bundle(tmp_path, csv(), thing("ConfigMap", "shipped", data={"a": "1", "old": "1"})))
     for key in ("b", "c"):
         labelled = thing("Deployment", "op", "apps/v1", metadata={"labels": {key: "1"}})
         cluster.apply([labelled, thing("ConfigMap", "shipped", data={key: "1"})])
     cluster.expect_object("configmap/shipped", {"data": {"a": "1", "b": None, "c": "1"}})
     cluster.expect_pods("deploy/op")
+    cluster.install(write_bundle(tmp_path, csv("2.0.0"), thing("ConfigMap", "shipped", data={"a": "2"})))
+    cluster.expect_object("configmap/shipped", {"data": {"a": "2", "old": None}})
 
 
 def test_a_bundle_as_catalogs_take_it(operator_cluster, tmp_path):
@@ -281,3 +289,41 @@ def test_a_bundle_as_catalogs_take_it(operator_cluster, tmp_path):
     operator_cluster.expect_object("csv/op.v1.0.0", phase("Succeeded"))
     odd = thing("Role", "odd", RBAC, metadata={"ownerReferences": [{"name": "a"}]})
     operator_cluster.install(write_bundle(tmp_path, csv("2.0.0"), odd), refused="ownerReferences")
+
+
+def test_the_phase_still_follows_after_the_same_csv_was_refused(operator_cluster, tmp_path):
+    operator_cluster.install(write_bundle(tmp_path, csv()))
+    changed = csv(install={"permissions": may("get", "secrets")})
+    operator_cluster.install(write_bundle(tmp_path, changed, thing("ConfigMap", "Bad")), refused="Invalid value")
+    operator_cluster.delete("deploy/op")
+    operator_cluster.expect_object("csv/op.v1.0.0", phase("Installing"))
+
+
+def test_a_deleted_csv_owns_no_crd(operator_cluster, tmp_path):
+    bundle = write_bundle(tmp_path, csv(customresourcedefinitions=OWNS_WIDGETS), widget_crd())
+    operator_cluster.install(bundle, namespace="one")
+    operator_cluster.delete("csv/op.v1.0.0", namespace="one")
+    operator_cluster.install(bundle, namespace="two")
+    operator_cluster.expect_pods("deploy/op", namespace="two")
+
+
+@pytest.mark.usefixtures("sandbox")
+@pytest.mark.operator_cluster(images={IMAGE: {"files": {"/server.py": FIXTURES / "server.py"}}})
+def test_a_refused_bundle_leaves_no_conversion_webhook(operator_cluster, tmp_path):
+    too_new = csv(
+        modes=["AllNamespaces"],
+        install={"deployments": [operator(image=IMAGE)]},
+        customresourcedefinitions=OWNS_WIDGETS,
+        webhookdefinitions=[conversion()],
+        minKubeVersion="9.0.0",
+    )
+    operator_cluster.install(write_bundle(tmp_path, too_new, widget_crd()), refused="minKubeVersion")
+    operator_cluster.expect_object("crd/widgets.example.test", {"spec": {"conversion": {"strategy": "None"}}})
+
+
+@pytest.mark.operator_cluster(images={"ko://example.test/cmd/op": {}})
+def test_a_ko_image_is_named_in_the_csv_too(operator_cluster, tmp_path):
+    described = csv(install={"deployments": [operator(image="ko://example.test/cmd/op")]})
+    operator_cluster.install(write_bundle(tmp_path, described))
+    operator_cluster.patch("csv/op.v1.0.0", {"metadata": {"annotations": {"added": "1"}}})
+    operator_cluster.expect_pods("deploy/op", cel="has(self.metadata.annotations.added)")

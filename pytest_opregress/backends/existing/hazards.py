@@ -21,7 +21,6 @@ from pytest_opregress.kube.objects import (
     maps,
     name_of,
     namespace_of,
-    owners_of,
     placed_title_of,
     pod_template,
     uid_of,
@@ -236,15 +235,21 @@ class Hazards:
         for resource, namespace, name in (*_changed_by_olm(csv), *made_by_olm(csv)):
             if not name or not (other := self._api.metadata(resource, namespace, name)):
                 continue
-            # No owner reference ties what is outside the namespace to the CSV that this one replaces.
-            is_of_an_earlier_csv = self._journal.expects(other) and not owners_of(other)
-            if not is_of_an_earlier_csv and not self._may_change(other):
+            if not self._is_of_own_csv(other, csv) and not self._may_change(other):
                 remedy = _ELSEWHERE if namespace == namespace_of(csv) else "or remove that if nobody needs it"
                 yield f"would have OLM change or delete {_named(other)}: rename the test's, {remedy}"
         for entry in maps(csv, "spec", "install", "spec", "deployments"):
             metadata = {"name": entry.get("name"), "namespace": namespace_of(csv)}
             header = {"apiVersion": DEPLOYMENTS.api_version, "kind": DEPLOYMENTS.kind, "metadata": metadata}
             yield from self._find(header | {"spec": entry.get("spec") or {}})
+
+    def _is_of_own_csv(self, obj: Object, csv: Object) -> bool:
+        """Whether OLM made this cluster-scoped object for the CSV or the one that it replaces, as its labels say."""
+        labels = labels_of(obj)
+        if namespace_of(obj) or labels.get("olm.owner.namespace") != namespace_of(csv):
+            return False
+        own_names = filter(None, (name_of(csv), dig(csv, "spec", "replaces")))
+        return self._journal.expects(obj) and labels.get("olm.owner") in own_names
 
     def _of_operator_group(self, group: Object) -> Iterator[str]:
         """OLM fails every operator in a namespace that has two groups."""

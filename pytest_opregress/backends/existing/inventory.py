@@ -19,6 +19,7 @@ from pytest_opregress.kube.resources import (
     EVENTS,
     NAMESPACES,
     PODS,
+    ROLE_BINDINGS,
     SECRETS,
     STATEFUL_SETS,
     VOLUMES,
@@ -153,6 +154,8 @@ class Inventory:
             return []
         kind, namespace, selector = listing
         is_whole = kind.crd_name in _READ_IN_FULL and bool(namespace or not kind.namespaced)
+        if kind.crd_name == ROLE_BINDINGS.crd_name and namespace == "kube-system":
+            is_whole = True  # Only its subjects tell whose operator OLM made a binding for.
         query = {"labelSelector": selector} if selector else {}
         failure = None
         for resource in self._in_order(self._versions.get(kind.crd_name, [])):

@@ -20,6 +20,7 @@ from pytest_opregress.kube.objects import (
     dig,
     is_terminating,
     labels_of,
+    maps,
     name_of,
     namespace_of,
     owners_of,
@@ -218,13 +219,17 @@ class Ownership(ObjectGraph):
         return [item for item in self.going_with(obj) if not self.may_go(item)]
 
     def _is_made_by_olm(self, obj: Object) -> bool:
-        """An upgrade hands a Deployment to a younger CSV, and OLM gives one binding no owner at all.
+        """An upgrade hands a Deployment to a younger CSV. OLM's binding in kube-system has no owner, only subjects."""
+        if not self._journal.expects(obj):
+            return False
+        subjects = maps(obj, "subjects")
+        return bool(owners_of(obj)) or (bool(subjects) and all(map(self._is_own_account, subjects)))
 
-        What names its CSV only in the label `olm.owner` is left to OLM, which removes it with that CSV.
-        """
-        labels = labels_of(obj)
-        is_unowned = "olm.managed" in labels and "olm.owner" not in labels
-        return self._journal.expects(obj) and (bool(owners_of(obj)) or is_unowned)
+    def _is_own_account(self, subject: Object) -> bool:
+        """An account that has gone counts too, if it was in one of the test's namespaces."""
+        uids = self._uids_named(SERVICE_ACCOUNTS, subject.get("namespace", ""), subject.get("name"))
+        is_near = subject.get("namespace") in self._journal.namespaces
+        return is_near and all(self.may_go(self.objects[uid]) for uid in uids)
 
     def _own(self, resource: Resource, name: str) -> Object | None:
         return next((obj for obj in self.of_kind(resource) if name_of(obj) == name and self.is_own(obj)), None)
