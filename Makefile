@@ -8,7 +8,7 @@ ON_OWN_CLUSTERS := $(filter-out $(ON_PARITY_SHAPE),$(sort $(wildcard tests/kind/
 ALL_ON_KIND := $(ON_OWN_CLUSTERS) tests/go/test_example.py::test_pulled $(ON_PARITY_SHAPE) examples/go-operator scenarios
 # What this leaves out runs on embedded for every change, or is marked exhaustive.
 CORE_ON_KIND := $(ON_OWN_CLUSTERS) $(filter-out tests/kubelet/test_parity_%,$(ON_PARITY_SHAPE)) \
-	scenarios/compliance-default-selector examples/go-operator/scenario.yaml examples/go-operator/openshift.scenario.yaml
+	scenarios/compliance-default-selector examples/go-operator/openshift.scenario.yaml
 # The benchmark audits this install file if it is there.
 export AUDITED ?= $(wildcard ../shared/corpus/cloudnative-pg-install/cnpg-*.yaml)
 # Each inner run of pytest would compile the plugin anew.
