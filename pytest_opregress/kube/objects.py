@@ -77,6 +77,11 @@ def placed_title_of(obj: Object) -> str:
     return title_of(obj) + (f" in namespace {namespace_of(obj)}" if namespace_of(obj) else "")
 
 
+def api_service_name(api: Object) -> str:
+    """The name that the APIService for this `group` and `version` must have."""
+    return f"{api.get('version')}.{api.get('group')}"
+
+
 def created_at(obj: Object) -> datetime:
     """An object that the server makes up on request has no such time, and counts as older than any other."""
     return datetime.fromisoformat(dig(obj, "metadata", "creationTimestamp") or "1970-01-01T00:00:00Z")

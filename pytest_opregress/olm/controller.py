@@ -13,6 +13,7 @@ from pytest_opregress.kube.objects import (
     LAST_APPLIED,
     Object,
     annotations_of,
+    api_service_name,
     condition,
     dig,
     is_observed,
@@ -138,7 +139,7 @@ class CsvController:
             reconciliation.note_write(csv, write_status(self._client, SERVICE_VERSIONS, csv, status))
 
     def _is_served(self, api: Object) -> bool:
-        if not is_true(self._api.get(API_SERVICES, None, f"{api['version']}.{api['group']}") or {}, "Available"):
+        if not is_true(self._api.get(API_SERVICES, None, api_service_name(api)) or {}, "Available"):
             return False
         return self._client.discovery.find(f"{api['group']}/{api['version']}", api["kind"]) is not None
 

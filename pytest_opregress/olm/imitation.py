@@ -5,7 +5,16 @@ from dataclasses import replace
 from functools import partial
 
 from pytest_opregress.checks.rejections import refusal_as_finding
-from pytest_opregress.kube.objects import Object, condition, dig, is_observed, labels_of, name_of, title_of
+from pytest_opregress.kube.objects import (
+    Object,
+    api_service_name,
+    condition,
+    dig,
+    is_observed,
+    labels_of,
+    name_of,
+    title_of,
+)
 from pytest_opregress.kube.resources import DEPLOYMENTS, NAMESPACES, OPERATOR_GROUPS, RBAC, SERVICE_VERSIONS, group_of
 from pytest_opregress.live.barriers import await_effect
 from pytest_opregress.live.context import StepContext
@@ -33,9 +42,7 @@ from pytest_opregress.results.result import NoteKind
 from pytest_opregress.verdict.policy import Goal
 
 
-def uninstall(context: StepContext, name: str, namespace: str) -> None:
-    release = context.releases.get(namespace, name)
-    assert isinstance(release, BundleRelease)
+def uninstall(context: StepContext, release: BundleRelease) -> None:
     _controller(context).forget(release)
     end_conversions(context.client.api, release.bundle.conversions)
     remove(context, release.objects)
@@ -131,7 +138,7 @@ class Installation:
             release.write(context, callers, bundle)
         # A backend leaves out an APIService that no program can answer.
         sent = set(map(name_of, callers))
-        apis = [api for api in bundle.api_services("owned") if f"{api['version']}.{api['group']}" in sent]
+        apis = [api for api in bundle.api_services("owned") if api_service_name(api) in sent]
         return Installed(csv, deployments, partial(self._deployments_of, set(map(name_of, deployments))), apis, proxy)
 
     def _deployments_of(self, names: set[str], csv: Object) -> list[Object]:

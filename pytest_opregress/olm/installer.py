@@ -82,8 +82,7 @@ class _Installation:
         known = self._known_release()
         self._namespace = bundle.namespace(known.namespace if known else step.namespace, context.namespace)
         place = name_of(self._namespace)
-        uninstall = partial(real.uninstall if self._is_real else imitation.uninstall, name=name, namespace=place)
-        self._release = known or BundleRelease(name, place, uninstall, bundle=bundle, group=Group(place))
+        self._release = known or BundleRelease(name, place, self._uninstall, bundle=bundle, group=Group(place))
 
     def perform(self) -> None:
         """The order is OLM's, so an upgrade that the operator holds back has already updated the CRDs."""
@@ -120,6 +119,10 @@ class _Installation:
         else:
             imitation.Installation(context, release, bundle, group, self._certificate_of).perform(rest, olms)
         preparation.note_unmet_scopes()
+
+    def _uninstall(self, context: StepContext) -> None:
+        uninstall = real.uninstall if self._is_real else imitation.uninstall
+        uninstall(context, self._release)
 
     def _known_release(self) -> BundleRelease | None:
         """An upgrade stays in its namespace, whichever the new bundle suggests."""

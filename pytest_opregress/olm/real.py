@@ -67,17 +67,15 @@ def await_install(
         context.await_rest("the new release's pods to replace the old ones")
 
 
-def uninstall(context: StepContext, name: str, namespace: str) -> None:
-    release = context.releases.get(namespace, name)
-    assert isinstance(release, BundleRelease)
+def uninstall(context: StepContext, release: BundleRelease) -> None:
     csvs = list(filter(SERVICE_VERSIONS.is_kind_of, release.objects))
     names = set(map(name_of, csvs))
-    deployments = context.client.api.items(DEPLOYMENTS, namespace, metadata_only=True)
+    deployments = context.client.api.items(DEPLOYMENTS, release.namespace, metadata_only=True)
 
     def delete() -> None:
         delete_all(context, csvs)
-        places = [(SERVICE_VERSIONS, namespace, csv) for csv in names]
-        context.wait(Goal(f"OLM to remove {name}", partial(stuck_deletions, places=places), context.timeout))
+        places = [(SERVICE_VERSIONS, release.namespace, csv) for csv in names]
+        context.wait(Goal(f"OLM to remove {release.name}", partial(stuck_deletions, places=places), context.timeout))
 
     delete_with_pods(context, [obj for obj in deployments if owners_of(obj) and csv_of(obj) in names], delete)
 

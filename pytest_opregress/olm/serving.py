@@ -4,7 +4,7 @@ import copy
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from pytest_opregress.kube.objects import Object, dig, name_of, pod_template
+from pytest_opregress.kube.objects import Object, api_service_name, dig, name_of, pod_template
 from pytest_opregress.olm.bundle import Bundle
 from pytest_opregress.olm.deployments import annotate, mount_certificate
 from pytest_opregress.olm.groups import Group
@@ -100,7 +100,7 @@ class Server:
         return {
             "apiVersion": "apiregistration.k8s.io/v1",
             "kind": "APIService",
-            "metadata": {"name": f"{version}.{group}"},
+            "metadata": {"name": api_service_name(item)},
             "spec": spec | self._client_config(item),
         }
 

@@ -13,6 +13,7 @@ from pytest_opregress.kube.errors import NotAllowed, Refused
 from pytest_opregress.kube.labels import Selector
 from pytest_opregress.kube.objects import (
     Object,
+    api_service_name,
     controller_of,
     created_at,
     dig,
@@ -294,7 +295,7 @@ def made_by_olm(csv: Object) -> Iterator[tuple[Resource, str, str]]:
     """The kind, namespace and name of each object that OLM would make for this CSV, or overwrite."""
     namespace, spec = namespace_of(csv), csv.get("spec")
     apis = maps(spec, "apiservicedefinitions", "owned")
-    yield from ((API_SERVICES, "", f"{api.get('version')}.{api.get('group')}") for api in apis)
+    yield from ((API_SERVICES, "", api_service_name(api)) for api in apis)
     for entry in maps(spec, "install", "spec", "deployments"):
         yield DEPLOYMENTS, namespace, str(entry.get("name") or "")
     yield from ((resource, namespace, name_of(csv)) for resource in (ROLES, ROLE_BINDINGS))
