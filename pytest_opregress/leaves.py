@@ -33,6 +33,10 @@ def new_addon(name: str, host: "AddonHost") -> "Addon":
             from pytest_opregress.addons.storage import Storage
 
             return Storage(host)
+        case "mutating-policy":
+            from pytest_opregress.addons.mutating_policy import MutatingPolicy
+
+            return MutatingPolicy(host)
         case "service-ca":
             from pytest_opregress.platforms.openshift.service_ca.addon import ServiceCa
 

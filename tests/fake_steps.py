@@ -24,4 +24,4 @@ def step_context(fake):
     cluster = Mock(client=client, request=request, adapt=lambda objects: objects)
     draft, waiter = ResultDraft(), SimpleNamespace(wait=look_once)
     writer = Writer(cluster, None, draft)
-    return StepContext(cluster, None, draft, waiter, writer, Addons((), None), Releases(), fake.home, timeout=1)
+    return StepContext(cluster, None, draft, waiter, writer, Addons((), None), Releases(), None, fake.home, timeout=1)

@@ -125,7 +125,7 @@ class _HookHandler(QuietHandler):
         try:
             answer = review(hook, question)
         except Exception as error:  # The next health check reports it, so it cannot pass for a refusal.
-            self.server.failure = f"the profile's admission hook {hook.name} failed: {error!r}"
+            self.server.failure = f"the admission hook {hook.name} failed: {error!r}"
             self.answer(500, self.server.failure)
         else:
             self.answer(200, json.dumps(answer), "application/json")

@@ -8,6 +8,7 @@ from typing import Protocol
 
 from pytest_opregress.checks.view import View
 from pytest_opregress.cluster.admission import Admission
+from pytest_opregress.cluster.admission_hooks import Hook
 from pytest_opregress.cluster.images import ImagePlan
 from pytest_opregress.cluster.platform import Platform
 from pytest_opregress.errors import HarnessError
@@ -166,6 +167,13 @@ class Cluster(ABC):
 
     def hurry_controllers(self, only_for_new_kinds: bool = False) -> None:
         """Have Kubernetes' controllers retry what has failed and learn of new CRDs, if that touches no object."""
+
+    def add_hook(self, hook: Hook) -> None:
+        """Return once the hook is in force. It lasts to the end of the test."""
+        raise HarnessError(f"`{hook.name}` works only on the embedded backend: drop --cluster-backend")
+
+    def interrupt(self, pod: Object) -> None:
+        """Kill the pod's programs, and start them again with no restart counted. It goes with `add_hook`."""
 
     def server_log(self) -> str:
         return ""

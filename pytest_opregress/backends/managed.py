@@ -139,13 +139,7 @@ class ManagedPlane(ABC):
             watch.stop()
 
     def _stored_resources(self) -> list[Resource]:
-        """Each kind that can be listed and deleted, once."""
-        found: dict[tuple[str, str], Resource] = {}
-        for resource in self.client.discovery.resources():
-            is_alias = resource.group in ("events.k8s.io", "extensions")
-            if {"list", "delete"} <= set(resource.verbs) and not is_alias:
-                found.setdefault((resource.group, resource.kind), resource)
-        return list(found.values())
+        return [resource for resource in self.client.discovery.listable() if "delete" in resource.verbs]
 
 
 class ManagedCluster(Cluster):

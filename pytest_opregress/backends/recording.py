@@ -28,7 +28,17 @@ from pytest_opregress.kube.objects import (
 from pytest_opregress.kube.resources import CONFIG_MAPS, LEASES, Resource
 from pytest_opregress.processes.folders import RunFolder
 from pytest_opregress.processes.process import Tail
-from pytest_opregress.results.record import WRITE_VERBS, Exit, ObjectKey, Output, PodChange, PodKey, Record, Request
+from pytest_opregress.results.record import (
+    POD_UID,
+    WRITE_VERBS,
+    Exit,
+    ObjectKey,
+    Output,
+    PodChange,
+    PodKey,
+    Record,
+    Request,
+)
 from pytest_opregress.text import clip, one_line
 
 POLICY_FILE, LOG_FILE = "policy.json", "requests.log"
@@ -116,7 +126,7 @@ class RequestLog:
         code, resource = status.get("code", 200), self._resource_of(target)
         # A request about a namespace names it as its namespace too.
         key = ObjectKey.of(resource, target.get("namespace", "") if resource.namespaced else "", target.get("name", ""))
-        (pod_uid,) = dig(event, "user", "extra", "authentication.kubernetes.io/pod-uid") or [""]
+        (pod_uid,) = dig(event, "user", "extra", POD_UID) or [""]
         request = Request(
             time=_seconds_of(event) + self._offset,
             verb=event["verb"],

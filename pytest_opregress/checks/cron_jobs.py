@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from pytest_opregress.checks.objects import check_cel
+from pytest_opregress.checks.owners import is_owned_by
 from pytest_opregress.checks.rejections import rejected
 from pytest_opregress.checks.scheduling import no_node_would_take, wrong_nodes
 from pytest_opregress.checks.start_failures import MISSING_REFERENCE_HINT, foreseen_refusals
 from pytest_opregress.checks.view import View
-from pytest_opregress.checks.workloads import Workload
+from pytest_opregress.checks.workloads import Workload, owner_kind
 from pytest_opregress.cluster.platform import ADMISSION_DOUBT
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.kube.objects import (
@@ -39,11 +40,16 @@ def select_cron_jobs(view: View, selection: Selection, namespace: str | None) ->
     """A suspended CronJob is selected only by its name."""
     resource = view.resolve("cronjob") if selection.kind in (None, "CronJob") else None
 
+    if (owner := owner_kind(view, selection)) and not owner.namespaced:
+        namespace = None
+
     def is_selected(cron_job: Object) -> bool:
         if selection.name:
             return name_of(cron_job) == selection.name
         if dig(cron_job, "spec", "suspend") or is_terminating(cron_job) or view.is_preinstalled(cron_job):
             return False
+        if selection.owner and owner:
+            return is_owned_by(view, cron_job, owner, selection.owner.name)
         return not selection.selector or selection.selector.matches(labels_of(pod_template(cron_job) or {}))
 
     return [Workload(item) for item in view.items(resource, namespace) if is_selected(item)] if resource else []

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 
 from pytest_opregress.checks.view import View
-from pytest_opregress.checks.workloads import CONTROLLERS
+from pytest_opregress.checks.workloads import CONTROLLERS, owner_kind
 from pytest_opregress.kube.objects import Object, dig, labels_of, name_of, namespace_of, title_of, uid_of
 from pytest_opregress.kube.resources import EVENTS, PODS, Resource
 from pytest_opregress.results.findings import Cause, Finding
@@ -42,6 +42,12 @@ def near_names(view: View, kinds: Iterable[Resource], name: str, namespace: str 
 
 def no_pods(view: View, selection: Selection, namespace: str | None, exists: bool) -> Finding:
     where = f" in namespace {namespace}" if namespace else ""
+    if selection.owner and (kind := owner_kind(view, selection)):
+        if view.get(kind, namespace, selection.owner.name):
+            return missing(str(selection), f"it owns no pod{where}")
+        return missing(
+            str(selection), f"never appeared{where}", near_names(view, [kind], selection.owner.name, namespace)
+        )
     if selection.name and exists:
         return missing(str(selection), f"it has no pods{where}")
     if selection.name:

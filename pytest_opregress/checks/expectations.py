@@ -6,15 +6,16 @@ from contextlib import suppress
 from dataclasses import replace
 
 from pytest_opregress.checks.events import describe_event, event_holds, missing, no_pods
-from pytest_opregress.checks.objects import check_object
+from pytest_opregress.checks.objects import check_object, check_objects
 from pytest_opregress.checks.pods import check_pods, scope
 from pytest_opregress.checks.replicas import judge_workload
+from pytest_opregress.checks.unchanged import check_unchanged
 from pytest_opregress.checks.view import View
 from pytest_opregress.checks.wiring import check_wiring
-from pytest_opregress.checks.workloads import select
+from pytest_opregress.checks.workloads import owner_kind, select
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.kube.errors import NotAllowed
-from pytest_opregress.kube.objects import containers_of, dig, uid_of
+from pytest_opregress.kube.objects import containers_of, dig, namespace_of, uid_of
 from pytest_opregress.kube.resources import EVENTS
 from pytest_opregress.results.findings import Cause, Finding, FindingState
 from pytest_opregress.results.record import PodKey
@@ -27,6 +28,11 @@ def check(view: View, expect: Expect, default_namespace: str) -> list[Finding]:
     namespace = expect.namespace or default_namespace
     if expect.pods:
         return check_pods(view, expect, default_namespace)
+    if expect.unchanged:
+        assert expect.since
+        return list(check_unchanged(view, expect.unchanged, namespace, expect.since))
+    if expect.object and not expect.object.name:
+        return list(check_objects(view, expect, namespace))
     if expect.object:
         return list(check_object(view, expect.object, namespace, expect.matches, expect.absent, expect.cel))
     if expect.wiring:
@@ -70,6 +76,8 @@ def _check_log(view: View, expect: Expect, default_namespace: str) -> list[Findi
     def is_selected(pod: PodKey) -> bool:
         """A pod that has gone counts only if it is newer than `since`: a step did not cause an older pod's log."""
         is_ours = namespace in (None, pod.namespace) and _selects(selection, pod)
+        if owner_kind(view, selection):
+            is_ours = any((pod.namespace, pod.workload) == (namespace_of(w.object), w.title) for w in workloads)
         return pod.uid in present or (is_ours and view.record.time_of_pod(pod) >= since)
 
     for (key, container), text in view.record.logs(is_selected, since).items():

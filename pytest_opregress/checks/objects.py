@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,15 +12,30 @@ from pytest_opregress.checks.view import View
 from pytest_opregress.checks.workloads import CONTROLLERS
 from pytest_opregress.errors import suggest
 from pytest_opregress.kube.cel import CelExpression
-from pytest_opregress.kube.objects import Object, container_statuses, dig, is_observed, is_terminating, owners_of, walk
+from pytest_opregress.kube.diffs import FieldChange
+from pytest_opregress.kube.labels import format_pairs
+from pytest_opregress.kube.objects import (
+    Object,
+    container_statuses,
+    dig,
+    is_observed,
+    is_terminating,
+    labels_of,
+    name_of,
+    owners_of,
+    title_of,
+    walk,
+)
 from pytest_opregress.kube.resources import Resource, is_built_in
 from pytest_opregress.redaction.redactor import HIDDEN
 from pytest_opregress.results.findings import Cause, Finding, FindingState
 from pytest_opregress.scenario.references import ObjectRef
+from pytest_opregress.scenario.steps import Expect
 from pytest_opregress.text import clip, one_line
 
 # Kubernetes makes or fills these some time after their cause.
 _FILLED_LATE = ("Endpoints", "EndpointSlice", "PersistentVolume", "PersistentVolumeClaim", "Lease")
+_MOST_CHANGES = 5
 _KEY = "observedGeneration"
 _STALE = "its status is older than its latest change"
 
@@ -36,9 +51,7 @@ def check_object(
     title = str(reference)
     resource = view.resolve(reference.kind)
     if resource is None:
-        message = f"the server serves no kind {reference.kind!r}: {suggest(reference.kind, view.kinds())}"
-        # An operator may yet define it; but a mistyped kind must never count as absent.
-        yield Finding(Cause.API_NOT_SERVED, title, message, workload=title)
+        yield unserved(view, reference)
         return
     found = view.get(resource, namespace, reference.name)
     if found is None:
@@ -46,6 +59,48 @@ def check_object(
             where = f" in namespace {namespace}" if resource.namespaced else ""
             yield missing(title, f"never appeared{where}", near_names(view, [resource], reference.name, namespace))
         return
+    yield from _judge(view, resource, found, title, pattern, absent, cel)
+
+
+def check_objects(view: View, expect: Expect, namespace: str) -> Iterator[Finding]:
+    """The `object` expectation with a kind, and no name."""
+    assert expect.object
+    subject, resource = expect.selected_objects, view.resolve(expect.object.kind)
+    if resource is None:
+        yield unserved(view, expect.object)
+        return
+    present = view.items(resource, namespace if resource.namespaced else None)
+    found = [obj for obj in present if not expect.labels or expect.labels.matches(labels_of(obj))]
+    for obj in found:
+        yield from _judge(view, resource, obj, title_of(obj), expect.matches, expect.is_negative, expect.cel)
+    if expect.is_negative:
+        return
+    if not found and not (expect.count and expect.count.allows(0)):
+        where = f" in namespace {namespace}" if resource.namespaced else ""
+        near = [f"{title_of(obj)}, with {format_pairs(labels_of(obj))}" for obj in present if labels_of(obj)]
+        yield missing(subject, f"none appeared{where}", near[:3])
+    elif expect.count and not expect.count.allows(len(found)):
+        expectation = f"expected {expect.count}"
+        message = f"count: {expectation}, actual {len(found)}: {', '.join(map(name_of, found[:10]))}"
+        state = FindingState.PENDING if any(map(is_terminating, found)) else FindingState.STEADY
+        yield Finding(Cause.MISMATCH, subject, message, workload=subject, state=state, expected=(expectation,))
+
+
+def unserved(view: View, reference: ObjectRef) -> Finding:
+    """An operator may yet define the kind; but a mistyped one must never count as absent."""
+    message = f"the server serves no kind {reference.kind!r}: {suggest(reference.kind, view.kinds())}"
+    return Finding(Cause.API_NOT_SERVED, str(reference), message, workload=str(reference))
+
+
+def _judge(
+    view: View,
+    resource: Resource,
+    found: Object,
+    title: str,
+    pattern: Object | None,
+    absent: bool,
+    cel: CelExpression | None,
+) -> Iterator[Finding]:
     if absent:
         message = f"expected absent, actual present{what_holds(view, found)}"
         findings = [Finding(Cause.MISMATCH, title, message, state=_state_of_presence(found))]
@@ -206,3 +261,24 @@ def show_value(value: Any, hide: bool) -> str:
     if value is None:
         return "absent"
     return HIDDEN if hide else clip(json.dumps(value, ensure_ascii=False), 2000)
+
+
+def describe_changes(obj: Object, changes: Sequence[FieldChange], old_side: str, new_side: str) -> tuple[str, ...]:
+    """A short diff, in which the two sides have these names."""
+    lines: list[str] = []
+    width = max(len(old_side), len(new_side)) + 1
+    for change in changes[:_MOST_CHANGES]:
+        is_secret = _is_secret(obj, change.place) or (obj["kind"] == "Secret" and "annotations" in change.path)
+        old, new = (clip(show_value(value, is_secret), 300) for value in _differing_lines(change.old, change.new))
+        lines += [change.place, f"  - {old_side + ':':{width}} {old}", f"  + {new_side + ':':{width}} {new}"]
+    more = len(changes) - _MOST_CHANGES
+    return (*lines, f"and {more} more fields") if more > 0 else tuple(lines)
+
+
+def _differing_lines(old: Any, new: Any) -> tuple[Any, Any]:
+    """Of two texts, such as configuration files, only the lines that the other lacks."""
+    if not (isinstance(old, str) and isinstance(new, str)) or set(old.splitlines()) == set(new.splitlines()):
+        return old, new
+    before, after = old.splitlines(), new.splitlines()
+    removed, added = [line for line in before if line not in after], [line for line in after if line not in before]
+    return "\n".join(removed), "\n".join(added)

@@ -7,11 +7,11 @@ from pytest_opregress.checks.cron_jobs import await_first_run, judge_template, s
 from pytest_opregress.checks.deletion import what_holds
 from pytest_opregress.checks.events import no_pods
 from pytest_opregress.checks.nodes import groups_of, select_nodes
-from pytest_opregress.checks.objects import check_cel
+from pytest_opregress.checks.objects import check_cel, unserved
 from pytest_opregress.checks.replicas import judge_workload
 from pytest_opregress.checks.scheduling import uncovered, wrong_nodes
 from pytest_opregress.checks.view import View
-from pytest_opregress.checks.workloads import Workload, select
+from pytest_opregress.checks.workloads import Workload, owner_kind, select
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.kube.objects import Object, containers_of, dig, name_of
 from pytest_opregress.kube.placement import would_take
@@ -40,6 +40,8 @@ def scope(selection: Selection, asked: str | None, default: str) -> str | None:
 def check_pods(view: View, expect: Expect, default_namespace: str) -> list[Finding]:
     assert expect.pods
     namespace = scope(expect.pods, expect.namespace, default_namespace)
+    if expect.pods.owner and not expect.pods.selector and not owner_kind(view, expect.pods):
+        return [unserved(view, expect.pods.owner)]
     workloads = _only_if_on(view, expect, select(view, expect.pods, namespace))
     if expect.is_negative:
         return list(_check_none(view, expect.pods, workloads))
@@ -54,8 +56,8 @@ def check_pods(view: View, expect: Expect, default_namespace: str) -> list[Findi
         findings += [finding for cron_job in cron_jobs for finding in await_first_run(view, cron_job, expect)]
     is_unfinished = any(finding.state.is_pending for finding in findings)
     placement = list(_check_placement(view, expect, workloads, allowed, is_covering=not findings))
-    # Under a label selector, a backup's CronJob must not pass for the workload that was never made.
-    has_template = cron_jobs and not expect.pods.selector
+    # Under a label selector or an owner, a backup's CronJob must not pass for the workload that was never made.
+    has_template = cron_jobs and not (expect.pods.selector or expect.pods.owner)
     if not findings and not count and not has_template and not expect.allow_empty:
         findings.append(no_pods(view, expect.pods, namespace, exists=bool(workloads)))
     elif expect.count and not expect.count.allows(count) and not is_unfinished:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
+from pytest_opregress.checks.owners import is_owned_by
 from pytest_opregress.checks.view import View
 from pytest_opregress.kube import resources
 from pytest_opregress.kube.errors import NotAllowed
@@ -95,6 +96,11 @@ def _has_author_set_node_name(pod: Object) -> bool:
 
 def select(view: View, selection: Selection, namespace: str | None) -> list[Workload]:
     """`namespace` is None only for selections that span namespaces."""
+    if selection.owner and (resource := owner_kind(view, selection)):
+        everything = _OwnerIndex(view, namespace if resource.namespaced else None).everything()
+        return [item for item in everything if is_owned_by(view, item.object, resource, selection.owner.name)]
+    if selection.owner and not selection.selector:
+        return []
     if selection.kind == "CronJob":
         jobs = [job for job in view.items(resources.JOBS, namespace) if controller_of(job).get("kind") == "CronJob"]
         chosen = [job for job in jobs if selection.name in (None, controller_of(job)["name"])]
@@ -109,6 +115,11 @@ def select(view: View, selection: Selection, namespace: str | None) -> list[Work
     if selection.kind == "Pod":
         return [narrowed for workload in made if (narrowed := _narrow(workload, selection))]
     return [workload for workload in made if selection.kind in (None, workload.kind)]
+
+
+def owner_kind(view: View, selection: Selection) -> resources.Resource | None:
+    """The kind of the owner that the selection names, if the server has it."""
+    return view.resolve(selection.owner.kind) if selection.owner else None
 
 
 def all_workloads(view: View) -> list[Workload]:

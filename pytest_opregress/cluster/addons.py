@@ -1,12 +1,13 @@
 """What every add-on offers, and the running of one test's add-ons."""
 
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Protocol, runtime_checkable
 
 from pytest_opregress import leaves
+from pytest_opregress.cluster.admission_hooks import Hook
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.kube.client import KubeClient
 from pytest_opregress.kube.errors import Conflict, Refused, WebhookUnavailable
@@ -28,6 +29,7 @@ class AddonHost:
     client: KubeClient
     redactor: Redactor
     cluster: ClusterSpec
+    add_hook: Callable[[Hook], None]  # raises HarnessError where the server cannot call one
 
 
 @dataclass

@@ -77,3 +77,12 @@ class Discovery:
         for api_version in self.api_versions():
             if not is_built_in(api_version):
                 yield from self.served_by(api_version)
+
+    def listable(self) -> list[Resource]:
+        """Each kind that can be listed, once."""
+        found: dict[tuple[str, str], Resource] = {}
+        for resource in self.resources():
+            is_alias = resource.group in ("events.k8s.io", "extensions")
+            if "list" in resource.verbs and not is_alias:
+                found.setdefault((resource.group, resource.kind), resource)
+        return list(found.values())

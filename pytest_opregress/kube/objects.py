@@ -116,6 +116,13 @@ def is_true(obj: Object, kind: str) -> bool:
     return condition(obj, kind).get("status") == "True"
 
 
+def is_finished(obj: Object) -> bool:
+    """Whether the object is a Job or a pod that has run to its end."""
+    if obj["kind"] == "Job":
+        return is_true(obj, "Complete") or is_true(obj, "Failed")
+    return obj["kind"] == "Pod" and dig(obj, "status", "phase") in ("Succeeded", "Failed")
+
+
 def pod_template(obj: Object) -> Object | None:
     """The pod that a built-in workload makes; for a pod, itself."""
     if obj.get("kind") == "Pod":

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from urllib.parse import quote
 
-from pytest_opregress.kube.objects import Object
+from pytest_opregress.kube.objects import Object, controller_of
 
 _UNDER_K8S_IO = (
     *("admissionregistration", "apiextensions", "apiregistration", "auditregistration", "authentication"),
@@ -66,6 +66,13 @@ def kind_with_group(obj: Object) -> str:
 
 def is_built_in(api_version: str) -> bool:
     return group_of(api_version) in _BUILT_IN_GROUPS
+
+
+def is_derived(obj: Object) -> bool:
+    """Whether Kubernetes keeps the object as a record of another, such as a Deployment's ReplicaSet."""
+    owner = controller_of(obj)
+    is_record = obj["kind"] in ("ReplicaSet", "ControllerRevision", "EndpointSlice")
+    return is_record and bool(owner) and is_built_in(owner["apiVersion"])
 
 
 def api_root(api_version: str) -> str:

@@ -31,7 +31,7 @@ class Container:
         self._previous: Process | None = None
         self.state: Object = {"waiting": {"reason": "ContainerCreating"}}
         self._last_state: Object = {}
-        self.runs = 0
+        self.runs = self._interruptions = 0
         self._restart_at = 0.0
         self.is_ready = self._is_killed = False
         self._run_probes, self._on_output = run_probes, on_output
@@ -124,6 +124,15 @@ class Container:
             self._restart_at = now + min(2 ** (self.runs - 1), LONGEST_BACKOFF)
             self.hold("CrashLoopBackOff", f"back-off restarting failed container {self.spec['name']}")
 
+    def interrupt(self) -> None:
+        """Kill the program. It starts again at once, and its status does not count that as a restart."""
+        if self.process and "running" in self.state:
+            self.process.kill()
+            self.pass_on_output()
+            self._interruptions += 1
+            self.is_ready = False
+            self.hold("ContainerCreating")
+
     def evict(self) -> None:
         """End the container without a restart, because its pod has failed."""
         self._restart_policy = "Never"
@@ -137,7 +146,7 @@ class Container:
             "imageID": "",
             "ready": self.is_ready,
             "started": self.is_up,
-            "restartCount": max(self.runs - 1, 0),
+            "restartCount": max(self.runs - self._interruptions - 1, 0),
             "state": self.state,
             "lastState": self._last_state,
         }

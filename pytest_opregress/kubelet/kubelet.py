@@ -131,6 +131,14 @@ class Kubelet:
             with entry.lock:
                 self._forget(entry)
 
+    def interrupt(self, pod: Object) -> None:
+        if entry := self._entries.get(uid_of(pod)):
+            with entry.lock:
+                for container in entry.pod.containers:
+                    container.interrupt()
+            with self._lock:
+                self._enqueue(entry)
+
     def _entries_on(self, nodes: Collection[str]) -> list[_Entry]:
         with self._lock:
             return [entry for entry in self._entries.values() if entry.node in nodes]

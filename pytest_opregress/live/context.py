@@ -13,6 +13,7 @@ from pytest_opregress.errors import HarnessError, suggest
 from pytest_opregress.kube.client import KubeClient
 from pytest_opregress.kube.objects import Object
 from pytest_opregress.live.draft import ResultDraft
+from pytest_opregress.live.interruptions import Interruptions
 from pytest_opregress.live.view import LiveView
 from pytest_opregress.live.waiting import Waiter
 from pytest_opregress.live.writer import Writer
@@ -84,6 +85,7 @@ class StepContext:
     writer: Writer
     addons: Addons
     releases: Releases
+    interruptions: Interruptions
     namespace: str  # for objects and steps that name none
     timeout: float
     symptom: StepSymptom | None = None

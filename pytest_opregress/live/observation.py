@@ -5,7 +5,6 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import Any
 
 from pytest_opregress.checks.nodes import visible_nodes
 from pytest_opregress.checks.replicas import judge_workload
@@ -13,6 +12,7 @@ from pytest_opregress.checks.silent_nodes import blame_silent_nodes, is_stranded
 from pytest_opregress.checks.view import View
 from pytest_opregress.checks.workloads import Workload, all_workloads
 from pytest_opregress.kube.api import Api
+from pytest_opregress.kube.diffs import field_changes
 from pytest_opregress.kube.objects import (
     Object,
     dig,
@@ -198,18 +198,6 @@ def _effect(api: Api, loop: Loop) -> str:
     watch.stop()
     if None in versions:
         return "it is deleted and made again"
-    paths = dict.fromkeys(path for old, new in pairwise(versions) for path in _changed_paths(old, new, ""))
+    places = (change.place for old, new in pairwise(versions) for change in field_changes(old, new))
+    paths = dict.fromkeys(place for place in places if not place.startswith(_BOOKKEEPING))
     return f"what keeps changing: {', '.join(list(paths)[:8])}" if paths else "its latest writes changed nothing"
-
-
-def _changed_paths(old: Any, new: Any, path: str) -> Iterator[str]:
-    if old == new or path in _BOOKKEEPING:
-        return
-    if isinstance(old, dict) and isinstance(new, dict):
-        for key in {**old, **new}:
-            yield from _changed_paths(old.get(key), new.get(key), f"{path}.{key}".removeprefix("."))
-    elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
-        for index, pair in enumerate(zip(old, new, strict=True)):
-            yield from _changed_paths(*pair, f"{path}[{index}]")
-    else:
-        yield path

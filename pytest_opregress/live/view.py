@@ -40,6 +40,7 @@ class LiveView:
         self._api = self._client.api
         self._lists: dict[tuple[Resource, str | None], list[Object]] = {}
         self._objects: dict[tuple[Resource, str | None, str], Object | None] = {}
+        self._kinds: dict[str, Resource | None] = {}
         self._logs: dict[tuple[str, str, str], str | None] = {}
 
     @property
@@ -87,7 +88,15 @@ class LiveView:
             return None
 
     def resolve(self, kind: str) -> Resource | None:
-        return self._client.discovery.resolve(kind)
+        if kind not in self._kinds:
+            self._kinds[kind] = self._client.discovery.resolve(kind)
+        return self._kinds[kind]
+
+    def find(self, api_version: str, kind: str) -> Resource | None:
+        return self._client.discovery.find(api_version, kind)
+
+    def listable(self) -> list[Resource]:
+        return self._client.discovery.listable()
 
     def kinds(self) -> list[str]:
         return [resource.kind.lower() for resource in self._client.discovery.resources()]

@@ -24,6 +24,8 @@ from pytest_opregress.kube.resources import Resource
 MOST_ENTRIES = 20_000
 MOST_LOG_CHARACTERS = 32 * 2**20
 _CHARACTERS_PER_PIECE = 200  # Each piece of a log takes about this much memory besides its text.
+POD_UID = "authentication.kubernetes.io/pod-uid"  # the key of a user's `extra` that names the pod of its token
+INTERRUPTING_HOOK = "interrupt"
 _TIME = attrgetter("time")
 
 
@@ -77,6 +79,8 @@ class Record:
         self._step_times: dict[str, float] = {}
         self._event_times: dict[tuple[str, str], float] = {}
         self._pod_times: dict[str, float] = {}
+        self.pods: dict[str, PodKey] = {}  # by uid
+        self.objects_before: dict[str, list[Object]] = {}  # by the name of a step that `unchanged` may look back on
         self.shortened_logs: set[PodKey] = set()
         self.changed_at = -math.inf  # when the test last changed the cluster
 
@@ -94,6 +98,7 @@ class Record:
                 case Request() if entry.is_on_a_lock or (entry.is_accepted and entry.verb not in WRITE_VERBS):
                     return  # Reads and renewals would crowd out all else.
                 case PodChange():
+                    self.pods[entry.pod.uid] = entry.pod
                     self._pod_times.setdefault(entry.pod.uid, entry.time)
                 case StepStart():
                     self._step_times[entry.name or entry.title] = entry.time
@@ -124,6 +129,23 @@ class Record:
         with self._lock:
             logs = [(key, log) for key, log in self._logs.items() if is_wanted(key[0])]
             return {key: "".join(piece.text for piece in log if piece.time >= since) for key, log in logs}
+
+    def writer_of(self, write: "Request | ObjectChange") -> str:
+        if isinstance(write, ObjectChange):
+            return write.manager
+        if write.is_by_the_test:
+            return "the test"
+        return pod.workload if (pod := self.pods.get(write.pod_uid)) else write.user
+
+    def last_writer(self, key: "ObjectKey", since: float) -> str:
+        """Who last wrote more than the object's status. Empty if it was Kubernetes itself, or nobody."""
+        for entry in reversed(self.since(since)):
+            match entry:
+                case Request() if not entry.is_accepted_write or entry.subresource == "status":
+                    continue
+                case Request() | ObjectChange() if entry.key == key:
+                    return self.writer_of(entry)
+        return ""
 
     def time_of_event(self, event: Object) -> float:
         return self._event_times.get(_version_of(event), math.inf)
@@ -286,3 +308,10 @@ class Busy(Entry):
     """A program is at work in a way that no write shows."""
 
     reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class Killed(Busy):
+    """An `interrupt` step has killed the pod's programs."""
+
+    pod: PodKey

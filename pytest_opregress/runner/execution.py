@@ -16,6 +16,7 @@ from pytest_opregress.install.sources import is_for_an_installer
 from pytest_opregress.kube.resources import NAMESPACES
 from pytest_opregress.live.context import Releases, StepContext
 from pytest_opregress.live.draft import ResultDraft
+from pytest_opregress.live.interruptions import Interruptions
 from pytest_opregress.live.observation import timed_evictions
 from pytest_opregress.live.view import present_revision
 from pytest_opregress.live.waiting import Waiter
@@ -28,7 +29,7 @@ from pytest_opregress.results.result import Note, NoteKind
 from pytest_opregress.runner import evidence
 from pytest_opregress.runner.name_checks import NameChecks
 from pytest_opregress.runner.rounds import CLIENT_WRITE, Rounds
-from pytest_opregress.runner.steps import drain, expect, install, nodes, run
+from pytest_opregress.runner.steps import drain, expect, install, interrupt, nodes, run
 from pytest_opregress.runner.steps.objects import delete, patch, restart
 from pytest_opregress.scenario.model import ScenarioFile
 from pytest_opregress.scenario.steps import Step
@@ -47,6 +48,7 @@ ACTIONS: dict[str, Callable[[StepContext, Any], str | None]] = {
     "delete": delete,
     "nodes": nodes.perform,
     "restart": restart,
+    "interrupt": interrupt.perform,
     "drain": drain.perform,
     "run": run.perform,
     "expect": expect.perform,
@@ -124,7 +126,7 @@ class Execution:
         for name, image in images.overrides.items():
             draft.note(NoteKind.INFO, f"image {name} replaced by {image}")
         request = cluster.request
-        host = AddonHost(cluster.client, draft.redactor, request.cluster)
+        host = AddonHost(cluster.client, draft.redactor, request.cluster, cluster.add_hook)
         self._addons = addons = Addons((*request.platform.addons, *request.cluster.addons), host)
         draft.stand_ins += [*request.platform.stand_ins(version), *addons.stand_ins]
         addons.start()
@@ -142,8 +144,18 @@ class Execution:
         cluster.client.round_trips.blocked.clear()
         writer.ensure_namespace(content.namespace)
         cluster.require_fit()
+        interruptions = Interruptions(cluster, waiter)
         self._context = StepContext(
-            cluster, programs, draft, waiter, writer, addons, Releases(), content.namespace, timing.timeout
+            cluster,
+            programs,
+            draft,
+            waiter,
+            writer,
+            addons,
+            Releases(),
+            interruptions,
+            content.namespace,
+            timing.timeout,
         )
         self.rounds, self._name_checks = Rounds(self._context), NameChecks(self._context)
 
@@ -154,7 +166,7 @@ class Execution:
         change = nullcontext() if step.expect else self.rounds.change(kind, context.timeout, step.immediately)
         with self._judging(), self.draft.step(str(step), line), change:
             self._name_checks.note_step(step)
-            self.rounds.note_step(step, self._is_looked_back_on(step))
+            self.rounds.note_step(step)
             try:
                 output = ACTIONS[step.action](context, getattr(step, step.action))
             except ExpectationFailed as failure:
@@ -202,12 +214,7 @@ class Execution:
             if has_passed:
                 self._name_checks.require_programs_used()
                 self._name_checks.require_namespaces()
-
-    def _is_looked_back_on(self, step: Step) -> bool:
-        """Whether a later `since` may name this step. In a Python test, whose later steps are unknown, any may."""
-        known = self.context.cluster.request.steps
-        is_named_later = any(later.expect and later.expect.since == step.name for later in known)
-        return bool(step.name) and (is_named_later or not known)
+                self._context.interruptions.require_all_done()
 
     def with_redacted_errors(self, action: Callable[[], T]) -> T:
         """Redact what the action raises, since a Python test can print it."""

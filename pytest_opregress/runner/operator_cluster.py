@@ -178,6 +178,13 @@ class OperatorCluster:
         __tracebackhide__ = True
         self._perform(restart=_given(object=object, namespace=namespace, allowEmpty=allow_empty), **step)
 
+    def interrupt(
+        self, pods: str, *, after_writes: int, namespace: str | None = None, **step: Unpack[StepOptions]
+    ) -> None:
+        """Have that operator killed once, after this many more writes."""
+        __tracebackhide__ = True
+        self._perform(interrupt=_given(pods=pods, namespace=namespace, afterWrites=after_writes), **step)
+
     def drain(self, nodes: Nodes, **step: Unpack[StepOptions]) -> None:
         __tracebackhide__ = True
         self._perform(drain=nodes, **step)
@@ -215,10 +222,17 @@ class OperatorCluster:
         *,
         cel: str | None = None,
         absent: bool = False,
+        labels: str | Mapping[str, str] | None = None,
+        count: int | str | None = None,
         **more: Unpack[ExpectOptions],
     ) -> None:
         __tracebackhide__ = True
-        self._expect(object=object, matches=matches, cel=cel, absent=absent, **more)
+        self._expect(object=object, matches=matches, cel=cel, absent=absent, labels=labels, count=count, **more)
+
+    def expect_unchanged(self, object: str, *, since: str, **more: Unpack[ExpectOptions]) -> None:
+        """`since` is the `name` of an earlier step."""
+        __tracebackhide__ = True
+        self._expect(unchanged=object, since=since, **more)
 
     def expect_event(
         self,

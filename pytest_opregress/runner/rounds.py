@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 from pytest_opregress.checks import expectations
 from pytest_opregress.checks.events import describe_event
+from pytest_opregress.checks.unchanged import remember_objects
 from pytest_opregress.checks.view import View, logs_of
 from pytest_opregress.checks.workloads import all_workloads
 from pytest_opregress.kube.errors import ApiError, NotAllowed
@@ -81,14 +82,24 @@ class Rounds:
         finally:
             self._record.add(Change(time.monotonic()))
 
-    def note_step(self, step: Step, is_looked_back_on: bool) -> None:
-        if is_looked_back_on:
-            self._record_logs_and_events()
+    def note_step(self, step: Step) -> None:
+        if step.name:
+            self._prepare_for_looking_back(step.name)
         self._record.add(start := StepStart(time.monotonic(), str(step), step.name))
         if step.expect:
             self._batch = None
         else:
             self._last_change = start
+
+    def _prepare_for_looking_back(self, name: str) -> None:
+        """Keep what a later `since` needs of this moment. In a Python test the later steps are unknown."""
+        known = self._context.cluster.request.steps
+        later = [step.expect for step in known if step.expect and step.expect.since == name]
+        unchanged = [expect.unchanged for expect in later if expect.unchanged]
+        if later or not known:
+            self._record_logs_and_events()
+        if unchanged or not known:
+            remember_objects(self._context.view(), name, unchanged)
 
     def note_pass(self, expect: Expect, number: int) -> None:
         if not expect.transient:

@@ -32,7 +32,7 @@ POD_SECURITY_SINCE = 25
 ARCHITECTURES = ("amd64", "arm64", "arm", "386", "ppc64le", "s390x", "riscv64", "loong64", "mips64le")
 
 Profile = Literal["kubernetes", "openshift", "openshift-4"]
-AddonName = Literal["cert-manager", "storage"]
+AddonName = Literal["cert-manager", "storage", "mutating-policy"]
 _SecurityLevel = Literal["privileged", "baseline", "restricted"]
 Quantity = Annotated[
     Text,

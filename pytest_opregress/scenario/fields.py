@@ -287,9 +287,17 @@ class Count:
         return f"{self.sign}{self.number}"
 
 
+def _selector(value: Any) -> labels.Selector:
+    if isinstance(value, dict):
+        value = ",".join(f"{key}={labels.check_value(as_text(item))}" for key, item in value.items())
+    return labels.Selector.parse(as_text(value))
+
+
 PodCount = Annotated[Count, parsed(Count.parse, int | str)]
 Cel = Annotated[CelExpression, parsed(CelExpression.parse)]
 Reference = Annotated[ObjectRef, parsed(ObjectRef.parse)]
+ReferenceOrKind = Annotated[ObjectRef, parsed(ObjectRef.parse_or_kind)]
+LabelSelector = Annotated[labels.Selector, PlainValidator(_selector, json_schema_input_type=str | dict[str, str])]
 Pods = Annotated[Selection, parsed(Selection.parse)]
 Nodes = Annotated[
     NodeSet,

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from difflib import get_close_matches
 
 from pytest_opregress.errors import suggest
 from pytest_opregress.kube.labels import Selector, refuse_curly_quotes
@@ -21,11 +22,12 @@ POD_KINDS = {
     spelling: kind for kind, short in _SHORT_NAMES.items() for spelling in (kind.lower(), f"{kind.lower()}s", short)
 }
 EVERY_NAME = "*"
+_KIND = r"[A-Za-z][-A-Za-z0-9.]*"
 
 
 @dataclass(frozen=True)
 class ObjectRef:
-    """KIND/NAME, with the kind in any spelling that kubectl takes."""
+    """KIND/NAME, with the kind in any spelling that kubectl takes. With no name, it is the objects of that kind."""
 
     kind: str
     name: str
@@ -33,23 +35,29 @@ class ObjectRef:
     @classmethod
     def parse(cls, text: str) -> "ObjectRef":
         refuse_curly_quotes(text)
-        match = re.fullmatch(r"([A-Za-z][-A-Za-z0-9.]*)/([^\s/*%?#]+)", text.strip())
+        match = re.fullmatch(rf"({_KIND})/([^\s/*%?#]+)", text.strip())
         if not match or match[2] in (".", ".."):
             raise ValueError(f"{text!r} does not name an object: write KIND/NAME, like deployment/my-operator")
         return cls(match[1], match[2])
 
+    @classmethod
+    def parse_or_kind(cls, text: str) -> "ObjectRef":
+        return cls(text.strip(), "") if re.fullmatch(_KIND, text.strip()) else cls.parse(text)
+
     def __str__(self) -> str:
-        return f"{self.kind.lower()}/{self.name}"
+        return f"{self.kind.lower()}/{self.name}".removesuffix("/")
 
 
 @dataclass(frozen=True)
 class Selection:
-    """Pods: those of a workload, of every workload of a kind, of a label selector, or all."""
+    """Pods: those of a workload, of every workload of a kind, of a custom resource, of a label selector, or all."""
 
     text: str
     kind: str | None = None
     name: str | None = None
     selector: Selector | None = None
+    # `a.b/c` is both an owner and a selector for a label's key. It is the owner if the server has that kind.
+    owner: ObjectRef | None = None
 
     @classmethod
     def parse(cls, text: str) -> "Selection":
@@ -57,19 +65,22 @@ class Selection:
         text = text.strip()
         if text == "all":
             return cls(text)
-        if match := re.fullmatch(r"([A-Za-z][-A-Za-z0-9.]*)/([^\s/=!<>,]*)", text):
+        if match := re.fullmatch(rf"({_KIND})/([^\s/=!<>,]*)", text):
             spelling = re.sub(r"(\.v1)?\.(apps|batch)$", "", match[1].lower())
             if spelling in POD_KINDS:
                 name = None if match[2] == EVERY_NAME else ObjectRef.parse(text).name
                 return cls(f"{POD_KINDS[spelling].lower()}/{match[2]}", POD_KINDS[spelling], name)
-            if "." not in spelling:
-                kinds = [kind.lower() for kind in _SHORT_NAMES]
-                raise ValueError(f"{match[1]!r} is not a kind that has pods: {suggest(spelling, kinds)}")
+            kinds = [kind.lower() for kind in _SHORT_NAMES]
+            if get_close_matches(spelling, kinds, cutoff=0.87):
+                custom = "For a custom resource, write KIND.GROUP/NAME"
+                raise ValueError(f"{match[1]!r} is not a kind that has pods: {suggest(spelling, kinds)} {custom}")
+            selector = Selector.parse(text) if "." in spelling and match[1].islower() else None
+            return cls(text, selector=selector, owner=ObjectRef.parse(text))
         return cls(text, selector=Selector.parse(text))
 
     @property
     def spans_namespaces(self) -> bool:
-        return self.name is None and self.selector is None
+        return self.name is None and self.selector is None and self.owner is None
 
     def __str__(self) -> str:
         return self.text

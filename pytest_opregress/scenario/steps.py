@@ -15,11 +15,13 @@ from pytest_opregress.scenario.fields import (
     Flag,
     Json,
     Labels,
+    LabelSelector,
     Model,
     Nodes,
     PodCount,
     Pods,
     Reference,
+    ReferenceOrKind,
     SoughtText,
     Taints,
     Text,
@@ -28,12 +30,14 @@ from pytest_opregress.scenario.fields import (
     listed,
     one_of,
     short_for,
+    whole_number,
 )
 from pytest_opregress.scenario.source_steps import Apply, Install, SourceStep, Uninstall
 
 SUBJECTS: dict[str, set[str]] = {
     "pods": {"state", "count", "nodes", "pinned", "every_node", "only_if_on", "allow_empty", "restarts", "cel"},
-    "object": {"matches", "absent", "cel"},
+    "object": {"matches", "absent", "cel", "labels", "count"},
+    "unchanged": {"since"},
     "event": {"absent", "since"},
     "log": {"of", "absent", "since"},
     "wiring": set(),
@@ -84,6 +88,17 @@ class Restart(Model):
 
     def __str__(self) -> str:
         return str(self.object)
+
+
+class Interrupt(Model):
+    pods: Pods
+    """The operator."""
+    namespace: DnsLabel | None = None
+    after_writes: Annotated[int, whole_number(1, 10_000)]
+    """It is killed once it has made this many more writes."""
+
+    def __str__(self) -> str:
+        return f"{self.pods} after write {self.after_writes}"
 
 
 class ChangeNodes(Model):
@@ -152,7 +167,7 @@ class ChangeNodes(Model):
 
 class Expect(Model):
     pods: Pods | None = None
-    """KIND/NAME, KIND/*, a label selector, or all. Every selected pod must comply."""
+    """KIND/NAME of a workload or custom resource, KIND/*, a label selector, or all. Every selected pod must comply."""
     state: Annotated[
         list[State], BeforeValidator(listed, json_schema_input_type=State | list[State]), Field(min_length=1)
     ] = Field(default_factory=lambda: listed("Running"))
@@ -169,11 +184,15 @@ class Expect(Model):
     """Pass when nothing is selected."""
     restarts: PodCount | None = None
     """How often each container may have restarted, like "<=1". Default: never."""
-    object: Reference | None = None
+    object: ReferenceOrKind | None = None
+    """KIND/NAME, or KIND with `labels` or `count`. Every selected object must comply."""
+    labels: LabelSelector | None = None
     matches: Json | None = None
     """Maps match as subsets, list items in any order; null means absent."""
     cel: Cel | None = None
     """A CEL expression over `self`, which is the object or each of the pods."""
+    unchanged: Reference | None = None
+    """Neither it nor anything that it owns was replaced or changed `since` that step, status aside."""
     event: SoughtText | None = None
     log: SoughtText | None = None
     of: Pods | None = None
@@ -189,28 +208,35 @@ class Expect(Model):
     transient: Flag = False
     """It is about a passing state, and need not hold at rest."""
     since: Text | None = None
-    """The name of an earlier step. Only the Events or log lines from that step on count."""
+    """The name of an earlier step. Only the Events, log lines or changes from that step on count."""
 
     @model_validator(mode="after")
     def _keys_belong_together(self) -> Self:
         given = self.model_fields_set
         subjects = [subject for subject in SUBJECTS if subject in given]
         if len(subjects) != 1:
-            raise ValueError("needs exactly one of `pods`, `object`, `event`, `log` and `wiring`; use a step for each")
+            choices = "`pods`, `object`, `unchanged`, `event`, `log` and `wiring`"
+            raise ValueError(f"needs exactly one of {choices}; use a step for each")
         if stray := given - SUBJECTS[subjects[0]] - {subjects[0], "namespace", "holds", "transient"}:
             hint = " (for no pods, write `count: 0`)" if "absent" in stray else ""
             raise ValueError(f"`{to_camel(min(stray))}` does not go with `{subjects[0]}`: remove it{hint}")
         if self.log and not self.of:
             raise ValueError("`log` needs `of`, like `of: deployment/my-operator`")
-        if self.absent and (stray := given & {"matches", "cel"}):
+        if self.unchanged and not self.since:
+            raise ValueError("`unchanged` needs `since`: give an earlier step a `name`, and write that here")
+        if self.object and self.object.name and (stray := given & {"labels", "count"}):
+            raise ValueError(f"`{min(stray)}` goes only with a kind: write `object: {self.object.kind}`, or remove it")
+        if self.object and not (self.object.name or self.labels or self.count):
+            raise ValueError(f"'{self.object}' does not name an object: write KIND/NAME, or add `labels` or `count`")
+        if self.absent and (stray := given & {"matches", "cel", "count"}):
             raise ValueError(f"`{min(stray)}` and `absent` contradict each other: keep one")
         if self.restarts and "Scheduled" in self.state:
             raise ValueError("`state: Scheduled` does not look at containers, so `restarts` cannot apply: remove it")
         if "pinned" in given and not self.nodes:
             raise ValueError("`pinned` needs `nodes`: add it")
-        if self.count and self.count.is_zero and (stray := given & {"nodes", "every_node", "state", "restarts", "cel"}):
-            raise ValueError(f"`count: 0` asks for no pods at all, so `{to_camel(min(stray))}` cannot apply: remove it")
-        if self.allow_empty and self.pods and self.pods.name:
+        if self.is_negative and (stray := given & {"nodes", "every_node", "state", "restarts", "cel", "matches"}):
+            raise ValueError(f"`count: 0` asks for none at all, so `{to_camel(min(stray))}` cannot apply: remove it")
+        if self.allow_empty and self.pods and (self.pods.name or (self.pods.owner and not self.pods.selector)):
             raise ValueError("`allowEmpty` does not go with KIND/NAME: remove it")
         return self
 
@@ -223,6 +249,8 @@ class Expect(Model):
         """True if the expectation could hold only because something has not been made yet."""
         if self.is_negative or self.cel or self.wiring or _asks_for_absence(self.matches) or self.has_open_selection:
             return True
+        if self.unchanged:
+            return True
         # A named workload says itself how many pods it will have.
         if self.pods and self.count and self.count.has_upper_limit:
             return not self.pods.name or self.count.sign.startswith("<")
@@ -230,7 +258,9 @@ class Expect(Model):
 
     @property
     def has_open_selection(self) -> bool:
-        """True if the expectation takes whatever pods there are, so that each new pod makes it false for a moment."""
+        """True if the expectation takes whatever there is, so that each new pod or object may make it false."""
+        if self.object:
+            return not self.object.name
         return bool(self.pods and not self.pods.name and not (self.pods.selector and (self.count or self.every_node)))
 
     def __str__(self) -> str:
@@ -246,8 +276,14 @@ class Expect(Model):
             return ", ".join(parts)
         if self.wiring:
             return f"wiring of {', '.join(self.wiring)}"
-        subject = self.object or (f"event {self.event!r}" if self.event else f"log {self.log!r} of {self.of}")
-        return f"{'no ' if self.absent else ''}{subject}"
+        if self.unchanged:
+            return f"{self.unchanged} unchanged since {self.since!r}"
+        subject = self.selected_objects or (f"event {self.event!r}" if self.event else f"log {self.log!r} of {self.of}")
+        return f"{'no ' if self.absent else ''}{subject}" + (f", count {self.count}" if self.count else "")
+
+    @property
+    def selected_objects(self) -> str:
+        return f"{self.object} with {self.labels}" if self.labels else str(self.object or "")
 
 
 def _asks_for_absence(pattern: Any) -> bool:
@@ -274,6 +310,8 @@ class Step(Model):
     nodes: ChangeNodes | None = None
     restart: Annotated[Restart, short_for("object", Restart)] | None = None
     """A rolling restart; waits until it is complete."""
+    interrupt: Interrupt | None = None
+    """Kill an operator once, after some more writes. Embedded backend only."""
     drain: Nodes | None = None
     """One node at a time: cordon, evict, uncordon."""
     run: Command | None = None
@@ -307,7 +345,7 @@ class Step(Model):
 
     @property
     def checks_something(self) -> bool:
-        return not (self.apply or self.patch or self.delete or self.nodes) or bool(self.refused)
+        return not (self.apply or self.patch or self.delete or self.nodes or self.interrupt) or bool(self.refused)
 
     def __str__(self) -> str:
         what = " ".join(self.run) if self.run else getattr(self, self.action)

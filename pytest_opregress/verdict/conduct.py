@@ -7,10 +7,22 @@ from dataclasses import dataclass, field, replace
 
 from pytest_opregress.checks.view import View
 from pytest_opregress.checks.workloads import CONTROLLERS
+from pytest_opregress.cluster.admission_hooks import DOMAIN
 from pytest_opregress.kube.objects import is_terminating
 from pytest_opregress.kube.resources import EVENTS, NAMESPACES, PODS
 from pytest_opregress.results.findings import Cause, Fault, Finding, FindingState
-from pytest_opregress.results.record import Entry, Exit, LogKey, ObjectKey, Output, PodChange, PodKey, Record, Request
+from pytest_opregress.results.record import (
+    INTERRUPTING_HOOK,
+    Entry,
+    Exit,
+    Killed,
+    LogKey,
+    ObjectKey,
+    Output,
+    PodKey,
+    Record,
+    Request,
+)
 from pytest_opregress.verdict.timing import Timing
 
 PANIC = "Observed a panic"  # apimachinery and controller-runtime log this for each panic that they recover from.
@@ -34,7 +46,7 @@ class Conduct:
     """Hears of every entry in a test's record, and keeps the facts that outlast the record's size limit."""
 
     def __init__(self, record: Record) -> None:
-        self.pods: dict[str, PodKey] = {}  # by uid
+        self._record = record
         self.created: set[ObjectKey] = set()  # the workloads that the test itself made
         self.served: set[str] = set()  # the pods, or else the users, that RBAC has let through to more than a lock
         self.own_acts: dict[ObjectKey, str] = {}  # the verb, for each of `created` that its own pod wrote last
@@ -45,11 +57,6 @@ class Conduct:
         self._exited_at: dict[str, float] = {}
         self._open_lines: dict[LogKey, str] = {}
         record.follow(self._take)
-
-    def writer_of(self, request: Request) -> str:
-        if request.is_by_the_test:
-            return "the test"
-        return pod.workload if (pod := self.pods.get(request.pod_uid)) else request.user
 
     def abandoned_locks(self, running: Collection[str]) -> list[ObjectKey]:
         """The locks that a running pod waits for, while their holder has gone or has exited. `running` holds uids."""
@@ -66,13 +73,11 @@ class Conduct:
         return bool(rivals) and lock.requests > 2
 
     def _are_peers(self, one: Request, other: Request) -> bool:
-        return one.user == other.user or self.writer_of(one) == self.writer_of(other)
+        return one.user == other.user or self._record.writer_of(one) == self._record.writer_of(other)
 
     def _take(self, entry: Entry) -> None:
         match entry:
-            case PodChange():
-                self.pods[entry.pod.uid] = entry.pod
-            case Exit():
+            case Exit() | Killed():
                 self._exited_at[entry.pod.uid] = entry.time
             case Output():
                 self._take_output(entry)
@@ -100,7 +105,7 @@ class Conduct:
                 self.own_acts.pop(request.key, None)
                 if request.code == 201 and not request.subresource:
                     self.created.add(request.key)
-            elif request.key in self.created and self.writer_of(request) == request.key.title:
+            elif request.key in self.created and self._record.writer_of(request) == request.key.title:
                 self.own_acts[request.key] = request.verb
 
     def _take_lock_request(self, request: Request) -> None:
@@ -211,6 +216,8 @@ class Refusals:
 
 def _has_failed(request: Request) -> bool:
     """A conflict, an expired watch and an object that is not there are ordinary answers."""
+    if f"{INTERRUPTING_HOOK}.{DOMAIN}" in request.message:  # The test itself has cut this request off.
+        return False
     if request.code == 404:
         return request.verb in ("create", "list")
     return not request.is_accepted and request.code not in (409, 410)

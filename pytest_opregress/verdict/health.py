@@ -66,7 +66,7 @@ class Health:
             and has_program(view, workload)
         ]
         # A chart may ship a DaemonSet for other nodes, or a Deployment with no replicas. But something must have run.
-        has_one_run = any(is_pod_of(item, pod) for pod in list(conduct.pods.values()) for item in candidates)
+        has_one_run = any(is_pod_of(item, pod) for pod in list(view.record.pods.values()) for item in candidates)
         if all(map(is_idle, candidates)) and not has_one_run:
             return candidates
         return [item for item in candidates if not is_idle(item) or key_of(item) in conduct.own_acts]
@@ -111,7 +111,7 @@ class Health:
         write = loop.writes[-1]
         if isinstance(write, ObjectChange):  # Only the field manager is known, which rules out just Kubernetes' own.
             return self.operators[0] if self.operators and not write.manager.startswith("kube-controller") else None
-        pod = self._conduct.pods.get(write.pod_uid)
+        pod = self.view.record.pods.get(write.pod_uid)
         for operator in self.operators:
             has_sent_it = any(is_sent_by(write, item) for item in operator.pods)
             if has_sent_it or (pod and is_pod_of(operator, pod)):

@@ -88,14 +88,14 @@ class Work:
         writes: dict[tuple[ObjectKey, str], list[Write]] = defaultdict(list)
         for entry in self._work():
             if isinstance(entry, Write) and entry.key.name and start <= entry.time <= end:
-                writes[entry.key, self._writer_of(entry)].append(entry)
+                writes[entry.key, self._record.writer_of(entry)].append(entry)
         return [Loop(*key, found) for key, found in writes.items() if len(found) >= WRITES_OF_A_LOOP]
 
     def describe_latest(self) -> str:
         match self._work()[-1:]:
             case [Request() | ObjectChange() as write]:
                 remedy = self._allowances.remedy(Cause.LOOPING, str(write.key))
-                return f"{self._writer_of(write)} wrote {write.key}" + (f" ({remedy})" if remedy else "")
+                return f"{self._record.writer_of(write)} wrote {write.key}" + (f" ({remedy})" if remedy else "")
             case [PodChange() | Exit() as entry]:
                 return f"pod {entry.pod.name} changed"
             case [Busy() as busy]:
@@ -124,7 +124,7 @@ class Work:
                 is_work = failures[workload] < EXITS_OF_A_CRASH_LOOP  # A crash loop would never end.
                 failures[workload] += isinstance(entry, Exit) or entry.stage == "Failed"
             elif isinstance(entry, ObjectChange) or (isinstance(entry, Request) and entry.is_accepted_write):
-                writer = self._writer_of(entry)
+                writer = self._record.writer_of(entry)
                 if (entry.key, writer) not in excused:
                     excused[entry.key, writer] = self._allowances.excuses_writes(str(entry.key), writer)
                 is_work = not excused[entry.key, writer]
@@ -135,6 +135,3 @@ class Work:
         if self._conduct.took_lock_at > self._record.changed_at:
             work.append(Busy(self._conduct.took_lock_at, "a program became the leader"))
         return sorted(work, key=lambda entry: entry.time)
-
-    def _writer_of(self, write: Write) -> str:
-        return self._conduct.writer_of(write) if isinstance(write, Request) else write.manager

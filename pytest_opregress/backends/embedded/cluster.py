@@ -12,6 +12,7 @@ from pytest_opregress.backends.interface import ClusterRequest
 from pytest_opregress.backends.managed import ManagedCluster, stale_image_notes
 from pytest_opregress.backends.recording import RequestLog
 from pytest_opregress.checks.view import View
+from pytest_opregress.cluster.admission_hooks import Hook
 from pytest_opregress.cluster.topology import plan_nodes
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.kube.objects import Object, containers_of, dig, name_of, namespace_of, pod_template
@@ -66,6 +67,13 @@ class EmbeddedCluster(ManagedCluster):
 
     def hurry_controllers(self, only_for_new_kinds: bool = False) -> None:
         self.plane.hurry_controllers(only_for_new_kinds)
+
+    def add_hook(self, hook: Hook) -> None:
+        self.plane.add_hook(hook)  # The reset removes its configuration.
+        self.client.round_trips.await_controllers()
+
+    def interrupt(self, pod: Object) -> None:
+        self._kubelet.interrupt(pod)
 
     def server_log(self) -> str:
         return self.plane.servers.log()

@@ -59,6 +59,8 @@ def of_steps(request: ClusterRequest, allows_disruption: bool) -> Iterator[Unmet
     for step in request.steps:
         if step.nodes and (reason := why_impossible(step.nodes)):
             yield UnmetRequirement(f"the step `{step}` {reason}")
+        elif step.interrupt:
+            yield UnmetRequirement(f"the step `{step}` works only on the embedded backend")
         elif (step.nodes or step.drain) and not allows_disruption:
             yield UnmetRequirement(f"the step `{step}` {NEEDS_CONSENT}")
 
@@ -74,6 +76,8 @@ def of_components(client: KubeClient, request: ClusterRequest) -> Iterator[Unmet
         yield UnmetRequirement(
             "it has no default StorageClass", f"kubectl annotate storageclass NAME {DEFAULT_MARKS[0]}=true"
         )
+    if "mutating-policy" in cluster.addons:
+        yield UnmetRequirement("the add-on mutating-policy would change objects that are not the test's")
     for plugin in cluster.admission:
         yield UnmetRequirement(f"the settings of its admission plugin {plugin} can be neither read nor set")
 

@@ -41,5 +41,5 @@ def _subject_of(expect: Expect, default_namespace: str) -> WatchedObjects | None
     if expect.pods:
         return WatchedObjects("pod", scope(expect.pods, expect.namespace, default_namespace))
     if expect.object:
-        return WatchedObjects(expect.object.kind, expect.namespace or default_namespace, expect.object.name)
+        return WatchedObjects(expect.object.kind, expect.namespace or default_namespace, expect.object.name or None)
     return None
