@@ -15,6 +15,14 @@ class LogUnreadable(HarnessError):
     """A node did not give out a container's log, perhaps because the container has just been replaced."""
 
 
+class OutOfTime(HarnessError):
+    """A wait ended before there was an answer."""
+
+    def __init__(self, summary: str, advice: str) -> None:
+        super().__init__(f"{summary}. {advice}")
+        self.summary = summary
+
+
 @dataclass(frozen=True)
 class Problem:
     """One mistake in the user's input."""

@@ -29,10 +29,10 @@ def new_addon(name: str, host: "AddonHost") -> "Addon":
             from pytest_opregress.addons.cert_manager.addon import CertManager
 
             return CertManager(host)
-        case "storage":
-            from pytest_opregress.addons.storage import Storage
+        case "storage" | "network-storage":
+            from pytest_opregress.addons.storage import NetworkStorage, Storage
 
-            return Storage(host)
+            return Storage(host) if name == "storage" else NetworkStorage(host)
         case "mutating-policy":
             from pytest_opregress.addons.mutating_policy import MutatingPolicy
 

@@ -1,6 +1,6 @@
-"""The `storage` add-on: a default StorageClass, and a provisioner of volumes that are tied to their node.
+"""The `storage` and `network-storage` add-ons: a default StorageClass, and a provisioner of volumes.
 
-The scheduler chooses the node, and Kubernetes' own controller binds and releases the volume.
+Kubernetes' own controller binds and releases each volume.
 """
 
 from pathlib import PurePosixPath
@@ -38,6 +38,7 @@ from pytest_opregress.results.result import NoteKind
 
 CLASS_NAME = "opregress"  # kind already has a class `standard`, and a class's provisioner cannot be changed.
 PROVISIONER = "opregress.test/storage"
+_CLASS = {"provisioner": PROVISIONER, "volumeBindingMode": "WaitForFirstConsumer"}
 _PROVISIONER_ANNOTATION = "volume.beta.kubernetes.io/storage-provisioner"  # Every version sets this spelling.
 _IGNORED_IN_CLASS = ("parameters", "mountOptions", "allowVolumeExpansion")
 # The pod that makes a folder runs the node's mkdir, since `pause` is the only image that every node has.
@@ -45,7 +46,7 @@ _SYSTEM_FOLDERS = ("/usr", "/lib", "/lib64")
 
 
 class Storage:
-    """Imitates a provisioner of folders on a node's disk. The test's `Addons` holds it. See `Addon`."""
+    """Imitates a provisioner of folders on the scheduler's node. The test's `Addons` holds it. See `Addon`."""
 
     stand_in = "an imitation of a provisioner, whose volumes are folders on one node, with no size limit"
     watched: tuple[Resource, ...] = (CLAIMS, VOLUMES, STORAGE_CLASSES)
@@ -55,18 +56,25 @@ class Storage:
 
     def install(self) -> None:
         metadata = {"name": CLASS_NAME, "annotations": {DEFAULT_MARKS[0]: "true"}}
-        own = {"metadata": metadata, "provisioner": PROVISIONER, "volumeBindingMode": "WaitForFirstConsumer"}
-        self._api.create(STORAGE_CLASSES, own)
+        self._api.create(STORAGE_CLASSES, {"metadata": metadata, **_CLASS})
         self._client.round_trips.require(self._is_given_to_claims, "admission to see the default StorageClass")
         self._client.round_trips.await_controllers()
 
     def reconcile(self, reconciliation: Reconciliation) -> None:
         api = self._api
-        all_classes, volumes = api.items(STORAGE_CLASSES), api.items(VOLUMES)
+        volumes = api.items(VOLUMES)
+        self._serve_claims(reconciliation, api.items(STORAGE_CLASSES), set(map(name_of, volumes)))
+        for volume in filter(_is_due_for_deletion, volumes):
+            with reconciliation.writing(volume):
+                unchanged = {"resourceVersion": volume["metadata"]["resourceVersion"]}
+                api.delete(VOLUMES, volume, preconditions=unchanged)
+                reconciliation.is_settled = False
+
+    def _serve_claims(self, reconciliation: Reconciliation, all_classes: list[Object], made: set[str]) -> None:
+        """`made` has the names of the volumes that are there."""
         classes = {name_of(item): item for item in all_classes if item["provisioner"] == PROVISIONER}
         _note_classes(reconciliation, all_classes)
-        made = set(map(name_of, volumes))
-        for claim in api.items(CLAIMS):
+        for claim in self._api.items(CLAIMS):
             storage_class = classes.get(class_of(claim) or "")
             if storage_class and dig(claim, "spec", "volumeAttributesClassName"):
                 reconciliation.note(NoteKind.NOT_EXERCISED, claim, "its volumeAttributesClassName")
@@ -74,11 +82,6 @@ class Storage:
             if storage_class and not is_served and not is_terminating(claim):
                 with reconciliation.writing(claim):
                     self._provision(reconciliation, claim, storage_class)
-        for volume in filter(_is_due_for_deletion, volumes):
-            with reconciliation.writing(volume):
-                unchanged = {"resourceVersion": volume["metadata"]["resourceVersion"]}
-                api.delete(VOLUMES, volume, preconditions=unchanged)
-                reconciliation.is_settled = False
 
     def would_provision(self, claim: Object) -> bool:
         return class_of(claim) in (None, CLASS_NAME) and not refusal_of(claim)
@@ -108,7 +111,9 @@ class Storage:
             reason = f"its node lacks the label {HOSTNAME_LABEL}, which would tie the volume to it"
             self._refuse(reconciliation, claim, reason)
         else:
-            volume = _volume(claim, storage_class, node)
+            volume = _volume(claim, storage_class)
+            on_node = {"key": HOSTNAME_LABEL, "operator": "In", "values": [labels_of(node)[HOSTNAME_LABEL]]}
+            volume["spec"]["nodeAffinity"] = {"required": {"nodeSelectorTerms": [{"matchExpressions": [on_node]}]}}
             make_folder(self._client, node, volume["spec"]["hostPath"]["path"])
             self._api.create(VOLUMES, volume)
             reconciliation.is_settled = False
@@ -126,6 +131,29 @@ class Storage:
             if name_of(claim) in claim_names(pod):
                 text = f"it was not provisioned: {title_of(pod)} names its node, so the scheduler never asks for it"
                 reconciliation.note(NoteKind.WARNING, claim, text)
+
+
+class NetworkStorage(Storage):
+    """The `network-storage` add-on: every claim gets a volume, whatever its class, and any node can mount that."""
+
+    stand_in = "an imitation of a provisioner for every class, whose volumes are folders that any node can mount"
+
+    def would_provision(self, claim: Object) -> bool:
+        return True
+
+    def _serve_claims(self, reconciliation: Reconciliation, all_classes: list[Object], made: set[str]) -> None:
+        known = set(map(name_of, all_classes))
+        for claim in self._api.items(CLAIMS):
+            name = class_of(claim)
+            if name and not (dig(claim, "spec", "volumeName") or _volume_name(claim) in made or is_terminating(claim)):
+                with reconciliation.writing(claim):
+                    if name not in known:
+                        self._api.create_if_absent(STORAGE_CLASSES, {"metadata": {"name": name}, **_CLASS})
+                    volume = _volume(claim, {"metadata": {"name": name}, "reclaimPolicy": "Delete"})
+                    for node in self._api.items(NODES):
+                        make_folder(self._client, node, volume["spec"]["hostPath"]["path"])
+                    self._api.create(VOLUMES, volume)
+                    reconciliation.is_settled = False
 
 
 def refusal_of(claim: Object) -> str | None:
@@ -173,10 +201,9 @@ def _volume_name(claim: Object) -> str:
     return f"pvc-{uid_of(claim)}"
 
 
-def _volume(claim: Object, storage_class: Object, node: Object) -> Object:
+def _volume(claim: Object, storage_class: Object) -> Object:
     """The volume's folder is named after the claim's uid, so no other claim, even in a later test, finds its data."""
     name = _volume_name(claim)
-    on_node = {"key": HOSTNAME_LABEL, "operator": "In", "values": [labels_of(node)[HOSTNAME_LABEL]]}
     identity = {"namespace": namespace_of(claim), "name": name_of(claim), "uid": uid_of(claim)}
     return {
         "metadata": {"name": name, "annotations": {PROVISIONED_BY: PROVISIONER}},
@@ -185,7 +212,7 @@ def _volume(claim: Object, storage_class: Object, node: Object) -> Object:
             "capacity": {"storage": claim["spec"]["resources"]["requests"]["storage"]},
             "claimRef": {"apiVersion": CLAIMS.api_version, "kind": CLAIMS.kind, **identity},
             "hostPath": {"path": f"/var/opregress-volumes/{name}", "type": "Directory"},
-            "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [on_node]}]}},
+            "volumeMode": claim["spec"]["volumeMode"],
             "persistentVolumeReclaimPolicy": storage_class["reclaimPolicy"],
             "storageClassName": name_of(storage_class),
         },

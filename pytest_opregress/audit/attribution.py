@@ -1,8 +1,9 @@
 """Says what a finding is about, in words that are the same on every run and under every shape."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
+from pytest_opregress.checks.owners import read_owner
 from pytest_opregress.checks.view import View
 from pytest_opregress.kube.objects import (
     Object,
@@ -14,7 +15,7 @@ from pytest_opregress.kube.objects import (
     owners_of,
     pod_template,
 )
-from pytest_opregress.kube.resources import SERVICE_VERSIONS, is_built_in, kind_with_group
+from pytest_opregress.kube.resources import SERVICE_VERSIONS, is_built_in
 from pytest_opregress.results.findings import Finding
 from pytest_opregress.text import one_line
 
@@ -35,6 +36,7 @@ class Culprit:
 class Attributed:
     finding: Finding
     culprit: Culprit
+    scenario: list[Object] = field(default_factory=list)  # the steps that show a finding about behaviour
 
     @property
     def key(self) -> tuple[object, ...]:
@@ -48,19 +50,19 @@ def culprit_of(view: View, obj: Object) -> Culprit:
         chain.append(owner)
     top = chain[-1]
     built_in = [item for item in chain if is_built_in(item["apiVersion"])]
-    title = f"{top['kind'].lower()}/{_lasting_name(top)}"
+    title = f"{top['kind'].lower()}/{lasting_name(top)}"
     is_operand = bool(built_in) and built_in[-1] is not top
     if is_operand:
         containers = [str(item.get("name")) for item in maps(pod_template(built_in[-1]), "spec", "containers")]
         title = f"{built_in[-1]['kind'].lower()} of {title}" + (f" ({containers[0]})" if containers else "")
-    return Culprit(title, namespace_of(obj), (top["kind"], name_of(top)), is_operand)
+    return Culprit(title, namespace_of(obj), _origin_of(top), is_operand)
 
 
 def attribute(view: View, finding: Finding, manifests: list[Object]) -> Attributed:
     """An installer's refusal has no object, so it goes to the manifest that its message names."""
     obj = next(filter(None, finding.objects), None) or _manifest_in(finding.message, manifests)
     culprit = culprit_of(view, obj) if obj else Culprit(finding.workload or finding.subject, "", ("", ""))
-    names = {name_of(item): _lasting_name(item) for item in finding.objects if dig(item, "metadata", "generateName")}
+    names = {name_of(item): lasting_name(item) for item in finding.objects if dig(item, "metadata", "generateName")}
     if obj and culprit.is_operand:
         names = dict.fromkeys(map(name_of, (obj, *finding.objects)), "*") | names
 
@@ -71,10 +73,31 @@ def attribute(view: View, finding: Finding, manifests: list[Object]) -> Attribut
 
     summary = lasting(finding.brief or finding.message)
     faults = frozenset(map(lasting, finding.signature)) or frozenset([summary])
+    return _attributed(replace(finding, brief=summary, signature=faults), culprit)
+
+
+def attribute_to_operand(view: View, obj: Object, finding: Finding, sample: Object) -> Attributed:
+    """The finding's brief must be the same on every run. What has no owner is placed at the sample."""
+    culprit = culprit_of(view, obj)
+    if not (pod_template(obj) and culprit.is_operand):  # Only a workload can be told by its container.
+        origin = culprit.origin if culprit.is_operand or not is_built_in(obj["apiVersion"]) else _origin_of(sample)
+        culprit = Culprit(f"{obj['kind'].lower()}/{lasting_name(obj)}", namespace_of(obj), origin, is_operand=True)
+    return _attributed(replace(finding, objects=(obj,)), culprit)
+
+
+def attribute_to_manifest(obj: Object, finding: Finding, scenario: list[Object]) -> Attributed:
+    culprit = Culprit(f"{obj['kind'].lower()}/{lasting_name(obj)}", namespace_of(obj), _origin_of(obj))
+    return replace(_attributed(replace(finding, objects=(obj,)), culprit), scenario=scenario)
+
+
+def _attributed(finding: Finding, culprit: Culprit) -> Attributed:
     subject = culprit.title + (f" in namespace {culprit.namespace}" if culprit.namespace else "")
-    return Attributed(
-        replace(finding, subject=subject, workload=culprit.title, brief=summary, signature=faults), culprit
-    )
+    signature = finding.signature or frozenset([finding.brief])
+    return Attributed(replace(finding, subject=subject, workload=culprit.title, signature=signature), culprit)
+
+
+def _origin_of(obj: Object) -> tuple[str, str]:
+    return obj["kind"], name_of(obj)
 
 
 def _owner_of(view: View, obj: Object) -> Object | None:
@@ -83,13 +106,12 @@ def _owner_of(view: View, obj: Object) -> Object | None:
         return None
     if SERVICE_VERSIONS.is_kind_of(owner):  # What a bundle brings is the operator itself.
         return None
-    resource = view.resolve(kind_with_group(owner))
-    found = view.get(resource, namespace_of(obj), owner["name"]) if resource else None
+    found = read_owner(view, obj, owner)
     # An operator may make its own pod or Deployment the owner of an operand.
     return found if found and (controller_of(obj) or not is_built_in(found["apiVersion"])) else None
 
 
-def _lasting_name(obj: Object) -> str:
+def lasting_name(obj: Object) -> str:
     prefix = dig(obj, "metadata", "generateName")
     return f"{re.sub(r'-[a-z0-9]{8,10}-$', '-', prefix)}*" if prefix else name_of(obj)
 

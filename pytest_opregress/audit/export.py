@@ -1,25 +1,52 @@
-"""Writes the shapes out as scenario files, to be kept as regression tests."""
+"""Writes shapes, and findings about behaviour, as scenario files, to be kept as regression tests."""
 
 import copy
 import os
+import re
 import sys
 from collections.abc import Callable, Iterable
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 import yaml
 
+from pytest_opregress.audit.attribution import Attributed
 from pytest_opregress.audit.composition import Composed
 from pytest_opregress.errors import HarnessError, display_path
 from pytest_opregress.kube.objects import Object
+from pytest_opregress.live.draft import ResultDraft
 from pytest_opregress.redaction import commands, passwords
 from pytest_opregress.redaction.passwords import names_a_password, names_a_secret
 from pytest_opregress.redaction.redactor import HIDDEN, Redactor
 
 
-def export(shapes: Iterable[Composed], folder: Path) -> list[Path]:
+def shapes(chosen: Iterable[Composed], folder: Path) -> list[Path]:
     """Raises HarnessError, having written nothing, if that would change a file."""
-    texts = {folder / f"{composed.shape.name}.scenario.yaml": _text(composed, folder) for composed in shapes}
+    texts = {
+        folder / f"{item.shape.name}.scenario.yaml": _text(item, item.keys, [*item.setup, *item.own_steps], folder)
+        for item in chosen
+    }
+    return _write(texts, folder)
+
+
+def findings(composed: Composed, found: Iterable[Attributed], draft: ResultDraft, folder: Path) -> list[Path]:
+    """Write each finding about behaviour as a scenario. A file that is there, and differs, keeps its name."""
+    written = []
+    for item in (item for item in found if item.scenario):
+        title = draft.clean(f"{item.culprit.title}: {item.finding.brief}")
+        keys = {key: value for key, value in composed.keys.items() if key not in ("name", "tags")}
+        steps = [step if step.keys() & {"apply", "install"} else draft.redactor.value(step) for step in item.scenario]
+        text = _text(composed, keys | {"title": title, "description": draft.clean(item.finding.message)}, steps, folder)
+        words = re.findall(r"[a-z0-9]+", f"{composed.shape.name} {draft.clean_workload(item.culprit.title)}".lower())
+        names = (f"{'-'.join(words)[:100]}{f'-{number}' * (number > 1)}.scenario.yaml" for number in count(1))
+        files = (folder / name for name in names)
+        free = next(file for file in files if not file.exists() or file.read_bytes() == text.encode())
+        written += _write({free: text}, folder)
+    return written
+
+
+def _write(texts: dict[Path, str], folder: Path) -> list[Path]:
     try:
         for file, text in texts.items():
             if file.exists() and file.read_bytes() != text.encode():
@@ -34,14 +61,13 @@ def export(shapes: Iterable[Composed], folder: Path) -> list[Path]:
     return list(texts)
 
 
-def _text(composed: Composed, folder: Path) -> str:
-    keys: Object = copy.deepcopy(composed.keys)
-    steps = keys.pop("steps")
+def _text(composed: Composed, keys: Object, steps: list[Object], folder: Path) -> str:
+    keys, steps = copy.deepcopy(keys), [copy.deepcopy(step) for step in steps]
     for source in filter(None, (step.get("install") or step.get("apply") for step in steps)):
         if "path" in source:
             source["path"] = Path(source["path"])
         if "values" in source:
-            source["values"] = list(map(Path, source["values"]))
+            source["values"] = [item if isinstance(item, dict) else Path(item) for item in source["values"]]
         if "objects" in source:
             source["objects"] = list(map(_without_content, source["objects"]))
         if composed.shape.judges == "APIs":
@@ -56,7 +82,13 @@ def _text(composed: Composed, folder: Path) -> str:
             image[key] = [word if os.path.lexists(start / word) else _without(secrets, word) for word in image[key]]
         if "run" in image and start != folder:
             image["run"] = [_as_path_if_there(word, start) for word in image["run"]]
-    return yaml.safe_dump(_as_written(keys | {"steps": steps}, folder), sort_keys=False, allow_unicode=True, width=120)
+    return yaml.safe_dump(
+        _as_written(keys | {"steps": steps}, folder),
+        sort_keys=False,
+        allow_unicode=True,
+        width=120,
+        default_flow_style=None,
+    )
 
 
 def _as_path_if_there(word: str, start: Path) -> str | Path:

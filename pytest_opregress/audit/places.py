@@ -59,9 +59,9 @@ class Places:
         for release in reversed(self._subject.releases):
             with suppress(HarnessError):  # Some charts render only for a live cluster.
                 entries += self._in_chart(release) if release.source.kind is Format.CHART else self._in(release.path)
-        for keys, _ in self._subject.samples:
-            if "path" in keys:
-                entries += self._in(Path(keys["path"]))
+        for samples in self._subject.samples:
+            if "path" in samples.keys:
+                entries += self._in(Path(samples.keys["path"]))
         return entries
 
     def _in(self, given: Path) -> Iterator[Entry]:

@@ -16,6 +16,9 @@ class AuditRequest:
     namespace: str | None
     samples: list[str]
     images: str | None  # PULL or a file
+    binary: str | None
+    profile: str | None
+    export: str | None
     upgrade_from: str | None
     is_strict: bool
     baseline: str | None
@@ -27,6 +30,8 @@ class AuditRequest:
             "--scenario-var=values": self.values,
             "--scenario-var=namespace": [self.namespace],
             "--audit-images": [self.images],
+            "--audit-binary": [self.binary],
+            "--audit-profile": [self.profile],
             "--audit-sample": self.samples,
             "--audit-upgrade-from": [self.upgrade_from],
             "--audit-baseline": [self.baseline],

@@ -1,16 +1,16 @@
 """What is audited, read and checked before any cluster starts."""
 
-import json
+import copy
 import os
 import re
 import sys
-from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
 from pytest_opregress import leaves
+from pytest_opregress.audit.binary import image_for
 from pytest_opregress.audit.releases import (
     FALLBACK,
     FOR_SAMPLES,
@@ -21,12 +21,23 @@ from pytest_opregress.audit.releases import (
     watches_everywhere,
 )
 from pytest_opregress.audit.request import PULL, AuditRequest, users_path
+from pytest_opregress.audit.samples import Samples, default_samples
 from pytest_opregress.cluster.images import is_for_ko
 from pytest_opregress.errors import HarnessError, InputError, Problem, absence
-from pytest_opregress.install import installers, manifests
+from pytest_opregress.install.manifests import with_their_crds
 from pytest_opregress.install.sources import Format, Source, Sources, identify
-from pytest_opregress.kube.objects import Object, annotations_of, containers_of, dig, name_of, pod_template
-from pytest_opregress.kube.resources import SERVICE_VERSIONS, group_of
+from pytest_opregress.kube.crds import STUB_SCHEMA
+from pytest_opregress.kube.image_names import names_image
+from pytest_opregress.kube.objects import (
+    Object,
+    containers_of,
+    dig,
+    identity_of,
+    maps,
+    pod_template,
+    walk,
+)
+from pytest_opregress.kube.resources import CRDS, SERVICE_VERSIONS, group_of, is_built_in
 from pytest_opregress.programs.cache import Programs
 from pytest_opregress.programs.versions import Version
 from pytest_opregress.redaction.redactor import Redactor
@@ -36,15 +47,18 @@ from pytest_opregress.scenario.documents import SCENARIO, Document, refuse
 from pytest_opregress.scenario.images import ImageSpec
 from pytest_opregress.scenario.model import ScenarioFile
 from pytest_opregress.scenario.secrets import learn_scenario
-from pytest_opregress.scenario.source_steps import Apply
 from pytest_opregress.scenario.variables import Substitution, TooLarge
+
+Built = dict[tuple[Path | None, str | None], Source]  # by the `path` and `ref` of a step
 
 
 class Subject:
     """The operator, with its prerequisites, images and samples. Raises HarnessError for a mistake in any of them."""
 
-    def __init__(self, request: AuditRequest, programs: Programs, version: Version, secrets: Redactor) -> None:
-        self.request, self.programs, self.version = request, programs, version
+    def __init__(
+        self, request: AuditRequest, overrides: dict[str, str], programs: Programs, version: Version, secrets: Redactor
+    ) -> None:
+        self.request, self.overrides, self.programs, self.version = request, overrides, programs, version
         self.secrets, self.sources = secrets, Sources(programs, version, secrets)
         self._store = leaves.image_store(programs)
         _check_request(request)
@@ -52,13 +66,24 @@ class Subject:
         self.releases = _placed(read, request.namespace)
         self.objects = [obj for release in self.releases for obj in release.objects]
         self.earlier = self._earlier_release()
-        self.images = self._images()
-        self.samples: list[tuple[Object, list[Object]]] = []  # the keys of an `apply` step, and its objects
-        if self.images:
-            self._read_samples()
+        self.images, self._binary_choice = self._images(), ""
+        if request.binary:
+            parts = [
+                obj
+                for release in self.releases
+                if release.namespace == self.operator.namespace
+                for obj in release.objects
+            ]
+            name, spec, self._binary_choice = image_for(users_path(request.binary), parts)
+            others = {key: old for key, old in self.images.items() if not names_image(key, name)}
+            self.images = others | {name: spec}
+        self.samples = [Samples.at(users_path(path), self.sources) for path in request.samples]
+        if self.images and not self.samples:
+            self.samples = default_samples(self.operator, self.sources)
+        self.sample_objects = [obj for samples in self.samples for obj in samples.objects]
         commands = {name: spec.model_dump(include={"run", "entrypoint", "build"}) for name, spec in self.images.items()}
         learn_scenario(secrets, {"images": commands}, self.folder)
-        for obj in (*self.objects, *(obj for _, objects in self.samples for obj in objects)):
+        for obj in (*self.objects, *self.sample_objects):
             secrets.learn(obj)
 
     @property
@@ -66,9 +91,25 @@ class Subject:
         return self.releases[-1]
 
     @cached_property
+    def custom_samples(self) -> list[Object]:
+        """The samples that the operator acts on. Of two with one name, the later one would replace the earlier."""
+        custom = [obj for obj in self.sample_objects if self._is_custom(obj) and dig(obj, "metadata", "name")]
+        return list({identity_of(obj): obj for obj in custom}.values())
+
+    @cached_property
+    def supporting_samples(self) -> list[Object]:
+        """What comes with them, such as a Secret that they name."""
+        return [obj for obj in self.sample_objects if not self._is_custom(obj)]
+
+    def _is_custom(self, obj: Object) -> bool:
+        return (
+            not is_built_in(obj["apiVersion"]) and leaves.addon_defining(group_of(obj["apiVersion"])) not in self.addons
+        )
+
+    @cached_property
     def sample_namespace(self) -> str:
         """Users keep their resources apart if they can, where the rules of the operator's own namespace do not hold."""
-        groups = {group_of(obj["apiVersion"]) for _, objects in self.samples for obj in objects}
+        groups = {group_of(obj["apiVersion"]) for obj in self.custom_samples}
         return FOR_SAMPLES if groups and watches_everywhere(self.objects, groups) else self.operator.namespace
 
     @property
@@ -85,8 +126,8 @@ class Subject:
             for obj in self.objects
             if obj["kind"] == "CustomResourceDefinition"
         }
-        used = {leaves.addon_defining(group_of(obj["apiVersion"])) for obj in self.objects}
-        return [*sorted(filter(None, used - brought)), "storage"] if self.images else []
+        used = {leaves.addon_defining(group_of(obj["apiVersion"])) for obj in (*self.objects, *self.sample_objects)}
+        return [*sorted(filter(None, used - brought)), "network-storage"] if self.images else []
 
     @cached_property
     def scenario_images(self) -> dict[str, ImageSpec]:
@@ -96,19 +137,24 @@ class Subject:
         return {image: ImageSpec() for image in named if is_for_ko(image)} | self.images
 
     @cached_property
-    def shared_crds(self) -> frozenset[str]:
-        """The CRDs that one shape may leave for the next. There are none if a program or an installer could tell."""
-        if self.images or self.earlier or len(self.releases) > 1 or not self.operator.is_for_kubectl:
-            return frozenset()
-        names = Counter(name_of(obj) for obj in self.operator.objects if obj["kind"] == "CustomResourceDefinition")
-        return frozenset(name for name, count in names.items() if count == 1)
+    def built(self) -> Built:
+        """Manifests are read, kustomizations rendered and the dependencies of charts built once for all the shapes."""
+        releases = [item for item in (*self.releases, self.earlier) if item and item.source.kind is not Format.BUNDLE]
+        return {(release.path, release.keys.get("ref", "")): release.built(self.programs) for release in releases}
 
     @cached_property
-    def built(self) -> dict[tuple[Path | None, str | None], Source]:
-        """Kustomizations are rendered, and the dependencies of charts built, once for all the shapes."""
-        releases = filter(None, (*self.releases, self.earlier))
-        slow = [release for release in releases if release.source.kind in (Format.CHART, Format.KUSTOMIZATION)]
-        return {(release.path, release.keys.get("ref")): release.built(self.programs) for release in slow}
+    def built_lightly(self) -> Built:
+        """The same with smaller CRDs, since the server takes seconds for each megabyte of them."""
+        built = copy.deepcopy(self.built)
+        for obj in (obj for source in built.values() for obj in source.content.objects if CRDS.is_kind_of(obj)):
+            for version in maps(obj, "spec", "versions"):
+                # With no program and no custom resource, nothing depends on the schema.
+                if not self.images and not with_their_crds(self.objects):
+                    version["schema"] = {"openAPIV3Schema": STUB_SCHEMA}
+                for schema in walk(version.get("schema"), skipped=("default", "enum")):
+                    if isinstance(schema.get("description"), str):
+                        del schema["description"]
+        return built
 
     def __str__(self) -> str:
         request = self.request
@@ -117,7 +163,9 @@ class Subject:
             "after": ", ".join(prerequisites),
             "with the values": ", ".join(request.values),
             "running": "its real images" if request.images == PULL else request.images,
-            "with the samples": ", ".join(request.samples),
+            "running the binary": self._binary_choice,
+            "with the samples": ", ".join(request.samples or map(str, self.samples)),
+            "on the profile": request.profile,
             "upgraded from": request.upgrade_from,
         }
         parts = [f"{operator} in namespace {self.operator.namespace}"]
@@ -126,7 +174,7 @@ class Subject:
     def notes(self) -> list[Note]:
         notes = [note for release in self.releases for note in release.notes()]
         if not self.samples:
-            option = "--audit-sample" if self.images else "--audit-images and --audit-sample"
+            option = "--audit-sample" if self.images else "--audit-binary or --audit-images"
             notes.append(Note(NoteKind.NOT_EXERCISED, f"what the operator makes of a custom resource: add {option}"))
         return notes
 
@@ -165,19 +213,13 @@ class Subject:
             return {image: ImageSpec(pull=True) for image in named}
         raise HarnessError("--audit-images=pull: no image can be seen in the manifests: name them in a file instead")
 
-    def _read_samples(self) -> None:
-        for path in map(str, map(users_path, self.request.samples)):
-            step = Apply.model_validate({"path": path})
-            self.samples.append(({"path": path}, installers.preview(self.sources, step, FALLBACK)))
-        if not self.samples and (examples := _examples_of(self.operator)):
-            self.samples.append(({"objects": examples}, examples))
-
 
 def _check_request(request: AuditRequest) -> None:
     paths = {
         "--audit-operator": request.operators,
         "--scenario-var values": request.values,
         "--audit-sample": request.samples,
+        "--audit-binary": [request.binary] if request.binary else [],
         "--audit-images": [request.images] if request.images and request.images != PULL else [],
     }
     problems = [
@@ -221,18 +263,6 @@ def _need_two_groups(*releases: AuditedRelease) -> bool:
     """A namespace has one OperatorGroup, which cannot suit a bundle that watches all namespaces and one that cannot."""
     csvs = [csv for item in releases for csv in item.source.content.objects if SERVICE_VERSIONS.is_kind_of(csv)]
     return len(set(map(can_watch_all, csvs))) > 1
-
-
-def _examples_of(release: AuditedRelease) -> list[Object]:
-    csv = next(filter(SERVICE_VERSIONS.is_kind_of, release.source.content.objects), {})
-    try:
-        examples = json.loads(annotations_of(csv).get("alm-examples") or "[]")
-        faults = [fault for example in examples for _, fault in manifests.faults(example)]
-    except (ValueError, TypeError) as error:
-        faults = [f"it is no JSON list ({error})"]
-    if faults:
-        refuse(release.path, None, f"alm-examples of {name_of(csv)}: {faults[0]}. Correct it, or give --audit-sample")
-    return list(examples)
 
 
 def images_in(objects: Iterable[Object]) -> list[str]:

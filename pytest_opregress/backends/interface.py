@@ -69,8 +69,6 @@ class ClusterRequest:
     redactor: Redactor  # The backend tells it of each Secret that the cluster comes to hold.
     namespace: str = "default"
     steps: Sequence[Step] = ()  # A Python test's steps are not known beforehand.
-    # Every test of the run installs these CRDs alike, and none can change them. A reset may leave them in place.
-    shared_crds: frozenset[str] = frozenset()
     record: Record = field(default_factory=Record)
     add_notes: Callable[[Iterable[Note]], None] = lambda notes: None
 
@@ -80,6 +78,8 @@ class Backend(Protocol):
 
     name: str
     most_idle: int  # how many planes may wait for another test
+    most_at_once: int  # how many planes may serve tests at the same time
+    can_run_trials: bool  # whether its clusters take hooks, and have only simulated nodes, as the behaviour audit needs
 
     def timing(self, version: Version) -> Timing: ...
 

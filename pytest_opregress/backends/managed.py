@@ -1,7 +1,7 @@
 """What the backends that make their own clusters share. Only they may reset a cluster by deleting all that is new."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 from pytest_opregress.backends.http_servers import HookServer
@@ -92,10 +92,10 @@ class ManagedPlane(ABC):
                 why = watch.failure if isinstance(watch.failure, HarnessError) else repr(watch.failure)
                 raise HarnessError(f"a watch on the cluster failed: {why}") from watch.failure
 
-    def reset(self, spared_crds: Collection[str] = ()) -> None:
+    def reset(self) -> None:
         self._check_servers()
         self._check_hooks()
-        self.snapshot.restore(self._changed_resources, spared_crds)
+        self.snapshot.restore(self._changed_resources)
         self.client.round_trips.await_admission()
 
     def keep(self, stop_programs: str) -> str:
@@ -210,7 +210,7 @@ class ManagedCluster(Cluster):
 
     def clean_up(self) -> None:
         self.release()
-        self.plane.reset(self.request.shared_crds)
+        self.plane.reset()
 
     def keep(self) -> str:
         stop = self.plane.keep(keep_running(self._kubelet.detach(), self.plane.folder))

@@ -31,7 +31,7 @@ class Pool:
     """
 
     def __init__(self, backend: Backend, keep: bool) -> None:
-        self.backend = backend
+        self.backend, self._most_idle = backend, backend.most_idle
         self.kept: list[str] = []  # how to reach each cluster that was left running
         self.upcoming: Sequence[PlaneSpec] = ()  # the planes that the tests after the present one need
         self._keep = keep
@@ -39,6 +39,17 @@ class Pool:
         self._booter = ThreadPoolExecutor(1, THREAD_PREFIX)
         self._tests: dict[Cluster, str] = {}  # the latest cluster on each live plane, and its test
         self._idle: dict[str, Cluster] = {}  # the clusters whose test has ended, by their plane's key
+
+    @property
+    def most_at_once(self) -> int:
+        """Each pool keeps its last cluster for --keep-cluster, and the user asks for one."""
+        return 1 if self._keep else self.backend.most_at_once
+
+    def for_one_lane(self) -> "Pool":
+        """A pool for another thread. It holds one plane at a time, since each takes half a gigabyte."""
+        pool = Pool(self.backend, self._keep)
+        pool.kept, pool._most_idle = self.kept, 1
+        return pool
 
     def acquire(self, request: ClusterRequest, test: str) -> Cluster:
         spec = self.backend.plane_spec(request.cluster, request.platform, request.version)
@@ -87,7 +98,7 @@ class Pool:
             self.kept.append(cluster.request.redactor.text(str(error)))
 
     def _make_room(self) -> None:
-        while len(self._idle) >= self.backend.most_idle:
+        while len(self._idle) >= self._most_idle:
             oldest = self._idle.pop(next(iter(self._idle)))
             self._park(oldest)
             self._retire(oldest, "another kind of cluster needs its room")

@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -16,12 +16,11 @@ from pytest_opregress.kube.objects import (
     controller_of,
     dig,
     is_terminating,
-    labels_of,
     name_of,
     namespace_of,
     uid_of,
 )
-from pytest_opregress.kube.resources import CRDS, NAMESPACES, PODS, Resource
+from pytest_opregress.kube.resources import NAMESPACES, PODS, Resource
 from pytest_opregress.kube.round_trips import POLICY_SECONDS, RoundTrips
 from pytest_opregress.processes.threads import THREAD_PREFIX
 
@@ -36,7 +35,6 @@ _ORDER = (
 _SELF_CHANGING = ("Lease", "Endpoints", "EndpointSlice", "Pod", "CSINode", "CertificateSigningRequest")
 # Putting an object of these kinds back would start a rollout, or need the same uid.
 _IRREPLACEABLE = ("Deployment", "DaemonSet", "ReplicaSet", "StatefulSet", "Service")
-_REGISTERED_BY_SERVER = "kube-aggregator.kubernetes.io/automanaged"
 _Identity = tuple[str, str]
 
 
@@ -72,12 +70,12 @@ class Snapshot:
         """The namespace and name of each object of that kind."""
         return list(self._objects.get((resource.group, resource.kind), {}))
 
-    def restore(self, suspects: Callable[[], Iterable[Resource]], spared_crds: Collection[str] = ()) -> None:
+    def restore(self, suspects: Callable[[], Iterable[Resource]]) -> None:
         """Undo changes to the kinds that `suspects` names, until a fresh comparison finds nothing but Events."""
         self.removed_uids, self.removed_kinds = set(), set()
         deadline, repairs = time.monotonic() + RESET_SECONDS, 0
         with ThreadPoolExecutor(4, THREAD_PREFIX) as pool:
-            while differences := self._compare(suspects(), spared_crds, pool):
+            while differences := self._compare(suspects(), pool):
                 if differences.altered:
                     repairs += 1
                 if time.monotonic() > deadline or repairs > 4:
@@ -89,9 +87,7 @@ class Snapshot:
         if any(kind.endswith("AdmissionPolicyBinding") for kind in self.removed_kinds):
             time.sleep(POLICY_SECONDS)
 
-    def _compare(
-        self, resources: Iterable[Resource], spared_crds: Collection[str], pool: ThreadPoolExecutor
-    ) -> _Differences:
+    def _compare(self, resources: Iterable[Resource], pool: ThreadPoolExecutor) -> _Differences:
         def read(resource: Resource) -> tuple[Resource, list[Object]]:
             is_known = (resource.group, resource.kind) in self._objects
             return resource, self._api.items(resource, metadata_only=not is_known)
@@ -99,7 +95,7 @@ class Snapshot:
         differences = _Differences()
         for resource, present in pool.map(read, resources):
             known = self._objects.get((resource.group, resource.kind), {})
-            if extra := [obj for obj in present if self._is_extra(obj, known) and not _is_spared(obj, spared_crds)]:
+            if extra := [obj for obj in present if self._is_extra(obj, known)]:
                 differences.extra[resource] = extra
             if resource.kind not in _SELF_CHANGING:
                 now = {_identity(obj): obj for obj in present}
@@ -200,13 +196,6 @@ class Snapshot:
 
 def _identity(obj: Object) -> _Identity:
     return namespace_of(obj), name_of(obj)
-
-
-def _is_spared(obj: Object, crds: Collection[str]) -> bool:
-    if obj["apiVersion"].startswith("apiregistration.k8s.io/"):  # The server keeps an APIService for each CRD group.
-        groups = {name.partition(".")[2] for name in crds}
-        return _REGISTERED_BY_SERVER in labels_of(obj) and name_of(obj).partition(".")[2] in groups
-    return obj["apiVersion"].startswith(f"{CRDS.group}/") and name_of(obj) in crds and not is_terminating(obj)
 
 
 def _is_altered(before: Object, now: Object | None) -> bool:

@@ -14,9 +14,14 @@ def all_owners(view: View, obj: Object) -> Iterator[Object]:
         owned = left.pop()
         for reference in owners_of(owned):
             yield reference
-            if reference["uid"] not in seen and (resource := view.resolve(kind_with_group(reference))):
+            if reference["uid"] not in seen and (owner := read_owner(view, owned, reference)):
                 seen.add(reference["uid"])
-                left += filter(None, [view.get(resource, namespace_of(owned), reference["name"])])
+                left.append(owner)
+
+
+def read_owner(view: View, obj: Object, reference: Object) -> Object | None:
+    resource = view.resolve(kind_with_group(reference))
+    return view.get(resource, namespace_of(obj), reference["name"]) if resource else None
 
 
 def is_owned_by(view: View, obj: Object, resource: Resource, name: str) -> bool:

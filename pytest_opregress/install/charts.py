@@ -59,7 +59,7 @@ class Helm:
         """The chart's name, made fit for a release."""
         is_folder = chart.is_dir()
         file = chart / "Chart.yaml"
-        found = _read_map(file) if is_folder else _parse_map(self.run("show", "chart", chart), file)
+        found = read_map(file) if is_folder else _parse_map(self.run("show", "chart", chart), file)
         return re.sub(r"[^a-z0-9.]+", "-", str(found.get("name") or "release").lower())[:53].strip("-.")
 
     @contextmanager
@@ -147,7 +147,7 @@ class Helm:
     def _users_repositories(self, addresses: Sequence[str]) -> list[Object]:
         """Only the repositories that these addresses name are returned, or Helm would refresh them all."""
         wanted = {re.sub(r"^(@|alias:)", "", address).rstrip("/") for address in addresses}
-        entries = maps(_read_map(Path(self._users_settings["HELM_REPOSITORY_CONFIG"])), "repositories")
+        entries = maps(read_map(Path(self._users_settings["HELM_REPOSITORY_CONFIG"])), "repositories")
         return [entry for entry in entries if wanted & {entry.get("name"), str(entry.get("url")).rstrip("/")}]
 
     def _run_with_logins(self, words: list[str], repositories: list[Object], addresses: Sequence[str] = ()) -> None:
@@ -173,16 +173,16 @@ def _values_text(values: Object | Path) -> str:
 
 def _dependencies(chart: Path) -> list[Object]:
     files = (chart / "Chart.yaml", chart / "requirements.yaml") if chart.is_dir() else ()
-    return [item for file in files for item in maps(_read_map(file), "dependencies")]
+    return [item for file in files for item in maps(read_map(file), "dependencies")]
 
 
 def _lacks_dependencies(chart: Path) -> bool:
-    present = {_read_map(file).get("name") for file in chart.glob("charts/*/Chart.yaml")}
+    present = {read_map(file).get("name") for file in chart.glob("charts/*/Chart.yaml")}
     present |= {re.sub(r"(-v?\d+\.\d+.*)?\.tgz$", "", file.name) for file in chart.glob("charts/*.tgz")}
     return any(item.get("repository") and item.get("name") not in present for item in _dependencies(chart))
 
 
-def _read_map(file: Path) -> Object:
+def read_map(file: Path) -> Object:
     return _parse_map(documents.read_text(file, documents.MANIFEST), file) if file.is_file() else {}
 
 

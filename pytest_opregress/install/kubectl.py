@@ -13,7 +13,6 @@ from pytest_opregress.install.installer_run import installer_environment, refusa
 from pytest_opregress.install.preparation import Preparation
 from pytest_opregress.install.sources import Source, Sources
 from pytest_opregress.kube.objects import Object, name_of, namespace_of
-from pytest_opregress.kube.resources import CRDS
 from pytest_opregress.live.barriers import await_effect
 from pytest_opregress.live.context import Release, StepContext
 from pytest_opregress.results.findings import ExpectationFailed, Finding
@@ -63,17 +62,10 @@ def install(context: StepContext, step: Install, source: Source) -> None:
     preparation.make_stubs(objects)  # A stub's scope depends on whether its objects name a namespace of their own.
     for obj in objects:  # kubectl drops the namespace again from a cluster-scoped object.
         obj["metadata"]["namespace"] = namespace_of(obj) or namespace
-    if unsent := _without_shared_crds(context, objects):
-        _run(context, verb, unsent, str(step))
-        await_effect(context, unsent)
+    if objects:
+        _run(context, verb, objects, str(step))
+        await_effect(context, objects)
     preparation.note_unmet_scopes()
-
-
-def _without_shared_crds(context: StepContext, objects: list[Object]) -> list[Object]:
-    """The CRDs that an earlier shape of the audit left are not sent again, since large ones take seconds."""
-    shared = context.cluster.request.shared_crds
-    present = shared and shared & set(map(name_of, context.client.api.items(CRDS, metadata_only=True)))
-    return [obj for obj in objects if obj["kind"] != CRDS.kind or name_of(obj) not in present]
 
 
 def _leading_namespaces(objects: list[Object], default: str) -> list[Object]:

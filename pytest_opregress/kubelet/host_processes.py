@@ -55,7 +55,7 @@ class HostProcesses:
 
     def has_program(self, container: Object) -> bool:
         spec = self._images.spec_of(container["image"])
-        return bool(spec.run) and container["name"] in (spec.containers or [container["name"]])
+        return bool(spec.run) and spec.stands_for(container["name"])
 
     def describe_image(self, container: Object) -> ImageSpec:
         return self._images.spec_of(container["image"])

@@ -49,6 +49,15 @@ class ResultDraft:
     earlier_tries: list[EarlierTry] = field(default_factory=list)
     paths: set[str] = field(default_factory=set)  # the values of --scenario-var that name a file or folder
 
+    def take_over(self, other: "ResultDraft") -> None:
+        """Add what another execution has gathered for this test."""
+        self.redactor.learn_from(other.redactor)
+        self.steps += other.steps
+        self.simulated += other.simulated
+        self.stand_ins += other.stand_ins
+        self.notes |= other.notes
+        self.evidence |= other.evidence
+
     def note(self, kind: NoteKind, text: str) -> None:
         self.add_notes([Note(kind, text)])
 

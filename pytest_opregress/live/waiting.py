@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
+from threading import Event
 
 from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_fixed
 
@@ -14,7 +15,7 @@ from pytest_opregress.checks.pods import NoSuchNodes
 from pytest_opregress.checks.silent_nodes import blame_silent_nodes
 from pytest_opregress.checks.view import View
 from pytest_opregress.cluster.addons import Addons
-from pytest_opregress.errors import HarnessError, LogUnreadable
+from pytest_opregress.errors import HarnessError, LogUnreadable, OutOfTime
 from pytest_opregress.kube import locks
 from pytest_opregress.kube.errors import Refused, WebhookUnavailable
 from pytest_opregress.kube.objects import uid_of
@@ -63,11 +64,12 @@ class Waiter:
         allowances: Allowances,
         progress: Progress,
         has_own_program: Callable[[], bool],
+        stopping: Event,
     ) -> None:
         """`has_own_program` tells whether a Python test may have started a thread or a process that can write."""
         self._cluster, self._pods, self._addons, self._progress = cluster, cluster.pods, addons, progress
         self.timing, self.allowances, self.has_own_program = timing, allowances, has_own_program
-        self.history = History(cluster)
+        self.history, self._stopping = History(cluster), stopping
         self.fails_at_rest = False  # An operator that has stopped working is not given the rest of the timeout.
         self._conduct = Conduct(cluster.request.record)
         self._work = Work(cluster.request.record, self._conduct, allowances, timing)
@@ -126,14 +128,16 @@ class Waiter:
     def _can_be_worked_on(self) -> bool:
         return can_run_programs(self._cluster) or self.has_outside_actor
 
-    def _check_health(self) -> None:
+    def check_health(self) -> None:
+        if self._stopping.is_set():
+            raise HarnessError("the run has ended")
         self._cluster.check_health()
         self._addons.check_health()
 
     @_again_if_a_log_is_unreadable
     def _look(self, goal: Goal, symptom: StepSymptom | None, is_overtime: bool, is_flushed: bool, now: float) -> Look:
         self._pods.changed.clear()
-        self._check_health()
+        self.check_health()
         view = LiveView(self._cluster)
         activity = self._observe_work(view, is_flushed) if self._can_be_worked_on else Activity()
         findings = self._check(goal, view, is_overtime) or in_order(self.history.lapse(goal.check))
@@ -194,7 +198,7 @@ class Waiter:
             self._pods.require_images(look.view)
         if decision is Decision.PASS:
             return
-        self._check_health()
+        self.check_health()
         if decision is Decision.FAIL and policy.is_holding and goal.holds:
             findings = [replace(findings[0], details=(*findings[0].details, _HAD_HELD)), *findings[1:]]
         if decision in (Decision.FAIL, Decision.LOOPING):
@@ -204,10 +208,10 @@ class Waiter:
         seen = f"\n\nAt the last look:\n{explain(look.explained_findings[:3])}" if findings else ""
         if decision is Decision.STILL_MOVING and self._can_be_worked_on and look.rested_at < look.now:
             seen = f"\n\nThe last work: {self._work.describe_latest()}.{seen}"
-        raise HarnessError(
-            f"time ran out after {goal.timeout:g}s of waiting for {goal.description}, and {_OUT_OF_TIME[decision]}. "
-            f"That is no verdict: raise `timeout`.{seen}"
+        summary = (
+            f"time ran out after {goal.timeout:g}s of waiting for {goal.description}, and {_OUT_OF_TIME[decision]}"
         )
+        raise OutOfTime(summary, f"That is no verdict: raise `timeout`.{seen}")
 
     def _show_progress(self, goal: Goal, findings: list[Finding], waited: float) -> None:
         why = clip(one_line(f"{findings[0].subject}: {findings[0].message}"), 160) if findings else "true so far"

@@ -24,7 +24,7 @@ def _state(config: pytest.Config) -> "PluginState":
         from pytest_opregress.plugin.state import PluginState
 
         config.stash[STATE] = PluginState(config)
-        config.add_cleanup(config.stash[STATE].pool.close)
+        config.add_cleanup(config.stash[STATE].close)
     return config.stash[STATE]
 
 

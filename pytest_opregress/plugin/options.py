@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 
 FIXTURE = "operator_cluster"
-COMMANDS = ("scenario_list", "scenario_check", "cluster_fetch", "cluster_stop", "audit_export")  # They run no test.
+COMMANDS = ("scenario_list", "scenario_check", "cluster_fetch", "cluster_stop")  # They run no test.
 NEED_AN_AUDIT = (
     *("audit_baseline", "audit_baseline_update", "audit_sarif", "audit_upgrade_from", "audit_images", "audit_sample"),
-    "audit_export",
+    *("audit_export", "audit_binary", "audit_profile"),
 )
 # Any of these options activates the plugin from the start of the run.
 _ACTIVATING = (
@@ -59,8 +59,12 @@ def add_options(parser: pytest.Parser) -> None:
     group.addoption("--audit-sarif", metavar="FILE", help="Write the audit's findings as SARIF.")
     group.addoption("--audit-upgrade-from", metavar="PATH_OR_REF", help="Also upgrade from this release.")
     group.addoption("--audit-images", metavar="pull|FILE", help="Run the operator, and judge its operands too.")
-    repeatable("--audit-sample", "PATH", "Create these custom resources.")
-    group.addoption("--audit-export", metavar="DIR", help="Write the shapes as scenario files, and exit.")
+    group.addoption("--audit-binary", metavar="PATH", help="Run this build as the operator, and judge its behaviour.")
+    repeatable("--audit-sample", "PATH", "Create these custom resources. Default: the project's or the bundle's own.")
+    group.addoption("--audit-profile", metavar="NAME", help="Run every shape on this profile of a distribution.")
+    group.addoption(
+        "--audit-export", metavar="DIR", help="Write cluster shapes, and findings of behaviour, as scenarios."
+    )
     parser.addini("scenario_paths", "Folders in which --scenario looks for names.", type="args", default=["scenarios"])
     parser.addini("cluster_backend", "The backend, unless --cluster-backend is given.")
     parser.addini("cluster_version", "The Kubernetes versions, unless --cluster-version is given.", type="args")

@@ -2,10 +2,12 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
+from pathlib import Path
 
 import pytest
 
 from pytest_opregress import leaves
+from pytest_opregress.audit.request import users_path
 from pytest_opregress.backends.interface import PlaneSpec
 from pytest_opregress.cluster.forecast import foresee
 from pytest_opregress.errors import InputError
@@ -13,6 +15,8 @@ from pytest_opregress.plugin import fixture
 from pytest_opregress.plugin.collection import ScenarioModule
 from pytest_opregress.plugin.settings import as_usage_error
 from pytest_opregress.plugin.state import PluginState
+from pytest_opregress.programs.versions import Version
+from pytest_opregress.text import one_line
 
 BOOT_COST = 3  # When shards are balanced, booting a cluster counts as this many tests.
 
@@ -21,6 +25,8 @@ def arrange(plugin: PluginState, items: list[pytest.Item]) -> None:
     if not plugin.selection.is_exclusive and not plugin.config.pluginmanager.getplugin("session").testsfailed:
         with as_usage_error():
             plugin.selection.check_options()
+    if plugin.settings.audit and plugin.settings.audit.export and not plugin.config.getoption("collectonly"):
+        _export_cluster_shapes(plugin, items, plugin.settings.audit.export)
     plugin.selection.to_be_run = [
         item.parent.variant_and_version(item)[0]
         for item in items
@@ -35,9 +41,32 @@ def arrange(plugin: PluginState, items: list[pytest.Item]) -> None:
         groups = [keys[item] or item.nodeid.partition("::")[0] for item in items]
         shards = assign_shards(groups, total)
         dropped = [item for item, group in zip(items, groups, strict=True) if shards[group] != index]
-        plugin.is_shard_empty = bool(items) and len(dropped) == len(items)
+        plugin.is_emptied |= bool(items) and len(dropped) == len(items)
         items[:] = [item for item, group in zip(items, groups, strict=True) if shards[group] == index]
         plugin.config.hook.pytest_deselected(items=dropped)
+    if auditor := plugin.selection.auditor:
+        auditor.choose(map(_choice, items), is_alone=not hasattr(plugin.config, "workerinput"))
+
+
+def _choice(item: pytest.Item) -> tuple[Path, Version]:
+    assert isinstance(item.parent, ScenarioModule)
+    return item.parent.file, item.parent.variant_and_version(item)[1]
+
+
+def _export_cluster_shapes(plugin: PluginState, items: list[pytest.Item], folder: str) -> None:
+    """A cluster shape is written in place of being run. A shape about behaviour must run to have something to write."""
+    from pytest_opregress.audit import export
+
+    assert plugin.selection.auditor
+    shapes = {item: plugin.selection.auditor.shapes[_choice(item)[0]] for item in items}
+    exported = {item: composed for item, composed in shapes.items() if not composed.shape.is_about_behaviour}
+    if exported:
+        with as_usage_error():
+            written = export.shapes(exported.values(), users_path(folder))
+        plugin.closing_lines.append(f"wrote {len(written)} scenario files in {one_line(folder)}")
+        items[:] = [item for item in items if item not in exported]
+        plugin.is_emptied = not items
+        plugin.config.hook.pytest_deselected(items=list(exported))
 
 
 def _plane_spec(plugin: PluginState, item: pytest.Item) -> PlaneSpec | None:

@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from functools import cached_property
+from typing import get_args
 
 import pytest
 
@@ -15,6 +16,7 @@ from pytest_opregress.plugin.backends import BACKENDS
 from pytest_opregress.plugin.options import NEED_AN_AUDIT, arguments_for_test
 from pytest_opregress.programs.cache import Programs
 from pytest_opregress.programs.versions import DEFAULT, Version
+from pytest_opregress.scenario.cluster import Profile
 from pytest_opregress.scenario.fields import VersionRange, parse_timeout
 from pytest_opregress.scenario.loader import BUILT_IN_VARS
 from pytest_opregress.text import printable
@@ -143,6 +145,9 @@ def audit_request(config: pytest.Config, variables: dict[str, str]) -> AuditRequ
         namespace=variables.get("namespace"),
         samples=option("audit_sample"),
         images=option("audit_images"),
+        binary=option("audit_binary"),
+        profile=option("audit_profile"),
+        export=option("audit_export"),
         upgrade_from=option("audit_upgrade_from"),
         is_strict=option("audit_strict"),
         baseline=option("audit_baseline"),
@@ -155,7 +160,8 @@ def audit_problems(config: pytest.Config, variables: dict[str, str]) -> Iterator
     for name in ("audit_operator", *NEED_AN_AUDIT):
         value, spelled = option(name), "--" + name.replace("_", "-")
         if value == "" or (isinstance(value, list) and "" in value):
-            yield f"{spelled} needs a path: write {spelled}=PATH"
+            form = "NAME" if name == "audit_profile" else "PATH"
+            yield f"{spelled} needs a {form.lower()}: write {spelled}={form}"
         elif value and not option("audit_operator"):
             yield f"{spelled} is for an audit: add --audit-operator=PATH"
     if not option("audit_operator"):
@@ -164,12 +170,18 @@ def audit_problems(config: pytest.Config, variables: dict[str, str]) -> Iterator
         yield "--audit-operator runs its own scenarios: drop --scenario; choose shapes with -k"
     for name in sorted(variables.keys() - set(AUDIT_VARS)):
         yield f"--scenario-var: the audit has no var {name!r}: {suggest(name, AUDIT_VARS)}"
-    if option("audit_sample") and not option("audit_images"):
-        yield "--audit-sample: no operator would act on it: add --audit-images=pull or --audit-images=FILE"
+    if option("audit_sample") and not (option("audit_images") or option("audit_binary")):
+        yield "--audit-sample: no operator would act on it: add --audit-images=pull, or --audit-binary=PATH"
+    if (profile := option("audit_profile")) and profile not in get_args(Profile):
+        yield f"--audit-profile: there is no profile {profile!r}: {suggest(profile, get_args(Profile))}"
     if option("audit_baseline_update") and not option("audit_baseline"):
         yield "--audit-baseline-update needs a file to write: add --audit-baseline=FILE"
     inputs = [*option("audit_operator"), *option("audit_sample"), option("audit_baseline"), option("audit_images")]
-    inputs += [option("audit_upgrade_from"), *(text.partition("=")[2] for text in option("scenario_var"))]
+    inputs += [
+        option("audit_binary"),
+        option("audit_upgrade_from"),
+        *(text.partition("=")[2] for text in option("scenario_var")),
+    ]
     for name in ("audit_sarif", "scenario_report", "scenario_markdown"):
         if option(name) and users_path(option(name)) in map(users_path, filter(None, inputs)):
             yield f"--{name.replace('_', '-')} would write over {option(name)}, which is read: name another file"

@@ -4,9 +4,6 @@ from pathlib import Path
 
 import pytest
 
-from pytest_opregress.audit.auditor import Auditor
-from pytest_opregress.audit.export import export
-from pytest_opregress.audit.request import users_path
 from pytest_opregress.backends.embedded.reuse import stop_parked
 from pytest_opregress.cluster.forecast import check_node_sets
 from pytest_opregress.errors import HarnessError, InputError, display_path
@@ -31,11 +28,6 @@ def run_command(config: pytest.Config) -> int:
     with as_usage_error():
         if config.getoption("cluster_fetch"):
             return _fetch(settings, programs)
-        if settings.audit and (folder := config.getoption("audit_export")):
-            auditor = Auditor(settings.audit, settings.images, programs, settings.first_version)
-            written = export(auditor.shapes.values(), users_path(folder))
-            _say(f"wrote {len(written)} scenario files in {one_line(folder)}")
-            return pytest.ExitCode.OK
         files = _files(config)
     return _check(files, settings) if config.getoption("scenario_check") else _list(files, settings)
 

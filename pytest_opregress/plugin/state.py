@@ -12,7 +12,7 @@ from pytest_opregress.plugin import allure_results
 from pytest_opregress.plugin.redaction import WarningRedaction
 from pytest_opregress.plugin.selection import ScenarioSelection
 from pytest_opregress.plugin.settings import Settings, as_usage_error
-from pytest_opregress.plugin.summary import KEPT, SHARD_IS_EMPTY
+from pytest_opregress.plugin.summary import CLOSING_LINES, IS_EMPTIED
 from pytest_opregress.programs.cache import Programs
 from pytest_opregress.runner.execution import SharedResources
 from pytest_opregress.text import one_line
@@ -34,7 +34,8 @@ class PluginState:
         self.shared = SharedResources(self.pool, self.programs, bool(wants_evidence), self.settings.quiet)
         self.plane_specs: dict[pytest.Item, PlaneSpec] = {}  # of the tests that will need a cluster
         self._places: dict[pytest.Item, int] = {}
-        self.is_shard_empty = False
+        self.is_emptied = False  # Whether it is right that no test is left, as in one shard of many.
+        self.closing_lines: list[str] = []
         self.warnings = WarningRedaction()
         config.pluginmanager.register(self.warnings)
         if config.getoption("allure_report_dir", None):
@@ -51,7 +52,11 @@ class PluginState:
 
     def show_progress(self, text: str) -> None:
         """Write straight to standard error, which an xdist worker shares with its controller."""
-        if self.config.getoption("verbose", 0) < -1 or threading.current_thread() is not threading.main_thread():
+        if self.config.getoption("verbose", 0) < -1:
+            return
+        if threading.current_thread() is not threading.main_thread():
+            if self.selection.auditor:
+                self.selection.auditor.news.put(text)
             return
         plugins = self.config.pluginmanager
         capture, terminal = plugins.get_plugin("capturemanager"), plugins.get_plugin("terminalreporter")
@@ -64,10 +69,17 @@ class PluginState:
                 terminal.flush()
             os.write(2, f"  opregress{f' [{worker}]' if worker else ''}: {one_line(text)}\n".encode())
 
+    def close(self) -> None:
+        try:
+            if self.selection.auditor:
+                self.selection.auditor.close()
+        finally:
+            self.pool.close()
+
     def finish(self) -> None:
-        self.pool.close()
+        self.close()
         handed_over = getattr(self.config, "workeroutput", None)
         if handed_over is None:
             handed_over = self.config.pluginmanager.getplugin("opregress-summary").handed_over
-        handed_over[KEPT] = [*handed_over.get(KEPT, []), *self.pool.kept]
-        handed_over[SHARD_IS_EMPTY] = handed_over.get(SHARD_IS_EMPTY) or self.is_shard_empty
+        handed_over[CLOSING_LINES] = [*handed_over.get(CLOSING_LINES, []), *self.closing_lines, *self.pool.kept]
+        handed_over[IS_EMPTIED] = handed_over.get(IS_EMPTIED) or self.is_emptied

@@ -5,7 +5,7 @@ from typing import Any
 import pytest
 
 RESULT = "opregress_result"  # the report attribute that carries a result; xdist passes it along
-KEPT, SHARD_IS_EMPTY = "opregress_kept", "opregress_shard_is_empty"  # keys of an xdist worker's output
+CLOSING_LINES, IS_EMPTIED = "opregress_lines", "opregress_is_emptied"  # keys of an xdist worker's output
 
 
 class Summary:
@@ -34,12 +34,12 @@ class Summary:
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
         output = getattr(node, "workeroutput", {})
-        self.handed_over[KEPT] = [*self.handed_over.get(KEPT, []), *output.get(KEPT, [])]
-        self.handed_over[SHARD_IS_EMPTY] = self.handed_over.get(SHARD_IS_EMPTY) or output.get(SHARD_IS_EMPTY)
+        self.handed_over[CLOSING_LINES] = [*self.handed_over.get(CLOSING_LINES, []), *output.get(CLOSING_LINES, [])]
+        self.handed_over[IS_EMPTIED] = self.handed_over.get(IS_EMPTIED) or output.get(IS_EMPTIED)
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        if self.handed_over.get(SHARD_IS_EMPTY) and session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
+        if self.handed_over.get(IS_EMPTIED) and session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
             session.exitstatus = pytest.ExitCode.OK
         if self._results or any(map(self._config.getoption, ("scenario_report", "scenario_markdown", "audit_sarif"))):
             from pytest_opregress.plugin import report_files
@@ -51,7 +51,7 @@ class Summary:
             from pytest_opregress.plugin import terminal
 
             terminal.show(terminalreporter, self._results.values())
-        for text in self.handed_over.get(KEPT, []):
+        for text in dict.fromkeys(self.handed_over.get(CLOSING_LINES, [])):
             terminalreporter.line(text)
         for text in self._trouble:
             terminalreporter.line(text, bold=True)

@@ -22,7 +22,8 @@ def show(terminal: pytest.TerminalReporter, records: Iterable[dict[str, Any]]) -
     is_one_scenario = terminal.config.getoption("scenario") and len({(r.scenario, r.version) for r in tests}) == 1
     shows_reproductions = is_verbose or (is_one_scenario and terminal.verbosity == 0)
     for result in results:
-        if is_verbose and result.kind == "audit" and result.verdict is Verdict.SKIPPED and result.cause:
+        is_advice = result.kind == "audit" and result.verdict is Verdict.SKIPPED and result.cause
+        if is_advice and (is_verbose or (audit_table.is_news_of_behaviour(result) and terminal.verbosity == 0)):
             terminal.write_sep("-", f"advisory: {result.scenario}")
             terminal.line(result.explanation)
         elif shows_reproductions and result.verdict is Verdict.REPRODUCED:
@@ -36,7 +37,9 @@ def show(terminal: pytest.TerminalReporter, records: Iterable[dict[str, Any]]) -
     terminal.line("\n" + "\n".join(matrix.provenance(results)))
     _show_notes(terminal, results, is_brief=not is_verbose)
     if shapes:
-        terminal.line("-v explains each advisory finding. --audit-export=DIR writes the shapes as regression tests.")
+        terminal.line(
+            "-v explains each advisory finding. --audit-export=DIR writes shapes and findings as regression tests."
+        )
 
 
 def _show_notes(terminal: pytest.TerminalReporter, results: Sequence[Result], is_brief: bool) -> None:

@@ -38,6 +38,11 @@ def rows(results: Sequence[Result]) -> Iterator[Row]:
     yield from ((label(result), "-", "ok", "") for result in ordered if result.verdict is Verdict.VERIFIED)
 
 
+def is_news_of_behaviour(result: Result) -> bool:
+    """Such advice is explained in full, since its row cannot say what was done and what differed."""
+    return "behaviour" in result.tags and bool(_with_standing(result, Standing.ADVISORY))
+
+
 def _with_standing(result: Result, standing: Standing) -> list[FindingResult]:
     return [item for item in result.findings if (item.audit.standing if item.audit else Standing.FAILING) is standing]
 

@@ -65,7 +65,8 @@ def markdown_report(results: Sequence[Result]) -> str:
     remarks = [f"{matrix.few_names(names)}: {note}" for names, notes in matrix.notes(results).items() for note in notes]
     lines += [f"- {as_markdown_text(line)}" for line in (*matrix.provenance(results), *remarks)]
     for result in matrix.in_report_order(results):
-        if result.verdict.has_failed or (result.cause and result.known_issue) or result.verdict is Verdict.REPRODUCED:
+        is_expected_failure = (result.cause and result.known_issue) or result.verdict is Verdict.REPRODUCED
+        if result.verdict.has_failed or is_expected_failure or audit_table.is_news_of_behaviour(result):
             lines += _markdown_section(result)
     return "\n".join(lines) + "\n\n"
 

@@ -57,6 +57,7 @@ class Fault(Enum):
     MATCHES_NO_NODE = auto()  # of a DaemonSet
     REFUSED_READ_OR_EVENT = auto()  # Operators probe for what they may read, and work on without their Events.
     REFUSED_WRITE = auto()
+    ONLY_ADVICE = auto()  # The audit reports it, and many a sound operator has it.
 
 
 @dataclass(frozen=True)

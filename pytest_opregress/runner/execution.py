@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from threading import Event
 from typing import Any, TypeVar
 
 from pytest_opregress import leaves
@@ -63,6 +64,8 @@ class SharedResources:
     programs: Programs
     wants_evidence: bool
     quiet: float | None = None  # from the command line
+    shows_waits: bool = True  # whether a long wait prints lines of progress
+    stopping: Event = field(default_factory=Event)  # Once it is set, each wait ends in an error.
 
 
 class Execution:
@@ -95,7 +98,6 @@ class Execution:
         images: ImagePlan,
         syntax: Syntax = Syntax.YAML,
         has_own_program: Callable[[], bool] = lambda: False,
-        shared_crds: frozenset[str] = frozenset(),
     ) -> None:
         """Raises ExpectationFailed if the API server refuses the scenario's admission settings, and ClusterUnfit."""
         draft, pool, programs = self.draft, self.shared.pool, self.shared.programs
@@ -112,7 +114,6 @@ class Execution:
             draft.redactor,
             content.namespace,
             content.steps,
-            shared_crds,
             self.record,
             draft.add_notes,
         )
@@ -137,8 +138,9 @@ class Execution:
             addons,
             timing,
             Allowances(content.allow, syntax),
-            lambda text: programs.progress(draft.redactor.text(text)),
+            lambda text: programs.progress(draft.redactor.text(text)) if self.shared.shows_waits else None,
             has_own_program,
+            self.shared.stopping,
         )
         writer = Writer(cluster, programs, draft)
         cluster.client.round_trips.blocked.clear()

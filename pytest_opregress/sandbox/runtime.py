@@ -59,7 +59,8 @@ class Sandbox:
         return any(sandbox.address == address for sandbox in list(self._pods.values()))
 
     def has_program(self, container: Object) -> bool:
-        return self._images.spec_of(container["image"]).is_sandboxed
+        spec = self._images.spec_of(container["image"])
+        return spec.is_sandboxed and spec.stands_for(str(container.get("name")))
 
     def describe_image(self, container: Object) -> ImageSpec:
         return self._image(container["image"]).described

@@ -32,7 +32,7 @@ POD_SECURITY_SINCE = 25
 ARCHITECTURES = ("amd64", "arm64", "arm", "386", "ppc64le", "s390x", "riscv64", "loong64", "mips64le")
 
 Profile = Literal["kubernetes", "openshift", "openshift-4"]
-AddonName = Literal["cert-manager", "storage", "mutating-policy"]
+AddonName = Literal["cert-manager", "storage", "network-storage", "mutating-policy"]
 _SecurityLevel = Literal["privileged", "baseline", "restricted"]
 Quantity = Annotated[
     Text,
@@ -124,6 +124,8 @@ class ClusterSpec(Model):
         ):
             if value and plugin in self.admission:
                 raise ValueError(f"{key} and admission.{plugin} configure the same plugin: keep one")
+        if {"storage", "network-storage"} <= set(self.addons):
+            raise ValueError("the add-ons storage and network-storage both make the default StorageClass: keep one")
         if not self.versions.minors:
             raise ValueError(f"podSecurity needs Kubernetes 1.{POD_SECURITY_SINCE} or later: widen `kubernetes`")
         return self

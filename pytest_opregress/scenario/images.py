@@ -47,7 +47,7 @@ class ImageSpec(Model):
     run: Command | None = None
     """Embedded backend: a command that stands for the container."""
     containers: Annotated[Texts, Field(min_length=1)] | None = None
-    """With `run`: the names of the containers that it stands for. Default: all."""
+    """With `run` or `files`: the names of the containers that it stands for. Default: all."""
     files: Annotated[dict[ImagePath, FilePath], Field(min_length=1)] | None = None
     """Embedded backend: each path in the image, and the local file or folder that is there. It runs in a sandbox."""
     pull: Flag = False
@@ -70,8 +70,8 @@ class ImageSpec(Model):
         ways = [key for key in ("run", "files", "pull", "archive") if getattr(self, key)]
         if len(ways) > 1:
             raise ValueError(f"`{ways[0]}` and `{ways[1]}` are two ways to run the image: keep one")
-        if self.containers and not self.run:
-            raise ValueError("`containers` goes only with `run`: remove it")
+        if self.containers and not (self.run or self.files):
+            raise ValueError("`containers` goes only with `run` or `files`: remove it")
         for key in ("entrypoint", "workdir"):
             if getattr(self, key) and not self.is_sandboxed:
                 raise ValueError(f"`{key}` goes only with `files`, `pull` or `archive`: add one, or remove it")
@@ -88,6 +88,9 @@ class ImageSpec(Model):
     @property
     def has_program(self) -> bool:
         return self.is_sandboxed or bool(self.run)
+
+    def stands_for(self, container: str) -> bool:
+        return not self.containers or container in self.containers
 
     def supports(self, os: str, arch: str) -> bool:
         return any(re.fullmatch(rf"{re.escape(os)}(/{re.escape(arch)}(/.*)?)?", p) for p in self.platforms)

@@ -102,7 +102,7 @@ def explained(health: Health, findings: Sequence[Finding]) -> list[Finding]:
         refusals = list(dict.fromkeys(str(item.request) for item in health.refusals))
         lines += _section("the operator's refused requests:", refusals[:MOST_NAMED])
     if first.cause in _MAY_COME_FROM_OPERATOR:
-        lines += _section("the operator's last warnings:", _last_warnings(view))
+        lines += _section("the operator's last warnings:", last_warnings(view))
     if first.cause is Cause.MISSING and not view.running_programs():
         lines.append("no operator is running")
     return [replace(first, details=(*first.details, *lines)), *findings[1:]]
@@ -134,7 +134,7 @@ def warning_events(view: View) -> list[Object]:
     return [event for event in warnings if namespace_of(event) not in not_the_tests]
 
 
-def _last_warnings(view: View) -> list[str]:
+def last_warnings(view: View) -> list[str]:
     if not (pods := view.running_programs()[:5]):
         return []
     in_logs = list(dict.fromkeys(line for *_, log in logs_of(view, pods) for line in warnings_in(last_lines(log, 200))))

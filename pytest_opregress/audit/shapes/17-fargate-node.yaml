@@ -10,11 +10,13 @@ cluster:
   nodes:
     - {name: control-plane, role: control-plane, count: 3}
     - {name: worker, count: 3}
-    - name: fargate
-      labels: {eks.amazonaws.com/compute-type: fargate}
-      taints: ["eks.amazonaws.com/compute-type=fargate:NoSchedule"]
 
 remedy: add a node affinity for eks.amazonaws.com/compute-type NotIn fargate
 
 steps:
+  - nodes:
+      add:
+        name: fargate
+        labels: {eks.amazonaws.com/compute-type: fargate}
+        taints: ["eks.amazonaws.com/compute-type=fargate:NoSchedule"]
   - expect: {pods: daemonset/*, state: Scheduled, nodes: [control-plane, worker], onlyIfOn: worker, allowEmpty: true}

@@ -19,6 +19,8 @@ class EmbeddedBackend:
 
     name = "embedded"
     most_idle = 2
+    most_at_once = 4
+    can_run_trials = True
 
     def __init__(self, programs: Programs, reuses: bool = False) -> None:
         self._programs, self._store, self._reuses = programs, ImageStore(programs), reuses

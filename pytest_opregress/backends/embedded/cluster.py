@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 from contextlib import closing, suppress
-from dataclasses import replace
 from threading import Event
 from typing import TYPE_CHECKING
 
@@ -125,7 +124,6 @@ class EmbeddedCluster(ManagedCluster):
         super().clean_up()
 
     def park(self) -> None:
-        self.request = replace(self.request, shared_crds=frozenset())
         self.plane.park(self.clean_up)
 
     def _serve_network(self, sandbox: Sandbox) -> None:

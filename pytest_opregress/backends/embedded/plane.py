@@ -6,7 +6,7 @@ import json
 import re
 import socket
 import ssl
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from urllib.parse import parse_qs, unquote, urlsplit
@@ -94,10 +94,10 @@ class EmbeddedPlane(ManagedPlane):
         self.servers.restart_controller_manager()
         self.client.round_trips.await_controllers()
 
-    def reset(self, spared_crds: Collection[str] = ()) -> None:
+    def reset(self) -> None:
         if self._tests >= MOST_TESTS:
             raise CannotReset(f"it has served {MOST_TESTS} tests, and a new one takes less memory")
-        super().reset(spared_crds)
+        super().reset()
         if CRDS.kind in self.snapshot.removed_kinds:
             self._known_crds = None
 

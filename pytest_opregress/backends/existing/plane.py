@@ -119,6 +119,8 @@ class ExistingBackend:
 
     name = "existing"
     most_idle = 1
+    most_at_once = 1
+    can_run_trials = False
 
     def __init__(self, connection: Connection, allows_disruption: bool, progress: Progress) -> None:
         self._connection, self._allows_disruption, self._progress = connection, allows_disruption, progress

@@ -72,7 +72,8 @@ def of_components(client: KubeClient, request: ClusterRequest) -> Iterator[Unmet
             yield UnmetRequirement(f"it does not serve {api_version}, which the profile {cluster.profile} needs")
     if "cert-manager" in cluster.addons and not client.discovery.served_by("cert-manager.io/v1"):
         yield UnmetRequirement("it does not serve cert-manager.io/v1: install cert-manager")
-    if "storage" in cluster.addons and not any(map(is_default_class, client.api.items(STORAGE_CLASSES))):
+    needs_storage = {"storage", "network-storage"} & set(cluster.addons)
+    if needs_storage and not any(map(is_default_class, client.api.items(STORAGE_CLASSES))):
         yield UnmetRequirement(
             "it has no default StorageClass", f"kubectl annotate storageclass NAME {DEFAULT_MARKS[0]}=true"
         )

@@ -44,6 +44,8 @@ class KindBackend:
 
     name = "kind"
     most_idle = 1
+    most_at_once = 1
+    can_run_trials = False
 
     def __init__(self, programs: Programs, options: KindSettings) -> None:
         self._programs, self._options = programs, options

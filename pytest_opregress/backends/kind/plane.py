@@ -1,6 +1,6 @@
 """A kind cluster."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from pytest_opregress.backends import egress
@@ -116,8 +116,8 @@ class KindPlane(ManagedPlane):
         except HarnessError as error:
             return str(error)
 
-    def reset(self, spared_crds: Collection[str] = ()) -> None:
-        super().reset(spared_crds)
+    def reset(self) -> None:
+        super().reset()
         # A test's drain or taints can have evicted the cluster's DNS.
         self.client.round_trips.require(lambda: is_up(self.client.api), "kind's system pods", seconds=20)
 

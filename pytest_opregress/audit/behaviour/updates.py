@@ -1,0 +1,150 @@
+"""Whether a change to a live sample has the effect that the same spec has on a new one."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import combinations
+
+from pytest_opregress.audit.attribution import Attributed
+from pytest_opregress.audit.behaviour.driver import NotJudged, SampleDriver
+from pytest_opregress.audit.behaviour.expectations import expect_as_before, expect_pods
+from pytest_opregress.audit.behaviour.fields import MARK, SELECTING, Kind, selecting, setting, with_settings
+from pytest_opregress.audit.behaviour.operands import Difference, Key, Operands
+from pytest_opregress.audit.behaviour.placement import FIRST, SECOND
+from pytest_opregress.checks.objects import describe_changes
+from pytest_opregress.checks.replicas import judge_workload
+from pytest_opregress.checks.workloads import Workload
+from pytest_opregress.kube.diffs import FieldChange, FieldPath
+from pytest_opregress.kube.objects import Object, name_of, pod_template, title_of
+from pytest_opregress.results.findings import Cause, Finding
+
+WAITS = "the operator may be waiting for its application, which only appears to run"
+_NOWHERE = "no-node-has-this"
+
+
+def reconfigure(driver: SampleDriver) -> Iterator[Attributed]:
+    plain = driver.reference
+    if not (fields := [field for field in driver.fields if field.kind is not Kind.REPLICAS]):
+        raise NotJudged("no sample has a field for placement, resources, pod labels or the like", is_blocked=False)
+    noise, specs, fresh = driver.noise, [], []
+    for key in (FIRST, SECOND):
+        specs.append(with_settings(driver.samples, [(field, setting(field.kind, key)) for field in fields]))
+        fresh.append(driver.create(specs[-1]))
+        driver.clear()
+    effects: dict[Key, set[FieldPath]] = defaultdict(set)
+    for one, other in combinations([plain, *fresh], 2):
+        for difference in noise.differences(one, other):
+            effects[difference.key] |= {item.path for item in difference.changes if _is_comparable(item)}
+    if not any(effects.values()):
+        raise NotJudged("the samples' fields for placement, resources and the like have no effect on a new sample")
+
+    def differences(expected: Operands) -> list[Difference]:
+        """Only what the fields bear on is compared, since an operator may keep a history elsewhere."""
+        found = []
+        for item in noise.differences(expected, driver.operands()):
+            changes = [c for c in item.changes if _is_comparable(c) and any(map(c.overlaps, effects[item.key]))]
+            found += [replace(item, changes=tuple(changes))] if changes else []
+        return found
+
+    before, responsive = driver.create(driver.samples), set[Key]()
+    stages = zip(("set", "changed", "removed"), (*specs, driver.samples), (*fresh, plain), strict=True)
+    for verb, spec, expected in stages:
+        driver.change(spec)
+        stale = driver.lasting(partial(differences, expected))
+        now = driver.operands()
+        changed = {item.key for item in noise.differences(before, now)}
+        responsive, before = responsive | changed, now
+        is_waiting = driver.says_it_waits()
+        found = []
+        for item in stale:
+            effects[item.key] = {path for path in effects[item.key] if not any(c.overlaps(path) for c in item.changes)}
+            if item.key in responsive or not is_waiting or not changed:
+                found.append(_stale_operand(driver, item, verb))
+            else:
+                driver.leave_unjudged(f"changes to {title_of(item.actual or {})}, which took none: {WAITS}")
+        if stale and not changed:
+            if not driver.responds_to(specs[verb == "set"]):
+                raise NotJudged(f"nothing happened when the fields were {verb}, nor on another change: {WAITS}")
+            yield from found
+            return
+        yield from found
+
+
+def _is_comparable(change: FieldChange) -> bool:
+    """Left out are immutable fields, and the labels and annotations in which an operator keeps its own notes."""
+    if change.path[:2] in (("spec", "selector"), ("spec", "volumeClaimTemplates")):
+        return False
+    if not {"labels", "annotations"} & set(change.path):
+        return True
+    keys = [change.path[-1], *(key for side in (change.old, change.new) if isinstance(side, dict) for key in side)]
+    return any(str(key).startswith(MARK) for key in keys)
+
+
+def _stale_operand(driver: SampleDriver, difference: Difference, verb: str) -> Attributed:
+    assert difference.actual
+    names = sorted({_field_name(change) for change in difference.changes})
+    sample = title_of(driver.samples[driver.sample_behind(difference.actual) or 0])
+    brief = f"its {' and '.join(names)} {'is' if len(names) == 1 else 'are'} wrong once the sample's field is {verb}"
+    finding = Finding(
+        Cause.MISMATCH,
+        "",
+        f"fields of the live {sample} were {verb}, and {title_of(difference.actual)} then differed from that of a "
+        "new sample with the same spec",
+        describe_changes(difference.actual, difference.changes, "new sample", "live sample"),
+        "on an update, set the field from the spec even where the spec leaves it empty, and do not merge the two"
+        if verb != "set"
+        else "compare this field too when deciding whether to update, and copy it",
+        signature=frozenset(f"{name} is not {verb}" for name in names),
+        brief=brief,
+    )
+    return driver.report(difference.actual, finding, *expect_as_before(difference))
+
+
+def _field_name(change: FieldChange) -> str:
+    return next((str(part) for part in change.path if part in set(Kind)), change.place)
+
+
+def recover(driver: SampleDriver) -> Iterator[Attributed]:
+    if not (driver.reference and (fields := selecting(driver.fields, SELECTING))):
+        raise NotJudged("no sample has a field for a node selector or an affinity", is_blocked=False)
+    wrong, right = (
+        with_settings(driver.samples, [(field, setting(field.kind, FIRST, value)) for field in fields])
+        for value in (_NOWHERE, "yes")
+    )
+    for workload in driver.workloads(driver.create(driver.samples)):
+        for finding in judge_workload(driver.context.view(), workload, ("Running", "Succeeded")):
+            raise NotJudged(f"{workload.title} is not healthy to begin with: {finding.brief or finding.message}")
+
+    def stranded() -> list[tuple[Workload, list[Object]]]:
+        workloads = driver.workloads(driver.operands())
+        found = [(item, [pod for pod in (*item.pods, *item.outdated) if _is_stranded(pod)]) for item in workloads]
+        return [(workload, pods) for workload, pods in found if pods]
+
+    driver.change(wrong)
+    if driver.lasting(lambda: [] if stranded() else [wrong]):
+        raise NotJudged(f"a placement that no node fits reached no pod: {WAITS}")
+    driver.change(right)
+    for workload, pods in driver.lasting(stranded):
+        if _is_stranded(pod_template(workload.object) or {}):
+            why, fault = f"the operator has not updated {workload.title}", "it is not updated"
+            hint = "apply a change to the spec even while pods are not Ready, since it may be what mends them"
+        else:
+            why, fault = f"{workload.title} is up to date, but does not replace the pod", "its pod is not replaced"
+            hint = "delete a pod that is Pending at an old revision, since a StatefulSet's rollout waits for it forever"
+        paths = ", ".join(map(str, fields[:4]))
+        finding = Finding(
+            Cause.UNSCHEDULABLE,
+            "",
+            f"{paths} was set to a label that no node has, and then put right\n"
+            f"pod {', '.join(map(name_of, pods))} stays Pending with the wrong label: {why}",
+            hint=hint,
+            signature=frozenset([fault]),
+            brief="a pod stays Pending after a wrong placement is put right",
+        )
+        yield driver.report(workload.object, finding, expect_pods(workload.object))
+
+
+def _is_stranded(pod: Object) -> bool:
+    return _NOWHERE in json.dumps([pod["spec"].get("nodeSelector"), pod["spec"].get("affinity")])
