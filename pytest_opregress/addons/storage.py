@@ -142,14 +142,18 @@ class NetworkStorage(Storage):
         return True
 
     def _serve_claims(self, reconciliation: Reconciliation, all_classes: list[Object], made: set[str]) -> None:
-        known = set(map(name_of, all_classes))
+        classes = {name_of(item): item for item in all_classes}
         for claim in self._api.items(CLAIMS):
             name = class_of(claim)
-            if name and not (dig(claim, "spec", "volumeName") or _volume_name(claim) in made or is_terminating(claim)):
-                with reconciliation.writing(claim):
-                    if name not in known:
-                        self._api.create_if_absent(STORAGE_CLASSES, {"metadata": {"name": name}, **_CLASS})
-                    volume = _volume(claim, {"metadata": {"name": name}, "reclaimPolicy": "Delete"})
+            if not name or dig(claim, "spec", "volumeName") or _volume_name(claim) in made or is_terminating(claim):
+                continue
+            with reconciliation.writing(claim):
+                if name not in classes:
+                    classes[name] = self._api.create(STORAGE_CLASSES, {"metadata": {"name": name}, **_CLASS})
+                    reconciliation.is_settled = False
+                # A volume that came before the scheduler had asked for it would make the scheduler fail, and back off.
+                elif annotations_of(claim).get(SELECTED_NODE) or not _waits_for_a_pod(classes[name]):
+                    volume = _volume(claim, classes[name])
                     for node in self._api.items(NODES):
                         make_folder(self._client, node, volume["spec"]["hostPath"]["path"])
                     self._api.create(VOLUMES, volume)
@@ -171,9 +175,12 @@ def refusal_of(claim: Object) -> str | None:
     return None
 
 
+def _waits_for_a_pod(storage_class: Object) -> bool:
+    return storage_class.get("volumeBindingMode") == _CLASS["volumeBindingMode"]
+
+
 def _refusal_of_class(storage_class: Object) -> str | None:
-    is_immediate = storage_class.get("volumeBindingMode") != "WaitForFirstConsumer"
-    return "its class chooses no node, since it lacks WaitForFirstConsumer" if is_immediate else None
+    return None if _waits_for_a_pod(storage_class) else "its class chooses no node, since it lacks WaitForFirstConsumer"
 
 
 def _note_classes(reconciliation: Reconciliation, classes: list[Object]) -> None:

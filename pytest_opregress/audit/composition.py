@@ -9,7 +9,7 @@ from typing import Literal, get_args
 import yaml
 from pydantic import Field
 
-from pytest_opregress.audit.behaviour.driver import PATIENCE, START_TIMEOUT
+from pytest_opregress.audit.behaviour.driver import START_TIMEOUT
 from pytest_opregress.audit.behaviour.placement import NODES
 from pytest_opregress.audit.subject import Subject
 from pytest_opregress.install.sources import Format
@@ -23,6 +23,7 @@ from pytest_opregress.scenario.steps import Step
 
 SHAPES = Path(__file__).parent / "shapes"
 SECONDS_WITH_AN_OPERATOR = 90
+SECONDS_FOR_A_TIMER = 35  # Some operators act only on a timer, whose usual period is 30 s.
 EARLIER_RELEASE_STARTS = "the earlier release starts"
 _SETTLED = {"pods": "all", "state": ["Running", "Succeeded"], "allowEmpty": True}
 _STARTED = {"name": "the operator starts", "expect": {"pods": "deployment/*", "allowEmpty": True}}
@@ -120,7 +121,7 @@ def compose(file: Path, shape: Shape, subject: Subject) -> Composed:
     keys = shape.model_dump(include={"name", "title", "description", "bug", "tags"})
     keys["namespace"] = subject.operator.namespace
     if subject.images:
-        keys["timeout"] = f"{PATIENCE if shape.trial else SECONDS_WITH_AN_OPERATOR}s"
+        keys["timeout"] = f"{SECONDS_FOR_A_TIMER if shape.trial else SECONDS_WITH_AN_OPERATOR}s"
     keys["cluster"] = _cluster(shape, subject)
     setup, own = [*_scene(shape, subject), *_installation(shape, subject)], [*_removal(shape, subject), *shape.steps]
     content = ScenarioFile.model_validate(keys | {"steps": [*setup, *own], "variants": {DEFAULT_VARIANT: {}}})

@@ -1,6 +1,7 @@
 """Writes shapes, and findings about behaviour, as scenario files, to be kept as regression tests."""
 
 import copy
+import json
 import os
 import re
 import sys
@@ -12,6 +13,8 @@ from typing import Any
 import yaml
 
 from pytest_opregress.audit.attribution import Attributed
+from pytest_opregress.audit.behaviour.fields import MARK
+from pytest_opregress.audit.behaviour.placement import NODES
 from pytest_opregress.audit.composition import Composed
 from pytest_opregress.errors import HarnessError, display_path
 from pytest_opregress.kube.objects import Object
@@ -19,6 +22,7 @@ from pytest_opregress.live.draft import ResultDraft
 from pytest_opregress.redaction import commands, passwords
 from pytest_opregress.redaction.passwords import names_a_password, names_a_secret
 from pytest_opregress.redaction.redactor import HIDDEN, Redactor
+from pytest_opregress.results.result import NoteKind
 
 
 def shapes(chosen: Iterable[Composed], folder: Path) -> list[Path]:
@@ -36,7 +40,10 @@ def findings(composed: Composed, found: Iterable[Attributed], draft: ResultDraft
     for item in (item for item in found if item.scenario):
         title = draft.clean(f"{item.culprit.title}: {item.finding.brief}")
         keys = {key: value for key, value in composed.keys.items() if key not in ("name", "tags")}
-        steps = [step if step.keys() & {"apply", "install"} else draft.redactor.value(step) for step in item.scenario]
+        steps = [_shortened(step, draft) for step in item.scenario]
+        if MARK not in json.dumps(steps):  # Nothing needs the pool, or the workers' labels.
+            nodes = [{key: value for key, value in group.items() if key != "labels"} for group in NODES[:2]]
+            keys["cluster"] = keys["cluster"] | {"nodes": nodes}
         text = _text(composed, keys | {"title": title, "description": draft.clean(item.finding.message)}, steps, folder)
         words = re.findall(r"[a-z0-9]+", f"{composed.shape.name} {draft.clean_workload(item.culprit.title)}".lower())
         names = (f"{'-'.join(words)[:100]}{f'-{number}' * (number > 1)}.scenario.yaml" for number in count(1))
@@ -44,6 +51,20 @@ def findings(composed: Composed, found: Iterable[Attributed], draft: ResultDraft
         free = next(file for file in files if not file.exists() or file.read_bytes() == text.encode())
         written += _write({free: text}, folder)
     return written
+
+
+def _shortened(step: Object, draft: ResultDraft) -> Object:
+    """An install keeps its leave to stub and skip only if it used it. Other steps may quote an operand's password."""
+    if "install" not in step:
+        step = copy.deepcopy(step)
+        for action, key in (("patch", "merge"), ("expect", "matches")):
+            if key in step.get(action, ()):
+                step[action][key] = draft.redactor.value(step[action][key])
+        return step
+    made_up = [note.text for note in draft.notes if note.kind in (NoteKind.STUBBED, NoteKind.SKIPPED)]
+    is_whole = bool(draft.steps) and not draft.unserved and all(text.startswith("namespace/") for text in made_up)
+    unused = ("missingCRDs", "missingSecrets", "missingVolumes", "unservedAPIs") if is_whole else ()
+    return step | {"install": {key: value for key, value in step["install"].items() if key not in unused}}
 
 
 def _write(texts: dict[Path, str], folder: Path) -> list[Path]:

@@ -8,9 +8,8 @@ from dataclasses import dataclass, field
 
 from pytest_opregress import leaves
 from pytest_opregress.audit.attribution import Attributed, Culprit, attribute, culprit_of
-from pytest_opregress.audit.behaviour.driver import PATIENCE
 from pytest_opregress.audit.behaviour.operands import Creations
-from pytest_opregress.audit.composition import EARLIER_RELEASE_STARTS, Composed
+from pytest_opregress.audit.composition import EARLIER_RELEASE_STARTS, SECONDS_FOR_A_TIMER, Composed
 from pytest_opregress.audit.subject import Subject
 from pytest_opregress.checks.cron_jobs import select_cron_jobs
 from pytest_opregress.checks.workloads import Workload, all_workloads, select
@@ -254,7 +253,7 @@ class Survey:
 
         is_healthy = not context.waiter.health(context.view()).faults
         if any(samples.values()) and is_healthy:
-            wait_until(made, PATIENCE, longest_pause=1)
+            wait_until(made, SECONDS_FOR_A_TIMER, longest_pause=1)
         said = json.dumps(operands := made())
         written = {write.key for write in writes if not write.is_by_the_test}
         for key, sample in samples.items():

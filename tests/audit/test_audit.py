@@ -1,5 +1,4 @@
 import json
-import re
 import shutil
 
 import pytest
@@ -11,7 +10,6 @@ from builders import (
     budget,
     daemon_set,
     deployment,
-    expect,
     scripted,
     thing,
     widget,
@@ -288,15 +286,28 @@ def test_an_unknown_field_hides_nothing_and_a_budget_that_was_left_out_proves_no
     assert outcome.results["drain", "default"]["explanation"].startswith("not judged: poddisruptionbudget/a")
 
 
-def test_shapes_share_the_crds_and_nothing_else_and_the_next_run_has_none(project):
-    audit = write_operator(project, widget_crd(), widget("sample"), deployment("web", **healthy()))
-    outcome = project.run(audit, "-k", "plain or k3s or uninstall", "--log-cli-level=DEBUG")
-    assert set(outcome.verdicts.values()) == {"verified"}
-    deleted = re.findall(r'"DELETE /apis/\S+/(customresourcedefinitions|widgets)/', outcome.text)
-    assert (deleted, "could not be reset" in outcome.text) == (["widgets", "widgets"], False)
-    project.run(audit, "-k", "plain").assert_outcomes(passed=1)
-    project.scenario("after", expect(object=f"crd/{widget_crd()['metadata']['name']}", absent=True))
-    assert project.run("--scenario=after").verdicts == {("after", "default"): "verified"}
+def test_shapes_that_leave_the_cluster_as_it_was_share_one_install_and_none_sees_anothers_node(project):
+    agent = daemon_set("agent", **healthy(nodeSelector={"kubernetes.io/arch": "amd64"}))
+    audit = write_operator(project, widget_crd(), widget("sample"), agent)
+    outcome = project.run(audit, "-k", "plain or windows or arm64 or fargate or wiring or k3s or uninstall")
+    assert findings(outcome) == {("windows-node", "daemonset/agent", "WrongNode")}, outcome.text
+    installs = {name: result["steps"][0]["started"] for (name, _), result in outcome.results.items()}
+    assert [name for name, started in installs.items() if started != installs["plain-install"]] == ["k3s-labels"]
+
+
+def test_with_no_kustomization_the_default_samples_are_the_plainest_of_each_kind(project):
+    audit = write_operator(project, deployment("op"), name="config/default/all.yaml")
+    project.write("images.yaml", SCRIPTED)
+    for name, obj in (
+        ("widget", widget("a")),
+        ("widget_with_tls", widget("b")),
+        ("widgets_login", thing("Secret", "a")),
+    ):
+        project.write(f"config/samples/{name}.yaml", obj)
+    assert project.run(audit, "--audit-images=images.yaml", "--audit-export=out", "-k", "plain").ret == 0
+    steps = yaml.safe_load((project.path / "out/plain-install.scenario.yaml").read_text())["steps"]
+    applied = [step["apply"]["path"] for step in steps if "apply" in step]
+    assert applied == ["../config/samples/widgets_login.yaml", "../config/samples/widget.yaml"]
 
 
 def test_a_charts_dependencies_are_built_for_all_the_shapes(project):

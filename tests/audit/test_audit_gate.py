@@ -78,6 +78,8 @@ def test_sarif_points_into_the_base_keeps_text_as_text_and_fits_its_schema(sarif
     ("options", "words"),
     [
         (["--audit-sample=operator.yaml"], "add --audit-images"),
+        (["--audit-binary=operator.yaml"], "operator.yaml is not an executable file"),
+        (["--audit-profile=openshift4"], "did you mean 'openshift-4'?"),
         (["--audit-baseline-update"], "add --audit-baseline=FILE"),
         (["--audit-images=images.yaml"], "images.yaml:2: unknown key 'filez'"),
         (["--audit-baseline=baseline.yaml"], "baseline.yaml:2: there is no shape 'drian': did you mean 'drain'?"),

@@ -60,3 +60,9 @@ def test_the_audit_finds_the_operands_placement_bug(project, variant, found):
     assert outcome.verdicts["plain-install", "default"] == "verified", outcome.text
     windows = outcome.results["windows-node", "default"]
     assert ([finding["workload"] for finding in windows["findings"]], windows["isBlocked"]) == (found, False)
+
+
+def test_the_fixed_build_is_clean_in_every_shape_about_behaviour(project):
+    audit = [f"--audit-operator={EXAMPLE}/config/default", f"--audit-binary={EXAMPLE}/bin/fixed/manager"]
+    outcome = project.run(*audit, "-k", "behaviour")
+    assert list(outcome.verdicts.values()) == ["verified"] * 10, outcome.text

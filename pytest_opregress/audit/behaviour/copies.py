@@ -2,6 +2,7 @@
 
 import copy
 import json
+import re
 from collections import Counter
 from collections.abc import Iterator
 
@@ -13,7 +14,16 @@ from pytest_opregress.audit.releases import FOR_SAMPLES
 from pytest_opregress.checks.objects import describe_changes
 from pytest_opregress.checks.owners import with_dependents
 from pytest_opregress.kube.diffs import FieldChange, content_of, field_changes
-from pytest_opregress.kube.objects import Object, is_finished, name_of, namespace_of, placed_title_of, title_of, uid_of
+from pytest_opregress.kube.objects import (
+    Object,
+    is_finished,
+    name_of,
+    namespace_of,
+    placed_title_of,
+    title_of,
+    uid_of,
+    walk,
+)
 from pytest_opregress.results.findings import Cause, Finding
 from pytest_opregress.results.record import Request
 
@@ -112,10 +122,9 @@ def _collisions(driver: SampleDriver, first: Operands, pairs: list[tuple[Object,
 
 
 def _lacking(driver: SampleDriver, first: Operands, sample: Object, twin: Object) -> Iterator[Attributed]:
-    """Objects are counted by kind, since a name may hold a hash. The user chose a name that is in the spec."""
-    spec = json.dumps(sample.get("spec"))
-    owned = _owned(driver, sample, first)
-    wanted = Counter(obj["kind"] for obj in owned if f'"{name_of(obj)}"' not in spec or name_of(sample) in name_of(obj))
+    """Objects are counted by kind, since a name may hold a hash."""
+    owned = [obj for obj in _owned(driver, sample, first) if not _is_named_in_spec(obj, sample)]
+    wanted = Counter(obj["kind"] for obj in owned)
 
     def short() -> list[str]:
         return list(wanted - Counter(obj["kind"] for obj in _owned(driver, twin)))
@@ -140,6 +149,15 @@ def _lacking(driver: SampleDriver, first: Operands, sample: Object, twin: Object
         )
         place = obj | {"metadata": obj["metadata"] | {"namespace": namespace_of(obj) and namespace_of(twin)}}
         yield driver.report(obj, finding, _one_more(driver, place))
+
+
+def _is_named_in_spec(obj: Object, sample: Object) -> bool:
+    """A user would give a second sample another such name."""
+    values = [
+        value for part in walk(sample.get("spec")) for key, value in part.items() if re.search("(?i)name|secret", key)
+    ]
+    given = [value for value in values if isinstance(value, str) and value and value != name_of(sample)]
+    return name_of(sample) not in name_of(obj) and any(name_of(obj).startswith(value) for value in given)
 
 
 def _is_taken_over(change: FieldChange, sample: Object, twin: Object) -> bool:

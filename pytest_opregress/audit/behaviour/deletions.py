@@ -4,10 +4,9 @@ from collections.abc import Iterator
 
 from pytest_opregress.audit.attribution import Attributed
 from pytest_opregress.audit.behaviour.copies import in_namespace
-from pytest_opregress.audit.behaviour.driver import PATIENCE, NotJudged, SampleDriver
+from pytest_opregress.audit.behaviour.driver import WAITS, NotJudged, SampleDriver
 from pytest_opregress.audit.behaviour.expectations import deletion_of, expect_object
 from pytest_opregress.audit.behaviour.operands import Key, Operands
-from pytest_opregress.audit.behaviour.updates import WAITS
 from pytest_opregress.checks.deletion import what_holds
 from pytest_opregress.checks.owners import read_owner
 from pytest_opregress.kube.objects import Object, is_terminating, namespace_of, owners_of, title_of, uid_of
@@ -21,8 +20,7 @@ _DOOMED = "samples-removed"
 
 
 def repair(driver: SampleDriver) -> Iterator[Attributed]:
-    _ = driver.reference, driver.fields
-    made = driver.create(driver.samples)
+    made = driver.reference and driver.create(driver.samples)
     keys = [key for key in made if key in driver.reference and key.kind not in _NOT_REPAIRED]
     if not keys:
         raise NotJudged("the samples make nothing but Jobs, pods and claims", is_blocked=False)
@@ -48,13 +46,14 @@ def repair(driver: SampleDriver) -> Iterator[Attributed]:
         finding = Finding(
             Cause.MISSING,
             "",
-            f"{title_of(made[key])} was deleted, and the operator had not made it again after {PATIENCE}s",
+            f"{title_of(made[key])} was deleted, and the operator had not made it again after {driver.patience:g}s",
             hint="watch the kinds that the operator makes, and make sure of each object on every pass",
             brief="it does not come back when it is deleted",
         )
         steps = [*created, deletion_of(made[key])]
         found.append(driver.report(made[key], finding, expect_object(made[key]), steps=steps))
-    if found and is_waiting and not driver.responds_to(driver.samples):
+    driver.clear()
+    if found and is_waiting and driver.is_held_up():
         raise NotJudged(f"deleted objects did not come back, but a change has no effect either: {WAITS}")
     yield from found
 
@@ -88,10 +87,11 @@ def _hanging(driver: SampleDriver, samples: list[Object], is_waiting: bool, when
     for sample in driver.lasting(lambda: list(filter(None, map(driver.read, samples)))):
         if is_waiting:
             raise NotJudged(f"{title_of(sample)} does not go when {when}, but it was not ready either: {WAITS}")
+        held = what_holds(driver.context.view(), sample)
         finding = Finding(
             Cause.MISMATCH,
             "",
-            f"{title_of(sample)} is still there {PATIENCE}s after {when}{what_holds(driver.context.view(), sample)}",
+            f"{title_of(sample)} is still there {driver.patience:g}s after {when}{held}",
             driver.last_warnings(),
             "remove the finalizer even if what it cleans up is gone, or nothing can be made in the namespace",
             signature=frozenset([f"it stays when {when}"]),

@@ -4,11 +4,14 @@ import copy
 import json
 import math
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import TypeVar
+
+from tenacity import retry, retry_if_exception_type, stop_after_attempt
 
 from pytest_opregress.audit.attribution import Attributed, attribute, attribute_to_operand
 from pytest_opregress.audit.behaviour import fields
@@ -18,6 +21,7 @@ from pytest_opregress.audit.subject import Subject
 from pytest_opregress.checks.owners import all_owners
 from pytest_opregress.checks.replicas import judge_workload
 from pytest_opregress.checks.workloads import CONTROLLERS, Workload, workloads_of
+from pytest_opregress.errors import OutOfTime
 from pytest_opregress.kube.diffs import merge_patch
 from pytest_opregress.kube.errors import Refused, WebhookUnavailable
 from pytest_opregress.kube.objects import (
@@ -26,6 +30,7 @@ from pytest_opregress.kube.objects import (
     dig,
     finalizers_of,
     identity_of,
+    is_finished,
     maps,
     name_of,
     namespace_of,
@@ -33,7 +38,7 @@ from pytest_opregress.kube.objects import (
     title_of,
     uid_of,
 )
-from pytest_opregress.kube.resources import CLAIMS, CRDS, SECRETS, Resource, kind_with_group, version_of
+from pytest_opregress.kube.resources import CLAIMS, CRDS, QUOTAS, SECRETS, Resource, kind_with_group, version_of
 from pytest_opregress.processes.threads import wait_until
 from pytest_opregress.results.findings import Cause, ExpectationFailed, Fault, Finding
 from pytest_opregress.results.record import Exit, ObjectKey
@@ -44,8 +49,10 @@ from pytest_opregress.text import clip, one_line
 from pytest_opregress.verdict.health import is_pod_of
 from pytest_opregress.verdict.symptoms import last_warnings, summary_of
 
-PATIENCE = 35  # Some operators act only on a timer, and 30 s is its usual period.
 START_TIMEOUT = "90s"
+WAITS = "the operator may be waiting for its application, which only appears to run"
+_MOST_WAITS_FOR_REST = 3
+_POD_BAN = "no-more-pods"
 T = TypeVar("T")
 
 
@@ -64,6 +71,10 @@ def step_on(obj: Object, key: str = "object", /, **more: object) -> Object:
     return {key: f"{kind}/{name_of(obj)}", **place, **more}
 
 
+def creation_of(manifests: list[Object]) -> Object:
+    return {"apply": {"objects": manifests, "missingNamespaces": "stub"}}
+
+
 class SampleDriver:
     """One `Installation` holds it, and lends it to one trial after another.
 
@@ -74,6 +85,7 @@ class SampleDriver:
         self._execution, self._creations, self._setup = execution, creations, setup
         self.subject, self.context = subject, execution.context
         self.api, self.record = self.context.client.api, execution.record
+        self.patience = self.context.timeout  # how long an operator's timer is waited for
         self.steps: list[Object] = []  # what has been done since the samples were last cleared away
         self.faults: list[Attributed] = []  # the operator's loops, crashes and refused writes that nothing excuses
         self.is_spoiled = self.has_gaps = False
@@ -81,6 +93,8 @@ class SampleDriver:
         self.new_leads: set[int] = set()
         self._live: dict[Identity, Object] = {}  # the manifests that have been applied
         self._looping: set[str] = set()  # the objects that an operator writes without end
+        self._usual_kinds: Counter[str] = Counter()
+        self._is_held_up: bool | None = None
         self._exits_from = time.monotonic()
         self.created_at = -math.inf
         self._kept: set[str] = set()  # the uids of the claims and Secrets that were there before the samples
@@ -111,9 +125,9 @@ class SampleDriver:
         for fault in health.faults:
             if fault.fault not in (Fault.PANIC, Fault.REFUSED_WRITE):
                 raise NotJudged(f"the operator is unhealthy: {summary_of(fault)}")
-        if not made and not wait_until(self._once_healthy(self.operands), PATIENCE, longest_pause=1):
+        if not made:
             raise NotJudged("the operator makes nothing of the samples")
-        made = made or self.rest()
+        self._usual_kinds = Counter(key.kind for key, obj in made.items() if key.kind != "Job" and not is_finished(obj))
         self.context.waiter.allowances.note_caught(health.faults)
         self._exits_from = time.monotonic()
         self.clear()
@@ -143,28 +157,46 @@ class SampleDriver:
             if not self._refusal(with_settings(self.samples, tried)[item.sample]):
                 usable.append(item)
         if guesses := [item for item in usable if item.is_guess]:
-            made = self.create(with_settings(self.samples, [(i, setting(i.kind, f"{marks[i]}x")) for i in guesses]))
+            tried = [(item, setting(item.kind, f"{marks[item]}x")) for item in guesses]
+            made = self.create(with_settings(self.samples, tried))
             templates = json.dumps(list(map(pod_template, made.values())))
             self.clear()
             self.faults = []  # A guess may be no valid spec.
             usable = [item for item in usable if not item.is_guess or marks[item].partition("/")[2] in templates]
         return usable
 
-    def create(self, manifests: list[Object]) -> Operands:
-        """Returns all that the samples have made, at rest. Raises NotJudged if the server refuses one."""
+    def create(self, manifests: list[Object], may_lack: bool = False) -> Operands:
+        """Returns all that the samples have made, at rest. Raises NotJudged if the server refuses one.
+
+        An operator can be busy in silence, so unless they `may_lack` some, all the usual operands are waited for.
+        """
         if manifests:
             if not self._live:
                 self.created_at, self._kept = time.monotonic(), set(self._claims_and_secrets())
             self._live |= {identity_of(obj): obj for obj in manifests}
-            self.perform({"apply": {"objects": manifests, "missingNamespaces": "stub"}})
-        return self.rest()
+            self.perform(creation_of(manifests))
+        made = self.rest()
+        if manifests and not may_lack and not self._is_usual(made):
+            self.watch(lambda: self._is_usual(self.operands()))
+            made = self.rest()
+        return made
+
+    def _is_usual(self, made: Operands) -> bool:
+        return bool(made) and self._usual_kinds <= Counter(key.kind for key in made)
 
     def change(self, manifests: list[Object]) -> Operands:
-        for manifest in manifests:
-            if merge := merge_patch(self._live[identity_of(manifest)], manifest):
-                self.perform({"patch": step_on(manifest, merge=merge)})
-                self._live[identity_of(manifest)] = manifest
+        for step in self.patches([self._live[identity_of(obj)] for obj in manifests], manifests):
+            self.perform(step)
+        self._live |= {identity_of(obj): obj for obj in manifests}
         return self.rest()
+
+    def patches(self, before: list[Object], after: list[Object]) -> list[Object]:
+        """The steps that change live samples from the one spec to the other."""
+        merges = [
+            merge_patch(_with_defaults(old, new, self.read(old) or {}), new)
+            for old, new in zip(before, after, strict=True)
+        ]
+        return [{"patch": step_on(obj, merge=merge)} for obj, merge in zip(after, merges, strict=True) if merge]
 
     def restart_operators(self) -> Operands:
         for number, operator in enumerate(self.operators()):
@@ -176,7 +208,7 @@ class SampleDriver:
     def delete(self, objects: Iterable[Object]) -> None:
         """Unlike the step, this does not wait for them to go."""
         self.context.learn_new_kinds()  # The garbage collector would take half a minute to learn of a CRD.
-        with self._execution.rounds.change("delete", PATIENCE, immediately=True):
+        with self._execution.rounds.change("delete", self.patience, immediately=True):
             for obj in objects:
                 self.steps.append({"delete": step_on(obj)})
                 try:
@@ -219,12 +251,20 @@ class SampleDriver:
         except ExpectationFailed as failure:
             raise NotJudged(f"`{parsed}` failed: {failure.findings[0].message}") from None
 
+    # A slow machine only makes the wait longer.
+    @retry(retry=retry_if_exception_type(OutOfTime), stop=stop_after_attempt(_MOST_WAITS_FOR_REST), reraise=True)
     def rest(self) -> Operands:
         self._past_loops(lambda: self.context.await_rest("the operator to rest"))
         return self.operands()
 
-    def watch(self, is_done: Callable[[], object], seconds: float = PATIENCE) -> None:
-        wait_until(self._once_healthy(is_done), seconds, longest_pause=1)
+    def watch(self, is_done: Callable[[], object]) -> None:
+        """Return once it is done, or once a timer has had its chance."""
+
+        def check() -> object:
+            self.context.waiter.check_health()
+            return is_done()
+
+        wait_until(check, self.patience, longest_pause=1)
 
     def lasting(self, find: Callable[[], list[T]]) -> list[T]:
         """What is still found once a timer has had its chance. A second try need not give it that again."""
@@ -268,19 +308,39 @@ class SampleDriver:
         return any(says_it_waits(self.read(obj) or {}) for obj in manifests or self.samples)
 
     def responds_to(self, manifests: list[Object]) -> bool:
-        """Whether this change, with more replicas besides, has any effect. An operator may be waiting for its
-        application, which never answers while operands only appear to run.
-        """
-        before = self.operands()
+        """Whether this change, with more replicas besides, reaches any workload."""
+        before = {key: obj for key, obj in self.operands().items() if pod_template(obj)}
         counts = [(item, fields.value_of(manifests, item)) for item in self.fields if item.kind is Kind.REPLICAS]
         # Two more keep an odd number odd.
         scaled = with_settings(manifests, [(item, count + 2) for item, count in counts if isinstance(count, int)])
+
+        def has_changed() -> bool:
+            now = {key: obj for key, obj in self.operands().items() if pod_template(obj)}
+            return any(item.actual for item in self.noise.differences(before, now))
+
         steps = list(self.steps)
         with suppress(NotJudged):
             self.change(scaled)
-        is_changed = not self.lasting(lambda: [] if any(self.noise.differences(before, self.operands())) else [before])
+        self.lasting(lambda: [] if has_changed() else [before])
         self.steps = steps
-        return is_changed
+        return has_changed()
+
+    def is_held_up(self) -> bool:
+        """Whether the operator says that it waits, and takes no change. Its application may be what it waits for,
+        which never answers while operands only appear to run. Call this while no sample is there.
+        """
+        if self._is_held_up is None:
+            _ = self.noise, self.fields
+            self.create(self.samples)
+            self._is_held_up = self.says_it_waits() and not self.responds_to(self.samples)
+            self.clear()
+        return self._is_held_up
+
+    def pod_ban(self) -> list[Object]:
+        """Quotas that admit no new pod beside the samples. With no pods, an operator has no application to wait for."""
+        places = dict.fromkeys(filter(None, map(namespace_of, self.samples)))
+        quota = {"apiVersion": QUOTAS.api_version, "kind": QUOTAS.kind, "spec": {"hard": {"pods": "0"}}}
+        return [quota | {"metadata": {"name": _POD_BAN, "namespace": namespace}} for namespace in places]
 
     def leave_unjudged(self, what: str) -> None:
         self.has_gaps = True
@@ -303,6 +363,7 @@ class SampleDriver:
         found = [fault for item in crashed for fault in judge_workload(view, item, ("Running",))]
         found += [fault for fault in health.faults if fault.fault or not found]
         self._exits_from = time.monotonic()
+        found = [fault for fault in found if _POD_BAN not in fault.message]
         self._add_faults(fault for fault in found if fault.cause in (Cause.CRASHED, Cause.REJECTED))
 
     def _add_faults(self, faults: Iterable[Finding]) -> None:
@@ -329,13 +390,6 @@ class SampleDriver:
                 # A copy of a sample loops as the sample does, which is no new fault.
                 self._add_faults(item for item in failure.findings if item.subject.partition("/")[0] not in kinds)
         raise NotJudged("the operator never comes to rest")
-
-    def _once_healthy(self, is_done: Callable[[], object]) -> Callable[[], object]:
-        def check() -> object:
-            self.context.waiter.check_health()
-            return is_done()
-
-        return check
 
     def _require_gone(self, objects: list[Object]) -> None:
         def left() -> Iterator[Object]:
@@ -367,6 +421,20 @@ class SampleDriver:
 
     def _key_of(self, obj: Object) -> ObjectKey:
         return ObjectKey.of(self.resource_of(obj), namespace_of(obj), name_of(obj))
+
+
+def _with_defaults(old: Object, new: Object, live: Object) -> Object:
+    """`old`, with what the live object has where `new` sets a field for the first time.
+
+    An operator may have written its defaults there. A new sample would not get them, so the patch must remove them.
+    """
+    known = dict(old)
+    for key in new.keys() & live.keys():
+        if key not in old:
+            known[key] = live[key]
+        elif all(isinstance(side[key], dict) for side in (old, new, live)):
+            known[key] = _with_defaults(old[key], new[key], live[key])
+    return known
 
 
 def _describe(step: Object) -> str:

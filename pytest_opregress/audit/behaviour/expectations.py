@@ -2,11 +2,10 @@
 
 import json
 from collections.abc import Iterator
-from typing import Any
 
 from pytest_opregress.audit.behaviour.driver import step_on
 from pytest_opregress.audit.behaviour.operands import Difference
-from pytest_opregress.kube.diffs import FieldPath, Named
+from pytest_opregress.kube.diffs import FieldChange, FieldPath, Named
 from pytest_opregress.kube.labels import format_pairs
 from pytest_opregress.kube.objects import Object, controller_of, dig, labels_of, namespace_of
 from pytest_opregress.kube.resources import kind_with_group
@@ -55,22 +54,33 @@ def expect_as_before(difference: Difference) -> Iterator[Object]:
         yield expect_object(expected, **({"count": f">{difference.key.number}"} if difference.key.number else {}))
     for change in difference.changes:
         assert expected
-        is_plain = all(isinstance(part, str) for part in change.path)
-        selector = "self" + "".join(f"[{json.dumps(part)}]" for part in change.path)
-        if expected["kind"] == "Secret" and change.old is not None:  # Its value must not be written down.
-            yield expect_object(expected, **({"cel": f"{selector} != null"} if is_plain else {}))
-        elif is_plain and isinstance(change.old, list) and len(change.new or ()) > len(change.old):
-            yield expect_object(expected, cel=f"size({selector}) == {len(change.old)}")
-        else:
-            yield expect_object(expected, matches=_pattern(change.path, change.old))
+        yield expect_object(expected, **_as_before(expected, change))
 
 
-def _pattern(path: FieldPath, value: Any) -> Any:
-    for part in reversed(path):
+def _as_before(obj: Object, change: FieldChange) -> Object:
+    """A pattern cannot say that a list has no further item, so that takes CEL."""
+    is_one_too_many = isinstance(change.path[-1], Named) and change.old is None
+    if is_one_too_many:
+        name = json.dumps(dig(change.new, "name"))
+        return {"cel": f"!{_selector(change.path[:-1])}.exists(item, item.name == {name})"}
+    if obj["kind"] == "Secret" and change.old is not None:  # Its value must not be written down.
+        return {"cel": f"{_selector(change.path)} != null"}
+    if isinstance(change.old, list) and isinstance(change.new, list) and len(change.new) > len(change.old):
+        return {"cel": f"size({_selector(change.path)}) == {len(change.old)}"}
+    pattern = change.old
+    for part in reversed(change.path):
         if isinstance(part, str):
-            value = {part: value}
-        elif value is None:
-            value = []  # No pattern says that a list lacks one item, so this asks for none.
+            pattern = {part: pattern}
         else:
-            value = [{"name": part.name} | value if isinstance(part, Named) else value]
-    return value
+            pattern = [{"name": part.name} | pattern if isinstance(part, Named) else pattern]
+    return {"matches": pattern}
+
+
+def _selector(path: FieldPath) -> str:
+    parts = [
+        f".filter(item, item.name == {json.dumps(part.name)})[0]"
+        if isinstance(part, Named)
+        else f"[{json.dumps(part)}]"
+        for part in path
+    ]
+    return "self" + "".join(parts)

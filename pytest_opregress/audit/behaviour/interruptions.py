@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from functools import partial
 
 from pytest_opregress.audit.attribution import Attributed
-from pytest_opregress.audit.behaviour.driver import NotJudged, SampleDriver, step_on
+from pytest_opregress.audit.behaviour.driver import WAITS, NotJudged, SampleDriver, step_on
 from pytest_opregress.audit.behaviour.expectations import expect_as_before
 from pytest_opregress.audit.behaviour.operands import Difference, Key, Operands
 from pytest_opregress.checks.objects import describe_changes
@@ -22,7 +22,7 @@ MOST_INTERRUPTIONS = 20
 def interrupt(driver: SampleDriver) -> Iterator[Attributed]:
     noise, reported = driver.noise, set[Key]()
     undisturbed = driver.create(driver.samples)
-    operator, writes = _busiest_operator(driver)
+    (operator, writes), is_waiting = _busiest_operator(driver), driver.says_it_waits()
     # What any restart or further pass changes is not the doing of an interruption.
     restarted = driver.restart_operators()
     drift = {(item.key, change.path) for item in noise.differences(undisturbed, restarted) for change in item.changes}
@@ -39,14 +39,16 @@ def interrupt(driver: SampleDriver) -> Iterator[Attributed]:
 
     for count in sorted(driver.leads or range(1, min(writes, MOST_INTERRUPTIONS) + 1)):
         driver.perform({"interrupt": step_on(operator.object, "pods", afterWrites=count)})
-        driver.create(driver.samples)
+        driver.create(driver.samples, may_lack=True)
+        lasting = driver.lasting(partial(differences, undisturbed))
         interruption = driver.context.interruptions.asked.pop()
         if interruption.killed_at is None:  # How often an operator writes a status depends on chance.
             break
-        lasting = driver.lasting(partial(differences, undisturbed))
         found = {item.key: _unfinished(driver, item, interruption) for item in lasting}
         reached = driver.operands()
         driver.clear()
+        if found and is_waiting and driver.is_held_up():
+            raise NotJudged(f"work was left after write {count}, but a change has no effect either: {WAITS}")
         if driver.leads is None and found.keys() & reached.keys():
             # An operator that works in stages may only have got further, so an undisturbed run gets the same time.
             driver.create(driver.samples)

@@ -4,13 +4,12 @@ import json
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import replace
 from typing import Any
 
 from pytest_opregress import leaves
 from pytest_opregress.audit.attribution import Attributed
-from pytest_opregress.audit.behaviour.driver import NotJudged, SampleDriver
-from pytest_opregress.audit.behaviour.expectations import expect_pods
+from pytest_opregress.audit.behaviour.driver import NotJudged, SampleDriver, step_on
+from pytest_opregress.audit.behaviour.expectations import STARTED, expect_object, expect_pods
 from pytest_opregress.audit.behaviour.fields import (
     MARK,
     PLACING,
@@ -93,8 +92,9 @@ def misplacement(workload: Object, fields: list[Field], source: str) -> Finding 
 def expectation_of(workload: Object, finding: Finding) -> Object:
     if finding.cause is not Cause.MISMATCH:
         return expect_pods(workload, **({"nodes": "pool"} if finding.cause is Cause.WRONG_NODE else {}))
-    own = f'self.spec.tolerations.filter(t, has(t.key) && t.key.startsWith("{MARK}/list"))'
-    return expect_pods(workload, cel=f"{own}.all(a, {own}.exists_one(b, a.key == b.key))")
+    holder = {"Pod": "", "CronJob": ".spec.jobTemplate.spec.template"}.get(workload["kind"], ".spec.template")
+    own = f'self{holder}.spec.tolerations.filter(t, has(t.key) && t.key.startsWith("{MARK}/list"))'
+    return expect_object(workload, cel=f"{own}.all(a, {own}.exists_one(b, a.key == b.key))")
 
 
 def _nodes(group: str) -> list[Object]:
@@ -110,56 +110,62 @@ def place(driver: SampleDriver) -> Iterator[Attributed]:
         scene, driver.is_spoiled = [{"nodes": {"select": "pool", "taints": []}}], True
         driver.perform(scene[0])
     reported: set[str] = set()
-    for number, settings in enumerate(ways_to_the_pool(fields)):
-        driver.steps = list(scene)
-        for workload, finding in _misplaced(driver, settings, restarts=not number):
-            is_restarted = any("restart" in step for step in driver.steps)
-            steps = driver.steps if is_restarted else [CORDON, *driver.steps]
-            is_deleted = any("delete" in step for step in steps)
-            checks = [{"expect": {"pods": "all", "state": ["Running", "Succeeded"]}}]
-            checks = checks if is_deleted else [expectation_of(workload, finding)]
-            if finding.cause is Cause.UNSCHEDULABLE and is_restarted:
-                checks = [expectation_of(workload, replace(finding, cause=Cause.WRONG_NODE))]
-            found = driver.report(workload, finding, *checks, steps=steps)
-            if found.culprit.title not in reported:
-                reported.add(found.culprit.title)
-                yield found
-        driver.clear()
+    for workload, finding in _misplaced(driver, ways_to_the_pool(fields)):
+        found = driver.report(workload, finding, steps=[*scene, *_scenario(driver.steps, workload, finding)])
+        if found.culprit.title not in reported:
+            reported.add(found.culprit.title)
+            yield found
 
 
-def _misplaced(
-    driver: SampleDriver, settings: list[tuple[Field, Any]], restarts: bool
-) -> Iterator[tuple[Object, Finding]]:
-    """Judges the workloads after the samples' creation, after one more pass of the operator, and after their end."""
+def _scenario(steps: list[Object], workload: Object, finding: Finding) -> list[Object]:
+    if any("delete" in step for step in steps):
+        return [CORDON, *steps, {"expect": {"pods": "all", "state": STARTED}}]
+    if finding.cause is Cause.MISMATCH:
+        return [*steps, expectation_of(workload, finding)]
+    if any("restart" in step for step in steps):  # A cordon would keep the operator's own new pod out.
+        return [*steps, expect_pods(workload, nodes="pool")]
+    return [CORDON, *steps, expectation_of(workload, finding)]
+
+
+def _misplaced(driver: SampleDriver, ways: list[list[tuple[Field, Any]]]) -> Iterator[tuple[Object, Finding]]:
+    """Judges the workloads once the samples are created, after further passes of the operator, and at their end."""
     passing: dict[str, Object] = {}  # A Job or a pod may be gone by the time of rest.
-    judged: set[str] = set()
 
     def note(obj: Object, is_gone: bool) -> None:
         if not (owner := controller_of(obj)) or not is_built_in(owner["apiVersion"]):
             passing[uid_of(obj)] = obj
 
-    def judge() -> Iterator[tuple[Object, Finding]]:
+    def judge(settings: list[tuple[Field, Any]]) -> Iterator[tuple[Object, Finding]]:
         present = {uid_of(obj): obj for obj in driver.operands().values() if pod_template(obj)}
-        for uid, workload in (dict(passing) | present).items():
+        for workload in ({uid: passing.pop(uid) for uid in list(passing)} | present).values():
             sample = driver.sample_behind(workload)
             fields = [field for field, _ in settings if sample in (None, field.sample)]
-            source = title_of(driver.samples[sample or 0])
-            if uid not in judged and (finding := misplacement(workload, fields, source)):
-                judged.add(uid)
+            if finding := misplacement(workload, fields, title_of(driver.samples[sample or 0])):
                 yield workload, finding
 
-    samples = with_settings(driver.samples, settings)
+    is_waiting = False
     with ExitStack() as stack:
         since = present_revision(driver.context.cluster)
         for resource in (JOBS, PODS):
             stack.callback(Watch(driver.api, resource, note, since=since).stop)
-        if not any(map(pod_template, driver.create(samples).values())) and not passing:
-            had_pods = any(map(pod_template, driver.reference.values()))
-            raise NotJudged(f"the samples make no pod{' once they are placed' * had_pods}", is_blocked=had_pods)
-        yield from judge()
-        if restarts:
-            driver.restart_operators()
-            yield from judge()
-            driver.steps = [step for step in driver.steps if "restart" not in step]
-        driver.delete_samples(samples)
-        yield from judge()
+        for settings in ways:
+            driver.clear()
+            samples = with_settings(driver.samples, settings)
+            if not any(map(pod_template, driver.create(samples).values())) and not passing:
+                had_pods = any(map(pod_template, driver.reference.values()))
+                raise NotJudged(f"the samples make no pod{' once they are placed' * had_pods}", is_blocked=had_pods)
+            yield from judge(settings)
+            if settings is ways[0]:
+                is_waiting, created = driver.says_it_waits(), list(driver.steps)
+                driver.restart_operators()
+                yield from judge(settings)
+                driver.steps = created
+            driver.delete_samples(samples)
+            yield from judge(settings)
+    if is_waiting:  # It may have made no second pass over its workloads so far.
+        driver.clear()
+        made = driver.create([*driver.pod_ban(), *with_settings(driver.samples, ways[0])])
+        for workload in filter(pod_template, made.values()):
+            driver.perform({"patch": step_on(workload, merge={"metadata": {"annotations": {f"{MARK}/look": "again"}}})})
+        driver.rest()
+        yield from (item for item in judge(ways[0]) if item[1].cause is Cause.MISMATCH)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from pytest_opregress.audit.attribution import Attributed
-from pytest_opregress.audit.behaviour.driver import PATIENCE, SampleDriver
+from pytest_opregress.audit.behaviour.driver import SampleDriver
 from pytest_opregress.audit.behaviour.expectations import by_lasting_name
 from pytest_opregress.audit.behaviour.operands import Key, Operands
 from pytest_opregress.checks.objects import describe_changes
@@ -57,7 +57,7 @@ def settle(driver: SampleDriver) -> Iterator[Attributed]:
             signature=frozenset([f"keeps changing {place}"]),
             brief=brief,
         )
-        pause = {"name": "pause", "run": ["sleep", str(PATIENCE)], "timeout": f"{2 * PATIENCE}s"}
+        pause = {"name": "pause", "run": ["sleep", f"{driver.patience:g}"], "timeout": f"{2 * driver.patience:g}s"}
         yield driver.report(last[key], finding, pause, _unchanged(last[key], "pause"))
 
 

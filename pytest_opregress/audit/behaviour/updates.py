@@ -8,9 +8,9 @@ from functools import partial
 from itertools import combinations
 
 from pytest_opregress.audit.attribution import Attributed
-from pytest_opregress.audit.behaviour.driver import NotJudged, SampleDriver
+from pytest_opregress.audit.behaviour.driver import WAITS, NotJudged, SampleDriver, creation_of
 from pytest_opregress.audit.behaviour.expectations import expect_as_before, expect_pods
-from pytest_opregress.audit.behaviour.fields import MARK, SELECTING, Kind, selecting, setting, with_settings
+from pytest_opregress.audit.behaviour.fields import MARK, SELECTING, Field, Kind, selecting, setting, with_settings
 from pytest_opregress.audit.behaviour.operands import Difference, Key, Operands
 from pytest_opregress.audit.behaviour.placement import FIRST, SECOND
 from pytest_opregress.checks.objects import describe_changes
@@ -20,7 +20,9 @@ from pytest_opregress.kube.diffs import FieldChange, FieldPath
 from pytest_opregress.kube.objects import Object, name_of, pod_template, title_of
 from pytest_opregress.results.findings import Cause, Finding
 
-WAITS = "the operator may be waiting for its application, which only appears to run"
+# For each stage of a live sample: the key that its fields hold before, and after.
+_STAGES = {"set": (None, FIRST), "changed": (FIRST, SECOND), "removed": (SECOND, None)}
+_Paths = dict[Key, set[FieldPath]]
 _NOWHERE = "no-node-has-this"
 
 
@@ -28,30 +30,45 @@ def reconfigure(driver: SampleDriver) -> Iterator[Attributed]:
     plain = driver.reference
     if not (fields := [field for field in driver.fields if field.kind is not Kind.REPLICAS]):
         raise NotJudged("no sample has a field for placement, resources, pod labels or the like", is_blocked=False)
-    noise, specs, fresh = driver.noise, [], []
-    for key in (FIRST, SECOND):
-        specs.append(with_settings(driver.samples, [(field, setting(field.kind, key)) for field in fields]))
-        fresh.append(driver.create(specs[-1]))
+    noise, fresh = driver.noise, []
+    for mark in (FIRST, SECOND):
+        fresh.append(driver.create(_with_key(driver, fields, mark)))
         driver.clear()
-    effects: dict[Key, set[FieldPath]] = defaultdict(set)
+    effects: _Paths = defaultdict(set)
     for one, other in combinations([plain, *fresh], 2):
         for difference in noise.differences(one, other):
             effects[difference.key] |= {item.path for item in difference.changes if _is_comparable(item)}
     if not any(effects.values()):
         raise NotJudged("the samples' fields for placement, resources and the like have no effect on a new sample")
 
+    try:
+        yield from _change_live_samples(driver, fields, [*fresh, plain], effects, scene=[])
+    except _NoResponse:
+        driver.clear()
+        yield from _change_live_samples(driver, fields, [*fresh, plain], effects, scene=driver.pod_ban())
+
+
+class _NoResponse(NotJudged):
+    pass
+
+
+def _change_live_samples(
+    driver: SampleDriver, fields: list[Field], fresh: list[Operands], effects: _Paths, scene: list[Object]
+) -> Iterator[Attributed]:
+    """`fresh` has what a new sample makes for each stage, and `effects` the paths that the fields bear on."""
+    noise, effects = driver.noise, defaultdict(set, effects)
+
     def differences(expected: Operands) -> list[Difference]:
-        """Only what the fields bear on is compared, since an operator may keep a history elsewhere."""
+        """Nothing else is compared, since an operator may keep a history in its operands."""
         found = []
         for item in noise.differences(expected, driver.operands()):
             changes = [c for c in item.changes if _is_comparable(c) and any(map(c.overlaps, effects[item.key]))]
             found += [replace(item, changes=tuple(changes))] if changes else []
         return found
 
-    before, responsive = driver.create(driver.samples), set[Key]()
-    stages = zip(("set", "changed", "removed"), (*specs, driver.samples), (*fresh, plain), strict=True)
-    for verb, spec, expected in stages:
-        driver.change(spec)
+    before, responsive = driver.create([*scene, *driver.samples]), set[Key]()
+    for (verb, (_, key)), expected in zip(_STAGES.items(), fresh, strict=True):
+        driver.change(_with_key(driver, fields, key))
         stale = driver.lasting(partial(differences, expected))
         now = driver.operands()
         changed = {item.key for item in noise.differences(before, now)}
@@ -61,15 +78,19 @@ def reconfigure(driver: SampleDriver) -> Iterator[Attributed]:
         for item in stale:
             effects[item.key] = {path for path in effects[item.key] if not any(c.overlaps(path) for c in item.changes)}
             if item.key in responsive or not is_waiting or not changed:
-                found.append(_stale_operand(driver, item, verb))
+                found.append(_stale_operand(driver, item, verb, fields, scene))
             else:
                 driver.leave_unjudged(f"changes to {title_of(item.actual or {})}, which took none: {WAITS}")
         if stale and not changed:
-            if not driver.responds_to(specs[verb == "set"]):
-                raise NotJudged(f"nothing happened when the fields were {verb}, nor on another change: {WAITS}")
+            if not driver.responds_to(_with_key(driver, fields, SECOND if key == FIRST else FIRST)):
+                raise _NoResponse(f"nothing happened when the fields were {verb}, nor on another change: {WAITS}")
             yield from found
             return
         yield from found
+
+
+def _with_key(driver: SampleDriver, fields: list[Field], key: str | None) -> list[Object]:
+    return with_settings(driver.samples, [(field, setting(field.kind, key)) for field in fields] if key else [])
 
 
 def _is_comparable(change: FieldChange) -> bool:
@@ -82,11 +103,13 @@ def _is_comparable(change: FieldChange) -> bool:
     return any(str(key).startswith(MARK) for key in keys)
 
 
-def _stale_operand(driver: SampleDriver, difference: Difference, verb: str) -> Attributed:
+def _stale_operand(
+    driver: SampleDriver, difference: Difference, verb: str, fields: list[Field], scene: list[Object]
+) -> Attributed:
     assert difference.actual
     names = sorted({_field_name(change) for change in difference.changes})
     sample = title_of(driver.samples[driver.sample_behind(difference.actual) or 0])
-    brief = f"its {' and '.join(names)} {'is' if len(names) == 1 else 'are'} wrong once the sample's field is {verb}"
+    brief = f"it is wrong once these are {verb} on a live sample: {', '.join(names)}"
     finding = Finding(
         Cause.MISMATCH,
         "",
@@ -99,7 +122,11 @@ def _stale_operand(driver: SampleDriver, difference: Difference, verb: str) -> A
         signature=frozenset(f"{name} is not {verb}" for name in names),
         brief=brief,
     )
-    return driver.report(difference.actual, finding, *expect_as_before(difference))
+    # The scenario has only this stage, and only the fields at fault where their names tell which those are.
+    at_fault = [field for field in fields if field.kind in names] if set(names) <= set(Kind) else []
+    before, after = (_with_key(driver, at_fault or fields, key) for key in _STAGES[verb])
+    steps = [creation_of([*scene, *before]), *driver.patches(before, after)]
+    return driver.report(difference.actual, finding, *expect_as_before(difference), steps=steps)
 
 
 def _field_name(change: FieldChange) -> str:
@@ -138,7 +165,7 @@ def recover(driver: SampleDriver) -> Iterator[Attributed]:
             Cause.UNSCHEDULABLE,
             "",
             f"{paths} was set to a label that no node has, and then put right\n"
-            f"pod {', '.join(map(name_of, pods))} stays Pending with the wrong label: {why}",
+            f"still Pending with the wrong label: {', '.join(map(name_of, pods[:5]))}\n{why}",
             hint=hint,
             signature=frozenset([fault]),
             brief="a pod stays Pending after a wrong placement is put right",

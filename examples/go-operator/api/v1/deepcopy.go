@@ -1,6 +1,7 @@
 package v1
 
 import (
+	"maps"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/runtime"
@@ -10,6 +11,11 @@ import (
 func (s *Store) DeepCopy() *Store {
 	copied := *s
 	s.ObjectMeta.DeepCopyInto(&copied.ObjectMeta)
+	copied.Spec.NodeSelector = maps.Clone(s.Spec.NodeSelector)
+	copied.Spec.Tolerations = slices.Clone(s.Spec.Tolerations)
+	for i := range s.Spec.Tolerations {
+		s.Spec.Tolerations[i].DeepCopyInto(&copied.Spec.Tolerations[i])
+	}
 	copied.Status.Conditions = slices.Clone(s.Status.Conditions)
 	return &copied
 }

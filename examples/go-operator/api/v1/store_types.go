@@ -3,6 +3,7 @@
 package v1
 
 import (
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -31,6 +32,9 @@ type Store struct {
 type StoreSpec struct {
 	// Replicas must be odd, so that a vote cannot tie.
 	Replicas int32 `json:"replicas"`
+	// NodeSelector and Tolerations say where the store's pods may run.
+	NodeSelector map[string]string   `json:"nodeSelector,omitempty"`
+	Tolerations  []corev1.Toleration `json:"tolerations,omitempty"`
 }
 
 // StoreStatus is what the controller last saw.

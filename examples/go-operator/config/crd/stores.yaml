@@ -22,6 +22,17 @@ spec:
               required: [replicas]
               properties:
                 replicas: {type: integer, format: int32, minimum: 1}
+                nodeSelector: {type: object, additionalProperties: {type: string}}
+                tolerations:
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      key: {type: string}
+                      operator: {type: string}
+                      value: {type: string}
+                      effect: {type: string}
+                      tolerationSeconds: {type: integer, format: int64}
             status:
               type: object
               properties:

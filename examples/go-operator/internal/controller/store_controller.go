@@ -4,6 +4,7 @@ package controller
 import (
 	"context"
 	"fmt"
+	"maps"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -63,7 +64,10 @@ func (r *StoreReconciler) configure(operand *appsv1.Deployment, store *storev1.S
 	operand.Spec.Template.Labels = labels
 
 	pod := &operand.Spec.Template.Spec
-	pod.NodeSelector = operandNodeSelector()
+	pod.NodeSelector = map[string]string{}
+	maps.Copy(pod.NodeSelector, store.Spec.NodeSelector)
+	maps.Copy(pod.NodeSelector, operandNodeSelector())
+	pod.Tolerations = store.Spec.Tolerations
 	if len(pod.Containers) == 0 {
 		pod.Containers = []corev1.Container{{Name: "store"}}
 	}
