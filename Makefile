@@ -66,11 +66,11 @@ format: $(ENVIRONMENT)
 	$(BIN)/ruff check --fix .
 	$(BIN)/ruff format .
 
-bench: $(ENVIRONMENT)
+bench: go-example $(ENVIRONMENT)
 	$(BIN)/pytest --cluster-fetch
 	$(BIN)/python ci/bench/measure.py
 
-bench-kind: $(ENVIRONMENT)
+bench-kind: go-example $(ENVIRONMENT)
 	$(BIN)/pytest --cluster-fetch
 	ci/with-kind $(BIN)/python ci/bench/measure.py
 

@@ -2,7 +2,8 @@
 
 Usage: measure.py [PYTEST_OPTION...]
 
-The audit is measured if AUDITED names the install file of CloudNativePG 1.30.0, which is not a part of this project.
+One audit is measured if AUDITED names the install file of CloudNativePG 1.30.0, which is not a part of this project,
+and another if the Go example has been built.
 The options, such as --cluster-backend=kind, are for a second run of the built-in scenarios to compare with.
 """
 
@@ -23,6 +24,7 @@ from workloads import SMALL_TESTS, workload
 from pytest_opregress.text import table
 
 REPEATS = 5
+GO_EXAMPLE = Path(__file__).absolute().parents[2] / "examples/go-operator"
 Row = tuple[str, str, str, bool]  # work, measured, target, whether it is met
 
 
@@ -60,7 +62,10 @@ class Bench:
     def audit(self) -> Iterator[Row]:
         if audited := os.environ.get("AUDITED"):
             seconds = self.pytest(f"--audit-operator={Path(audited).absolute()}")
-            yield self.in_units("a full audit of CloudNativePG", seconds, 12)
+            yield self.in_units("a full audit of CloudNativePG", seconds, 10)
+        if (binary := GO_EXAMPLE / "bin/fixed/manager").exists():
+            seconds = self.pytest(f"--audit-operator={GO_EXAMPLE}/config/default", f"--audit-binary={binary}")
+            yield self.in_units("a full audit of the Go example, with its binary", seconds, 50)
 
     def in_units(self, work: str, seconds: float, most: float) -> Row:
         return work, f"{seconds:.2f} s = {seconds / self.unit:.2f} F", f"{most} F", seconds <= most * self.unit

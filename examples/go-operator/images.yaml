@@ -1,4 +1,4 @@
-# For --audit-images. Run `make go-example` first.
+# For --audit-images, in place of --audit-binary. Run `make go-example` first.
 controller:
   files: {/manager: bin/fixed/manager}
   entrypoint: [/manager]
