@@ -87,7 +87,7 @@ class Auditor:
         for file, version in choices:
             self._task(shared, self.shapes[file], version)
         if not self._lanes:
-            most = lane_count(shared.pool, bool(self.subject.images)) if self._is_alone else 1
+            most = lane_count(shared, bool(self.subject.images)) if self._is_alone else 1
             self._lanes = Lanes(shared, most)
         new = [task for task in self._tasks.values() if task not in before]
         self._lanes.submit(sorted(new, key=_urgency))

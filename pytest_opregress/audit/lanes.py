@@ -10,7 +10,6 @@ from dataclasses import dataclass, field, replace
 from pytest_opregress.audit.attribution import Attributed
 from pytest_opregress.audit.composition import Composed
 from pytest_opregress.audit.installation import Installation
-from pytest_opregress.backends.pool import Pool
 from pytest_opregress.live.draft import ResultDraft
 from pytest_opregress.processes.threads import in_background
 from pytest_opregress.programs.versions import Version
@@ -50,9 +49,9 @@ class Lane:
             installation.close()
 
 
-def lane_count(pool: Pool, runs_programs: bool) -> int:
+def lane_count(shared: SharedResources, runs_programs: bool) -> int:
     """Without a program there is little to wait for, and the processors set the pace."""
-    return min(pool.most_at_once, max(os.cpu_count() or 1, 2) * (2 if runs_programs else 1))
+    return min(shared.pool.most_at_once, max(os.cpu_count() or 1, 2) * (2 if runs_programs else 1))
 
 
 class Lanes:
