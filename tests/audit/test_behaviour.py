@@ -83,6 +83,12 @@ def test_an_operator_that_waits_for_its_application_is_not_judged(project):
     assert len(outcome.results) == 2
 
 
+@pytest.mark.exhaustive
+def test_a_change_that_comes_in_stages_and_an_object_that_comes_back_renamed_are_no_findings(project):
+    outcome = project.run(*write_queue_project(project, "pauses", "renames-service"), "-k", "reconfigure or repair")
+    assert list(outcome.verdicts.values()) == ["verified"] * 2, outcome.text
+
+
 def test_a_finding_that_a_second_try_does_not_repeat_is_dropped(project):
     outcome = project.run(*write_queue_project(project, "leaks-once"), "-k", "removal")
     assert outcome.verdicts == {("removal", "default"): "verified"}, outcome.text

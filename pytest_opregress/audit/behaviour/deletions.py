@@ -1,6 +1,8 @@
 """What an operator does when an operand, a sample or a sample's namespace is deleted."""
 
+from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 
 from pytest_opregress.audit.attribution import Attributed
 from pytest_opregress.audit.behaviour.copies import in_namespace
@@ -9,8 +11,17 @@ from pytest_opregress.audit.behaviour.expectations import deletion_of, expect_ob
 from pytest_opregress.audit.behaviour.operands import Key, Operands
 from pytest_opregress.checks.deletion import what_holds
 from pytest_opregress.checks.owners import read_owner
-from pytest_opregress.kube.objects import Object, is_terminating, namespace_of, owners_of, title_of, uid_of
+from pytest_opregress.kube.objects import (
+    Object,
+    is_terminating,
+    namespace_of,
+    owners_of,
+    pod_template,
+    title_of,
+    uid_of,
+)
 from pytest_opregress.results.findings import Cause, Finding
+from pytest_opregress.results.record import Request
 
 MOST_DELETED = 25
 # These run once, hold data, or would take all else with them.
@@ -27,22 +38,26 @@ def repair(driver: SampleDriver) -> Iterator[Attributed]:
     if len(keys) > MOST_DELETED:
         driver.leave_unjudged(f"the repair of {len(keys) - MOST_DELETED} objects, past the first {MOST_DELETED}")
     created, is_waiting, late = list(driver.steps), driver.says_it_waits(), []
+
+    def missing(among: list[Key]) -> list[Key]:
+        """An object may come back under another name."""
+        now = driver.operands()
+        lacking = Counter(key.kind for key in made) - Counter(key.kind for key in now)
+        return [key for key in among if key not in now and key.kind in lacking]
+
     present = made
     for key in keys[:MOST_DELETED]:
         if key in present:
             driver.delete([present[key]])
-            present = driver.rest()
-            late += [key] if key not in present else []
+            driver.rest()
+            is_staged = pod_template(made[key]) and _has_reacted(driver)
+            late += driver.lasting_past_stages(partial(missing, [key])) if is_staged else missing([key])
+            present = driver.operands()
     # Any later deletion may have had the operator make everything again, which would hide that it watches only some.
     driver.delete(present[key] for key in late if key in present)
     driver.rest()
-
-    def missing() -> list[Key]:
-        now = driver.operands()
-        return [key for key in late if key not in now]
-
     found = []
-    for key in driver.lasting(missing):
+    for key in driver.lasting(partial(missing, late)):
         finding = Finding(
             Cause.MISSING,
             "",
@@ -56,6 +71,12 @@ def repair(driver: SampleDriver) -> Iterator[Attributed]:
     if found and is_waiting and driver.is_held_up():
         raise NotJudged(f"deleted objects did not come back, but a change has no effect either: {WAITS}")
     yield from found
+
+
+def _has_reacted(driver: SampleDriver) -> bool:
+    """Whether the operator has written anything since the last change."""
+    requests = [entry for entry in driver.record.since(driver.record.changed_at) if isinstance(entry, Request)]
+    return any(item.is_accepted_write and not (item.is_by_the_test or item.is_on_a_lock) for item in requests)
 
 
 def remove(driver: SampleDriver) -> Iterator[Attributed]:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
+from itertools import product
 from typing import TypeVar
 
 from tenacity import retry, retry_if_exception_type, stop_after_attempt
@@ -52,6 +53,7 @@ from pytest_opregress.verdict.symptoms import last_warnings, summary_of
 START_TIMEOUT = "90s"
 WAITS = "the operator may be waiting for its application, which only appears to run"
 _MOST_WAITS_FOR_REST = 3
+_MOST_STAGES = 5
 _POD_BAN = "no-more-pods"
 T = TypeVar("T")
 
@@ -73,6 +75,11 @@ def step_on(obj: Object, key: str = "object", /, **more: object) -> Object:
 
 def creation_of(manifests: list[Object]) -> Object:
     return {"apply": {"objects": manifests, "missingNamespaces": "stub"}}
+
+
+def nudge(value: str | None = "again") -> Object:
+    """A patch that means nothing, but has the operator that watches the object make another pass."""
+    return {"metadata": {"annotations": {f"{MARK}/look": value}}}
 
 
 class SampleDriver:
@@ -273,6 +280,22 @@ class SampleDriver:
             self.rest()
         return find()
 
+    def lasting_past_stages(self, find: Callable[[], list[T]]) -> list[T]:
+        """As `lasting`, with more time for as long as a further pass of the operator changes a workload.
+
+        Pods start at once here. An operator that expects each stage to take a while may then sleep through its end.
+        """
+        for _ in range(_MOST_STAGES):
+            if not self.lasting(find) or self.leads is not None:
+                break
+            before = _workload_specs(made := self.operands())
+            for obj, value in product(filter(pod_template, made.values()), ("again", None)):
+                with suppress(Refused, WebhookUnavailable):
+                    self.api.patch(self.resource_of(obj), obj, nudge(value))
+            if _workload_specs(self.rest()) == before:
+                break
+        return find()
+
     def operands(self) -> Operands:
         view = self.context.view()
         self.context.cluster.pods.update_record(view, is_exact=True)
@@ -435,6 +458,10 @@ def _with_defaults(old: Object, new: Object, live: Object) -> Object:
         elif all(isinstance(side[key], dict) for side in (old, new, live)):
             known[key] = _with_defaults(old[key], new[key], live[key])
     return known
+
+
+def _workload_specs(operands: Operands) -> dict[str, Object]:
+    return {uid_of(obj): obj["spec"] for obj in operands.values() if pod_template(obj)}
 
 
 def _describe(step: Object) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 
 from pytest_opregress import leaves
 from pytest_opregress.audit.attribution import Attributed
-from pytest_opregress.audit.behaviour.driver import NotJudged, SampleDriver, step_on
+from pytest_opregress.audit.behaviour.driver import NotJudged, SampleDriver, nudge, step_on
 from pytest_opregress.audit.behaviour.expectations import STARTED, expect_object, expect_pods
 from pytest_opregress.audit.behaviour.fields import (
     MARK,
@@ -166,6 +166,6 @@ def _misplaced(driver: SampleDriver, ways: list[list[tuple[Field, Any]]]) -> Ite
         driver.clear()
         made = driver.create([*driver.pod_ban(), *with_settings(driver.samples, ways[0])])
         for workload in filter(pod_template, made.values()):
-            driver.perform({"patch": step_on(workload, merge={"metadata": {"annotations": {f"{MARK}/look": "again"}}})})
+            driver.perform({"patch": step_on(workload, merge=nudge())})
         driver.rest()
         yield from (item for item in judge(ways[0]) if item[1].cause is Cause.MISMATCH)

@@ -69,7 +69,7 @@ def _change_live_samples(
     before, responsive = driver.create([*scene, *driver.samples]), set[Key]()
     for (verb, (_, key)), expected in zip(_STAGES.items(), fresh, strict=True):
         driver.change(_with_key(driver, fields, key))
-        stale = driver.lasting(partial(differences, expected))
+        stale = driver.lasting_past_stages(partial(differences, expected))
         now = driver.operands()
         changed = {item.key for item in noise.differences(before, now)}
         responsive, before = responsive | changed, now
@@ -153,7 +153,7 @@ def recover(driver: SampleDriver) -> Iterator[Attributed]:
     if driver.lasting(lambda: [] if stranded() else [wrong]):
         raise NotJudged(f"a placement that no node fits reached no pod: {WAITS}")
     driver.change(right)
-    for workload, pods in driver.lasting(stranded):
+    for workload, pods in driver.lasting_past_stages(stranded):
         if _is_stranded(pod_template(workload.object) or {}):
             why, fault = f"the operator has not updated {workload.title}", "it is not updated"
             hint = "apply a change to the spec even while pods are not Ready, since it may be what mends them"
