@@ -16,7 +16,7 @@ from pytest_opregress.kube.objects import (
     pod_template,
 )
 from pytest_opregress.kube.resources import SERVICE_VERSIONS, is_built_in
-from pytest_opregress.results.findings import Finding
+from pytest_opregress.results.findings import Cause, Finding
 from pytest_opregress.text import one_line
 
 _MOST_OWNERS = 8
@@ -71,6 +71,8 @@ def attribute(view: View, finding: Finding, manifests: list[Object]) -> Attribut
             text = re.sub(rf"(?<![\w.-]){re.escape(name)}(?![a-z0-9])", names[name], text)
         return one_line(_UID.sub("UID", _KUBECTLS_PREFIX.sub("", text))).removesuffix(" (FailedCreate)")
 
+    if finding.cause is Cause.LOOPING:  # Its subject, which the culprit is about to replace, is the object written.
+        finding = replace(finding, message=f"{finding.subject}: {finding.message}")
     summary = lasting(finding.brief or finding.message)
     faults = frozenset(map(lasting, finding.signature)) or frozenset([summary])
     return _attributed(replace(finding, brief=summary, signature=faults), culprit)

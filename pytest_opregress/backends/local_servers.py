@@ -261,7 +261,7 @@ def api_server_flags(folder: Path, port: int, admission: Admission, extra: Mappi
             "kubelet-certificate-authority": folder / "ca.crt",
             "kubelet-client-certificate": folder / "server.crt",
             "kubelet-client-key": folder / "server.key",
-            "kubelet-preferred-address-types": "InternalIP",
+            "kubelet-preferred-address-types": "Hostname",
             "client-ca-file": folder / "client-ca.crt",
             "proxy-client-cert-file": folder / "proxy.pem",
             "proxy-client-key-file": folder / "proxy.pem",

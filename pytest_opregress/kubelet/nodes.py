@@ -1,7 +1,9 @@
 """Makes, changes and removes the nodes of one test, and reads them back."""
 
+import ipaddress
 import math
 import time
+import zlib
 from collections.abc import Callable, Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -63,6 +65,7 @@ from pytest_opregress.scenario.cluster import MOST_NODES, NodeGroup
 from pytest_opregress.scenario.steps import ChangeNodes
 
 MONITOR_SECONDS = 1  # Both backends have the node lifecycle controller look at the nodes this often.
+_NODE_NETWORK = ipaddress.ip_network("240.0.0.0/5")  # The range is reserved, so it leads nowhere.
 SETTLE_SECONDS = 60
 MOST_NAMED = 5
 _NOT_IMITATED = {
@@ -373,6 +376,10 @@ def _reason_fields(kind: str, status: str) -> dict[str, str]:
 
 def node_object(node: PlannedNode, taint_keys: Collection[str], version: Version, kubelet_port: int | None) -> Object:
     """The Node object, without its spec."""
+    # An operator may copy a node's address into Endpoints, which refuse loopback.
+    address = _NODE_NETWORK[zlib.crc32(node.name.encode()) % _NODE_NETWORK.num_addresses]
+    own_address = {"type": "InternalIP", "address": str(address)}
+    hostname = {"type": "Hostname", "address": "127.0.0.1"}
     return {
         "metadata": {"name": node.name, "labels": node.labels, "annotations": {GROUP_ANNOTATION: node.group.name}},
         "status": {
@@ -380,7 +387,7 @@ def node_object(node: PlannedNode, taint_keys: Collection[str], version: Version
             "allocatable": node.capacity,
             "conditions": status_conditions(taint_keys),
             # With an InternalIP, kind's network plugin would try to route to the node.
-            "addresses": [{"type": "InternalIP" if kubelet_port else "Hostname", "address": "127.0.0.1"}],
+            "addresses": [own_address, hostname] if kubelet_port else [hostname],
             "daemonEndpoints": {"kubeletEndpoint": {"Port": kubelet_port or 0}},
             "nodeInfo": {
                 "operatingSystem": node.group.os,

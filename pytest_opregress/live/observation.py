@@ -35,6 +35,7 @@ from pytest_opregress.verdict.work import Loop, Work
 
 _ON_A_TIMER = ("cronjob", "horizontalpodautoscaler")
 MOST_WATCHED = 3  # loops
+WRITES_IN_VAIN = "its latest writes changed nothing"
 _WRITES_WATCHED = 3
 _BOOKKEEPING = ("metadata.resourceVersion", "metadata.generation", "metadata.managedFields")
 
@@ -200,4 +201,4 @@ def _effect(api: Api, loop: Loop) -> str:
         return "it is deleted and made again"
     places = (change.place for old, new in pairwise(versions) for change in field_changes(old, new))
     paths = dict.fromkeys(place for place in places if not place.startswith(_BOOKKEEPING))
-    return f"what keeps changing: {', '.join(list(paths)[:8])}" if paths else "its latest writes changed nothing"
+    return f"what keeps changing: {', '.join(list(paths)[:8])}" if paths else WRITES_IN_VAIN

@@ -242,3 +242,15 @@ def test_a_barrier_that_admission_defeats_is_named(operator_cluster, monkeypatch
     operator_cluster.nodes("a", taints=["a:NoExecute"])
     notes = final_notes(operator_cluster)
     assert ("had not evicted the pods" in notes, "a round trip through the controllers" in notes) == (True, True)
+
+
+def test_the_nodes_addresses_can_be_listed_in_endpoints(operator_cluster):
+    addresses = [
+        item for node in read(operator_cluster, "/api/v1/nodes")["items"] for item in node["status"]["addresses"]
+    ]
+    internal = {item["address"] for item in addresses if item["type"] == "InternalIP"}
+    assert len(internal) == len(PAIR)
+    subset = {"addresses": [{"ip": address} for address in internal], "ports": [{"port": 10250}]}
+    operator_cluster.apply(
+        {"apiVersion": "v1", "kind": "Endpoints", "metadata": {"name": "nodes"}, "subsets": [subset]}
+    )

@@ -40,6 +40,7 @@ from pytest_opregress.kube.objects import (
     uid_of,
 )
 from pytest_opregress.kube.resources import CLAIMS, CRDS, QUOTAS, SECRETS, Resource, kind_with_group, version_of
+from pytest_opregress.live.observation import WRITES_IN_VAIN
 from pytest_opregress.processes.threads import wait_until
 from pytest_opregress.results.findings import Cause, ExpectationFailed, Fault, Finding
 from pytest_opregress.results.record import Exit, ObjectKey
@@ -296,11 +297,11 @@ class SampleDriver:
                 break
         return find()
 
-    def operands(self) -> Operands:
+    def operands(self, even_looping: bool = False) -> Operands:
         view = self.context.view()
         self.context.cluster.pods.update_record(view, is_exact=True)
         made = self._creations.since(self.created_at, view)
-        return {key: obj for key, obj in made.items() if str(self._key_of(obj)) not in self._looping}
+        return {key: obj for key, obj in made.items() if even_looping or str(self._key_of(obj)) not in self._looping}
 
     def workloads(self, operands: Operands) -> list[Workload]:
         view = self.context.view()
@@ -411,7 +412,9 @@ class SampleDriver:
                 self._looping |= {finding.subject for finding in failure.findings}
                 self.context.waiter.allowances.note_caught(failure.findings)
                 # A copy of a sample loops as the sample does, which is no new fault.
-                self._add_faults(item for item in failure.findings if item.subject.partition("/")[0] not in kinds)
+                new = [item for item in failure.findings if item.subject.partition("/")[0] not in kinds]
+                # Each pass of one loop may rewrite many objects. Those that change are what drives it.
+                self._add_faults([item for item in new if WRITES_IN_VAIN not in item.details] or new)
         raise NotJudged("the operator never comes to rest")
 
     def _require_gone(self, objects: list[Object]) -> None:

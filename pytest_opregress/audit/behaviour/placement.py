@@ -81,7 +81,7 @@ def misplacement(workload: Object, fields: list[Field], source: str) -> Finding 
     else:
         return None
     details = [f"{key}: {json.dumps(spec.get(key))}" for key in ("nodeSelector", "affinity", "tolerations")]
-    paths = list(map(str, fields))
+    paths = list(dict.fromkeys(map(str, fields)))
     listed = ", ".join(paths[:6]) + (f" and {len(paths) - 6} more" if len(paths) > 6 else "")
     message = f"{listed} of {source} were set to a tainted pool of nodes\n{title_of(workload)}: {brief}"
     shown = ("its pods have", *(f"  {line}" for line in details if not line.endswith(": null")))
@@ -136,7 +136,7 @@ def _misplaced(driver: SampleDriver, ways: list[list[tuple[Field, Any]]]) -> Ite
             passing[uid_of(obj)] = obj
 
     def judge(settings: list[tuple[Field, Any]]) -> Iterator[tuple[Object, Finding]]:
-        present = {uid_of(obj): obj for obj in driver.operands().values() if pod_template(obj)}
+        present = {uid_of(obj): obj for obj in driver.operands(even_looping=True).values() if pod_template(obj)}
         for workload in ({uid: passing.pop(uid) for uid in list(passing)} | present).values():
             sample = driver.sample_behind(workload)
             fields = [field for field, _ in settings if sample in (None, field.sample)]
@@ -164,8 +164,12 @@ def _misplaced(driver: SampleDriver, ways: list[list[tuple[Field, Any]]]) -> Ite
             yield from judge(settings)
     if is_waiting:  # It may have made no second pass over its workloads so far.
         driver.clear()
+        faults = list(driver.faults)
         made = driver.create([*driver.pod_ban(), *with_settings(driver.samples, ways[0])])
         for workload in filter(pod_template, made.values()):
             driver.perform({"patch": step_on(workload, merge=nudge())})
         driver.rest()
-        yield from (item for item in judge(ways[0]) if item[1].cause is Cause.MISMATCH)
+        for workload, finding in judge(ways[0]):
+            if finding.cause is Cause.MISMATCH:
+                driver.faults = faults  # A list that grows on each pass is also a loop, but this names its cause.
+                yield workload, finding

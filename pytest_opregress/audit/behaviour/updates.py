@@ -160,7 +160,7 @@ def recover(driver: SampleDriver) -> Iterator[Attributed]:
         else:
             why, fault = f"{workload.title} is up to date, but does not replace the pod", "its pod is not replaced"
             hint = "delete a pod that is Pending at an old revision, since a StatefulSet's rollout waits for it forever"
-        paths = ", ".join(map(str, fields[:4]))
+        paths = ", ".join(list(dict.fromkeys(map(str, fields)))[:4])
         finding = Finding(
             Cause.UNSCHEDULABLE,
             "",
