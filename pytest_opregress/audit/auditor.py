@@ -157,7 +157,8 @@ class Auditor:
 
     def _survey(self, task: Task, lane: Lane, leads: set[int] | None = None) -> Outcome:
         composed, old = task.composed, lane.installation
-        if not (old and old.key == task.installation and not old.has_failed and old.make_ready()):
+        is_kept = old and old.has_failed and lane.shared.pool.keeps_clusters
+        if is_kept or not (old and old.key == task.installation and old.make_ready()):
             lane.vacate()
         judges_crds = composed.installation == self._plain.installation or bool(composed.shape.then)
         lane.installation = lane.installation or Installation(

@@ -34,7 +34,7 @@ class Pool:
         self.backend, self._most_idle = backend, backend.most_idle
         self.kept: list[str] = []  # how to reach each cluster that was left running
         self.upcoming: Sequence[PlaneSpec] = ()  # the planes that the tests after the present one need
-        self._keep = keep
+        self.keeps_clusters = keep
         self._ahead: dict[str, Future[ControlPlane]] = {}  # the planes that boot in the background, by key
         self._booter = ThreadPoolExecutor(1, THREAD_PREFIX)
         self._tests: dict[Cluster, str] = {}  # the latest cluster on each live plane, and its test
@@ -43,11 +43,11 @@ class Pool:
     @property
     def most_at_once(self) -> int:
         """Each pool keeps its last cluster for --keep-cluster, and the user asks for one."""
-        return 1 if self._keep else self.backend.most_at_once
+        return 1 if self.keeps_clusters else self.backend.most_at_once
 
     def for_one_lane(self) -> "Pool":
         """A pool for another thread. It holds one plane at a time, since each takes half a gigabyte."""
-        pool = Pool(self.backend, self._keep)
+        pool = Pool(self.backend, self.keeps_clusters)
         pool.kept, pool._most_idle = self.kept, 1
         return pool
 
@@ -68,10 +68,10 @@ class Pool:
             return
         if cluster.plane.spec.admission.keeps_state:
             self._retire(cluster, "its admission plugins remember what the test did")
-        elif self._keep and has_failed:
+        elif self.keeps_clusters and has_failed:
             self._retire(cluster, "its test failed, and --keep-cluster was given")
         else:
-            if not self._keep:
+            if not self.keeps_clusters:
                 cluster.release()
             self._idle[cluster.plane.spec.key] = cluster
 
@@ -157,7 +157,7 @@ class Pool:
         log.debug("giving up %s after %s: %s", self._describe(cluster.plane.spec), test, reason)
         with closing(cluster.plane):
             try:
-                if self._keep:
+                if self.keeps_clusters:
                     cluster.check_health()
                     self.kept.append(f"kept the {self.backend.name} cluster of {test}\n{cluster.keep()}")
             except HarnessError as error:

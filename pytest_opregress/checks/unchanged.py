@@ -80,7 +80,7 @@ def changed_since(view: View, old: Object, since: float, when: str) -> Finding |
         what = "changed, and changed back"
     else:
         return None
-    writer = resource and view.record.last_writer(ObjectKey.of(resource, namespace_of(old), name_of(old)), since)
+    writer = resource and next(view.record.writers(ObjectKey.of(resource, namespace_of(old), name_of(old)), since), "")
     return Finding(
         Cause.MISMATCH,
         title_of(old),

@@ -4,7 +4,7 @@ import math
 import threading
 from bisect import bisect_left, insort
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from operator import attrgetter
 
@@ -45,6 +45,7 @@ class PodKey:
 
 
 LogKey = tuple[PodKey, str]  # the pod and the container's name
+THE_TEST = "the test"
 WRITE_VERBS = ("create", "update", "patch", "delete", "deletecollection")
 _REVIEW_GROUPS = ("authentication.k8s.io", "authorization.k8s.io")
 
@@ -134,18 +135,17 @@ class Record:
         if isinstance(write, ObjectChange):
             return write.manager
         if write.is_by_the_test:
-            return "the test"
+            return THE_TEST
         return pod.workload if (pod := self.pods.get(write.pod_uid)) else write.user
 
-    def last_writer(self, key: "ObjectKey", since: float) -> str:
-        """Who last wrote more than the object's status. Empty if it was Kubernetes itself, or nobody."""
+    def writers(self, key: "ObjectKey", since: float) -> Iterator[str]:
+        """Who wrote more than the object's status, the latest first. Kubernetes itself is not among them."""
         for entry in reversed(self.since(since)):
             match entry:
                 case Request() if not entry.is_accepted_write or entry.subresource == "status":
                     continue
                 case Request() | ObjectChange() if entry.key == key:
-                    return self.writer_of(entry)
-        return ""
+                    yield self.writer_of(entry)
 
     def time_of_event(self, event: Object) -> float:
         return self._event_times.get(_version_of(event), math.inf)

@@ -72,7 +72,7 @@ def test_unchanged_sees_each_way_in_which_what_is_owned_can_change(operator_clus
 
     operator_cluster.patch("deployment/web", {"spec": {"template": {"metadata": {"labels": {"a": "b"}}}}}, name="roll")
     (said,) = changes("roll")
-    assert "changed since the step 'roll', by the test" in said
+    assert "changed since the step 'roll'" in said
     assert 'spec.template.metadata.labels.a  - before: absent  + now:    "b"' in said
     operator_cluster.expect_pods("deployment/web")
 

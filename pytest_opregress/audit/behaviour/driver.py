@@ -43,7 +43,7 @@ from pytest_opregress.kube.resources import CLAIMS, CRDS, QUOTAS, SECRETS, Resou
 from pytest_opregress.live.observation import WRITES_IN_VAIN
 from pytest_opregress.processes.threads import wait_until
 from pytest_opregress.results.findings import Cause, ExpectationFailed, Fault, Finding
-from pytest_opregress.results.record import Exit, ObjectKey
+from pytest_opregress.results.record import THE_TEST, Exit, ObjectKey
 from pytest_opregress.results.result import NoteKind
 from pytest_opregress.runner.execution import Execution
 from pytest_opregress.scenario.steps import Step
@@ -373,7 +373,8 @@ class SampleDriver:
     def report(self, obj: Object, finding: Finding, *checks: Object, steps: list[Object] | None = None) -> Attributed:
         """The `checks` fail after the `steps`, which are by default those that were performed, until it is mended."""
         self.context.cluster.pods.update_record(view := self.context.view(), is_exact=True)
-        if (writer := self.record.last_writer(self._key_of(obj), self.created_at)) not in ("", "the test"):
+        writers = self.record.writers(self._key_of(obj), self.created_at)
+        if writer := next((name for name in writers if name != THE_TEST), ""):
             finding = replace(finding, details=(*finding.details, f"{title_of(obj)} was last written by {writer}"))
         found = attribute_to_operand(view, obj, finding, next(iter(self.samples), obj))
         return replace(found, scenario=[*self._setup, *(self.steps if steps is None else steps), *checks])
