@@ -184,8 +184,11 @@ class Auditor:
     ) -> tuple[Outcome, list[Attributed]]:
         """A finding counts only if a second try, on a new installation, has it too."""
         self.news.put(f"{task.composed.shape.name}: trying again, to confirm {len(new)} finding{'s' * (len(new) > 1)}")
+        assert lane.installation
+        secrets = lane.installation.execution.draft.redactor  # The findings are the first try's, and may quote these.
         lane.vacate()
         second = self._survey(task, lane, first.leads)
+        lane.installation.execution.draft.redactor.learn_from(secrets)
         confirmed = [found for found in new if any(_is_repeated(found, again) for again in second.findings)]
         first.unconfirmed = [found for found in new if found not in confirmed]
         first.obstacle = first.obstacle or second.obstacle

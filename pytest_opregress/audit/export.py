@@ -17,7 +17,7 @@ from pytest_opregress.audit.behaviour.fields import MARK
 from pytest_opregress.audit.behaviour.placement import NODES
 from pytest_opregress.audit.composition import Composed
 from pytest_opregress.errors import HarnessError, display_path
-from pytest_opregress.kube.objects import Object
+from pytest_opregress.kube.objects import Object, maps, walk
 from pytest_opregress.live.draft import ResultDraft
 from pytest_opregress.redaction import commands, passwords
 from pytest_opregress.redaction.passwords import names_a_password, names_a_secret
@@ -41,6 +41,9 @@ def findings(composed: Composed, found: Iterable[Attributed], draft: ResultDraft
         title = draft.clean(f"{item.culprit.title}: {item.finding.brief}")
         keys = {key: value for key, value in composed.keys.items() if key not in ("name", "tags")}
         steps = [_shortened(step, draft) for step in item.scenario]
+        if any(HIDDEN in json.dumps(step.get("expect")) for step in steps):
+            draft.note(NoteKind.WARNING, f"no scenario was written for {title}, since it would have to hold a secret")
+            continue
         if MARK not in json.dumps(steps):  # Nothing needs the pool, or the workers' labels.
             nodes = [{key: value for key, value in group.items() if key != "labels"} for group in NODES[:2]]
             keys["cluster"] = keys["cluster"] | {"nodes": nodes}
@@ -60,11 +63,19 @@ def _shortened(step: Object, draft: ResultDraft) -> Object:
         for action, key in (("patch", "merge"), ("expect", "matches")):
             if key in step.get(action, ()):
                 step[action][key] = draft.redactor.value(step[action][key])
+        for holder in walk([obj.get("spec") for obj in maps(step, "apply", "objects")]):
+            # A part of a text is spared, since a short password may also be a word of an image's name.
+            secrets = [key for key, text in holder.items() if isinstance(text, str) and _is_secret(text, draft)]
+            holder.update(dict.fromkeys(secrets, HIDDEN))
         return step
     made_up = [note.text for note in draft.notes if note.kind in (NoteKind.STUBBED, NoteKind.SKIPPED)]
     is_whole = bool(draft.steps) and not draft.unserved and all(text.startswith("namespace/") for text in made_up)
     unused = ("missingCRDs", "missingSecrets", "missingVolumes", "unservedAPIs") if is_whole else ()
     return step | {"install": {key: value for key, value in step["install"].items() if key not in unused}}
+
+
+def _is_secret(text: str, draft: ResultDraft) -> bool:
+    return draft.redactor.text(text).strip() == HIDDEN or Redactor().text(text) != text
 
 
 def _write(texts: dict[Path, str], folder: Path) -> list[Path]:

@@ -125,6 +125,8 @@ class Installation:
             outcome.obstacle, outcome.is_inapplicable = str(error), not error.is_blocked
         except OutOfTime as error:
             outcome.obstacle = error.summary
+        if outcome.obstacle and driver.knows_plain_faults:  # A crash may be why the trial could not go on.
+            driver.note_faults()
         outcome.findings += driver.faults
         outcome.has_gaps, outcome.leads = driver.has_gaps, driver.new_leads
         return outcome

@@ -12,6 +12,7 @@ from pytest_opregress.kube.diffs import content_of, field_changes
 from pytest_opregress.kube.errors import NotAllowed
 from pytest_opregress.kube.objects import (
     Object,
+    controller_of,
     dig,
     is_finished,
     maps,
@@ -56,11 +57,17 @@ def check_unchanged(view: View, reference: ObjectRef, namespace: str, step: str)
         yield missing(str(reference), f"it was not there before the step {step!r}", near)
     found = {}
     for old in with_dependents(roots, before):
-        is_judged = old in roots or not (is_derived(old) or is_finished(old))
+        is_judged = old in roots or not (is_derived(old) or _ends_by_itself(old))
         if is_judged and (finding := changed_since(view, old, since, f"since the step {step!r}")):
             found[title_of(old)] = (old, finding)
     # A workload that has changed explains what happened to its pods.
     yield from (item for old, item in found.values() if old["kind"] != "Pod" or workload_title_of(old) not in found)
+
+
+def _ends_by_itself(obj: Object) -> bool:
+    """Kubernetes changes the pods of a Job that ends, and may delete the Job."""
+    is_of_a_job = obj["kind"] == "Pod" and dig(controller_of(obj), "kind") == "Job"
+    return is_finished(obj) or is_of_a_job or dig(obj, "spec", "ttlSecondsAfterFinished") is not None
 
 
 def changed_since(view: View, old: Object, since: float, when: str) -> Finding | None:

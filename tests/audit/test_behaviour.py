@@ -1,6 +1,7 @@
 """The shapes that judge behaviour, on an operator whose faults can be switched on."""
 
 import json
+import re
 import signal
 import sys
 
@@ -87,6 +88,26 @@ def test_an_operator_that_waits_for_its_application_is_not_judged(project):
 def test_a_change_that_comes_in_stages_and_an_object_that_comes_back_renamed_are_no_findings(project):
     outcome = project.run(*write_queue_project(project, "pauses", "renames-service"), "-k", "reconfigure or repair")
     assert list(outcome.verdicts.values()) == ["verified"] * 2, outcome.text
+
+
+def test_a_password_of_the_first_try_is_hidden_in_a_confirmed_finding(project):
+    outcome = project.run(*write_queue_project(project, "new-password", "shows-password"), "-k", "operator-restart")
+    assert ("operator-restart", SERVERS, "Mismatch") in findings(outcome), outcome.text
+    outcome.stdout.fnmatch_lines(["*containers[[]queue].args*", "*- before: *[[]hidden]*"])
+    assert not re.search(r"\b[0-9a-f]{24}\b", outcome.text + json.dumps(list(outcome.results.values())))
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(
+    ("fault", "found"),
+    [
+        ("only-deletes", ("reconfigure", SERVERS, "Missing")),
+        ("crashes-on-selector", ("recovery", "deployment/op", "Crashed")),
+    ],
+)
+def test_a_change_that_destroys_the_operand_or_the_operator_is_a_finding(project, fault, found):
+    outcome = project.run(*write_queue_project(project, fault), "-k", found[0])
+    assert findings(outcome) == {found}, outcome.text
 
 
 def test_a_finding_that_a_second_try_does_not_repeat_is_dropped(project):

@@ -2,13 +2,18 @@
 
 import copy
 import random
+from types import SimpleNamespace
 
 import pytest
+import yaml
 from audits import queue
 from builders import TOLERATE_ALL, daemon_set, deployment, job, thing
 from fakes import FakeView, stored
 
+from pytest_opregress.audit import export
+from pytest_opregress.audit.attribution import Attributed, Culprit
 from pytest_opregress.audit.behaviour import fields
+from pytest_opregress.audit.behaviour.driver import creation_of
 from pytest_opregress.audit.behaviour.expectations import expect_as_before
 from pytest_opregress.audit.behaviour.fields import Field, Kind, setting, with_settings
 from pytest_opregress.audit.behaviour.operands import Noise, by_key, says_it_waits
@@ -17,6 +22,8 @@ from pytest_opregress.audit.binary import image_for
 from pytest_opregress.checks import expectations
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.kube.diffs import field_changes, merge_patch
+from pytest_opregress.live.draft import ResultDraft
+from pytest_opregress.results.findings import Cause, Finding
 from pytest_opregress.scenario.steps import Expect, Step
 
 
@@ -75,6 +82,7 @@ def test_an_open_schema_gets_guesses_at_a_pod_templates_usual_paths():
     assert found["statefulSet.spec.template.spec.tolerations"].is_guess
     assert found["statefulSet.spec.template.metadata.labels"].kind is Kind.LABELS
     assert "spec.nodeSelector" in map(str, fields.in_schema(OPEN, {"spec": {}}, 0))
+    assert not found_in(holding(podTemplate=holding(volumes=OPEN)), podTemplate={"volumes": [{"name": "a"}]})
 
 
 def test_a_setting_joins_what_the_sample_has_and_brings_the_lists_that_the_schema_demands():
@@ -148,6 +156,30 @@ def test_what_differs_between_two_runs_is_not_compared_and_all_else_is():
         ("r-*", 1, [])
     ]
     assert differing({key: obj for key, obj in operands(3).items() if key.kind != "Secret"}) == [("login", 0, [])]
+
+
+def test_a_random_item_makes_its_whole_list_noise_wherever_it_sorts():
+    one, other, later = (by_key([deployment("web", container={"args": ["m", token]})]) for token in ("a1", "b2", "z9"))
+    assert not list(Noise(one, other).differences(one, later))
+
+
+def test_an_export_holds_no_secret_and_is_not_written_if_it_would_need_one(tmp_path):
+    draft = ResultDraft()
+    draft.redactor.learn_value("correct-horse")
+    key = "-----BEGIN PRIVATE KEY-----\nMIIEvQIBADANBgkq\n-----END PRIVATE KEY-----\n"
+    sample = thing("Queue", "mail", spec={"tls": {"key": key}, "login": "correct-horse", "size": "small"})
+    old, new = (by_key([thing("Secret", "a", data={"k": value})]) for value in ("b2xk", "bmV3"))
+    (difference,) = Noise(old, old).differences(old, new)
+    variant = SimpleNamespace(content=SimpleNamespace(images={}), file=tmp_path / "shape.yaml")
+    composed = SimpleNamespace(keys={"cluster": {}}, shape=SimpleNamespace(name="repair", judges=""), variant=variant)
+    found = [
+        Attributed(Finding(Cause.MISSING, "", "", brief="b"), Culprit("secret/a", "", ("", "")), steps)
+        for steps in ([creation_of([sample])], list(expect_as_before(difference)))
+    ]
+    (file,) = export.findings(composed, found, draft, tmp_path)
+    spec = yaml.safe_load(file.read_text())["steps"][0]["apply"]["objects"][0]["spec"]
+    assert spec == {"tls": {"key": "[hidden]"}, "login": "[hidden]", "size": "small"}
+    assert ["no scenario was written" in note.text for note in draft.notes] == [True]
 
 
 @pytest.mark.parametrize(

@@ -70,7 +70,7 @@ def add_copies(driver: SampleDriver) -> Iterator[Attributed]:
 
 def _is_turned_down(driver: SampleDriver, first: Operands, sample: Object, twin: Object) -> bool:
     """An operator that is meant for one sample makes nothing of another, does not call it ready, and does not try."""
-    if not _owned(driver, sample, first) or not driver.lasting(lambda: [] if _owned(driver, twin) else [twin]):
+    if not _owned(driver, sample, first) or driver.comes_true(lambda: _owned(driver, twin)):
         return False
     requests = [entry for entry in driver.record.since(driver.record.changed_at) if isinstance(entry, Request)]
     has_tried = any(item.verb == "create" and item.code == 409 and not item.is_incidental for item in requests)

@@ -1,18 +1,18 @@
 """What an operator does when an operand, a sample or a sample's namespace is deleted."""
 
-from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 
 from pytest_opregress.audit.attribution import Attributed
 from pytest_opregress.audit.behaviour.copies import in_namespace
-from pytest_opregress.audit.behaviour.driver import WAITS, NotJudged, SampleDriver
+from pytest_opregress.audit.behaviour.driver import WAITS, NotJudged, SampleDriver, step_on
 from pytest_opregress.audit.behaviour.expectations import deletion_of, expect_object
-from pytest_opregress.audit.behaviour.operands import Key, Operands
+from pytest_opregress.audit.behaviour.operands import Key, Operands, lacking
 from pytest_opregress.checks.deletion import what_holds
 from pytest_opregress.checks.owners import read_owner
 from pytest_opregress.kube.objects import (
     Object,
+    dig,
     is_terminating,
     namespace_of,
     owners_of,
@@ -40,10 +40,7 @@ def repair(driver: SampleDriver) -> Iterator[Attributed]:
     created, is_waiting, late = list(driver.steps), driver.says_it_waits(), []
 
     def missing(among: list[Key]) -> list[Key]:
-        """An object may come back under another name."""
-        now = driver.operands()
-        lacking = Counter(key.kind for key in made) - Counter(key.kind for key in now)
-        return [key for key in among if key not in now and key.kind in lacking]
+        return [key for key in lacking(made, driver.operands()) if key in among]
 
     present = made
     for key in keys[:MOST_DELETED]:
@@ -93,7 +90,13 @@ def remove(driver: SampleDriver) -> Iterator[Attributed]:
         return
     made = driver.create(copies)
     samples = [obj for obj in copies if obj["kind"] in {sample["kind"] for sample in driver.samples}]
-    driver.delete([{"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": _DOOMED}}])
+    # Kubernetes empties a namespace in no fixed order. Here the samples go last, which is hardest on a finalizer.
+    others = [obj for obj in (*made.values(), *copies) if namespace_of(obj) == _DOOMED and obj not in samples]
+    earlier = list(driver.steps)
+    driver.delete([{"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": _DOOMED}}, *others])
+    names = [step_on(obj)["object"] for obj in others if not dig(obj, "metadata", "generateName")]
+    options = ["--wait=false", "--ignore-not-found", f"--namespace={_DOOMED}"]
+    driver.steps = [*earlier, {"run": ["kubectl", "delete", *options, f"namespace/{_DOOMED}", *names]}]
     driver.context.client.round_trips.require(
         lambda: all(map(is_terminating, filter(None, map(driver.read, samples)))), "the namespace to be emptied"
     )

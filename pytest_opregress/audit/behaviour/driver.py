@@ -142,6 +142,11 @@ class SampleDriver:
         self.faults = []
         return made
 
+    @property
+    def knows_plain_faults(self) -> bool:
+        """Whether the faults that the unchanged samples cause have been seen, and will not be noted again."""
+        return "reference" in vars(self)
+
     @cached_property
     def noise(self) -> Noise:
         """The samples keep their names, since other names and labels hold them."""
@@ -274,6 +279,13 @@ class SampleDriver:
 
         wait_until(check, self.patience, longest_pause=1)
 
+    def comes_true(self, check: Callable[[], object]) -> bool:
+        """Whether it is true at rest, once a timer has had its chance."""
+        if not check():
+            self.watch(check)
+            self.rest()
+        return bool(check())
+
     def lasting(self, find: Callable[[], list[T]]) -> list[T]:
         """What is still found once a timer has had its chance. A second try need not give it that again."""
         if self.leads is None and find():
@@ -345,9 +357,8 @@ class SampleDriver:
         steps = list(self.steps)
         with suppress(NotJudged):
             self.change(scaled)
-        self.lasting(lambda: [] if has_changed() else [before])
         self.steps = steps
-        return has_changed()
+        return self.comes_true(has_changed)
 
     def is_held_up(self) -> bool:
         """Whether the operator says that it waits, and takes no change. Its application may be what it waits for,

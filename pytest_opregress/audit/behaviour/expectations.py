@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from typing import Any
 
 from pytest_opregress.audit.behaviour.driver import step_on
 from pytest_opregress.audit.behaviour.operands import Difference
@@ -9,6 +10,7 @@ from pytest_opregress.kube.diffs import FieldChange, FieldPath, Named
 from pytest_opregress.kube.labels import format_pairs
 from pytest_opregress.kube.objects import Object, controller_of, dig, labels_of, namespace_of
 from pytest_opregress.kube.resources import kind_with_group
+from pytest_opregress.redaction.redactor import HIDDEN
 
 STARTED = ["Running", "Succeeded"]
 
@@ -63,11 +65,12 @@ def _as_before(obj: Object, change: FieldChange) -> Object:
     if is_one_too_many:
         name = json.dumps(dig(change.new, "name"))
         return {"cel": f"!{_selector(change.path[:-1])}.exists(item, item.name == {name})"}
-    if obj["kind"] == "Secret" and change.old is not None:  # Its value must not be written down.
+    is_secret = obj["kind"] == "Secret" and change.old is not None  # Its value must not be written down.
+    if is_secret and change.new is None:
         return {"cel": f"{_selector(change.path)} != null"}
     if isinstance(change.old, list) and isinstance(change.new, list) and len(change.new) > len(change.old):
         return {"cel": f"size({_selector(change.path)}) == {len(change.old)}"}
-    pattern = change.old
+    pattern: Any = HIDDEN if is_secret else change.old
     for part in reversed(change.path):
         if isinstance(part, str):
             pattern = {part: pattern}

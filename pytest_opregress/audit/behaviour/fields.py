@@ -14,7 +14,13 @@ MARK = "opregress.test"  # Every key that the audit sets starts with this, so th
 Path = tuple[str | int, ...]
 _AFFINITIES = {"nodeAffinity", "podAffinity", "podAntiAffinity"}
 _HOLDS_A_POD = re.compile(r"(?i)statefulset|deployment|daemonset|workload|template|override|pod")
-_USUAL_PLACES: tuple[Path, ...] = ((), ("pod",), ("spec",), ("template", "spec"), ("spec", "template", "spec"))
+_USUAL_PLACES: tuple[tuple[str, ...], ...] = (
+    (),
+    ("pod",),
+    ("spec",),
+    ("template", "spec"),
+    ("spec", "template", "spec"),
+)
 
 
 class Kind(StrEnum):
@@ -66,7 +72,9 @@ def in_schema(schema: Object, sample: Object, number: int) -> list[Field]:
             for key, item in value.items() if isinstance(value, dict) else ():
                 yield from search(inner, item, (*path, key), required)
         elif _is_open(schema) and (len(path) == 1 or _HOLDS_A_POD.search(format_path(path))):
-            yield from (Field((*path, *place), kind, number, True, required) for place, kind in _usual_fields())
+            for place, kind in _usual_fields():
+                if all(isinstance(dig(value, *place[:depth]), dict | None) for depth in range(len(place))):
+                    yield Field((*path, *place), kind, number, True, required)
 
     spec = dig(schema, "properties", "spec") or (schema if _is_open(schema) and "spec" in sample else {})
     if spec is schema:
@@ -102,7 +110,7 @@ def _kind_of(path: Path, schema: Object) -> Kind | None:
     return Kind.REPLICAS if name in ("replicas", "size", "members") and schema.get("type") == "integer" else None
 
 
-def _usual_fields() -> Iterator[tuple[Path, Kind]]:
+def _usual_fields() -> Iterator[tuple[tuple[str, ...], Kind]]:
     for place in _USUAL_PLACES:
         for kind in (Kind.NODE_SELECTOR, Kind.TOLERATIONS, Kind.AFFINITY, Kind.PULL_SECRETS):
             yield (*place, kind.value), kind

@@ -5,6 +5,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from pytest_opregress.audit.attribution import lasting_name
@@ -72,6 +73,12 @@ def by_key(objects: list[Object]) -> Operands:
     return dict(sorted(operands.items()))
 
 
+def lacking(before: Operands, now: Operands) -> list[Key]:
+    """The operands that have gone, unless as many of their kind have come under other names."""
+    kinds = Counter(key.kind for key in before) - Counter(key.kind for key in now)
+    return [key for key in before if key not in now and key.kind in kinds]
+
+
 @dataclass(frozen=True)
 class Difference:
     """An operand that is missing has no `actual`, and one too many has no `expected`."""
@@ -92,7 +99,9 @@ class Noise:
         for key in self._steady:
             for change in _changes(one[key], other[key]):
                 has_random_item = isinstance(change.path[-1], Named) and None in (change.old, change.new)
-                self._paths[key].append(change.path[:-1] if has_random_item else change.path)
+                path = change.path[:-1] if has_random_item else change.path
+                # A random item has no steady place in a sorted list, so the whole list is noise.
+                self._paths[key].append(tuple(takewhile(lambda part: not isinstance(part, int), path)))
 
     def differences(self, expected: Operands, actual: Operands) -> Iterator[Difference]:
         for key in expected | actual:

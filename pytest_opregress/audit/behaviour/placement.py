@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from typing import Any
 
 from pytest_opregress import leaves
-from pytest_opregress.audit.attribution import Attributed
+from pytest_opregress.audit.attribution import Attributed, lasting_name
 from pytest_opregress.audit.behaviour.driver import NotJudged, SampleDriver, nudge, step_on
 from pytest_opregress.audit.behaviour.expectations import STARTED, expect_object, expect_pods
 from pytest_opregress.audit.behaviour.fields import (
@@ -112,8 +112,10 @@ def place(driver: SampleDriver) -> Iterator[Attributed]:
     reported: set[str] = set()
     for workload, finding in _misplaced(driver, ways_to_the_pool(fields)):
         found = driver.report(workload, finding, steps=[*scene, *_scenario(driver.steps, workload, finding)])
+        # Once its sample has gone, the same workload is known by its own name alone.
+        titles = {found.culprit.title, f"{workload['kind'].lower()}/{lasting_name(workload)}"}
         if found.culprit.title not in reported:
-            reported.add(found.culprit.title)
+            reported |= titles
             yield found
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from pytest_opregress.audit.attribution import Attributed
-from pytest_opregress.audit.behaviour.driver import SampleDriver
+from pytest_opregress.audit.behaviour.driver import NotJudged, SampleDriver
 from pytest_opregress.audit.behaviour.expectations import by_lasting_name
 from pytest_opregress.audit.behaviour.operands import Key, Operands
 from pytest_opregress.checks.objects import describe_changes
@@ -81,6 +81,8 @@ def restart(driver: SampleDriver) -> Iterator[Attributed]:
         before = {key: obj for key, obj in later.items() if key not in has_drifted}
     pods = {uid_of(item.object): item.pods for item in driver.workloads(before) if item.kind != "Job"}
     after = driver.restart_operators()
+    if not any("restart" in step for step in driver.steps):
+        raise NotJudged("the operator is no Deployment, StatefulSet or DaemonSet", is_blocked=False)
     disturbed = dict(_disturbed(before, after))
     remaining = {uid_of(pod) for item in driver.workloads(after) for pod in item.pods}
     for key, obj in before.items():

@@ -11,7 +11,7 @@ from pytest_opregress.audit.attribution import Attributed
 from pytest_opregress.audit.behaviour.driver import WAITS, NotJudged, SampleDriver, creation_of
 from pytest_opregress.audit.behaviour.expectations import expect_as_before, expect_pods
 from pytest_opregress.audit.behaviour.fields import MARK, SELECTING, Field, Kind, selecting, setting, with_settings
-from pytest_opregress.audit.behaviour.operands import Difference, Key, Operands
+from pytest_opregress.audit.behaviour.operands import Difference, Key, Operands, lacking
 from pytest_opregress.audit.behaviour.placement import FIRST, SECOND
 from pytest_opregress.checks.objects import describe_changes
 from pytest_opregress.checks.replicas import judge_workload
@@ -60,10 +60,12 @@ def _change_live_samples(
 
     def differences(expected: Operands) -> list[Difference]:
         """Nothing else is compared, since an operator may keep a history in its operands."""
-        found = []
-        for item in noise.differences(expected, driver.operands()):
+        found, now = [], driver.operands()
+        # A quota in the scene may be why an object that was deleted does not come back.
+        lost = [] if scene else [key for key in lacking(before, now) if effects[key]]
+        for item in noise.differences(expected, now):
             changes = [c for c in item.changes if _is_comparable(c) and any(map(c.overlaps, effects[item.key]))]
-            found += [replace(item, changes=tuple(changes))] if changes else []
+            found += [replace(item, changes=tuple(changes))] if changes or item.key in lost else []
         return found
 
     before, responsive = driver.create([*scene, *driver.samples]), set[Key]()
@@ -80,7 +82,7 @@ def _change_live_samples(
             if item.key in responsive or not is_waiting or not changed:
                 found.append(_stale_operand(driver, item, verb, fields, scene))
             else:
-                driver.leave_unjudged(f"changes to {title_of(item.actual or {})}, which took none: {WAITS}")
+                driver.leave_unjudged(f"changes to {title_of(now[item.key])}, which took none: {WAITS}")
         if stale and not changed:
             if not driver.responds_to(_with_key(driver, fields, SECOND if key == FIRST else FIRST)):
                 raise _NoResponse(f"nothing happened when the fields were {verb}, nor on another change: {WAITS}")
@@ -106,7 +108,8 @@ def _is_comparable(change: FieldChange) -> bool:
 def _stale_operand(
     driver: SampleDriver, difference: Difference, verb: str, fields: list[Field], scene: list[Object]
 ) -> Attributed:
-    assert difference.actual
+    if not difference.actual:
+        return _lost_operand(driver, difference, verb)
     names = sorted({_field_name(change) for change in difference.changes})
     sample = title_of(driver.samples[driver.sample_behind(difference.actual) or 0])
     brief = f"it is wrong once these are {verb} on a live sample: {', '.join(names)}"
@@ -127,6 +130,19 @@ def _stale_operand(
     before, after = (_with_key(driver, at_fault or fields, key) for key in _STAGES[verb])
     steps = [creation_of([*scene, *before]), *driver.patches(before, after)]
     return driver.report(difference.actual, finding, *expect_as_before(difference), steps=steps)
+
+
+def _lost_operand(driver: SampleDriver, difference: Difference, verb: str) -> Attributed:
+    assert difference.expected
+    finding = Finding(
+        Cause.MISSING,
+        "",
+        f"fields of a live sample were {verb}, and {title_of(difference.expected)} was deleted and not made again",
+        driver.last_warnings(),
+        "after deleting an object in order to replace it, go on to create it",
+        brief="it is lost when a live sample is changed",
+    )
+    return driver.report(difference.expected, finding, *expect_as_before(difference))
 
 
 def _field_name(change: FieldChange) -> str:
@@ -150,7 +166,7 @@ def recover(driver: SampleDriver) -> Iterator[Attributed]:
         return [(workload, pods) for workload, pods in found if pods]
 
     driver.change(wrong)
-    if driver.lasting(lambda: [] if stranded() else [wrong]):
+    if not driver.comes_true(stranded):
         raise NotJudged(f"a placement that no node fits reached no pod: {WAITS}")
     driver.change(right)
     for workload, pods in driver.lasting_past_stages(stranded):
