@@ -146,7 +146,8 @@ class Api:
                     failure.retry_after = int(seconds)
                 raise failure
         except urllib3.exceptions.HTTPError as error:
-            was_sent = not isinstance(error, urllib3.exceptions.ConnectTimeoutError)
+            # A server that could not decode the TLS handshake has read no request either.
+            was_sent = not (isinstance(error, urllib3.exceptions.ConnectTimeoutError) or "DECODE_ERROR" in str(error))
             raise Unreachable(f"the API server at {self.endpoint.url} does not answer: {error}", was_sent) from None
         return response
 

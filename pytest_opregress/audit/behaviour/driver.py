@@ -12,7 +12,7 @@ from functools import cached_property
 from itertools import product
 from typing import TypeVar
 
-from tenacity import retry, retry_if_exception_type, stop_after_attempt
+from tenacity import retry, retry_if_exception_type, stop_after_delay
 
 from pytest_opregress.audit.attribution import Attributed, attribute, attribute_to_operand
 from pytest_opregress.audit.behaviour import fields
@@ -53,7 +53,7 @@ from pytest_opregress.verdict.symptoms import last_warnings, summary_of
 
 START_TIMEOUT = "90s"
 WAITS = "the operator may be waiting for its application, which only appears to run"
-_MOST_WAITS_FOR_REST = 3
+_SECONDS_FOR_REST = 100
 _MOST_STAGES = 5
 _POD_BAN = "no-more-pods"
 T = TypeVar("T")
@@ -265,7 +265,7 @@ class SampleDriver:
             raise NotJudged(f"`{parsed}` failed: {failure.findings[0].message}") from None
 
     # A slow machine only makes the wait longer.
-    @retry(retry=retry_if_exception_type(OutOfTime), stop=stop_after_attempt(_MOST_WAITS_FOR_REST), reraise=True)
+    @retry(retry=retry_if_exception_type(OutOfTime), stop=stop_after_delay(_SECONDS_FOR_REST), reraise=True)
     def rest(self) -> Operands:
         self._past_loops(lambda: self.context.await_rest("the operator to rest"))
         return self.operands()
