@@ -1,6 +1,7 @@
 """The operator, installed on a cluster that one shape after another can use."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from pytest_opregress.audit.attribution import Attributed
 from pytest_opregress.audit.behaviour.driver import NotJudged, SampleDriver
@@ -21,6 +22,8 @@ from pytest_opregress.results.findings import Cause, ExpectationFailed, Finding
 from pytest_opregress.runner.execution import Execution, SharedResources
 from pytest_opregress.scenario.steps import Step
 from pytest_opregress.verdict.allowances import Syntax
+
+_PAUSE_SECONDS = 0.3
 
 
 class Installation:
@@ -105,10 +108,13 @@ class Installation:
         images = ImagePlan(content.images, subject.folder, subject.overrides)
         execution.start(content, self._version, images, Syntax.NONE)
         execution.context.built.update(subject.built if self._judges_crds else subject.built_lightly)
-        execution.context.waiter.fails_at_rest = True
+        waiter = execution.context.waiter
+        waiter.fails_at_rest = True
+        if subject.images:  # Rest then takes seconds, and each look takes processor time from the other lanes.
+            waiter.timing = replace(waiter.timing, longest_pause=max(waiter.timing.longest_pause, _PAUSE_SECONDS))
         # Each shape would otherwise spend a timeout on finding the same loop.
         loops = [old.finding for old in known if old.finding.cause is Cause.LOOPING]
-        execution.context.waiter.allowances.note_caught(loops if not self._first.shape.trial else ())
+        waiter.allowances.note_caught(loops if not self._first.shape.trial else ())
 
     def _try(self, composed: Composed, set_up: Outcome, leads: set[int] | None) -> Outcome:
         if set_up.obstacle:
