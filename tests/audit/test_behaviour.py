@@ -55,13 +55,14 @@ def test_each_fault_is_found_by_its_own_shape_and_written_as_a_scenario(project,
         ["*data.key", "*- before: [[]hidden]", "*secret/mail was last written by deployment/op"]
     )
     assert "opregress: repair found service/mail: Missing" in outcome.text
-    assert "after write 3 (create configmap/*)" in (project.path / "out.md").read_text()
+    assert "after write 3 (create configmap/mail-" in (project.path / "out.md").read_text()
     results = json.loads((project.path / "out.sarif").read_text())["runs"][0]["results"]
     places = {item["locations"][0]["physicalLocation"]["artifactLocation"]["uri"] for item in results}
-    assert (len(results), places) == (len(FOUND_FOR), {"config/samples/queue.yaml"})
-    assert project.run("--scenario-check", "found").stdout.lines == [f"{len(FOUND_FOR)} scenario files are valid"]
+    count = len(FOUND_FOR) + 1  # A label is kept both when it is changed and when it is removed.
+    assert (len(results), places) == (count, {"config/samples/queue.yaml"})
+    assert project.run("--scenario-check", "found").stdout.lines == [f"{count} scenario files are valid"]
     if runs_exports:
-        check_exports(project, len(FOUND_FOR))
+        check_exports(project, count)
 
 
 @pytest.mark.exhaustive
