@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
-from itertools import product
 from typing import TypeVar
 
 from tenacity import retry, retry_if_exception_type, stop_after_delay
@@ -76,11 +75,6 @@ def step_on(obj: Object, key: str = "object", /, **more: object) -> Object:
 
 def creation_of(manifests: list[Object]) -> Object:
     return {"apply": {"objects": manifests, "missingNamespaces": "stub"}}
-
-
-def nudge(value: str | None = "again") -> Object:
-    """A patch that means nothing, but has the operator that watches the object make another pass."""
-    return {"metadata": {"annotations": {f"{MARK}/look": value}}}
 
 
 class SampleDriver:
@@ -294,20 +288,12 @@ class SampleDriver:
         return find()
 
     def lasting_past_stages(self, find: Callable[[], list[T]]) -> list[T]:
-        """As `lasting`, with more time for as long as a further pass of the operator changes a workload.
-
-        Pods start at once here. An operator that expects each stage to take a while may then sleep through its end.
-        """
+        """As `lasting`, and again for as long as the operator changes a workload meanwhile, as in a slow rollout."""
         for _ in range(_MOST_STAGES):
-            if not self.lasting(find) or self.leads is not None:
+            before = _workload_specs(self.operands())
+            if not (found := self.lasting(find)) or _workload_specs(self.operands()) == before:
                 break
-            before = _workload_specs(made := self.operands())
-            for obj, value in product(filter(pod_template, made.values()), ("again", None)):
-                with suppress(Refused, WebhookUnavailable):
-                    self.api.patch(self.resource_of(obj), obj, nudge(value))
-            if _workload_specs(self.rest()) == before:
-                break
-        return find()
+        return found
 
     def operands(self, even_looping: bool = False) -> Operands:
         view = self.context.view()

@@ -8,7 +8,7 @@ from typing import Any
 
 from pytest_opregress import leaves
 from pytest_opregress.audit.attribution import Attributed, lasting_name
-from pytest_opregress.audit.behaviour.driver import NotJudged, SampleDriver, nudge, step_on
+from pytest_opregress.audit.behaviour.driver import NotJudged, SampleDriver, step_on
 from pytest_opregress.audit.behaviour.expectations import STARTED, expect_object, expect_pods
 from pytest_opregress.audit.behaviour.fields import (
     MARK,
@@ -169,7 +169,7 @@ def _misplaced(driver: SampleDriver, ways: list[list[tuple[Field, Any]]]) -> Ite
         faults = list(driver.faults)
         made = driver.create([*driver.pod_ban(), *with_settings(driver.samples, ways[0])])
         for workload in filter(pod_template, made.values()):
-            driver.perform({"patch": step_on(workload, merge=nudge())})
+            driver.perform({"patch": step_on(workload, merge={"metadata": {"annotations": {f"{MARK}/look": "again"}}})})
         driver.rest()
         for workload, finding in judge(ways[0]):
             if finding.cause is Cause.MISMATCH:
