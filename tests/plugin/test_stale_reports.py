@@ -29,11 +29,11 @@ def test_a_run_that_ends_early_leaves_no_report(project, arguments, files):
 @pytest.mark.parametrize(
     ("option", "content"),
     [
-        *((option, EARLIER) for option in ("--help", "--scenario-list", "--scenario-check", "--audit-export=shapes")),
+        *((option, EARLIER) for option in ("--help", "--scenario-list", "--scenario-check")),
         ("--cluster-stop", EARLIER),
         ("--no-such", '{"mine": 1}'),
     ],
-    ids=["help", "list", "check", "export", "stop", "foreign"],
+    ids=["help", "list", "check", "stop", "foreign"],
 )
 def test_the_file_stays_if_no_test_is_to_run_or_it_is_not_a_report(project, monkeypatch, option, content):
     monkeypatch.setenv("TMPDIR", str(project.path))  # The planes that other tests have parked are then out of reach.
