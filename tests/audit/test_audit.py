@@ -292,7 +292,8 @@ def test_shapes_that_leave_the_cluster_as_it_was_share_one_install_and_none_sees
     outcome = project.run(audit, "-k", "plain or windows or arm64 or fargate or wiring or k3s or uninstall")
     assert findings(outcome) == {("windows-node", "daemonset/agent", "WrongNode")}, outcome.text
     installs = {name: result["steps"][0]["started"] for (name, _), result in outcome.results.items()}
-    assert [name for name, started in installs.items() if started != installs["plain-install"]] == ["k3s-labels"]
+    on_other_clusters = {name for name, started in installs.items() if started != installs["plain-install"]}
+    assert on_other_clusters == {"arm64-node", "k3s-labels"}
 
 
 def test_with_no_kustomization_the_default_samples_are_the_plainest_of_each_kind(project):

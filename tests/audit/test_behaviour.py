@@ -4,6 +4,7 @@ import json
 import re
 import signal
 import sys
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -175,8 +176,10 @@ def test_an_interrupted_audit_ends_all_its_lanes(project):
     run = project.start(*write_queue_project(project), "-k", "settles or repair or interrupted")
 
     def operators():
-        children = still_running(psutil.Process(run.pid).children(recursive=True))
-        return [child for child in children if "queue_operator.py" in " ".join(child.cmdline()[:2])]
+        children = psutil.Process(run.pid).children(recursive=True)
+        with suppress(psutil.NoSuchProcess):
+            return [child for child in children if "queue_operator.py" in " ".join(child.cmdline()[:2])]
+        return []
 
     eventually(lambda: len(operators()) >= 2)
     everything = psutil.Process(run.pid).children(recursive=True)
