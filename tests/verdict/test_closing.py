@@ -76,7 +76,9 @@ def test_nothing_passes_by_looking_in_the_wrong_place_and_the_result_says_what_w
     upgrade = apply(deployment("web", image="example.test/app:2"))
     project.scenario("not-reached", apply(stuck), web, upgrade, images=newer, variants=symptom(cause="Unschedulable"))
 
-    project.scenario("slow", apply(deployment("web", replicas=150)), web, timeout="100ms")
+    # An init container outlasts the timeout however fast the controllers are.
+    slow = deployment("web", initContainers=[{"name": "init", "image": "pause"}])
+    project.scenario("slow", apply(slow), web, images={"pause": {"run": ["sleep", "3"]}}, timeout="100ms")
 
     probed = {
         "args": ["--a"],
