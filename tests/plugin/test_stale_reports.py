@@ -16,8 +16,9 @@ KILL = "import os, signal\ndef test_a(): os.kill(os.getpid(), signal.SIGKILL)"
         (["--cluster-backend=neither"], {"pytest.ini": f"[pytest]\naddopts = {REPORT}"}),
         (["@options"], {"conftest.py": "import no_such_module", "options": REPORT}),
         ([REPORT], {"test_a.py": KILL}),
+        ([REPORT, "--audit-export=shapes", "--audit-operator=missing"], {}),
     ],
-    ids=["ours", "unknown", "choice", "conftest", "kill"],
+    ids=["ours", "unknown", "choice", "conftest", "kill", "export"],
 )
 def test_a_run_that_ends_early_leaves_no_report(project, arguments, files):
     for name, content in {**files, "report.json": EARLIER}.items():
