@@ -13,6 +13,7 @@ from pytest_opregress.audit.composition import EARLIER_RELEASE_STARTS, SECONDS_F
 from pytest_opregress.audit.subject import Subject
 from pytest_opregress.checks.cron_jobs import select_cron_jobs
 from pytest_opregress.checks.workloads import Workload, all_workloads, select
+from pytest_opregress.kube.errors import is_unanswered_call
 from pytest_opregress.kube.objects import (
     Object,
     annotations_of,
@@ -152,7 +153,7 @@ class Survey:
 
     def _is_a_consequence(self, step: Step, finding: Finding) -> bool:
         """A sample cannot be made while the operator is down, and the step after it says why that is."""
-        is_unanswered = finding.cause is Cause.API_NOT_SERVED or "failed calling webhook" in finding.message
+        is_unanswered = finding.cause is Cause.API_NOT_SERVED or is_unanswered_call(finding.message)
         if step.apply and is_unanswered and self._shape.judges == "workloads":
             wanted = [
                 workload for workload in self._all_workloads() if workload.kind == "Deployment" and workload.wanted

@@ -9,6 +9,7 @@ from typing import Protocol
 from pytest_opregress.checks.view import View
 from pytest_opregress.cluster.admission import Admission
 from pytest_opregress.cluster.admission_hooks import Hook
+from pytest_opregress.cluster.features import Features
 from pytest_opregress.cluster.images import ImagePlan
 from pytest_opregress.cluster.platform import Platform
 from pytest_opregress.errors import HarnessError
@@ -49,13 +50,14 @@ class PlaneSpec:
     version: Version
     platform: Platform
     admission: Admission
+    features: Features = field(default_factory=Features)
     machines: tuple[NodeGroup, ...] = ()  # the groups whose nodes must be there from the start
 
     @property
     def key(self) -> str:
         """The key is the same on every machine, so that shards are too."""
         machines = [(group.name, group.role, group.count, group.arch) for group in self.machines]
-        return f"{self.version} {self.platform.name} {self.admission.key} {machines}"
+        return f"{self.version} {self.platform.name} {self.admission.key} {self.features} {machines}"
 
 
 @dataclass(frozen=True)

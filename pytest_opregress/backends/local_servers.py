@@ -6,7 +6,7 @@ import re
 import secrets
 import socket
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -17,9 +17,11 @@ from pytest_opregress.backends.interface import AdmissionRefused, PlaneSpec
 from pytest_opregress.backends.recording import ADMINISTRATOR
 from pytest_opregress.cluster.admission import Admission
 from pytest_opregress.cluster.admission_hooks import CONTROLLERS_USER
+from pytest_opregress.cluster.features import FeatureRefused
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.kube.api import Api, Endpoint
 from pytest_opregress.kube.errors import ApiError, Unreachable
+from pytest_opregress.kube.resources import api_root
 from pytest_opregress.processes.folders import RunFolder
 from pytest_opregress.processes.process import AdoptedProcess, ParkedProcess, Process
 from pytest_opregress.processes.threads import in_background, wait_until
@@ -30,8 +32,12 @@ from pytest_opregress.text import last_lines
 BOOT_SECONDS = 120
 DISK_MEGABYTES = 200  # etcd sets aside two 64 MB files
 API_SERVER, CONTROLLER_MANAGER, SCHEDULER = "kube-apiserver", "kube-controller-manager", "kube-scheduler"
-_OWN_NAMES = ("kubernetes", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc.cluster.local")
+_OWN_NAMES = ("kubernetes", "kubernetes.default", "kubernetes.default.svc")
 _BLAMES_ADMISSION = re.compile(r"admission[- ]plugin|initialize admission|plugin config", re.IGNORECASE)
+_BLAMES_FEATURES = {
+    "featureGates": r'(unrecognized feature gate|cannot set feature gate|\w+ is enabled, but depends on)[^\n"]*',
+    "apis": r"unknown api groups [\w.,]+|group version \S+ that has not been registered",
+}
 REQUESTS_PER_SECOND = 2000
 SERVICE_NETWORK = "127.96.0.0/16"  # so that calls to a Service stay on loopback
 OWN_SERVICE_ADDRESS = "127.96.0.1"
@@ -51,9 +57,20 @@ def free_port() -> int:
 class LocalServers:
     """The processes of one control plane. The embedded plane holds them, and kind tries admission on them."""
 
-    def __init__(self, folder: RunFolder, programs: Programs, spec: PlaneSpec, extra_flags: Mapping[str, str]) -> None:
+    def __init__(
+        self,
+        folder: RunFolder,
+        programs: Programs,
+        spec: PlaneSpec,
+        extra_flags: Mapping[str, str],
+        other_addresses: Sequence[str] = (),
+    ) -> None:
+        """The API server's certificate is good for the `other_addresses` too."""
         self._folder, self._programs, self._version, self._admission = folder, programs, spec.version, spec.admission
-        self._extra_flags = {**extra_flags, **spec.platform.server_flags(spec.version, can_call_hooks=True)}
+        self._features, self._other_addresses = spec.features, other_addresses
+        platforms = spec.platform.server_flags(spec.version, can_call_hooks=True)
+        self._extra_flags = {**extra_flags, **spec.features.server_flags(platforms)}
+        self._gate_flags = _flags(spec.features.gate_flags)
         self.processes: dict[str, Process | AdoptedProcess] = {}
         self._death: str | None = None
         self._lock = threading.RLock()
@@ -92,14 +109,16 @@ class LocalServers:
     def start_controllers(self) -> None:
         self._folder.write("scheduler.json", scheduler_config(self._folder.path, self._version, free_port()))
         self.restart_controller_manager()
-        self._start(SCHEDULER, scheduler_flags(self._folder.path, self._version))
+        self._start(SCHEDULER, scheduler_flags(self._folder.path, self._version) + self._gate_flags)
 
     def restart_controller_manager(self) -> None:
         with self._lock:
             if running := self.processes.pop(CONTROLLER_MANAGER, None):
                 running.kill()
                 running.discard_output()
-            self._start(CONTROLLER_MANAGER, controller_manager_flags(self._folder.path, self._version))
+            self._start(
+                CONTROLLER_MANAGER, controller_manager_flags(self._folder.path, self._version) + self._gate_flags
+            )
 
     def check(self) -> None:
         with self._lock:
@@ -142,7 +161,8 @@ class LocalServers:
         import trustme  # trustme is slow to import, and a plane that is reused may do without it.
 
         authority = trustme.CA()
-        server = authority.issue_cert("127.0.0.1", "localhost", OWN_SERVICE_ADDRESS, *_OWN_NAMES)
+        names = (*_OWN_NAMES, f"kubernetes.default.svc.{self._features.dns_domain}", *self._other_addresses)
+        server = authority.issue_cert("127.0.0.1", "localhost", OWN_SERVICE_ADDRESS, *names)
         token = secrets.token_hex(24)
         self._folder.write("ca.crt", authority.cert_pem.bytes())
         self._folder.write("server.crt", server.cert_chain_pems[0].bytes())
@@ -173,11 +193,14 @@ class LocalServers:
                     f"Its log ends:\n{last_lines(self.log(), 20)}"
                 )
             actual = api.json("GET", "/version")["gitVersion"]
+            unserved = [name for name in self._features.apis if not api.json_if_there("GET", api_root(name))]
         if not actual.startswith(f"v1.{self._version.minor}."):
             raise HarnessError(
                 f"this test needs Kubernetes {self._version}, but {API_SERVER} is {actual}: "
                 "put that version in OPREGRESS_BIN_DIR, or unset the variable"
             )
+        if unserved:
+            raise FeatureRefused("apis", self._version, f"does not serve {unserved[0]}, or only with a feature gate")
         return endpoint
 
     def _is_etcd_listening(self) -> bool:
@@ -203,6 +226,9 @@ class LocalServers:
                 f"{API_SERVER} found its port taken three times (last {self._port}): "
                 "stop the program that is taking loopback ports, and run again"
             )
+        for key, pattern in _BLAMES_FEATURES.items():
+            if found := re.search(pattern, "\n".join(errors)):
+                raise FeatureRefused(key, self._version, f"refuses it: {found[0]}")
         blame = [line for line in errors if _BLAMES_ADMISSION.search(line) or re.search(r" admission\.go:\d+\]", line)]
         if blame and self._admission.is_users_own:
             message = re.sub(r'^[EF]\d{4} [^\]]*\] ("command failed" err=)?', "", blame[-1])
@@ -218,7 +244,7 @@ class LocalServers:
                 return
 
 
-def _flags(values: dict[str, object]) -> list[str]:
+def _flags(values: Mapping[str, object]) -> list[str]:
     return [f"--{name}={value}" for name, value in values.items()]
 
 

@@ -14,6 +14,8 @@ from pytest_opregress.errors import HarnessError
 from pytest_opregress.images.store import ImageStore
 from pytest_opregress.kube.api import Endpoint
 from pytest_opregress.kube.client import KubeClient
+from pytest_opregress.kube.crds import WITHOUT_CONVERSION
+from pytest_opregress.kube.errors import WebhookUnavailable
 from pytest_opregress.kube.objects import (
     ACCOUNT_PREFIX,
     SYSTEM_NAMESPACE,
@@ -24,7 +26,7 @@ from pytest_opregress.kube.objects import (
     namespace_of,
     uid_of,
 )
-from pytest_opregress.kube.resources import EVENTS, NAMESPACES, PODS, SECRETS, SERVICE_ACCOUNTS, Resource
+from pytest_opregress.kube.resources import CRDS, EVENTS, NAMESPACES, PODS, SECRETS, SERVICE_ACCOUNTS, Resource
 from pytest_opregress.kube.watch import Listener, Watch
 from pytest_opregress.kubelet.coverage import Coverage
 from pytest_opregress.kubelet.kubelet import Kubelet
@@ -95,7 +97,13 @@ class ManagedPlane(ABC):
     def reset(self) -> None:
         self._check_servers()
         self._check_hooks()
-        self.snapshot.restore(self._changed_resources)
+        try:
+            self.snapshot.restore(self._changed_resources)
+        except WebhookUnavailable:  # With its conversion webhook down, a CRD's objects cannot even be listed.
+            for crd in self.client.api.items(CRDS):
+                if dig(crd, "spec", "conversion", "strategy") == "Webhook":
+                    self.client.api.patch(CRDS, crd, WITHOUT_CONVERSION)
+            self.snapshot.restore(self._changed_resources)
         self.client.round_trips.await_admission()
 
     def keep(self, stop_programs: str) -> str:
@@ -157,7 +165,9 @@ class ManagedCluster(Cluster):
     ) -> None:
         super().__init__(plane, request)
         self._recorder = PodRecorder(request.record)
-        self._kubelet = Kubelet(plane.client.api, simulated, request.images, runtimes, self._recorder.add_output)
+        self._kubelet = Kubelet(
+            plane.client.api, simulated, request.images, runtimes, self._recorder.add_output, request.cluster.dns_domain
+        )
         self._namespaces: set[str] = set()
         self._coverage = Coverage(runtimes, request.images)
         self._cleanup = ExitStack()

@@ -33,6 +33,7 @@ _ORDER = (
 )
 # The cluster's own components keep changing objects of these kinds.
 _SELF_CHANGING = ("Lease", "Endpoints", "EndpointSlice", "Pod", "CSINode", "CertificateSigningRequest")
+_API_SERVERS = ("default", "kubernetes")  # On embedded, nothing else would put these endpoints back.
 # Putting an object of these kinds back would start a rollout, or need the same uid.
 _IRREPLACEABLE = ("Deployment", "DaemonSet", "ReplicaSet", "StatefulSet", "Service")
 _Identity = tuple[str, str]
@@ -97,10 +98,10 @@ class Snapshot:
             known = self._objects.get((resource.group, resource.kind), {})
             if extra := [obj for obj in present if self._is_extra(obj, known)]:
                 differences.extra[resource] = extra
-            if resource.kind not in _SELF_CHANGING:
-                now = {_identity(obj): obj for obj in present}
-                altered = [key for key, before in known.items() if _is_altered(before, now.get(key))]
-                differences.altered += [(resource, known[key], now.get(key)) for key in altered]
+            now = {_identity(obj): obj for obj in present}
+            steady = [key for key in known if resource.kind not in _SELF_CHANGING or key == _API_SERVERS]
+            altered = [key for key in steady if _is_altered(known[key], now.get(key))]
+            differences.altered += [(resource, known[key], now.get(key)) for key in altered]
         return differences
 
     def _is_extra(self, obj: Object, known: dict[_Identity, Object]) -> bool:

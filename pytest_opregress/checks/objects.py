@@ -8,6 +8,7 @@ from typing import Any
 
 from pytest_opregress.checks.deletion import state_of_deletion, what_holds
 from pytest_opregress.checks.events import missing, near_names
+from pytest_opregress.checks.unserved import dead_api_services
 from pytest_opregress.checks.view import View
 from pytest_opregress.checks.workloads import CONTROLLERS
 from pytest_opregress.errors import suggest
@@ -89,7 +90,9 @@ def check_objects(view: View, expect: Expect, namespace: str) -> Iterator[Findin
 def unserved(view: View, reference: ObjectRef) -> Finding:
     """An operator may yet define the kind; but a mistyped one must never count as absent."""
     message = f"the server serves no kind {reference.kind!r}: {suggest(reference.kind, view.kinds())}"
-    return Finding(Cause.API_NOT_SERVED, str(reference), message, workload=str(reference))
+    return Finding(
+        Cause.API_NOT_SERVED, str(reference), message, tuple(dead_api_services(view)), workload=str(reference)
+    )
 
 
 def _judge(

@@ -20,6 +20,8 @@ _REMEDIES = {
     "x509: certificate is valid for": "put the Service's name, as NAME.NAMESPACE.svc, in the webhook's certificate",
     "x509: certificate signed by unknown": "put the CA of the webhook's certificate in its caBundle",
     "no endpoints available for service": "check the Service's selector; a webhook must exempt its own pods",
+    "the API server is shut out": "add an ingress rule for that port with no `from`, since the API server is no pod",
+    "conversion webhook for": "check the Service that the CRD's spec.conversion names, and its namespace",
     "cannot set blockOwnerDeletion": "let the account `update` the owner's `RESOURCE/finalizers`",
     "no PriorityClass": "ship the PriorityClass with the manifests",
 }

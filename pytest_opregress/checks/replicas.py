@@ -25,7 +25,7 @@ from pytest_opregress.kube.objects import (
     is_true,
     maps,
 )
-from pytest_opregress.kube.pod_rules import next_pod, unknown_probe_ports
+from pytest_opregress.kube.pod_rules import memory_limit_of, next_pod, restart_policy_of, unknown_probe_ports
 from pytest_opregress.kube.resources import NODES
 from pytest_opregress.results.findings import Cause, Fault, Finding, FindingState
 from pytest_opregress.scenario.fields import Count
@@ -170,17 +170,23 @@ def is_down(pod: Object, status: Object) -> bool:
     ended = last_exit(status)
     if not ended or dig(status, "state", "running") or dig(pod, "status", "phase") == "Succeeded":
         return False
-    run_once = {item["name"] for item in maps(pod, "spec", "initContainers") if not is_sidecar(item)}
-    may_end = status["name"] in run_once or pod["spec"].get("restartPolicy") != "Always"
-    return bool(ended.get("exitCode")) or not may_end
+    specs = [item for item in containers_of(pod) if item["name"] == status["name"]]
+    return bool(ended.get("exitCode")) or any(restart_policy_of(pod, item) == "Always" for item in specs)
 
 
 def crashed(view: View, pod: Object, status: Object, remark: str = "") -> Finding:
     ended = last_exit(status)
     message = f"container {status['name']} exited with exit code {ended.get('exitCode')} ({ended.get('reason')})"
-    killings = [event.get("message", "") for event in events_of(view, pod) if event.get("reason") == "Killing"]
-    by_probe = [text for text in killings if "probe" in text][-1:]
-    return Finding(Cause.CRASHED, "", message + remark, (*by_probe, *_end_of_log(view, pod, status["name"])))
+    events = events_of(view, pod)
+    killings = [event.get("message", "") for event in events if event.get("reason") == "Killing"]
+    reasons = [text for text in killings if "probe" in text][-1:]
+    reasons += [event.get("message", "") for event in events if event.get("reason") == "FailedPostStartHook"][-1:]
+    hint = ""
+    if ended.get("reason") == "OOMKilled":
+        specs = [item for item in containers_of(pod) if item["name"] == status["name"]]
+        reasons += [f"its memory limit is {limit}" for item in specs if (limit := memory_limit_of(pod, item))]
+        hint = "raise its memory limit, or have it cache and list only the objects that it needs"
+    return Finding(Cause.CRASHED, "", message + remark, (*reasons, *_end_of_log(view, pod, status["name"])), hint)
 
 
 def _end_of_log(view: View, pod: Object, container: str) -> tuple[str, ...]:

@@ -7,11 +7,13 @@ from difflib import get_close_matches
 from pytest_opregress.checks.view import View
 from pytest_opregress.checks.workloads import CONTROLLERS, all_workloads
 from pytest_opregress.kube.labels import Selector, format_pairs
+from pytest_opregress.kube.network_policies import Peer, blocking, port_number
 from pytest_opregress.kube.objects import (
     LEFT_OUT_WEBHOOKS,
     STUB_ANNOTATION,
     Object,
     annotations_of,
+    api_client_config,
     containers_of,
     dig,
     labels_of,
@@ -23,10 +25,13 @@ from pytest_opregress.kube.objects import (
 )
 from pytest_opregress.kube.pod_rules import required_references
 from pytest_opregress.kube.resources import (
+    API_SERVICES,
     CLUSTER_ROLE_BINDINGS,
     CLUSTER_ROLES,
+    CRDS,
     MUTATING_WEBHOOKS,
     NAMESPACES,
+    NETWORK_POLICIES,
     PODS,
     ROLE_BINDINGS,
     ROLES,
@@ -41,6 +46,7 @@ from pytest_opregress.results.findings import Cause, Finding
 _WiringFault = tuple[Object, list[str], str]  # the object, what is wrong with it, and the remedy
 _LOCKED_OUT = "exempt its own namespace or pods by a selector, or no pod can be made once they are all down"
 _DANGLING = "name the Service as it is installed; an uninstall must remove the webhook with it"
+_SHUT_OUT = "add an ingress rule for that port with no `from`: the API server is no pod, so no selector matches it"
 
 
 def check_wiring(view: View, parts: Collection[str], namespace: str | None) -> Iterator[Finding]:
@@ -131,15 +137,33 @@ def _near(name: str, others: list[str]) -> list[str]:
 
 def _webhooks(view: View, reports_services: bool) -> Iterator[_WiringFault]:
     """With `reports_services`, a Service that selects nothing has a finding of its own."""
-    for configuration in (*view.items(MUTATING_WEBHOOKS), *view.items(VALIDATING_WEBHOOKS)):
+    for caller, hooks in _callers(view):
+        dangling = [why for hook in hooks if (why := _why_unanswered(view, hook, reports_services))]
+        shut_out = [why for hook in hooks if (why := _why_shut_out(view, hook))]
+        locking = [
+            f"{hook.get('name')} fails closed on its own pods" for hook in hooks if _locks_itself_out(view, hook)
+        ]
+        for texts, hint in ((dangling, _DANGLING), (shut_out, _SHUT_OUT), (locking, _LOCKED_OUT)):
+            if texts:
+                yield caller, list(dict.fromkeys(texts)), hint
+                break
+
+
+def _callers(view: View) -> Iterator[tuple[Object, list[Object]]]:
+    """Each object that has the API server call a Service, with its calls in the form of webhooks."""
+    for configuration in (*_own(view, MUTATING_WEBHOOKS), *_own(view, VALIDATING_WEBHOOKS)):
         left_out = json.loads(annotations_of(configuration).get(LEFT_OUT_WEBHOOKS, "[]"))
-        hooks = [hook for hook in (*maps(configuration, "webhooks"), *left_out) if dig(hook, "clientConfig", "service")]
-        if view.is_preinstalled(configuration):
+        hooks = (*maps(configuration, "webhooks"), *left_out)
+        yield configuration, [hook for hook in hooks if dig(hook, "clientConfig", "service")]
+    left_out = list(view.record.left_out.values())
+    for caller in (*_own(view, CRDS), *_own(view, API_SERVICES), *left_out):
+        hook = {"clientConfig": api_client_config(caller)}
+        if not dig(hook, "clientConfig", "service"):
             continue
-        if dangling := [why for hook in hooks if (why := _why_unanswered(view, hook, reports_services))]:
-            yield configuration, list(dict.fromkeys(dangling)), _DANGLING
-        elif locking := [hook for hook in hooks if _locks_itself_out(view, hook)]:
-            yield configuration, [f"{hook.get('name')} fails closed on its own pods" for hook in locking], _LOCKED_OUT
+        # An APIService that was left out would have gone with its Service. A CRD that stays is still there to see.
+        is_there = caller not in left_out or (CRDS.is_kind_of(caller) and view.get(CRDS, None, name_of(caller)))
+        if is_there or view.get(SERVICES, *_place_of(hook)):
+            yield caller, [hook]
 
 
 def _place_of(hook: Object) -> tuple[str, str]:
@@ -147,12 +171,35 @@ def _place_of(hook: Object) -> tuple[str, str]:
     return str(dig(reference, "namespace")), str(dig(reference, "name"))
 
 
+def _called_port(hook: Object, service: Object) -> Object | None:
+    number = hook["clientConfig"]["service"].get("port", 443)
+    return next((port for port in maps(service, "spec", "ports") if port["port"] == number), None)
+
+
 def _why_unanswered(view: View, hook: Object, reports_services: bool) -> str | None:
     place = _place_of(hook)
     if not (service := view.get(SERVICES, *place)):
         return f"it calls the Service {'/'.join(place)}, which does not exist"
+    if dig(service, "spec", "type") != "ExternalName" and not _called_port(hook, service):
+        return f"it calls the Service {'/'.join(place)} at a port that it does not have"
     if not reports_services and why_no_endpoints(view, service) and not pods_behind(view, service):
         return f"it calls the Service {'/'.join(place)}, which has no pods"
+    return None
+
+
+def _why_shut_out(view: View, hook: Object) -> str | None:
+    """The API server's address differs from cluster to cluster, so any `ipBlock` is taken to let it in."""
+    namespace, name = _place_of(hook)
+    service = view.get(SERVICES, namespace, name) or {}
+    if not (port := _called_port(hook, service)) or "targetPort" not in port:
+        return None
+    policies = view.items(NETWORK_POLICIES, namespace)
+    for pod in pods_behind(view, service) if policies else ():
+        placed = pod | {"metadata": pod["metadata"] | {"namespace": namespace}}
+        number = port_number(pod, port["targetPort"], "TCP")
+        if number and (found := blocking(policies, Peer(None), Peer(None, placed), "TCP", number)):
+            titles = " and ".join(map(title_of, found))
+            return f"the API server is shut out by {titles} from port {number} of the pods of the Service {name}"
     return None
 
 

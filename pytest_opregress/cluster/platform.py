@@ -53,6 +53,7 @@ class Platform(Protocol):
     addons: tuple[str, ...]  # the add-ons that every test on this platform gets
     daemon_sets_obey_selector: bool  # whether a DaemonSet skips the nodes outside its namespace's selector
     required_apis: tuple[str, ...]  # the APIs that an existing cluster must serve
+    dns_pod: Object  # the name server, as a NetworkPolicy would have to describe it
 
     def node_defaults(self, group: NodeGroup) -> tuple[dict[str, str], list[Taint]]:
         """Return the labels and taints that the platform's installer gives to a node of this group."""

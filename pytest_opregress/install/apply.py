@@ -7,6 +7,7 @@ from functools import partial
 
 from pytest_opregress import leaves
 from pytest_opregress.checks.rejections import rejected_object
+from pytest_opregress.checks.unserved import dead_api_services, switch_hint
 from pytest_opregress.install.kubectl import too_big_for_kubectl
 from pytest_opregress.install.manifests import strip_server_fields
 from pytest_opregress.install.preparation import Preparation
@@ -170,12 +171,15 @@ class _Applier:
         elif others:
             hint = f"move it to {others[0]}"
         elif is_built_in(api_version):
-            hint = "drop it: this version has no such kind"
+            hint = switch_hint(api_version, kind) or "drop it: this version has no such kind"
         else:
             hint = "apply its CRD first, or set `missingCRDs: stub`"
         title, message = title_of(obj), not_served(self._client.version, obj)
+        dead = tuple(dead_api_services(self._context.view(), group_of(api_version)))
         signature = frozenset([api_version])
-        return Finding(Cause.API_NOT_SERVED, title, message, (), hint, title, signature=signature, objects=(obj,))
+        return Finding(
+            Cause.API_NOT_SERVED, title, message, dead, "" if dead else hint, title, signature=signature, objects=(obj,)
+        )
 
 
 def _with_generated_name(obj: Object) -> Object:

@@ -9,10 +9,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from pytest_opregress.checks.rejections import rejected
+from pytest_opregress.checks.unserved import dead_api_services, switch_hint
 from pytest_opregress.checks.view import View
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.install.manifests import with_their_crds
-from pytest_opregress.kube.errors import WebhookUnavailable, is_passing_trouble, require_allowed
+from pytest_opregress.kube.errors import WebhookUnavailable, is_passing_trouble, is_unanswered_call, require_allowed
 from pytest_opregress.kube.objects import Object
 from pytest_opregress.kube.resources import is_built_in
 from pytest_opregress.live.context import StepContext
@@ -33,6 +34,7 @@ _HINTS = {
     "invalid ownership metadata": "something other than this release made that object",
 }
 _UNSERVED = re.compile(r'no matches for kind "([^"]*)" in version "([^"]*)"')
+_NO_API = re.compile("the server is currently unable to handle|unable to retrieve the complete list of server APIs")
 _NO_SERVER = re.compile(
     r"(?i)cluster unreachable|unable to connect to the server|the connection to the server .* was refused"
     r"|failed to download openapi|you must be logged in|^panic:|the server is currently unable to handle",
@@ -105,9 +107,11 @@ def refusal(context: StepContext, subject: str, message: str, sent: list[Object]
     require_allowed(message)
     if context.cluster.is_shared and "invalid ownership metadata" in message:
         raise HarnessError(f"{subject} would overwrite an object that may be someone else's: {message}")
-    if "failed calling webhook" in message:
+    if is_unanswered_call(message):
         context.cluster.pods.require_images(context.view())
         blame_webhook(context.cluster, WebhookUnavailable(subject, 500, message, []))
+    elif _NO_API.search(message) and (dead := dead_api_services(context.view())):
+        message = "; ".join([message, *dead])
     elif _NO_SERVER.search(message) or is_passing_trouble(message):
         raise HarnessError(f"{subject} could not do its work: {message}")
     finding = rejected(subject, subject, message, {})
@@ -116,6 +120,7 @@ def refusal(context: StepContext, subject: str, message: str, sent: list[Object]
         kind, api_version = unserved.groups()
         if is_built_in(api_version):
             hint = f"use a version that Kubernetes {context.client.version} serves, or set `unservedAPIs: skip`"
+            hint = "; ".join(filter(None, [hint, switch_hint(api_version, kind)]))
         elif any((obj["kind"], obj["apiVersion"]) == (kind, api_version) for obj in with_their_crds(sent)):
             hint = f"it comes together with its CRD, which the installer does not wait for: ship the {kind} apart"
     return replace(finding, hint=hint, objects=())

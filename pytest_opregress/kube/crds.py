@@ -6,6 +6,7 @@ from pytest_opregress.kube.api import FIELD_MANAGER, Api
 from pytest_opregress.kube.objects import Object
 from pytest_opregress.kube.resources import CRDS, Resource, version_of
 
+WITHOUT_CONVERSION = {"spec": {"conversion": {"strategy": "None", "webhook": None}}}  # a merge patch
 OPEN_SCHEMA: Object = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
 STUB_SCHEMA: Object = {"description": "A stub, made by pytest-opregress.", **OPEN_SCHEMA}
 

@@ -42,8 +42,7 @@ _UNFIT = re.compile(
 )
 _PASSING_TROUBLE = re.compile(
     r"etcdserver|rpc error|context (deadline exceeded|canceled)|timed? ?out|connection (refused|reset|lost)"
-    r"|broken pipe|\bEOF\b|storage is \(re\)initializing|try again|no space left"
-    r"|conversion webhook for .* failed: Post ",
+    r"|broken pipe|\bEOF\b|storage is \(re\)initializing|try again|no space left",
     re.IGNORECASE,
 )
 
@@ -104,7 +103,7 @@ class NotAllowed(ApiError):
 
 
 class WebhookUnavailable(ApiError):
-    """The server could not get an answer from an admission webhook."""
+    """The server could not get an answer from an admission webhook or a conversion webhook."""
 
 
 class ServerError(ApiError):
@@ -137,6 +136,11 @@ def require_allowed(output: str) -> None:
         raise NotAllowed(output.partition(NOT_ALLOWED)[2].partition("\n")[0])
 
 
+def is_unanswered_call(message: str) -> bool:
+    """Whether the server says that it could not get an answer from a webhook."""
+    return bool(re.search(r"failed calling webhook|conversion webhook for .* failed: Post ", message))
+
+
 def _classify(status: int, reason: str, message: str) -> type[ApiError]:
     match status:
         case _ if _DENIAL.match(message):
@@ -153,7 +157,7 @@ def _classify(status: int, reason: str, message: str) -> type[ApiError]:
             return AlreadyExists if reason == "AlreadyExists" else Conflict
         case 400 | 405 | 413 | 415 | 422:
             return Refused
-        case _ if "failed calling webhook" in message:
+        case _ if is_unanswered_call(message):
             return WebhookUnavailable
         case 429 | 500 if _REFUSAL.match(message):
             return Refused

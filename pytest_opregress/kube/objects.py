@@ -82,6 +82,17 @@ def api_service_name(api: Object) -> str:
     return f"{api.get('version')}.{api.get('group')}"
 
 
+def api_client_config(obj: Object) -> Object | None:
+    """Where the server sends the calls for an APIService, or for a CRD's conversions. None for any other object."""
+    if obj["kind"] == "APIService" and dig(obj, "spec", "service"):
+        return {"service": obj["spec"]["service"]}
+    if obj["kind"] == "CustomResourceDefinition" and dig(obj, "spec", "conversion", "strategy") == "Webhook":
+        conversion = obj["spec"]["conversion"]
+        config: Object | None = dig(conversion, "webhook", "clientConfig") or conversion.get("webhookClientConfig")
+        return config
+    return None
+
+
 def created_at(obj: Object) -> datetime:
     """An object that the server makes up on request has no such time, and counts as older than any other."""
     return datetime.fromisoformat(dig(obj, "metadata", "creationTimestamp") or "1970-01-01T00:00:00Z")

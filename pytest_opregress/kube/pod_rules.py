@@ -204,3 +204,25 @@ def _add_identity(pod: Object, stateful_set: Object) -> None:
         volumes = [item for item in maps(pod, "spec", "volumes") if item["name"] != name_of(claim)]
         claimed = {"name": name_of(claim), "persistentVolumeClaim": {"claimName": f"{name_of(claim)}-{first}"}}
         pod["spec"]["volumes"] = [*volumes, claimed]
+
+
+def restart_policy_of(pod: Object, container: Object) -> str:
+    policy: str = pod["spec"].get("restartPolicy", "Always")
+    if container in maps(pod, "spec", "initContainers") and policy == "Always":
+        policy = "OnFailure"
+    return container.get("restartPolicy") or policy
+
+
+def is_restarted(container: Object, policy: str, exit_code: int) -> bool:
+    """The container's own rules, which it can have from 1.35, come before its policy."""
+    for rule in maps(container, "restartPolicyRules"):
+        codes = rule.get("exitCodes") or {}
+        if rule["action"] == "Restart" and (exit_code in codes.get("values", ())) == (codes.get("operator") == "In"):
+            return True
+    return policy == "Always" or (policy == "OnFailure" and exit_code != 0)
+
+
+def memory_limit_of(pod: Object, container: Object) -> str | None:
+    """A container with no limit of its own is held to its pod's."""
+    limit: str | None = dig(container, "resources", "limits", "memory")
+    return limit or dig(pod, "spec", "resources", "limits", "memory")

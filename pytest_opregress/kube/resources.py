@@ -101,6 +101,7 @@ JOBS = Resource("batch/v1", "Job", "jobs")
 LEASES = Resource("coordination.k8s.io/v1", "Lease", "leases")
 CRDS = Resource("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions", namespaced=False)
 API_SERVICES = Resource("apiregistration.k8s.io/v1", "APIService", "apiservices", namespaced=False)
+NETWORK_POLICIES = Resource("networking.k8s.io/v1", "NetworkPolicy", "networkpolicies")
 RBAC = "rbac.authorization.k8s.io"
 ROLES = Resource(f"{RBAC}/v1", "Role", "roles")
 ROLE_BINDINGS = Resource(f"{RBAC}/v1", "RoleBinding", "rolebindings")

@@ -16,7 +16,7 @@ from pytest_opregress.kube.objects import (
     uid_of,
     workload_title_of,
 )
-from pytest_opregress.kube.pod_rules import PROBES
+from pytest_opregress.kube.pod_rules import PROBES, memory_limit_of
 from pytest_opregress.kubelet.environment import is_token_mount
 from pytest_opregress.kubelet.runtime import PROJECTED_VOLUMES, Runtime, runtime_for
 from pytest_opregress.results.result import Note, NoteKind
@@ -71,13 +71,19 @@ class Coverage:
             yield "init containers"
         yield from _node_dependent_settings(pod)
         for container in containers_of(pod):
-            if container.get("lifecycle"):
-                yield "lifecycle hooks"
+            if any(rule["action"] != "Restart" for rule in maps(container, "restartPolicyRules")):
+                yield "restart of all containers"
+            if any(dig(variable, "valueFrom", "fileKeyRef") for variable in maps(container, "env")):
+                yield "variables from files"
             if self._has_program(container) and self._is_image_user_unknown(pod, container):
                 yield "image's user"
             if self._has_program(container) and self._images.spec_of(container["image"]).is_sandboxed:
                 yield from _settings_ignored_by_sandbox(pod, container)
                 continue
+            if container.get("lifecycle"):
+                yield "lifecycle hooks"
+            if self._has_program(container) and memory_limit_of(pod, container):
+                yield "memory limit"
             if any(container.get(probe) for probe in PROBES):
                 yield "probes"
             if container.get("command") or container.get("args"):
@@ -124,8 +130,10 @@ def _settings_ignored_by_sandbox(pod: Object, container: Object) -> Iterator[str
         yield "shared namespaces"
     if dig(container, "securityContext", "privileged") or dig(container, "securityContext", "capabilities", "add"):
         yield "privileges"
-    if dig(container, "resources", "limits"):
-        yield "resource limits"
+    if set(dig(container, "resources", "limits") or ()) - {"memory"}:
+        yield "limits other than memory"
+    if dig(container, "lifecycle", "stopSignal"):
+        yield "stopSignal"
     if dig(pod, "spec", "securityContext", "fsGroup") is not None:
         yield "fsGroup"
     if dig(pod, "spec", "securityContext", "sysctls"):

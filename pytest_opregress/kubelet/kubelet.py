@@ -31,6 +31,7 @@ from pytest_opregress.kubelet.pod import OutputListener, PodServices, SimulatedP
 from pytest_opregress.kubelet.runtime import Runtime
 from pytest_opregress.processes.process import Process
 from pytest_opregress.processes.threads import in_background
+from pytest_opregress.scenario.cluster import DEFAULT_DOMAIN
 
 WORKERS = 3
 TICK_SECONDS = 0.05
@@ -68,12 +69,13 @@ class Kubelet:
         images: ImagePlan,
         runtimes: Sequence[Runtime],
         on_output: OutputListener,
+        dns_domain: str = DEFAULT_DOMAIN,
     ) -> None:
         self._api = api
         self._nodes = {node.name: node for node in nodes}
         self._silent: set[str] = set()  # the nodes that do not answer, or have been removed
         self._catching_up: list[_Entry] = []
-        self._services = PodServices(api, images, runtimes, self._look_up, on_output)
+        self._services = PodServices(api, images, runtimes, self._look_up, on_output, dns_domain)
         self._entries: dict[str, _Entry] = {}
         self._lock = threading.Lock()
         self._queue: queue.SimpleQueue[_Entry | None] = queue.SimpleQueue()

@@ -1,5 +1,6 @@
 """One pod on a simulated node. It refuses what a kubelet refuses."""
 
+import math
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -23,11 +24,18 @@ from pytest_opregress.kube.objects import (
     timestamp,
     uid_of,
 )
-from pytest_opregress.kube.pod_rules import Lookup, hostname_fault, kubelet_minor, required_references, root_fault
+from pytest_opregress.kube.pod_rules import (
+    Lookup,
+    hostname_fault,
+    kubelet_minor,
+    required_references,
+    restart_policy_of,
+    root_fault,
+)
 from pytest_opregress.kube.resources import CLAIMS, EVENTS, NODES, PODS, VOLUMES, Resource
 from pytest_opregress.kube.volumes import claim_name, is_within_reach
 from pytest_opregress.kubelet.admission import PREEMPTED, BoundPod, NodeAdmission, PodRejection
-from pytest_opregress.kubelet.container import LONGEST_GRACE, Container
+from pytest_opregress.kubelet.container import Container
 from pytest_opregress.kubelet.environment import (
     VARIABLE,
     declared_environment,
@@ -35,7 +43,7 @@ from pytest_opregress.kubelet.environment import (
     linked_services,
     service_variables,
 )
-from pytest_opregress.kubelet.runtime import CLUSTER_DOMAIN, Runtime, runtime_for
+from pytest_opregress.kubelet.runtime import Runtime, runtime_for
 
 OutputListener = Callable[[Object, str, str], None]  # the pod, the container's name, and what it has printed
 
@@ -49,6 +57,7 @@ class PodServices:
     runtimes: Sequence[Runtime]
     lookup: Callable[[Resource, str, str], Object | None]
     on_output: OutputListener
+    dns_domain: str
     _admissions: dict[tuple[str, str], NodeAdmission] = field(default_factory=dict)
 
     def admission_to(self, node: PlannedNode) -> NodeAdmission:
@@ -65,7 +74,7 @@ class SimulatedPod:
         self.pod, self._node, self._services, self._address = pod, node, services, address
         self._start_time = timestamp()
         self._reported: set[str] = set()
-        self._kill_at: float | None = None
+        self._kill_at = math.inf
         self.containers = list(map(self._container, containers_of(pod)))
         self._init_count = len(maps(pod, "spec", "initContainers"))
         self.phase = "Pending"
@@ -84,9 +93,7 @@ class SimulatedPod:
         return self.containers[self._init_count :]
 
     def _container(self, spec: Object) -> Container:
-        policy = self.pod["spec"].get("restartPolicy", "Always")
-        if spec in maps(self.pod, "spec", "initContainers"):
-            policy = spec.get("restartPolicy") or ("Never" if policy == "Never" else "OnFailure")
+        policy = restart_policy_of(self.pod, spec)
         if (runtime := runtime_for(spec, self._services.runtimes)) is None:
             return Container(spec, policy, None)
         return Container(
@@ -94,6 +101,7 @@ class SimulatedPod:
             policy,
             launch=lambda: runtime.start(self.pod | {"status": self._addresses()}, spec, self._node),
             on_output=lambda text: self._services.on_output(self.pod, spec["name"], text),
+            grace_seconds=self.pod["spec"].get("terminationGracePeriodSeconds", 30),
         )
 
     @property
@@ -128,14 +136,17 @@ class SimulatedPod:
         return self._status(is_initialized)
 
     def wind_down(self) -> bool:
-        """Ask the programs to stop. Returns True once they have, or once the grace period is over."""
-        running = [c.process for c in self.containers if c.process and c.process.exit_code() is None]
-        if self._kill_at is None:
-            grace = dig(self.pod, "metadata", "deletionGracePeriodSeconds") or 0
-            self._kill_at = time.monotonic() + min(grace, LONGEST_GRACE)
-            for process in running:
-                process.terminate()
-        return not running or time.monotonic() > self._kill_at
+        """Stop the programs within the grace period, which a second deletion can shorten. True once all have ended."""
+        now, have_ended = time.monotonic(), True
+        self._kill_at = min(self._kill_at, now + (dig(self.pod, "metadata", "deletionGracePeriodSeconds") or 0))
+        for runtime in self._services.runtimes:
+            runtime.sync(self.pod)
+        sidecars = [container for container in self._init if is_sidecar(container.spec)]
+        # The sidecars are signalled last, one at a time, since the other containers may still need them.
+        for container in (*(item for item in self.containers if item not in sidecars), *reversed(sidecars)):
+            have_ended &= container.stop(now, self._kill_at, is_its_turn=have_ended or container not in sidecars)
+            self._report_hooks(container)
+        return have_ended
 
     def kill(self) -> None:
         self._admission.leave(self._bound)
@@ -179,7 +190,7 @@ class SimulatedPod:
             faults += claim_faults(self.pod, self._look_up, self._read_node)
         for fault in faults:
             self._report("FailedMount", fault)
-        if not faults and (too_long := hostname_fault(self.pod, CLUSTER_DOMAIN)):
+        if not faults and (too_long := hostname_fault(self.pod, self._services.dns_domain)):
             faults.append(too_long)
             self._report("FailedCreatePodSandBox", f"Failed to create pod sandbox: {too_long}")
         self.is_blocked = bool(faults)
@@ -207,6 +218,8 @@ class SimulatedPod:
                 return False
         for container in self._main:
             self._run(container)
+            if container.is_in_post_start:  # A kubelet starts the next container only after this hook.
+                break
         return True
 
     def _run(self, container: Container) -> None:
@@ -216,6 +229,7 @@ class SimulatedPod:
             self.is_blocked = True
             return
         container.advance(time.monotonic())
+        self._report_hooks(container)
         if container.void_probes and "running" in container.state:
             self._report_void_probes(container)
         if probes := container.probes:
@@ -224,6 +238,11 @@ class SimulatedPod:
             if probes.killed_by:
                 message = f"Container {container.spec['name']} failed {probes.killed_by} probe, will be restarted"
                 self._report("Killing", message, kind="Normal")
+
+    def _report_hooks(self, container: Container) -> None:
+        for name, title in (("postStart", "PostStartHook"), ("preStop", "PreStopHook")):
+            if (hook := container.hooks.get(name)) and hook.failure:
+                self._report(f"Failed{title}", f"{title} failed: {hook.failure}")
 
     def _report_void_probes(self, container: Container) -> None:
         for probe, port in container.void_probes.items():
@@ -269,7 +288,9 @@ class SimulatedPod:
                 if container.process:
                     container.process.kill()
             return "Failed" if any(codes) else "Succeeded"
-        return "Running" if is_initialized and all(container.has_started for container in self._main) else "Pending"
+        is_first_hook_running = any(item.is_in_post_start and item.runs == 1 for item in self._main)
+        have_started = all(container.has_started for container in self._main) and not is_first_hook_running
+        return "Running" if is_initialized and have_started else "Pending"
 
     def _status(self, is_initialized: bool) -> Object:
         are_ready = self.is_ready

@@ -9,7 +9,6 @@ from pytest_opregress.processes.process import Process
 from pytest_opregress.scenario.images import ImageSpec
 
 PROJECTED_VOLUMES = ("secret", "configMap", "downwardAPI", "projected")
-CLUSTER_DOMAIN = "cluster.local"
 
 
 class Runtime(Protocol):
@@ -32,13 +31,20 @@ class Runtime(Protocol):
 
 @runtime_checkable
 class Isolated(Protocol):
-    """A `Process` that runs as its container would, so that the container's probes and grace period apply."""
+    """A `Process` that runs as its container would, so that the container's probes, hooks and memory limit apply."""
+
+    @property
+    def is_out_of_memory(self) -> bool:
+        """Whether it was killed for passing its memory limit."""
 
     def start_error(self) -> str | None:
         """Why the command could not be started, or None if it was. Call this after the process has exited."""
 
     def probe(self, probe: Object) -> str | None:
         """Run the probe once. Returns why it failed, or None if it passed."""
+
+    def run_hook(self, handler: Object) -> str | None:
+        """Run a lifecycle hook, and block until it or the container ends. Returns why it failed, or None."""
 
     def is_starved(self) -> bool:
         """Whether the program is still busy starting up, so that a slow machine may be why a probe fails."""

@@ -8,13 +8,16 @@ import re
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from functools import cached_property
 
 from pytest_opregress.backends.interface import Cluster
+from pytest_opregress.checks.rejections import rejected
+from pytest_opregress.checks.unserved import dead_api_services
 from pytest_opregress.checks.view import View
 from pytest_opregress.cluster.platform import InjectedSelector, Platform
 from pytest_opregress.errors import HarnessError
-from pytest_opregress.kube.errors import NotAllowed, Refused, WebhookUnavailable
+from pytest_opregress.kube.errors import ApiError, NotAllowed, Refused, WebhookUnavailable
 from pytest_opregress.kube.objects import (
     SYSTEM_NAMESPACE,
     Object,
@@ -191,6 +194,19 @@ def blame_webhook(cluster: Cluster, error: WebhookUnavailable) -> str:
             "or use --cluster-backend kind"
         )
     return error.message
+
+
+def failed_call(cluster: Cluster, subject: str, error: ApiError) -> Finding:
+    """The finding for a request that a webhook or an aggregated API has failed. Raises any other error."""
+    if isinstance(error, WebhookUnavailable):
+        message = blame_webhook(cluster, error)
+    elif "conversion webhook for " in error.message:
+        message = error.message
+    elif error.status == 503 and (dead := dead_api_services(LiveView(cluster))):
+        message = "; ".join([error.message, *dead])
+    else:
+        raise error
+    return replace(rejected(subject, subject, message, {}), objects=())
 
 
 class History:

@@ -17,10 +17,10 @@ from pytest_opregress.checks.view import View
 from pytest_opregress.cluster.addons import Addons
 from pytest_opregress.errors import HarnessError, LogUnreadable, OutOfTime
 from pytest_opregress.kube import locks
-from pytest_opregress.kube.errors import Refused, WebhookUnavailable
+from pytest_opregress.kube.errors import ApiError, Refused, WebhookUnavailable, is_unanswered_call
 from pytest_opregress.kube.objects import uid_of
 from pytest_opregress.live.observation import Look, loop_findings, timed_evictions
-from pytest_opregress.live.view import History, LiveView, can_run_programs
+from pytest_opregress.live.view import History, LiveView, can_run_programs, failed_call
 from pytest_opregress.programs.cache import Progress
 from pytest_opregress.results.findings import Cause, ExpectationFailed, Finding, FindingState, explain, in_order
 from pytest_opregress.results.record import ObjectKey
@@ -67,7 +67,7 @@ class Waiter:
         stopping: Event,
     ) -> None:
         """`has_own_program` tells whether a Python test may have started a thread or a process that can write."""
-        self._cluster, self._pods, self._addons, self._progress = cluster, cluster.pods, addons, progress
+        self._cluster, self._pods, self._addons, self.progress = cluster, cluster.pods, addons, progress
         self.timing, self.allowances, self.has_own_program = timing, allowances, has_own_program
         self.history, self._stopping = History(cluster), stopping
         self.fails_at_rest = False  # An operator that has stopped working is not given the rest of the timeout.
@@ -182,6 +182,8 @@ class Waiter:
     def _check(self, goal: Goal, view: View, is_overtime: bool) -> list[Finding]:
         try:
             return in_order(blame_silent_nodes(view, goal.check(view)))
+        except ApiError as error:
+            return [failed_call(self._cluster, goal.description, error)]
         except NoSuchNodes as error:
             if is_overtime or not (self.has_own_program() or view.running_programs()):
                 raise
@@ -193,7 +195,7 @@ class Waiter:
         findings = [] if decision is Decision.LOOPING else look.findings
         needs_pods = goal.needs_rest
         if findings:
-            needs_pods = findings[0].cause in _NEED_RUNNING_PODS or "failed calling webhook" in findings[0].message
+            needs_pods = findings[0].cause in _NEED_RUNNING_PODS or is_unanswered_call(findings[0].message)
         if needs_pods:
             self._pods.require_images(look.view)
         if decision is Decision.PASS:
@@ -216,7 +218,7 @@ class Waiter:
     def _show_progress(self, goal: Goal, findings: list[Finding], waited: float) -> None:
         why = clip(one_line(f"{findings[0].subject}: {findings[0].message}"), 160) if findings else "true so far"
         limit = f"of {goal.timeout:g}s" if waited <= goal.timeout else f"(the timeout is {goal.timeout:g}s)"
-        self._progress(f"waiting {waited:.0f}s {limit} for {goal.description} ({why})")
+        self.progress(f"waiting {waited:.0f}s {limit} for {goal.description} ({why})")
 
     def _pause(self, look_seconds: float) -> None:
         # A look that took long is followed by a longer pause, which leaves the cluster most of the CPU.

@@ -16,6 +16,11 @@ from pytest_opregress.scenario.cluster import ClusterSpec, NodeGroup
 CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
 
 
+def name_server(namespace: str, labels: dict[str, str], port: int) -> Object:
+    ports = [{"name": "dns", "protocol": "UDP", "containerPort": port}]
+    return {"metadata": {"namespace": namespace, "labels": labels}, "spec": {"containers": [{"ports": ports}]}}
+
+
 class Kubernetes:
     """The `kubernetes` profile, and the base of the other platforms. See `Platform` for its methods."""
 
@@ -26,6 +31,7 @@ class Kubernetes:
     addons: tuple[str, ...] = ()
     daemon_sets_obey_selector = False
     required_apis: tuple[str, ...] = ()
+    dns_pod = name_server("kube-system", {"k8s-app": "kube-dns"}, 53)
 
     def node_defaults(self, group: NodeGroup) -> tuple[dict[str, str], list[Taint]]:
         if group.role == "control-plane":

@@ -12,6 +12,7 @@ from pytest_opregress.errors import HarnessError, suggest
 from pytest_opregress.kube.api import FIELD_MANAGER
 from pytest_opregress.kube.objects import (
     ACCOUNT_PREFIX,
+    Identity,
     Object,
     labels_of,
     name_of,
@@ -82,6 +83,7 @@ class Record:
         self._pod_times: dict[str, float] = {}
         self.pods: dict[str, PodKey] = {}  # by uid
         self.objects_before: dict[str, list[Object]] = {}  # by the name of a step that `unchanged` may look back on
+        self.left_out: dict[Identity, Object] = {}  # the APIServices and CRDs whose Service is not called here
         self.shortened_logs: set[PodKey] = set()
         self.changed_at = -math.inf  # when the test last changed the cluster
 
@@ -130,6 +132,10 @@ class Record:
         with self._lock:
             logs = [(key, log) for key, log in self._logs.items() if is_wanted(key[0])]
             return {key: "".join(piece.text for piece in log if piece.time >= since) for key, log in logs}
+
+    def output(self, pod: PodKey, container: str) -> list[Output]:
+        with self._lock:
+            return list(self._logs.get((pod, container), ()))
 
     def writer_of(self, write: "Request | ObjectChange") -> str:
         if isinstance(write, ObjectChange):

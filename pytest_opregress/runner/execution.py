@@ -14,12 +14,13 @@ from pytest_opregress.cluster.addons import AddonHost, Addons
 from pytest_opregress.cluster.images import ImagePlan
 from pytest_opregress.errors import HarnessError, suggest
 from pytest_opregress.install.sources import is_for_an_installer
+from pytest_opregress.kube.errors import ApiError
 from pytest_opregress.kube.resources import NAMESPACES
 from pytest_opregress.live.context import Releases, StepContext
 from pytest_opregress.live.draft import ResultDraft
 from pytest_opregress.live.interruptions import Interruptions
 from pytest_opregress.live.observation import timed_evictions
-from pytest_opregress.live.view import present_revision
+from pytest_opregress.live.view import failed_call, present_revision
 from pytest_opregress.live.waiting import Waiter
 from pytest_opregress.live.writer import Writer
 from pytest_opregress.programs.cache import Programs
@@ -166,7 +167,7 @@ class Execution:
         context = replace(self.context, timeout=step.timeout or self.context.timeout, symptom=symptom)
         kind = "install" if step.apply and is_for_an_installer(step.apply) else step.action
         change = nullcontext() if step.expect else self.rounds.change(kind, context.timeout, step.immediately)
-        with self._judging(), self.draft.step(str(step), line), change:
+        with self._judging(), self.draft.step(str(step), line), self._judging_calls(str(step)), change:
             self._name_checks.note_step(step)
             self.rounds.note_step(step)
             try:
@@ -204,9 +205,18 @@ class Execution:
                 waiter.allowances.note_caught(fault for fault in faults if fault.state is not FindingState.PROGRESSING)
             raise
 
+    @contextmanager
+    def _judging_calls(self, subject: str) -> Iterator[None]:
+        """Any read can depend on a conversion webhook or an aggregated API, whose fault is the operator's."""
+        try:
+            yield
+        except ApiError as error:
+            raise ExpectationFailed([failed_call(self.context.cluster, subject, error)]) from None
+
     def close(self, symptom: StepSymptom | None = None) -> None:
         """The closing check of a test whose steps have passed. If it fails, the result shows a failed step."""
-        with self._judging(), self.draft.step("the closing check", None, is_hidden_if_passed=True):
+        title = "the closing check"
+        with self._judging(), self.draft.step(title, None, is_hidden_if_passed=True), self._judging_calls(title):
             self.rounds.close(symptom)
 
     def require_right_names(self, has_passed: bool, later_steps: Sequence[Step] = ()) -> None:

@@ -6,6 +6,7 @@ from pathlib import PurePath
 
 from pytest_opregress import leaves
 from pytest_opregress.backends.interface import ClusterUnfit
+from pytest_opregress.cluster.features import FeatureRefused
 from pytest_opregress.cluster.forecast import foresee
 from pytest_opregress.cluster.images import ImagePlan
 from pytest_opregress.errors import HarnessError, InputError, display_path, suggest
@@ -59,6 +60,9 @@ class ScenarioRunner:
         """Bad input names its own file and line, where it knows them."""
         if isinstance(error, InputError) and (self._index is None or all(item.line for item in error.problems)):
             return str(error)
+        if isinstance(error, FeatureRefused):
+            line = self._variant.document.line_of(("cluster", error.key))
+            return f"{display_path(self._variant.file)}:{line}: {error}"
         if self._index is not None:
             return f"{self._place()}: {error}"
         return f"{display_path(self._variant.file)}: {error}" if self._execution.draft.steps else str(error)

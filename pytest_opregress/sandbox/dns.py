@@ -8,7 +8,6 @@ from pytest_opregress.errors import HarnessError
 from pytest_opregress.kube.api import Api
 from pytest_opregress.kube.objects import maps
 from pytest_opregress.kube.resources import ENDPOINTS, SERVICES
-from pytest_opregress.kubelet.runtime import CLUSTER_DOMAIN
 from pytest_opregress.processes.threads import in_background
 from pytest_opregress.sandbox.network import GATEWAY, PodNetwork
 
@@ -16,8 +15,8 @@ from pytest_opregress.sandbox.network import GATEWAY, PodNetwork
 class NameServer:
     """Answers over UDP at the pods' gateway, from the API server's present state. The test's `Cluster` holds it."""
 
-    def __init__(self, api: Api, network: PodNetwork) -> None:
-        self._api = api
+    def __init__(self, api: Api, network: PodNetwork, domain: str) -> None:
+        self._api, self._domain = api, re.escape(domain)
         self._socket = network.new_socket(socket.SOCK_DGRAM)
         self._socket.bind((GATEWAY, 53))
         in_background("network", self._serve)
@@ -51,10 +50,10 @@ class NameServer:
         return response.to_wire()
 
     def _resolve(self, name: str, may_follow: bool = True) -> list[str]:
-        if by_address := re.fullmatch(rf"(\d{{1,3}}(?:-\d{{1,3}}){{3}})\.[^.]+\.pod\.{CLUSTER_DOMAIN}", name):
+        if by_address := re.fullmatch(rf"(\d{{1,3}}(?:-\d{{1,3}}){{3}})\.[^.]+\.pod\.{self._domain}", name):
             parts = by_address[1].split("-")
             return [".".join(parts)] if all(str(int(part) % 256) == part for part in parts) else []
-        match = re.fullmatch(rf"(?:([^.]+)\.)?([-a-z0-9]+)\.([-a-z0-9]+)\.svc\.{CLUSTER_DOMAIN}", name)
+        match = re.fullmatch(rf"(?:([^.]+)\.)?([-a-z0-9]+)\.([-a-z0-9]+)\.svc\.{self._domain}", name)
         if not match or not (service := self._api.get(SERVICES, match[3], match[2])):
             return []
         host, spec = match[1], service["spec"]

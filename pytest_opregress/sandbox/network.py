@@ -7,16 +7,32 @@ import sys
 import threading
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from pytest_opregress.errors import HarnessError
 
-GATEWAY = "198.19.255.254"  # the last address of the pods' range; it also answers for DNS
+GATEWAY = "198.19.255.254"  # No pod has this address. DNS and the API server answer at it.
+API_PORT = 6443  # as with kubeadm and OpenShift
+FIRST_CLIENT_PORT = 61000
 REMEDY = (
     "On Ubuntu, allow them with `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`; in Docker, add "
     "`--security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined`. "
     "Or give the image a `run` command, which needs no sandbox."
 )
 _ROUTER = Path(__file__).with_name("router.py")
+
+
+def describe(error: OSError) -> str:
+    return error.strerror.lower() if error.strerror else str(error)
+
+
+class Block(NamedTuple):
+    """The ports of one address to which a pod may not send."""
+
+    target: str
+    protocol: str
+    first: int
+    last: int
 
 
 class SandboxUnavailable(HarnessError):
@@ -34,7 +50,7 @@ class PodNetwork:
         self._lock = threading.Lock()
         self._channel, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs:
-            command = [sys.executable, "-IS", str(_ROUTER), GATEWAY]
+            command = [sys.executable, "-IS", str(_ROUTER), GATEWAY, str(FIRST_CLIENT_PORT)]
             self._router = subprocess.Popen(
                 command, stdin=theirs.fileno(), stdout=subprocess.DEVNULL, start_new_session=True
             )
@@ -55,21 +71,30 @@ class PodNetwork:
         with suppress(OSError):  # The whole network may have been closed.
             self._ask(f"detach {address}")
 
+    def change_blocks(self, address: str, old: set[Block], new: set[Block]) -> None:
+        """The new blocks come first, so that nothing slips through meanwhile."""
+        try:
+            for verb, blocks in (("block", new - old), ("unblock", old - new)):
+                for block in blocks:
+                    self._ask(" ".join(map(str, (verb, address, *block))))
+        except OSError as error:
+            raise HarnessError(f"cannot apply a NetworkPolicy ({error}): the kernel needs policy routing") from None
+
     def new_socket(self, kind: socket.SocketKind = socket.SOCK_STREAM) -> socket.socket:
         """A socket in the router's network namespace. It stays in that namespace although this process uses it."""
         (descriptor,) = self._ask(f"socket {kind.value}")[1]
         os.set_inheritable(descriptor, False)
         return socket.socket(fileno=descriptor)
 
-    def connect(self, address: str, port: int, timeout: float) -> socket.socket:
-        """Raises OSError."""
+    def connect(self, address: str, port: int, timeout: float | None) -> socket.socket:
+        """Raises OSError, in the words of Kubernetes' own programs."""
         connection = self.new_socket()
         try:
             connection.settimeout(timeout)
             connection.connect((address, port))
-        except OSError:
+        except OSError as error:
             connection.close()
-            raise
+            raise OSError(f"dial tcp {address}:{port}: {describe(error)}") from None
         return connection
 
     def close(self) -> None:

@@ -1,34 +1,37 @@
-"""One run of a container in its sandbox, and the requests of its probes."""
+"""One run of a container in its sandbox, with its probes, its hooks and its memory limit."""
 
-import http.client
 import re
 import signal
-import socket
-import ssl
-import struct
 import subprocess
 import sys
-from contextlib import closing, suppress
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import psutil
 
 from pytest_opregress.errors import HarnessError
-from pytest_opregress.kube.objects import Object, maps, name_of
+from pytest_opregress.kube.objects import Object, name_of
 from pytest_opregress.kube.pod_rules import probe_port
 from pytest_opregress.processes.commands import Command
 from pytest_opregress.processes.folders import RunFolder
 from pytest_opregress.processes.process import Process
-from pytest_opregress.sandbox.network import REMEDY, PodNetwork
+from pytest_opregress.processes.threads import in_background, wait_until
+from pytest_opregress.sandbox import memory
+from pytest_opregress.sandbox.network import REMEDY, PodNetwork, describe
+from pytest_opregress.sandbox.requests import grpc_health, http_status
 from pytest_opregress.text import clip, one_line
 
 ENTER = [sys.executable, "-IS", str(Path(__file__).with_name("enter.py"))]
 # A probe's own timeout is usually one second, which a busy machine would exceed by itself.
 SHORTEST_TIMEOUT = 5
 MOST_STARTUP_CPU = 8
+SETUP_SECONDS = 60
+MEMORY_PERIOD = 0.02
 # A real runtime fails in the same way on these errors, which are faults of the manifest or the image.
 _START_ERRORS = re.compile(r"bwrap: (execvp |Can't chdir|Can't (mkdir|create file at) .*: (Not a|Is a) directory)")
-_SERVING = b"\x08\x01"  # a HealthCheckResponse whose status is SERVING
 
 
 class SandboxedProcess(Process):
@@ -41,6 +44,22 @@ class SandboxedProcess(Process):
         self._container, self._network, self._address = container, network, pod["status"]["podIP"]
         signal_name = f"SIG{stop_signal.upper().removeprefix('SIG')}"
         self._stop_signal = signal.Signals.__members__.get(signal_name, signal.SIGTERM)
+        self.is_out_of_memory = False
+
+    def limit_memory(self, read_limit: Callable[[], int]) -> None:
+        """An ordinary user can make no cgroup, so the memory is looked at often. A resize can change the limit."""
+
+        def watch() -> None:
+            program = self._await_program()
+            with suppress(OSError, psutil.Error):
+                while program and self._is_running:
+                    if (limit := read_limit()) and memory.is_over(limit, Path(f"/proc/{program.pid}/root/proc")):
+                        self.is_out_of_memory = True
+                        program.kill()
+                        return
+                    time.sleep(MEMORY_PERIOD)
+
+        in_background("memory", watch)
 
     def terminate(self) -> None:
         """Signal the program itself, since bubblewrap would die of the signal instead of passing it on."""
@@ -80,15 +99,49 @@ class SandboxedProcess(Process):
         kind = next(kind for kind in ("httpGet", "grpc", "tcpSocket") if kind in probe)
         action = probe[kind]
         port = probe_port(self._container, action)
-        authority = f"{self._address}:{port}"
+        connect = partial(self._network.connect, self._address, timeout=timeout)
         try:
-            with self._network.connect(self._address, port, timeout) as connection:
-                request = {"httpGet": http_get, "grpc": grpc_health}.get(kind)
-                return request(connection, action, authority) if request else None
+            if kind == "httpGet":
+                status = http_status(connect, action, self._address, port)
+                return None if 200 <= status < 400 else f"HTTP probe failed with statuscode: {status}"
+            with connect(port) as connection:
+                return grpc_health(connection, action, f"{self._address}:{port}") if kind == "grpc" else None
         except OSError as error:
-            return f"dial tcp {authority}: {(error.strerror or str(error)).lower()}"
+            return describe(error)
 
-    def _execute(self, command: list[str], timeout: float) -> str | None:
+    def run_hook(self, handler: Object) -> str | None:
+        self._await_program()
+        if "exec" in handler:
+            return self._execute(handler["exec"].get("command") or [""], timeout=None)
+        if "sleep" in handler:
+            wait_until(lambda: not self._is_running, handler["sleep"]["seconds"])
+            return None
+        if "httpGet" not in handler:
+            return "invalid handler: a hook cannot be a tcpSocket"
+        action = handler["httpGet"]
+        if isinstance(port := probe_port(self._container, action), str):
+            return f'the container has no port named "{port}"'
+        while True:
+            # The hook races the program's start, which a slow machine must not decide.
+            is_starting = self._is_running and self.is_starved()
+            try:
+                # A kubelet takes any answer, whatever its status.
+                http_status(partial(self._network.connect, self._address, timeout=None), action, self._address, port)
+                return None
+            except OSError as error:
+                if not is_starting:
+                    return describe(error)
+            time.sleep(0.05)
+
+    @property
+    def _is_running(self) -> bool:
+        return self._guard.poll() is None
+
+    def _await_program(self) -> psutil.Process | None:
+        wait_until(lambda: not self._is_running or self._find_program(), SETUP_SECONDS, longest_pause=0.03)
+        return self._find_program()
+
+    def _execute(self, command: list[str], timeout: float | None) -> str | None:
         if not (program := self._find_program()):
             return "the container is not running"
         words = [*ENTER, "exec", str(self._network.pid), str(program.pid), *command]
@@ -112,45 +165,3 @@ class SandboxedProcess(Process):
             (program,) = bwrap.children()
             return program if program.cmdline() != bwrap.cmdline() else None
         return None
-
-
-def http_get(connection: socket.socket, action: Object, authority: str) -> str | None:
-    if action.get("scheme") == "HTTPS":
-        unverified = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # A kubelet checks no certificate either.
-        unverified.check_hostname, unverified.verify_mode = False, ssl.CERT_NONE
-        connection = unverified.wrap_socket(connection)
-    headers = {"User-Agent": "kube-probe/1", "Accept": "*/*", "Connection": "close"}
-    headers |= {header["name"].title(): header["value"] for header in maps(action, "httpHeaders")}
-    with closing(http.client.HTTPConnection(authority)) as client:
-        client.sock = connection
-        try:
-            client.request("GET", "/" + action.get("path", "").removeprefix("/"), headers=headers)
-            status = client.getresponse().status
-        except (http.client.HTTPException, ValueError) as error:
-            return f"no HTTP answer: {error!r}"
-    return None if 200 <= status < 400 else f"HTTP probe failed with statuscode: {status}"
-
-
-def grpc_health(connection: socket.socket, action: Object, authority: str) -> str | None:
-    from h2 import events, exceptions
-    from h2.connection import H2Connection
-
-    service = (action.get("service") or "").encode()
-    request = b"\x0a" + bytes([len(service)]) + service if service else b""  # A name has at most 63 bytes.
-    client, answer = H2Connection(), b""
-    client.initiate_connection()
-    target = {":method": "POST", ":scheme": "http", ":path": "/grpc.health.v1.Health/Check", ":authority": authority}
-    client.send_headers(1, [*target.items(), ("content-type", "application/grpc"), ("te", "trailers")])
-    client.send_data(1, struct.pack(">BI", 0, len(request)) + request, end_stream=True)
-    try:
-        connection.sendall(client.data_to_send())
-        while received := connection.recv(65536):
-            for event in client.receive_data(received):
-                if isinstance(event, events.DataReceived):
-                    answer += event.data
-                elif isinstance(event, events.StreamEnded | events.StreamReset):
-                    return None if answer[5:] == _SERVING else "service unhealthy (it did not answer SERVING)"
-            connection.sendall(client.data_to_send())
-    except exceptions.H2Error as error:
-        return f"no gRPC answer: {error!r}"
-    return "no gRPC answer"

@@ -1,12 +1,14 @@
 """Holds the network of one test's pods: a router with no way out, and a namespace linked to it for each pod.
 
-Usage: router.py GATEWAY
+Usage: router.py GATEWAY FIRST_CLIENT_PORT
 
-Standard input is a packet socket to the parent. Each request on it is a verb and an argument:
+Standard input is a packet socket to the parent. Each request on it is a verb and its arguments:
 
     socket TYPE      answers with a socket in the router's namespace, where every Service address is local
     attach ADDRESS   makes a pod's namespace, and answers with a path to it
     detach ADDRESS   lets go of that namespace
+    block ADDRESS TARGET PROTOCOL FIRST LAST
+                     keeps that pod from sending to those ports of the target; `unblock` undoes it
 
 This file runs as a script under `python -I -S` and a test's first pod waits for it, so it imports little.
 """
@@ -19,10 +21,11 @@ import struct
 import sys
 
 CLONE_NEWUSER, CLONE_NEWNET = 0x10000000, 0x40000000
-RTM_NEWLINK, RTM_NEWADDR, RTM_DELADDR, RTM_NEWROUTE = 16, 20, 21, 24
+RTM_NEWLINK, RTM_NEWADDR, RTM_DELADDR, RTM_NEWROUTE, RTM_NEWRULE, RTM_DELRULE = 16, 20, 21, 24, 32, 33
 REQUEST_AND_ACK, CREATE = 0x5, 0x400
 IFLA_IFNAME, IFLA_LINKINFO, IFLA_NET_NS_FD, IFLA_INFO_KIND, IFLA_INFO_DATA, VETH_INFO_PEER = 3, 18, 28, 1, 2, 1
 IFA_ADDRESS, IFA_LOCAL, RTA_GATEWAY = 1, 2, 5
+FRA_DST, FRA_PRIORITY, FRA_IP_PROTO, FRA_DPORT_RANGE, FR_ACT_UNREACHABLE = 1, 6, 22, 24, 7
 LOOPBACK = 1
 LIBC = ctypes.CDLL(None, use_errno=True)
 
@@ -75,13 +78,13 @@ def new_network() -> int:
 
 
 class Router:
-    def __init__(self, gateway: str) -> None:
+    def __init__(self, gateway: str, first_client_port: str) -> None:
         user, group = os.geteuid(), os.getegid()
         require(LIBC.unshare(CLONE_NEWUSER))
         write("/proc/self/setgroups", "deny")
         write("/proc/self/uid_map", f"0 {user} 1")
         write("/proc/self/gid_map", f"0 {group} 1")
-        self.gateway, self.own = gateway, new_network()
+        self.gateway, self.first_client_port, self.own = gateway, first_client_port, new_network()
         self.pods: dict[str, int] = {}
         write("/proc/sys/net/ipv4/ip_forward", "1")
         ask_kernel(RTM_NEWADDR, address(LOOPBACK, gateway, gateway, 32), CREATE)
@@ -90,6 +93,9 @@ class Router:
         name = f"pod{socket.inet_aton(pod).hex()}"
         self.pods[pod] = new_network()
         try:
+            # A block knows nothing of connections, so replies must go to ports that no block covers.
+            write("/proc/sys/net/ipv4/ip_local_port_range", f"{self.first_client_port} 65535")
+            write("/proc/sys/net/ipv4/tcp_tw_reuse", "1")  # That range is small.
             # The pod's own loopback range is narrowed, so that packets for a Service's address go to the router.
             ask_kernel(RTM_DELADDR, address(LOOPBACK, "127.0.0.1", "127.0.0.1", 8))
             ask_kernel(RTM_NEWADDR, address(LOOPBACK, "127.0.0.1", "127.0.0.1", 16), CREATE)
@@ -105,21 +111,36 @@ class Router:
         bring_up(name, self.gateway, pod)
         return f"/proc/{os.getpid()}/fd/{self.pods[pod]}"
 
-    def answer(self, parent: socket.socket, verb: str, argument: str) -> None:
+    def change_rule(self, kind: int, pod: str, target: str, protocol: str, first: str, last: str) -> None:
+        rule = struct.pack("8BI", socket.AF_INET, 32, 0, 0, 0, 0, 0, FR_ACT_UNREACHABLE, 0)
+        rule += attribute(FRA_PRIORITY, struct.pack("I", 100)) + attribute(FRA_DST, socket.inet_aton(target))
+        rule += attribute(FRA_IP_PROTO, bytes([getattr(socket, f"IPPROTO_{protocol}")]))
+        rule += attribute(FRA_DPORT_RANGE, struct.pack("HH", int(first), int(last)))
+        if pod in self.pods:  # The pod may just have gone.
+            require(LIBC.setns(self.pods[pod], CLONE_NEWNET))
+            try:
+                ask_kernel(kind, rule, CREATE if kind == RTM_NEWRULE else 0)
+            finally:
+                require(LIBC.setns(self.own, CLONE_NEWNET))
+
+    def answer(self, parent: socket.socket, verb: str, argument: str, *more: str) -> None:
         if verb == "socket":
             with socket.socket(socket.AF_INET, int(argument)) as made:
                 socket.send_fds(parent, [b"ok"], [made.fileno()])
         elif verb == "attach":
             parent.send(f"ok {self.attach(argument)}".encode())
+        elif verb in ("block", "unblock"):
+            self.change_rule(RTM_NEWRULE if verb == "block" else RTM_DELRULE, argument, *more)
+            parent.send(b"ok")
         else:
             os.close(self.pods.pop(argument))
             parent.send(b"ok")
 
 
-def main(gateway: str) -> None:
+def main(gateway: str, first_client_port: str) -> None:
     parent, parent_id = socket.socket(fileno=0), os.getppid()
     try:
-        router = Router(gateway)
+        router = Router(gateway, first_client_port)
     except OSError as error:
         parent.send(f"error {error}".encode())
         return
@@ -135,4 +156,4 @@ def main(gateway: str) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])

@@ -29,6 +29,7 @@ from pytest_opregress.scenario.scalars import unwrap
 
 MOST_NODES = 5000
 POD_SECURITY_SINCE = 25
+DEFAULT_DOMAIN = "cluster.local"
 ARCHITECTURES = ("amd64", "arm64", "arm", "386", "ppc64le", "s390x", "riscv64", "loong64", "mips64le")
 
 Profile = Literal["kubernetes", "openshift", "openshift-4"]
@@ -37,6 +38,16 @@ _SecurityLevel = Literal["privileged", "baseline", "restricted"]
 Quantity = Annotated[
     Text,
     matching(r"[0-9]{1,19}(\.[0-9]{1,9})?([numkMGTPE]|[KMGTPE]i|e[0-9]{1,2})?", "write it like 4, 500m or 16Gi"),
+]
+
+_LABEL = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
+_Domain = Annotated[
+    Text, matching(rf"(?=.{{1,100}}$){_LABEL}(\.{_LABEL})*", "write it in lower case, like corp.example.test")
+]
+_Gate = Annotated[str, matching(r"[A-Z][A-Za-z0-9]*", "name a feature gate, like MutatingAdmissionPolicy")]
+_Api = Annotated[
+    Text,
+    matching(r"[a-z][a-z0-9.]*/v[0-9]+((alpha|beta)[0-9]+)?", "write GROUP/VERSION, like storage.k8s.io/v1beta1"),
 ]
 
 
@@ -108,6 +119,12 @@ class ClusterSpec(Model):
     """Plugin name to its configuration, inline or a file's path. Naming a plugin enables it."""
     addons: list[Annotated[AddonName, BeforeValidator(one_of(*get_args(AddonName)))]] = Field(default_factory=list)
     """Stand-ins for what the cluster has installed."""
+    dns_domain: _Domain = DEFAULT_DOMAIN
+    """The domain under which Services have their names."""
+    feature_gates: dict[_Gate, Flag] = Field(default_factory=dict)
+    """Kubernetes' feature gates, like {MutatingAdmissionPolicy: true}."""
+    apis: list[_Api] = Field(default_factory=list)
+    """The APIs to switch on, like admissionregistration.k8s.io/v1beta1."""
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:

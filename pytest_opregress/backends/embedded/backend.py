@@ -3,6 +3,7 @@
 from pytest_opregress.backends.embedded.plane import EmbeddedPlane
 from pytest_opregress.backends.embedded.reuse import ReusablePlane
 from pytest_opregress.backends.interface import ControlPlane, PlaneSpec
+from pytest_opregress.cluster.features import Features
 from pytest_opregress.cluster.images import ImagePlan
 from pytest_opregress.cluster.platform import Platform
 from pytest_opregress.images.store import ImageStore
@@ -31,7 +32,7 @@ class EmbeddedBackend:
         return Timing(scheduler_backoff=0.3 if version.minor >= 33 else 2.2)
 
     def plane_spec(self, cluster: ClusterSpec, platform: Platform, version: Version) -> PlaneSpec:
-        return PlaneSpec(version, platform, platform.admission(cluster))
+        return PlaneSpec(version, platform, platform.admission(cluster), Features.of(cluster))
 
     def prepare(self, spec: PlaneSpec, images: ImagePlan) -> None:
         for program in CONTROL_PLANE_PROGRAMS:

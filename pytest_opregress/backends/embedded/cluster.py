@@ -1,8 +1,9 @@
 """One test's simulated nodes and pods on an embedded plane."""
 
 import re
-from collections.abc import Sequence
-from contextlib import closing, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from functools import partial
 from threading import Event
 from typing import TYPE_CHECKING
 
@@ -13,14 +14,15 @@ from pytest_opregress.backends.recording import RequestLog
 from pytest_opregress.checks.view import View
 from pytest_opregress.cluster.admission_hooks import Hook
 from pytest_opregress.cluster.topology import plan_nodes
-from pytest_opregress.errors import HarnessError
-from pytest_opregress.kube.objects import Object, containers_of, dig, name_of, namespace_of, pod_template
-from pytest_opregress.kube.resources import CRDS, PODS, SERVICES, Resource
+from pytest_opregress.kube.objects import Identity, Object, containers_of, name_of, namespace_of, pod_template
+from pytest_opregress.kube.resources import PODS, SERVICES
 from pytest_opregress.kubelet.container import Container
 from pytest_opregress.kubelet.host_processes import HostProcesses
 from pytest_opregress.kubelet.kubelet import Kubelet
+from pytest_opregress.kubelet.logs import LogRequest, NoLog
 from pytest_opregress.kubelet.nodes import ManagedNodes
 from pytest_opregress.kubelet.runtime import Runtime, runtime_for
+from pytest_opregress.results.record import PodKey
 from pytest_opregress.results.result import Note, NoteKind
 from pytest_opregress.sandbox.dns import NameServer
 from pytest_opregress.sandbox.runtime import Sandbox
@@ -29,8 +31,6 @@ from pytest_opregress.verdict.work import Activity
 
 if TYPE_CHECKING:
     from pytest_opregress.backends.embedded.plane import EmbeddedPlane
-
-_NETWORK_POLICIES = Resource("networking.k8s.io/v1", "NetworkPolicy", "networkpolicies")
 
 
 class EmbeddedCluster(ManagedCluster):
@@ -44,22 +44,32 @@ class EmbeddedCluster(ManagedCluster):
         nodes = plan_nodes(request.cluster, request.platform)
         self._sandbox: Sandbox | None = None
         if images.needs_sandbox:
-            self._sandbox = Sandbox(client.api, plane.folder, images, plane.store, plane.programs.path("bwrap"))
+            self._sandbox = Sandbox(
+                client.api,
+                plane.folder,
+                images,
+                plane.store,
+                plane.programs.path("bwrap"),
+                request.cluster.dns_domain,
+                request.platform.dns_pod,
+            )
         runtimes: list[Runtime] = [HostProcesses(client.api, plane.folder, images), *filter(None, [self._sandbox])]
         super().__init__(plane, request, nodes, runtimes)
-        self.pods = pods = SimulatedPods(self._kubelet, runtimes, self._sandbox, self._requests, self._recorder.changed)
+        self.pods = SimulatedPods(self._kubelet, runtimes, self._sandbox, self._requests, self._recorder.changed)
         self.nodes = ManagedNodes(client, request.platform, self._kubelet, plane.callbacks.port)
         self._cleanup.callback(self.nodes.stop)
         self._absent_webhooks = AbsentWebhooks(client, self._kubelet, plane.callbacks.port)
+        self._callers: dict[Identity, Object] = {}
         with self._released_on_failure():
-            if self._sandbox:
-                self._serve_network(self._sandbox)
+            self._serve_network()
             self._cleanup.enter_context(plane.watch(PODS).subscription(self._absent_webhooks.observe))
-            self._cleanup.enter_context(plane.callbacks.serving(pods.log_by_name, self._absent_webhooks.review))
+            self._cleanup.enter_context(plane.callbacks.serving(self._open_log, self._absent_webhooks.review))
             self.nodes.start(nodes)
 
     def adapt(self, objects: list[Object]) -> list[Object]:
-        calls = UnservedCalls(self.client.api, objects, self._sandbox, self._absent_webhooks)
+        calls = UnservedCalls(
+            self.client.api, objects, self._sandbox, self._absent_webhooks, self._callers, self.request.record.left_out
+        )
         kept = calls.leave_out()
         self.request.add_notes(calls.notes)
         return kept
@@ -105,9 +115,8 @@ class EmbeddedCluster(ManagedCluster):
         ]
         notes = [Note(NoteKind.NOT_EXERCISED, f"the program of {key}, which never started") for key in idle]
         notes += stale_image_notes(self.plane.store, self._coverage.started_images)
-        with suppress(HarnessError):
-            if self._sandbox and self.plane.client.api.items(_NETWORK_POLICIES, metadata_only=True):
-                notes.append(Note(NoteKind.NOT_EXERCISED, "NetworkPolicies"))
+        if self._sandbox:
+            notes += [Note(NoteKind.WARNING, text) for text in list(self._sandbox.firewall.cut_off)]
         return notes
 
     def release(self) -> None:
@@ -115,25 +124,27 @@ class EmbeddedCluster(ManagedCluster):
         if self._sandbox:
             self._sandbox.close()
 
-    def clean_up(self) -> None:
-        self.release()
-        if self._sandbox:  # With its conversion webhook stopped, a CRD's objects could no longer be listed.
-            for crd in self.client.api.items(CRDS):
-                if dig(crd, "spec", "conversion", "strategy") == "Webhook":
-                    self.client.api.patch(CRDS, crd, {"spec": {"conversion": {"strategy": "None", "webhook": None}}})
-        super().clean_up()
-
     def park(self) -> None:
         self.plane.park(self.clean_up)
 
-    def _serve_network(self, sandbox: Sandbox) -> None:
+    def _serve_network(self) -> None:
         api, enter = self.plane.client.api, self._cleanup.enter_context
-        enter(closing(NameServer(api, sandbox.network)))
-        proxy = enter(closing(ServiceProxy(api, sandbox)))
-        enter(self.plane.watch(SERVICES).subscription(proxy.observe))
-        for service in api.items(SERVICES):
-            proxy.observe(service, is_gone=False)
+        proxy = enter(closing(ServiceProxy(api, self._sandbox)))
         enter(self.plane.egress.reaching(proxy))
+        if self._sandbox:
+            enter(closing(NameServer(api, self._sandbox.network, self._sandbox.dns_domain)))
+            enter(self.plane.watch(SERVICES).subscription(proxy.observe))
+            for service in api.items(SERVICES):
+                proxy.observe(service, is_gone=False)
+
+    def _open_log(self, namespace: str, name: str, container_name: str, query: Mapping[str, str]) -> LogRequest:
+        for simulated in self._kubelet.pods():
+            pod = simulated.pod
+            for container in simulated.containers:
+                if (namespace_of(pod), name_of(pod), container.spec["name"]) == (namespace, name, container_name):
+                    read = partial(self.request.record.output, PodKey.of(pod), container_name)
+                    return LogRequest(container, read, query)
+        raise NoLog(f'container "{container_name}" in pod "{name}" is not available')
 
 
 class SimulatedPods:
@@ -178,18 +189,13 @@ class SimulatedPods:
         specs = [item for item in containers_of(pod) if item["name"] == container]
         return "" if any(self.has_program(pod, spec) for spec in specs) else None
 
-    def log_by_name(self, namespace: str, name: str, container: str) -> str | None:
-        pods = [simulated.pod for simulated in self._kubelet.pods()]
-        pod = next((pod for pod in pods if (namespace_of(pod), name_of(pod)) == (namespace, name)), None)
-        return self.log(pod, container) if pod else None
-
     def is_log_complete(self, pod: Object) -> bool:
         simulated = self._kubelet.find(pod)
         return not simulated or not any(item.process and item.process.lost_output for item in simulated.containers)
 
     def would_fail_on_a_cluster(self, webhook_error: str) -> bool:
-        is_about_a_sandbox = self._sandbox is not None and re.search(r'\.svc:\d+|service "', webhook_error)
-        return NO_POD_IS_READY in webhook_error or (bool(is_about_a_sandbox) and NO_PROGRAM not in webhook_error)
+        is_about_a_service = re.search(r'\.svc:\d+|service "', webhook_error)
+        return NO_POD_IS_READY in webhook_error or (bool(is_about_a_service) and NO_PROGRAM not in webhook_error)
 
     def require_images(self, view: View) -> None:
         """A failed pull stops the kubelet, and so fails the health check."""

@@ -5,16 +5,14 @@ import http.client
 import json
 import re
 import socket
-import ssl
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterable
+from contextlib import closing
+from functools import partial
 from pathlib import Path
-from urllib.parse import parse_qs, unquote, urlsplit
 
 from pytest_opregress.backends import egress
+from pytest_opregress.backends.embedded.callbacks import CallbackServer
 from pytest_opregress.backends.embedded.cluster import EmbeddedCluster
-from pytest_opregress.backends.embedded.webhooks import STAND_IN_PATH, NoPodIsReady, allow
-from pytest_opregress.backends.http_servers import QuietHandler, TlsServer
 from pytest_opregress.backends.interface import CannotReset, Cluster, ClusterRequest, PlaneSpec
 from pytest_opregress.backends.local_servers import ETCD_SOCKET, LocalServers
 from pytest_opregress.backends.managed import ManagedPlane
@@ -22,12 +20,14 @@ from pytest_opregress.backends.recording import server_flags
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.images.store import ImageStore
 from pytest_opregress.kube.api import Endpoint
-from pytest_opregress.kube.objects import SYSTEM_NAMESPACE, Object, dig, maps, name_of, uid_of
+from pytest_opregress.kube.objects import SYSTEM_NAMESPACE, dig, maps, name_of, uid_of
 from pytest_opregress.kube.resources import (
     CONFIG_MAPS,
     CRDS,
+    ENDPOINTS,
     MUTATING_WEBHOOKS,
     NAMESPACES,
+    SERVICES,
     VALIDATING_WEBHOOKS,
     Resource,
     is_built_in,
@@ -35,6 +35,7 @@ from pytest_opregress.kube.resources import (
 from pytest_opregress.processes.folders import RunFolder
 from pytest_opregress.processes.process import keep_running
 from pytest_opregress.programs.cache import Programs
+from pytest_opregress.sandbox.network import API_PORT, GATEWAY
 
 # The controller manager and the API server never give back all that a test made them take.
 MOST_TESTS = 200
@@ -54,7 +55,6 @@ _SELF_CHANGING = re.compile(
     r"/registry/(events/|masterleases/|peerserverleases/|ranges/|leases/kube-system/(kube-)?apiserver-"
     rf"|(pods|replicasets)/{SYSTEM_NAMESPACE}/marker-)"
 )
-LogReader = Callable[[str, str, str], str | None]  # namespace, pod, container
 
 
 class EmbeddedPlane(ManagedPlane):
@@ -67,7 +67,7 @@ class EmbeddedPlane(ManagedPlane):
         self.programs, self.store = programs, store
         self.folder.write(egress.CONFIG, egress.config(str(self.folder.path), (egress.CLUSTER, egress.CONTROL_PLANE)))
         flags = server_flags(str(self.audit_folder)) | egress.server_flags(str(self.folder.path))
-        self.servers = LocalServers(self.folder, programs, spec, flags)
+        self.servers = LocalServers(self.folder, programs, spec, flags, [GATEWAY])
         self._cleanup.callback(self.servers.stop)
         self._known_crds: set[str] | None = set()
         self._resources: list[Resource] = []
@@ -109,6 +109,24 @@ class EmbeddedPlane(ManagedPlane):
         round_trips.install()
         round_trips.require(lambda: all(api.get(NAMESPACES, None, name) for name in _FIRST_NAMESPACES), "namespaces")
         round_trips.require(lambda: dig(api.get(*_AUTHENTICATION), "data", "client-ca-file"), _AUTHENTICATION[2])
+        self._publish_address()
+
+    def _publish_address(self) -> None:
+        """The server would list its own address, but Endpoints take none on loopback. Pods reach it at this one."""
+        api, own = self.client.api, {"name": "kubernetes", "namespace": "default"}
+        service_port = {"name": "https", "port": 443, "protocol": "TCP", "targetPort": API_PORT}
+        change = partial(api.patch, SERVICES, {"metadata": own}, {"spec": {"ports": [service_port]}})
+        self.client.round_trips.require(change, "the Service kubernetes")
+        ports = [{"name": "https", "port": API_PORT, "protocol": "TCP"}]
+        metadata = own | {"labels": {"endpointslice.kubernetes.io/skip-mirror": "true"}}
+        api.create(ENDPOINTS, {"metadata": metadata, "subsets": [{"addresses": [{"ip": GATEWAY}], "ports": ports}]})
+        version = "v1" if self.spec.version.minor >= 21 else "v1beta1"
+        metadata = own | {"labels": {"kubernetes.io/service-name": "kubernetes"}}
+        endpoints = [{"addresses": [GATEWAY], "conditions": {"ready": True}}]
+        api.create(
+            Resource(f"discovery.k8s.io/{version}", "EndpointSlice", "endpointslices"),
+            {"metadata": metadata, "addressType": "IPv4", "endpoints": endpoints, "ports": ports},
+        )
 
     def _connect(self, endpoint: Endpoint) -> None:
         super()._connect(endpoint)
@@ -201,55 +219,3 @@ def resources_of(keys: Iterable[str], resources: list[Resource]) -> list[Resourc
 def custom_groups(keys: Iterable[str]) -> set[tuple[str, str]]:
     """The group and plural of each kind that is stored under its group's name."""
     return {(parts[2], parts[3]) for key in keys if len(parts := key.split("/")) > 4 and "." in parts[2]}
-
-
-class CallbackServer(TlsServer):
-    """An `EmbeddedPlane`'s server for the present test's container logs and webhook stand-ins."""
-
-    def __init__(self, folder: Path) -> None:
-        self.read_log: LogReader | None = None
-        self.review_for_pods: Callable[[str, Object], Object] = lambda _, review: allow(review)
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        context.load_cert_chain(folder / "server.crt", folder / "server.key")
-        context.load_verify_locations(folder / "ca.crt")
-        context.verify_mode = ssl.CERT_OPTIONAL  # Webhook calls bring no certificate.
-        super().__init__(_CallbackHandler, context)
-
-    @contextmanager
-    def serving(self, read_log: LogReader, review_for_pods: Callable[[str, Object], Object]) -> Iterator[None]:
-        self.read_log, self.review_for_pods = read_log, review_for_pods
-        try:
-            yield
-        finally:
-            self.read_log, self.review_for_pods = None, lambda _, review: allow(review)
-
-
-class _CallbackHandler(QuietHandler):
-    server: CallbackServer
-
-    def do_POST(self) -> None:
-        path = urlsplit(self.path).path.removeprefix("/")
-        if not path.startswith(STAND_IN_PATH):
-            self.answer(501, "a simulated node serves only logs: use --cluster-backend kind")
-            return
-        try:
-            answer = self.server.review_for_pods(path, json.loads(self.read_body()))
-        except NoPodIsReady as error:
-            self.answer(500, str(error))
-        else:
-            self.answer(200, json.dumps(answer), "application/json")
-
-    def do_GET(self) -> None:
-        address = urlsplit(self.path)
-        parts = [unquote(part) for part in address.path.split("/")[1:]]
-        if not self.connection.getpeercert():
-            self.answer(401, "only the API server may read logs")
-        elif len(parts) != 4 or parts[0] != "containerLogs":
-            self.answer(501, "a simulated node serves only logs: use --cluster-backend kind")
-        elif not (read_log := self.server.read_log) or (log := read_log(*parts[1:])) is None:
-            self.answer(400, "this container has no process: give its image `files`, `pull`, `archive` or `run`")
-        else:
-            lines = log.splitlines(keepends=True)
-            tail = parse_qs(address.query).get("tailLines")
-            skipped = max(0, len(lines) - int(tail[0])) if tail else 0
-            self.answer(200, "".join(lines[skipped:]))

@@ -7,13 +7,17 @@ from urllib.parse import urlsplit
 
 from pytest_opregress.kube.api import Api
 from pytest_opregress.kube.client import KubeClient
+from pytest_opregress.kube.crds import WITHOUT_CONVERSION
 from pytest_opregress.kube.objects import (
     LEFT_OUT_WEBHOOKS,
     SYSTEM_NAMESPACE,
+    Identity,
     Object,
     annotations_of,
+    api_client_config,
     containers_of,
     dig,
+    identity_of,
     is_terminating,
     is_true,
     labels_of,
@@ -23,7 +27,7 @@ from pytest_opregress.kube.objects import (
     pod_template,
     title_of,
 )
-from pytest_opregress.kube.resources import DAEMON_SETS, DEPLOYMENTS, PODS, SERVICES, STATEFUL_SETS
+from pytest_opregress.kube.resources import API_SERVICES, CRDS, DAEMON_SETS, DEPLOYMENTS, PODS, SERVICES, STATEFUL_SETS
 from pytest_opregress.kubelet.kubelet import Kubelet
 from pytest_opregress.results.result import Note, NoteKind
 from pytest_opregress.sandbox.runtime import Sandbox
@@ -114,28 +118,43 @@ class AbsentWebhooks:
 class UnservedCalls:
     """Takes out of one step's objects the webhooks, APIServices and addresses that cannot work on this backend."""
 
-    def __init__(self, api: Api, objects: list[Object], sandbox: Sandbox | None, stand_ins: AbsentWebhooks) -> None:
+    def __init__(
+        self,
+        api: Api,
+        objects: list[Object],
+        sandbox: Sandbox | None,
+        stand_ins: AbsentWebhooks,
+        callers: dict[Identity, Object],
+        left_out: dict[Identity, Object],
+    ) -> None:
+        """`callers` and `left_out` have the APIServices and CRDs that were kept whole so far, and the others."""
         self._api, self._objects, self._sandbox, self._stand_ins = api, objects, sandbox, stand_ins
+        self._callers, self._left_out = callers, left_out
         self._kept: list[Object] = []
         self.notes: list[Note] = []
 
     def leave_out(self) -> list[Object]:
         for obj in self._objects:
-            if obj["kind"] == "APIService" and dig(obj, "spec", "service") and not self._can_answer(obj["spec"]):
-                self._note(f"{title_of(obj)}; {_WHY}")
-                continue
+            self._callers.pop(identity_of(obj), None)
+            self._left_out.pop(identity_of(obj), None)
+        self._revisit_callers()
+        for obj in self._objects:
+            if api_client_config(obj) and self._is_left_out(obj):
+                if API_SERVICES.is_kind_of(obj):
+                    continue
+                del obj["spec"]["conversion"]
             self._kept.append(obj)
             if obj["kind"] in ("ValidatingWebhookConfiguration", "MutatingWebhookConfiguration"):
                 self._remove_webhooks(obj)
-            elif obj["kind"] == "CustomResourceDefinition":
-                self._remove_conversion(obj)
             elif (obj["apiVersion"], obj["kind"]) == ("v1", "Service"):
                 self._remove_address(obj)
         return self._kept
 
     def _remove_webhooks(self, configuration: Object) -> None:
         hooks = maps(configuration, "webhooks")
-        absent = [hook for hook in hooks if not self._can_answer(hook.get("clientConfig"))]
+        # With no sandbox, stand-ins do even for a Service that has yet to come, or no later step could be admitted.
+        callable_here = [hook for hook in hooks if self._sandbox or not dig(hook, "clientConfig", "service")]
+        absent = [hook for hook in hooks if hook not in callable_here or not self._can_answer(hook.get("clientConfig"))]
         configuration["webhooks"] = [hook for hook in hooks if hook not in absent]
         if absent:
             kept = [hook | {"clientConfig": {"service": dig(hook, "clientConfig", "service")}} for hook in absent]
@@ -146,12 +165,27 @@ class UnservedCalls:
         if stand_in := self._stand_ins.stand_in_for(configuration, absent, self._service):
             self._kept.append(stand_in)
 
-    def _remove_conversion(self, crd: Object) -> None:
-        conversion = dig(crd, "spec", "conversion")
-        target = dig(conversion, "webhook", "clientConfig")
-        if dig(conversion, "strategy") == "Webhook" and not self._can_answer(target):
-            del crd["spec"]["conversion"]
-            self._note(f"the conversion webhook of {name_of(crd)}; {_WHY}")
+    def _is_left_out(self, caller: Object) -> bool:
+        config = api_client_config(caller)
+        # The CRD's schema can take megabytes.
+        spec = {key: caller["spec"][key] for key in ("service", "conversion") if key in caller["spec"]}
+        brief = {"apiVersion": caller["apiVersion"], "kind": caller["kind"], "metadata": {"name": name_of(caller)}}
+        if self._can_answer(config):
+            self._callers[identity_of(caller)] = brief | {"spec": spec}
+            return False
+        self._left_out[identity_of(caller)] = brief | {"spec": spec}
+        what = title_of(caller) if API_SERVICES.is_kind_of(caller) else f"the conversion webhook of {name_of(caller)}"
+        self._note(f"{what}; {_WHY if dig(config, 'service') else 'its url is not on loopback'}")
+        return True
+
+    def _revisit_callers(self) -> None:
+        """A caller that came before its pods was kept. This step may bring them, and show that they cannot answer."""
+        for identity in list(self._callers):
+            if self._is_left_out(caller := self._callers.pop(identity)):
+                if API_SERVICES.is_kind_of(caller):
+                    self._api.delete(API_SERVICES, caller)
+                else:
+                    self._api.patch(CRDS, caller, WITHOUT_CONVERSION)
 
     def _remove_address(self, service: Object) -> None:
         if dig(service, "spec", "clusterIP") not in (None, "", "None"):
@@ -163,14 +197,12 @@ class UnservedCalls:
     def _can_answer(self, target: Object | None) -> bool:
         """Whether the target is a Service of sandboxed pods, or a URL on loopback, which the test itself can serve.
 
-        A Service that selects nothing yet counts as sandboxed, so that a wrong selector fails as on a cluster.
+        A Service that is missing or selects nothing counts too, so that calls to it fail as on a cluster.
         """
         if reference := dig(target, "service"):
-            if self._sandbox is None:
-                return False
             pods = self._pods_behind(str(dig(reference, "namespace")), str(dig(reference, "name")))
             containers = [item for pod in pods for item in containers_of(pod) if isinstance(item.get("image"), str)]
-            return not containers or any(map(self._sandbox.has_program, containers))
+            return not containers or bool(self._sandbox and any(map(self._sandbox.has_program, containers)))
         try:
             return urlsplit(str(dig(target, "url"))).hostname in ("127.0.0.1", "localhost")
         except ValueError:

@@ -79,6 +79,13 @@ def of_components(client: KubeClient, request: ClusterRequest) -> Iterator[Unmet
         )
     if "mutating-policy" in cluster.addons:
         yield UnmetRequirement("the add-on mutating-policy would change objects that are not the test's")
+    for api_version in cluster.apis:
+        if not client.discovery.served_by(api_version):
+            yield UnmetRequirement(f"it does not serve {api_version}")
+    for gate in cluster.feature_gates:
+        yield UnmetRequirement(f"its feature gate {gate} can be neither read nor set")
+    if "dns_domain" in cluster.model_fields_set:
+        yield UnmetRequirement("its DNS domain can be neither read nor set")
     for plugin in cluster.admission:
         yield UnmetRequirement(f"the settings of its admission plugin {plugin} can be neither read nor set")
 

@@ -14,6 +14,7 @@ from pytest_opregress.backends.kind.engine import Engine
 from pytest_opregress.backends.kind.plane import KindPlane
 from pytest_opregress.backends.kind.provisioner import GuardedKindCluster
 from pytest_opregress.backends.local_servers import LocalServers
+from pytest_opregress.cluster.features import Features
 from pytest_opregress.cluster.images import ImagePlan
 from pytest_opregress.cluster.platform import Platform
 from pytest_opregress.cluster.topology import DEFAULT_ARCH
@@ -49,7 +50,7 @@ class KindBackend:
 
     def __init__(self, programs: Programs, options: KindSettings) -> None:
         self._programs, self._options = programs, options
-        self._accepted: set[tuple[Version, str]] = set()
+        self._accepted: set[tuple[Version, str, Features]] = set()
 
     @cached_property
     def _engine(self) -> Engine:
@@ -65,12 +66,12 @@ class KindBackend:
             for group in cluster.nodes
             if not layout.why_simulated(group, group.arch or DEFAULT_ARCH)
         )
-        return PlaneSpec(version, platform, platform.admission(cluster), machines)
+        return PlaneSpec(version, platform, platform.admission(cluster), Features.of(cluster), machines)
 
     def prepare(self, spec: PlaneSpec, images: ImagePlan) -> None:
         engine = self._engine
         self._kind(spec.version)
-        self._try_admission(spec)
+        self._try_settings(spec)
         for name, image in images.specs.items():
             if image.build and not image.use:
                 images.substitutes[name] = engine.build(name, image.build)
@@ -109,14 +110,15 @@ class KindBackend:
         option = "--kind-bin" if name == "kind" else "--kind-kubectl-bin"
         raise HarnessError(f"{option}: {chosen} is not an executable. Correct it, or drop the option")
 
-    def _try_admission(self, spec: PlaneSpec) -> None:
+    def _try_settings(self, spec: PlaneSpec) -> None:
         """kind takes minutes to give up on settings that a local API server refuses at once."""
-        admission = spec.admission
-        if admission.is_users_own and can_run_control_plane() and (spec.version, admission.key) not in self._accepted:
+        settings = (spec.version, spec.admission.key, spec.features)
+        may_be_refused = spec.admission.is_users_own or spec.features.gates or spec.features.apis
+        if may_be_refused and can_run_control_plane() and settings not in self._accepted:
             with ExitStack() as stack:
                 folder = RunFolder()
                 stack.callback(folder.remove)
                 servers = LocalServers(folder, self._programs, replace(spec, version=Version(spec.version.minor)), {})
                 stack.callback(servers.stop)
                 servers.start_api_server()
-            self._accepted.add((spec.version, admission.key))
+            self._accepted.add(settings)

@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
+from pytest_opregress.cluster.features import Features
 from pytest_opregress.cluster.forecast import DisruptedGroup
 from pytest_opregress.kube.node_conditions import CORDONED, conditions_named
 from pytest_opregress.scenario.cluster import NodeGroup
@@ -47,7 +48,9 @@ def real_names(machines: Sequence[NodeGroup], native_arch: str) -> list[str]:
     return [first, *(name for name in real if name != first)]
 
 
-def kind_config(names: Sequence[str], server_flags: dict[str, str], socket_folder: Path | None) -> str:
+def kind_config(
+    names: Sequence[str], server_flags: dict[str, str], features: Features, socket_folder: Path | None
+) -> str:
     """Labels and taints are set through the API afterwards, so that shapes that differ in them share a cluster.
 
     Only `socket_folder` is mounted from this machine, since an engine in a VM or a container would show it as empty.
@@ -69,6 +72,7 @@ def kind_config(names: Sequence[str], server_flags: dict[str, str], socket_folde
         "kind": "ClusterConfiguration",
         "apiServer": {"extraArgs": server_flags, "extraVolumes": volumes},
         "controllerManager": {"extraArgs": CONTROLLER_FLAGS},
+        "networking": {"dnsDomain": features.dns_domain},
     }
     control_plane = {
         "role": "control-plane",
@@ -82,6 +86,7 @@ def kind_config(names: Sequence[str], server_flags: dict[str, str], socket_folde
             "apiVersion": "kind.x-k8s.io/v1alpha4",
             "kind": "Cluster",
             "networking": {"apiServerAddress": "127.0.0.1"},
+            "featureGates": dict(features.gates),
             "nodes": [control_plane, *workers],
         }
     )

@@ -73,13 +73,14 @@ class KindPlane(ManagedPlane):
         for name, text in admission.files(layout.ADMISSION_FOLDER).items():
             self.folder.write(f"admission/{name}", text)
         flags = admission.flags(layout.ADMISSION_FOLDER, also_enabled=("NodeRestriction",))
-        flags |= platform.server_flags(version, self.can_call_hooks) | server_flags(layout.AUDIT_FOLDER)
+        flags |= self.spec.features.server_flags(platform.server_flags(version, self.can_call_hooks))
+        flags |= server_flags(layout.AUDIT_FOLDER)
         if self._socket_folder:
             flags |= self._open_way_to_hooks(self._socket_folder)
         has_spare_node = self._real_names[0] == layout.SPARE_CONTROL_PLANE
         if has_spare_node:  # That node will have no kube-proxy, so the server must call a Service's pods directly.
             flags["enable-aggregator-routing"] = "true"
-        config = layout.kind_config(self._real_names, flags, self._socket_folder)
+        config = layout.kind_config(self._real_names, flags, self.spec.features, self._socket_folder)
         # The audit's folder comes last, so that the server cannot start on half of its admission settings.
         folders = {self.folder.path / "admission": layout.ADMISSION_FOLDER, self.audit_folder: layout.AUDIT_FOLDER}
         self._kind.create(self.folder.write("kind.json", config), folders)

@@ -23,7 +23,7 @@ from pytest_opregress.kube.objects import (
 )
 from pytest_opregress.kube.placement import target_node
 from pytest_opregress.kube.resources import NAMESPACES, NODES, PODS
-from pytest_opregress.platforms.kubernetes import CONTROL_PLANE, Kubernetes
+from pytest_opregress.platforms.kubernetes import CONTROL_PLANE, Kubernetes, name_server
 from pytest_opregress.platforms.openshift import node_selector
 from pytest_opregress.platforms.openshift.configuration.objects import install
 from pytest_opregress.platforms.openshift.node_selector import OPENSHIFT_SELECTOR
@@ -48,6 +48,7 @@ class OpenShift(Kubernetes):
     name = "openshift"
     selector_annotation = OPENSHIFT_SELECTOR
     daemon_sets_obey_selector = True
+    dns_pod = name_server("openshift-dns", {"dns.operator.openshift.io/daemonset-dns": "default"}, 5353)
 
     def node_defaults(self, group: NodeGroup) -> tuple[dict[str, str], list[Taint]]:
         if group.role == "control-plane":

@@ -1,0 +1,31 @@
+"""Why the server does not serve an API, and what to do about it."""
+
+import re
+from contextlib import suppress
+
+from pytest_opregress.checks.view import View
+from pytest_opregress.kube.errors import NotAllowed
+from pytest_opregress.kube.objects import condition, dig, is_true, title_of
+from pytest_opregress.kube.resources import API_SERVICES, is_built_in
+
+# These went with no successor, so no switch brings them back.
+_REMOVED_KINDS = ("PodSecurityPolicy", "PodPreset", "AuditSink")
+
+
+def dead_api_services(view: View, group: str | None = None) -> list[str]:
+    """Each of the test's APIServices that does not answer, with the server's reason."""
+    with suppress(NotAllowed):
+        return [
+            f"{title_of(item)} is not available: {condition(item, 'Available').get('message', 'it has not answered')}"
+            for item in view.items(API_SERVICES)
+            if dig(item, "spec", "service") and not is_true(item, "Available") and not view.is_preinstalled(item)
+            if group in (None, dig(item, "spec", "group"))
+        ]
+    return []
+
+
+def switch_hint(api_version: str, kind: str) -> str:
+    """How to get an alpha or beta API, which a server can have and yet not serve. Empty for any other."""
+    if not (is_built_in(api_version) and re.search(r"\d(alpha|beta)\d", api_version)) or kind in _REMOVED_KINDS:
+        return ""
+    return f"if it is only switched off, add `apis: [{api_version}]` to `cluster`, and its gate to `featureGates`"
