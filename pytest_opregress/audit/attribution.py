@@ -13,6 +13,7 @@ from pytest_opregress.kube.objects import (
     name_of,
     namespace_of,
     owners_of,
+    placed_title_of,
     pod_template,
 )
 from pytest_opregress.kube.resources import SERVICE_VERSIONS, is_built_in
@@ -37,6 +38,7 @@ class Attributed:
     finding: Finding
     culprit: Culprit
     scenario: list[Object] = field(default_factory=list)  # the steps that show a finding about behaviour
+    is_of_the_suite: bool = False  # The workload was made while --audit-command ran.
 
     @property
     def key(self) -> tuple[object, ...]:
@@ -76,6 +78,26 @@ def attribute(view: View, finding: Finding, manifests: list[Object]) -> Attribut
     summary = lasting(finding.brief or finding.message)
     faults = frozenset(map(lasting, finding.signature)) or frozenset([summary])
     return _attributed(replace(finding, brief=summary, signature=faults), culprit)
+
+
+def culprit_in_suite(workload: Object) -> Culprit:
+    """A suite makes up namespaces and names as it runs, so the title has only kinds and the first container."""
+    owner = controller_of(workload) or next(iter(owners_of(workload)), {})
+    container = str(maps(pod_template(workload), "spec", "containers")[0]["name"])
+    for name in filter(None, (name_of(workload), owner.get("name"))):
+        container = re.sub(rf"(?<![a-z0-9]){re.escape(name)}(?![a-z0-9])", "*", container)
+    of_owner = f" of {owner['kind'].lower()}/*" if owner else ""
+    return Culprit(f"{workload['kind'].lower()}{of_owner} ({container})", "", ("", ""), is_operand=True)
+
+
+def attribute_to_suite(workload: Object, finding: Finding) -> Attributed:
+    def lasting(text: str) -> str:
+        return one_line(re.sub(rf'"{re.escape(name_of(workload)[:50])}[^"]*"|"{namespace_of(workload)}"', '"*"', text))
+
+    details = (f"one such workload was {placed_title_of(workload)}", *finding.details)
+    faults, brief = frozenset(map(lasting, finding.signature)), lasting(finding.brief or finding.message)
+    finding = replace(finding, details=details, signature=faults, brief=brief)
+    return replace(_attributed(finding, culprit_in_suite(workload)), is_of_the_suite=True)
 
 
 def attribute_to_operand(view: View, obj: Object, finding: Finding, sample: Object) -> Attributed:

@@ -177,7 +177,9 @@ class Auditor:
             known = [old for old in known if old.finding.cause is not Cause.LOOPING]
         if shape.is_plain and can_run_trials and any(self.shapes[file].shape.reports_loops for file, _ in self._chosen):
             known = [old for old in findings if old.finding.cause is Cause.LOOPING]
-        return [found for found in findings if not _is_among(found, known)]
+        new = [found for found in findings if not _is_among(found, known)]
+        # A suite may well make a workload that cannot run, to see that the operator passes a field on.
+        return [found for found in new if not (shape.is_plain and found.is_of_the_suite)]
 
     def _confirmed(
         self, task: Task, lane: Lane, first: Outcome, new: list[Attributed]
@@ -203,9 +205,8 @@ class Auditor:
             draft.note(NoteKind.NOT_EXERCISED, f"the rest of {name}: {clip(one_line(outcome.obstacle), 300)}")
         for found in outcome.findings if task.composed.shape.is_plain else ():
             if found not in new:
-                draft.note(
-                    NoteKind.WARNING, f"{name} went on past a loop of {found.culprit.title}: {found.finding.brief}"
-                )
+                what = "left out, as perhaps meant by the suite," if found.is_of_the_suite else "went on past a loop of"
+                draft.note(NoteKind.WARNING, f"{name} {what} {found.culprit.title}: {found.finding.brief}")
 
     def _announce(self, task: Task, judgement: Judgement, draft: ResultDraft) -> None:
         """Each finding is shown as it comes, since the tests are reported in their order."""
@@ -234,7 +235,11 @@ def _urgency(task: Task) -> tuple[bool, ...]:
 def _is_among(new: Attributed, known: list[Attributed]) -> bool:
     return any(
         old.key == new.key
-        and (old.finding.signature <= new.finding.signature or old.finding.fault is Fault.MATCHES_NO_NODE)
+        and (
+            old.finding.signature <= new.finding.signature
+            # A suite's DaemonSets share a title, so one that matches no node cannot speak for the others.
+            or (old.finding.fault is Fault.MATCHES_NO_NODE and not old.is_of_the_suite)
+        )
         for old in known
     )
 

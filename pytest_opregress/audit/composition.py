@@ -80,6 +80,10 @@ class Shape(Model):
         """Whether this is the shape that watches the operator on a plain cluster, with or without samples."""
         return not self.needs_samples and not self.compared_with
 
+    @property
+    def runs_the_suite(self) -> bool:
+        return self.judges == "workloads" and not self.trial
+
     def applies_to(self, subject: Subject) -> bool:
         if self.judges == "the chart":
             return subject.operator.source.kind is Format.CHART
@@ -172,7 +176,8 @@ def _installation(shape: Shape, subject: Subject) -> list[Object]:
 
 
 def _samples(subject: Subject) -> list[Object]:
-    return [_STARTED, *(_apply(subject, samples.keys) for samples in subject.samples)] if subject.samples else []
+    steps = [_STARTED, *(_apply(subject, samples.keys) for samples in subject.samples)]
+    return steps if subject.samples or subject.request.command else []
 
 
 def _apply(subject: Subject, keys: Object) -> Object:

@@ -100,7 +100,7 @@ def _text(composed: Composed, keys: Object, steps: list[Object], folder: Path) -
             source["path"] = Path(source["path"])
         if "values" in source:
             source["values"] = [item if isinstance(item, dict) else Path(item) for item in source["values"]]
-        if "objects" in source:
+        if "objects" in source and "repeat" not in source:  # Only the audit's own filler is repeated.
             source["objects"] = list(map(_without_content, source["objects"]))
         if composed.shape.judges == "APIs":
             source.pop("unservedAPIs", None)

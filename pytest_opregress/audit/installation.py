@@ -144,7 +144,8 @@ class Installation:
             )
         # A pod that a node would take changes nothing, while any other fault may have left its mark.
         faults = {found.key for found in outcome.findings if found.finding.cause is not Cause.WRONG_NODE}
-        return bool(composed.shape.then or outcome.obstacle or faults - self._plain_faults)
+        has_run_the_suite = self._subject.request.command and composed.shape.runs_the_suite
+        return bool(composed.shape.then or outcome.obstacle or has_run_the_suite or faults - self._plain_faults)
 
     def _present_workloads(self) -> set[str]:
         return {uid_of(workload.object) for workload in all_workloads(self.execution.context.view())}

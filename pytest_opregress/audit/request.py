@@ -17,6 +17,7 @@ class AuditRequest:
     samples: list[str]
     images: str | None  # PULL or a file
     binary: str | None
+    command: str | None  # for a shell
     profile: str | None
     export: str | None
     upgrade_from: str | None
@@ -31,6 +32,7 @@ class AuditRequest:
             "--scenario-var=namespace": [self.namespace],
             "--audit-images": [self.images],
             "--audit-binary": [self.binary],
+            "--audit-command": [self.command],
             "--audit-profile": [self.profile],
             "--audit-sample": self.samples,
             "--audit-upgrade-from": [self.upgrade_from],

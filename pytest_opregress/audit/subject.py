@@ -40,6 +40,7 @@ from pytest_opregress.kube.objects import (
 from pytest_opregress.kube.resources import CRDS, SERVICE_VERSIONS, group_of, is_built_in
 from pytest_opregress.programs.cache import Programs
 from pytest_opregress.programs.versions import Version
+from pytest_opregress.redaction.commands import in_command
 from pytest_opregress.redaction.redactor import Redactor
 from pytest_opregress.results.result import Note, NoteKind
 from pytest_opregress.scenario import documents, wording
@@ -78,11 +79,13 @@ class Subject:
             others = {key: old for key, old in self.images.items() if not names_image(key, name)}
             self.images = others | {name: spec}
         self.samples = [Samples.at(users_path(path), self.sources) for path in request.samples]
-        if self.images and not self.samples:
+        if self.images and not (self.samples or request.command):
             self.samples = default_samples(self.operator, self.sources)
         self.sample_objects = [obj for samples in self.samples for obj in samples.objects]
         commands = {name: spec.model_dump(include={"run", "entrypoint", "build"}) for name, spec in self.images.items()}
         learn_scenario(secrets, {"images": commands}, self.folder)
+        if request.command:
+            secrets.learn_values(in_command(["sh", "-c", request.command], Path.cwd()))
         for obj in (*self.objects, *self.sample_objects):
             secrets.learn(obj)
 
@@ -165,6 +168,7 @@ class Subject:
             "running": "its real images" if request.images == PULL else request.images,
             "running the binary": self._binary_choice,
             "with the samples": ", ".join(request.samples or map(str, self.samples)),
+            "driven by": request.command and self.secrets.text(request.command),
             "on the profile": request.profile,
             "upgraded from": request.upgrade_from,
         }
@@ -173,7 +177,7 @@ class Subject:
 
     def notes(self) -> list[Note]:
         notes = [note for release in self.releases for note in release.notes()]
-        if not self.samples:
+        if not (self.samples or self.request.command):
             option = "--audit-sample" if self.images else "--audit-binary or --audit-images"
             notes.append(Note(NoteKind.NOT_EXERCISED, f"what the operator makes of a custom resource: add {option}"))
         return notes

@@ -292,6 +292,14 @@ def explain_crowding(view: View, workload: Workload, finding: Finding) -> Findin
     return replace(finding, hint=finding.hint if surges else remedy)
 
 
+def too_few_nodes(view: View, workload: Workload) -> Iterator[Finding]:
+    """A finding if each replica needs a node of its own, and there are not that many. No pod need exist."""
+    for reason in _REMEDIES:
+        finding = Finding(Cause.UNSCHEDULABLE, workload.title, "", signature=frozenset([reason]))
+        if (explained := explain_crowding(view, workload, finding)).brief:
+            yield replace(explained, message=explained.brief, objects=(workload.object,))
+
+
 def _takes_a_whole_node(workload: Workload, reason: str) -> bool:
     pod = workload.template
     if reason == "free ports":

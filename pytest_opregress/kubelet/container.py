@@ -13,6 +13,8 @@ from pytest_opregress.processes.threads import in_background
 
 LONGEST_BACKOFF = 10
 SHORTEST_GRACE = 2  # A program has this long after its signal, even if its preStop hook has used up the grace period.
+DEFAULT_GRACE = 30
+GRACE_IF_DEAF = 3  # This replaces the default for a program that has missed its signal, and so has nothing to finish.
 KILLED = 137
 
 
@@ -44,9 +46,10 @@ class Container:
         launch: Callable[[], Process] | None,
         on_output: Callable[[str], None] = lambda _: None,
         run_probes: Callable[[Probes, Callable[[], bool]], None] = keep_probing,
-        grace_seconds: float = 30,
+        grace_seconds: float = DEFAULT_GRACE,
+        on_cut_short: Callable[[], None] = lambda: None,
     ) -> None:
-        self.spec, self._grace_seconds = spec, grace_seconds
+        self.spec, self._grace_seconds, self._on_cut_short = spec, grace_seconds, on_cut_short
         self._restart_policy, self._launch = restart_policy, launch
         self.process: Process | None = None
         self._previous: Process | None = None
@@ -120,9 +123,9 @@ class Container:
         elif (probe := self.probes and self.probes.killed_by) or self.hooks["postStart"].failure:
             grace = dig(self.spec, f"{probe}Probe", "terminationGracePeriodSeconds") or self._grace_seconds
             self._kill_at = self._kill_at or now + grace
-            self.stop(now, self._kill_at)
+            self.stop(now, self._kill_at, grace)
 
-    def stop(self, now: float, kill_at: float, is_its_turn: bool = True) -> bool:
+    def stop(self, now: float, kill_at: float, grace: float, is_its_turn: bool = True) -> bool:
         """Run the preStop hook, then signal the program, and kill it when its time is up. True once it has ended."""
         self.pass_on_output()
         if not (self.process and self.is_alive):
@@ -134,6 +137,9 @@ class Container:
                 self._signalled_at = now
                 self.process.terminate()
         elif now > max(kill_at, self._signalled_at + SHORTEST_GRACE):
+            self.process.kill()
+        elif grace == DEFAULT_GRACE and now > self._signalled_at + GRACE_IF_DEAF and _is_deaf(self.process):
+            self._on_cut_short()
             self.process.kill()
         return False
 
@@ -224,3 +230,7 @@ class Container:
             self.pass_on_output()
             with self._output_lock:
                 process.discard_output()
+
+
+def _is_deaf(process: Process) -> bool:
+    return isinstance(process, Isolated) and process.has_missed_the_signal()

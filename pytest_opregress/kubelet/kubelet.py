@@ -27,10 +27,12 @@ from pytest_opregress.kube.objects import (
     uid_of,
 )
 from pytest_opregress.kube.resources import PODS, Resource
+from pytest_opregress.kubelet.container import GRACE_IF_DEAF
 from pytest_opregress.kubelet.pod import OutputListener, PodServices, SimulatedPod, send_status
 from pytest_opregress.kubelet.runtime import Runtime
 from pytest_opregress.processes.process import Process
 from pytest_opregress.processes.threads import in_background
+from pytest_opregress.results.result import Note, NoteKind
 from pytest_opregress.scenario.cluster import DEFAULT_DOMAIN
 
 WORKERS = 3
@@ -86,6 +88,11 @@ class Kubelet:
         in_background("kubelet", self._tick)
         for _ in range(WORKERS):
             in_background("kubelet", self._work)
+
+    def not_exercised(self) -> list[Note]:
+        why = f"whose program has no handler for its stop signal, and was killed after {GRACE_IF_DEAF}s"
+        titles = sorted(self._services.cut_short)
+        return [Note(NoteKind.NOT_EXERCISED, f"the rest of the grace period of {title}, {why}") for title in titles]
 
     def simulates(self, pod: Object) -> bool:
         return pod["spec"].get("nodeName") in self._nodes

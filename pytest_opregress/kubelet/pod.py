@@ -23,6 +23,7 @@ from pytest_opregress.kube.objects import (
     namespace_of,
     timestamp,
     uid_of,
+    workload_title_of,
 )
 from pytest_opregress.kube.pod_rules import (
     Lookup,
@@ -35,7 +36,7 @@ from pytest_opregress.kube.pod_rules import (
 from pytest_opregress.kube.resources import CLAIMS, EVENTS, NODES, PODS, VOLUMES, Resource
 from pytest_opregress.kube.volumes import claim_name, is_within_reach
 from pytest_opregress.kubelet.admission import PREEMPTED, BoundPod, NodeAdmission, PodRejection
-from pytest_opregress.kubelet.container import Container
+from pytest_opregress.kubelet.container import DEFAULT_GRACE, Container
 from pytest_opregress.kubelet.environment import (
     VARIABLE,
     declared_environment,
@@ -58,6 +59,7 @@ class PodServices:
     lookup: Callable[[Resource, str, str], Object | None]
     on_output: OutputListener
     dns_domain: str
+    cut_short: set[str] = field(default_factory=set)  # the workloads that were killed before their grace period ended
     _admissions: dict[tuple[str, str], NodeAdmission] = field(default_factory=dict)
 
     def admission_to(self, node: PlannedNode) -> NodeAdmission:
@@ -101,7 +103,8 @@ class SimulatedPod:
             policy,
             launch=lambda: runtime.start(self.pod | {"status": self._addresses()}, spec, self._node),
             on_output=lambda text: self._services.on_output(self.pod, spec["name"], text),
-            grace_seconds=self.pod["spec"].get("terminationGracePeriodSeconds", 30),
+            grace_seconds=self.pod["spec"].get("terminationGracePeriodSeconds", DEFAULT_GRACE),
+            on_cut_short=lambda: self._services.cut_short.add(workload_title_of(self.pod)),
         )
 
     @property
@@ -138,13 +141,14 @@ class SimulatedPod:
     def wind_down(self) -> bool:
         """Stop the programs within the grace period, which a second deletion can shorten. True once all have ended."""
         now, have_ended = time.monotonic(), True
-        self._kill_at = min(self._kill_at, now + (dig(self.pod, "metadata", "deletionGracePeriodSeconds") or 0))
+        grace = dig(self.pod, "metadata", "deletionGracePeriodSeconds") or 0
+        self._kill_at = min(self._kill_at, now + grace)
         for runtime in self._services.runtimes:
             runtime.sync(self.pod)
         sidecars = [container for container in self._init if is_sidecar(container.spec)]
         # The sidecars are signalled last, one at a time, since the other containers may still need them.
         for container in (*(item for item in self.containers if item not in sidecars), *reversed(sidecars)):
-            have_ended &= container.stop(now, self._kill_at, is_its_turn=have_ended or container not in sidecars)
+            have_ended &= container.stop(now, self._kill_at, grace, is_its_turn=have_ended or container not in sidecars)
             self._report_hooks(container)
         return have_ended
 

@@ -46,6 +46,9 @@ class Isolated(Protocol):
     def run_hook(self, handler: Object) -> str | None:
         """Run a lifecycle hook, and block until it or the container ends. Returns why it failed, or None."""
 
+    def has_missed_the_signal(self) -> bool:
+        """Whether `terminate` did nothing, as with a PID 1 that has no handler."""
+
     def is_starved(self) -> bool:
         """Whether the program is still busy starting up, so that a slow machine may be why a probe fails."""
 

@@ -97,10 +97,12 @@ class ResultDraft:
         return printable(self.redactor.text(text))
 
     def clean_rerun(self, command: str) -> str:
-        """Only a var can bring in a Secret's value. Names and paths stay whole, or the command could not run."""
+        """Only a var or a suite can bring in a secret. Names and paths stay whole, or the command could not run."""
         return printable(shlex.join(map(self._clean_word, shlex.split(command))))
 
     def _clean_word(self, word: str) -> str:
+        if word.startswith("--audit-command="):
+            return self.redactor.text(word)
         if not word.startswith("--scenario-var="):
             return word
         option, key, value = word.split("=", 2)

@@ -121,6 +121,12 @@ class Waiter:
         if not self.is_eviction_due():
             self._cluster.hurry_controllers(only_for_new_kinds)
 
+    def are_programs_at_rest(self) -> bool:
+        """Unlike a wait for rest, this takes no notice of pods that are on their way."""
+        self.check_health()
+        self._observe_work(LiveView(self._cluster), is_exact=True)
+        return self._work.rested_at(now := time.monotonic()) == now
+
     def is_eviction_due(self) -> bool:
         return any(seconds <= self.timing.timeout for seconds in timed_evictions(LiveView(self._cluster)).values())
 

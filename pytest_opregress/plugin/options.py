@@ -12,7 +12,7 @@ FIXTURE = "operator_cluster"
 COMMANDS = ("scenario_list", "scenario_check", "cluster_fetch", "cluster_stop")  # They run no test.
 NEED_AN_AUDIT = (
     *("audit_baseline", "audit_baseline_update", "audit_sarif", "audit_upgrade_from", "audit_images", "audit_sample"),
-    *("audit_export", "audit_binary", "audit_profile"),
+    *("audit_export", "audit_binary", "audit_profile", "audit_command"),
 )
 # Any of these options activates the plugin from the start of the run.
 _ACTIVATING = (
@@ -61,6 +61,7 @@ def add_options(parser: pytest.Parser) -> None:
     group.addoption("--audit-images", metavar="pull|FILE", help="Run the operator, and judge its operands too.")
     group.addoption("--audit-binary", metavar="PATH", help="Run this build as the operator, and judge its behaviour.")
     repeatable("--audit-sample", "PATH", "Create these custom resources. Default: the project's or the bundle's own.")
+    group.addoption("--audit-command", metavar="COMMAND", help="Run this suite on each shape, in place of samples.")
     group.addoption("--audit-profile", metavar="NAME", help="Run every shape on this profile of a distribution.")
     group.addoption(
         "--audit-export", metavar="DIR", help="Write cluster shapes, and findings of behaviour, as scenarios."

@@ -146,6 +146,7 @@ def audit_request(config: pytest.Config, variables: dict[str, str]) -> AuditRequ
         samples=option("audit_sample"),
         images=option("audit_images"),
         binary=option("audit_binary"),
+        command=option("audit_command"),
         profile=option("audit_profile"),
         export=option("audit_export"),
         upgrade_from=option("audit_upgrade_from"),
@@ -159,8 +160,8 @@ def audit_problems(config: pytest.Config, variables: dict[str, str]) -> Iterator
     option = config.getoption
     for name in ("audit_operator", *NEED_AN_AUDIT):
         value, spelled = option(name), "--" + name.replace("_", "-")
-        if value == "" or (isinstance(value, list) and "" in value):
-            form = "NAME" if name == "audit_profile" else "PATH"
+        if (isinstance(value, str) and not value.strip()) or (isinstance(value, list) and "" in value):
+            form = {"audit_profile": "NAME", "audit_command": "COMMAND"}.get(name, "PATH")
             yield f"{spelled} needs a {form.lower()}: write {spelled}={form}"
         elif value and not option("audit_operator"):
             yield f"{spelled} is for an audit: add --audit-operator=PATH"
@@ -170,8 +171,9 @@ def audit_problems(config: pytest.Config, variables: dict[str, str]) -> Iterator
         yield "--audit-operator runs its own scenarios: drop --scenario; choose shapes with -k"
     for name in sorted(variables.keys() - set(AUDIT_VARS)):
         yield f"--scenario-var: the audit has no var {name!r}: {suggest(name, AUDIT_VARS)}"
-    if option("audit_sample") and not (option("audit_images") or option("audit_binary")):
-        yield "--audit-sample: no operator would act on it: add --audit-images=pull, or --audit-binary=PATH"
+    for name in ("sample", "command"):
+        if option(f"audit_{name}") and not (option("audit_images") or option("audit_binary")):
+            yield f"--audit-{name}: no operator would act on it: add --audit-images=pull, or --audit-binary=PATH"
     if (profile := option("audit_profile")) and profile not in get_args(Profile):
         yield f"--audit-profile: there is no profile {profile!r}: {suggest(profile, get_args(Profile))}"
     if option("audit_baseline_update") and not option("audit_baseline"):

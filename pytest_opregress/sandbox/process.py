@@ -44,7 +44,7 @@ class SandboxedProcess(Process):
         self._container, self._network, self._address = container, network, pod["status"]["podIP"]
         signal_name = f"SIG{stop_signal.upper().removeprefix('SIG')}"
         self._stop_signal = signal.Signals.__members__.get(signal_name, signal.SIGTERM)
-        self.is_out_of_memory = False
+        self.is_out_of_memory = self._expects_the_signal = False
 
     def limit_memory(self, read_limit: Callable[[], int]) -> None:
         """An ordinary user can make no cgroup, so the memory is looked at often. A resize can change the limit."""
@@ -64,10 +64,25 @@ class SandboxedProcess(Process):
     def terminate(self) -> None:
         """Signal the program itself, since bubblewrap would die of the signal instead of passing it on."""
         if program := self._find_program():
+            self._expects_the_signal = self._has_signal_in("SigCgt", "SigIgn", "SigBlk")
             with suppress(psutil.Error):
                 program.send_signal(self._stop_signal)
         else:
             super().terminate()
+
+    def has_missed_the_signal(self) -> bool:
+        """A program that waits for the signal with sigwait shows it as blocked only once it has got it."""
+        self._expects_the_signal = self._expects_the_signal or self._has_signal_in("SigBlk")
+        return not self._expects_the_signal
+
+    def _has_signal_in(self, *masks: str) -> bool:
+        """Every process of the container counts, since an init program passes the signal on."""
+        program, found = self._find_program(), []
+        with suppress(OSError):
+            for status in Path(f"/proc/{program.pid}/root/proc").glob("[0-9]*/task/*/status") if program else ():
+                with suppress(OSError):
+                    found += re.findall(rf"(?:{'|'.join(masks)}):\s+(\w+)", status.read_text(errors="replace"))
+        return any(int(mask, 16) >> (self._stop_signal - 1) & 1 for mask in found)
 
     def start_error(self) -> str | None:
         output = self.output()

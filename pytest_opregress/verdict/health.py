@@ -27,7 +27,7 @@ from pytest_opregress.kube.objects import (
 )
 from pytest_opregress.kube.resources import JOBS, SERVICE_VERSIONS
 from pytest_opregress.results.findings import Cause, Fault, Finding, FindingState, in_order
-from pytest_opregress.results.record import Exit, ObjectChange, ObjectKey, PodKey, Request
+from pytest_opregress.results.record import Exit, ObjectChange, ObjectKey, PodChange, PodKey, Request
 from pytest_opregress.scenario.fields import Count
 from pytest_opregress.text import clip, one_line
 from pytest_opregress.verdict.allowances import Allowances, with_hint
@@ -35,7 +35,7 @@ from pytest_opregress.verdict.conduct import PANIC, WORKLOADS, Conduct, Refusal
 from pytest_opregress.verdict.timing import EXITS_OF_A_CRASH_LOOP, Timing
 from pytest_opregress.verdict.work import Loop
 
-_ANY_RESTARTS = Count(">=", 0)
+ANY_RESTARTS = Count(">=", 0)
 _LONGEST_TRACE = 20_000  # characters
 _ROUNDING = 1  # A container's times are given in whole seconds.
 _Excusable = tuple[Finding, str]  # a fault, and the text by which `allow` can name it
@@ -85,7 +85,7 @@ class Health:
 
     @property
     def is_something_starting(self) -> bool:
-        """Whether an init container runs, or an operator is not yet rolled out.
+        """Whether an init container runs, an operator is not yet rolled out, or a program is in its grace period.
 
         Only pods younger than the timeout count. Otherwise a pod that never starts would delay every change as long.
         """
@@ -93,6 +93,10 @@ class Health:
         young = [pod for pod in self.view.own_pods() if self.view.record.time_of_pod(PodKey.of(pod)) > oldest]
         pending = [pod for pod in young if dig(pod, "status", "phase") == "Pending"]
         if any(dig(status, "state", "running") for pod in pending for status in container_statuses(pod)):
+            return True
+        ending = [entry for entry in self.view.record.since(oldest) if isinstance(entry, PodChange)]
+        recent = {entry.pod.uid for entry in ending if entry.stage == "Terminating"}
+        if recent and any(uid_of(pod) in recent for pod in self.view.running_programs()):
             return True
         for operator in self.operators:
             if any(pod in young for pod in operator.pods):
@@ -153,7 +157,7 @@ class Health:
     def _pod_faults(self, operator: Workload) -> Iterator[_Excusable]:
         """A crash is judged first, since the rollout would call it only a pod that is not Ready."""
         crashes = [self._judge_crash(operator, *container) for container in self._crashed_containers(operator)]
-        findings = list(filter(None, crashes)) or judge_workload(self.view, operator, ("Running",), _ANY_RESTARTS)
+        findings = list(filter(None, crashes)) or judge_workload(self.view, operator, ("Running",), ANY_RESTARTS)
         if not findings and is_idle(operator):
             message = "it has 0 replicas, so it does not run"
             idle = Finding(Cause.MISSING, operator.title, message, workload=operator.title, objects=(operator.object,))

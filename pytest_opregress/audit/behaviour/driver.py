@@ -467,6 +467,7 @@ def _workload_specs(operands: Operands) -> dict[str, Object]:
 
 def _describe(step: Object) -> str:
     if "apply" in step:
-        return f"create {', '.join(map(title_of, step['apply']['objects']))}"
+        times = f", {step['apply']['repeat']} times" if "repeat" in step["apply"] else ""
+        return f"create {', '.join(map(title_of, step['apply']['objects']))}{times}"
     merge = dig(step, "patch", "merge")
     return str(Step.model_validate(copy.deepcopy(step))) + (f" with {clip(json.dumps(merge), 300)}" if merge else "")

@@ -64,12 +64,12 @@ def _as_before(obj: Object, change: FieldChange) -> Object:
     is_one_too_many = isinstance(change.path[-1], Named) and change.old is None
     if is_one_too_many:
         name = json.dumps(dig(change.new, "name"))
-        return {"cel": f"!{_selector(change.path[:-1])}.exists(item, item.name == {name})"}
+        return {"cel": f"!{selector_of(change.path[:-1])}.exists(item, item.name == {name})"}
     is_secret = obj["kind"] == "Secret" and change.old is not None  # Its value must not be written down.
     if is_secret and change.new is None:
-        return {"cel": f"{_selector(change.path)} != null"}
+        return {"cel": f"{selector_of(change.path)} != null"}
     if isinstance(change.old, list) and isinstance(change.new, list) and len(change.new) > len(change.old):
-        return {"cel": f"size({_selector(change.path)}) == {len(change.old)}"}
+        return {"cel": f"size({selector_of(change.path)}) == {len(change.old)}"}
     pattern: Any = HIDDEN if is_secret else change.old
     for part in reversed(change.path):
         if isinstance(part, str):
@@ -79,7 +79,7 @@ def _as_before(obj: Object, change: FieldChange) -> Object:
     return {"matches": pattern}
 
 
-def _selector(path: FieldPath) -> str:
+def selector_of(path: FieldPath) -> str:
     parts = [
         f".filter(item, item.name == {json.dumps(part.name)})[0]"
         if isinstance(part, Named)

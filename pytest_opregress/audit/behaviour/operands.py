@@ -1,6 +1,7 @@
 """What the samples have made, and how two such sets of objects differ."""
 
 import json
+import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -49,6 +50,13 @@ class Creations:
         match entry:
             case Request(code=201, is_write=True, is_by_the_test=False, is_on_a_lock=False, subresource=""):
                 self._times[entry.key] = entry.time
+
+    def includes(self, view: View, obj: Object, since: float) -> bool:
+        """Whether a pod has created this object, which may have gone, since that time."""
+        resource, prefix = view.find(obj["apiVersion"], obj["kind"]), dig(obj, "metadata", "generateName")
+        names = [name_of(obj), *(("", prefix) if prefix else ())]
+        keys = [ObjectKey.of(resource, namespace_of(obj), name) for name in names] if resource else []
+        return any(self._times.get(key, -math.inf) >= since for key in keys)
 
     def since(self, time: float, view: View) -> Operands:
         keys = [key for key, created in list(self._times.items()) if created >= time]

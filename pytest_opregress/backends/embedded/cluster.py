@@ -115,6 +115,7 @@ class EmbeddedCluster(ManagedCluster):
         ]
         notes = [Note(NoteKind.NOT_EXERCISED, f"the program of {key}, which never started") for key in idle]
         notes += stale_image_notes(self.plane.store, self._coverage.started_images)
+        notes += self._kubelet.not_exercised()
         if self._sandbox:
             notes += [Note(NoteKind.WARNING, text) for text in list(self._sandbox.firewall.cut_off)]
         return notes

@@ -44,7 +44,7 @@ class Finished:
 
 def perform(context: StepContext, command: Sequence[str]) -> str:
     """The command's output. Raises ExpectationFailed unless it exits 0 in time."""
-    done = execute(context, command)
+    done = execute(context, command, context.images.folder)
     if not done.code:
         return done.output
     require_allowed(done.output)
@@ -55,9 +55,9 @@ def perform(context: StepContext, command: Sequence[str]) -> str:
     raise ExpectationFailed(explained(context.waiter.health(context.view()), [finding]))
 
 
-def execute(context: StepContext, command: Sequence[str]) -> Finished:
+def execute(context: StepContext, command: Sequence[str], folder: Path) -> Finished:
     """Its whole output becomes evidence. Raises HarnessError if it cannot be run, or does not end in time."""
-    cluster, folder = context.cluster, context.images.folder
+    cluster = context.cluster
     env = command_environment(cluster)
     tool_folders = _tool_folders(context.client.version, context.programs, command)
     env["PATH"] = os.pathsep.join([*tool_folders, env.get("PATH", os.defpath)])
