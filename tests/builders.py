@@ -105,3 +105,11 @@ def failure(step, *arguments, **options):
     with pytest.raises(ExpectationFailed) as caught:
         step(*arguments, **options)
     return caught.value
+
+
+def network_policy(name, app=None, namespace=None, **spec):
+    """It isolates each direction that `spec` has."""
+    types = [key.title() for key in spec]
+    selector = {"matchLabels": {"app": app}} if app else {}
+    body = {"podSelector": selector, "policyTypes": types, **spec}
+    return thing("NetworkPolicy", name, "networking.k8s.io/v1", namespace=namespace, spec=body)

@@ -6,7 +6,7 @@ import re
 import secrets
 import socket
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -15,6 +15,7 @@ from tenacity import Retrying, retry_if_exception_type, stop_after_attempt
 
 from pytest_opregress.backends.interface import AdmissionRefused, PlaneSpec
 from pytest_opregress.backends.recording import ADMINISTRATOR
+from pytest_opregress.cluster.addresses import GATEWAY, POD_NETWORK
 from pytest_opregress.cluster.admission import Admission
 from pytest_opregress.cluster.admission_hooks import CONTROLLERS_USER
 from pytest_opregress.cluster.features import FeatureRefused
@@ -57,17 +58,9 @@ def free_port() -> int:
 class LocalServers:
     """The processes of one control plane. The embedded plane holds them, and kind tries admission on them."""
 
-    def __init__(
-        self,
-        folder: RunFolder,
-        programs: Programs,
-        spec: PlaneSpec,
-        extra_flags: Mapping[str, str],
-        other_addresses: Sequence[str] = (),
-    ) -> None:
-        """The API server's certificate is good for the `other_addresses` too."""
+    def __init__(self, folder: RunFolder, programs: Programs, spec: PlaneSpec, extra_flags: Mapping[str, str]) -> None:
         self._folder, self._programs, self._version, self._admission = folder, programs, spec.version, spec.admission
-        self._features, self._other_addresses = spec.features, other_addresses
+        self._features = spec.features
         platforms = spec.platform.server_flags(spec.version, can_call_hooks=True)
         self._extra_flags = {**extra_flags, **spec.features.server_flags(platforms)}
         self._gate_flags = _flags(spec.features.gate_flags)
@@ -151,7 +144,7 @@ class LocalServers:
             env["ETCD_UNSUPPORTED_ARCH"] = "arm64"
         if name == API_SERVER:
             # A webhook call that would leave loopback goes to this proxy, which is the server itself, and so fails.
-            env |= {"HTTPS_PROXY": f"http://127.0.0.1:{self._port}", "NO_PROXY": ".svc"}
+            env |= {"HTTPS_PROXY": f"http://127.0.0.1:{self._port}", "NO_PROXY": f".svc,{POD_NETWORK}"}
         with self._lock:
             self.processes[name] = Process(
                 [self._programs.path(name, self._version), *arguments], self._folder, name, env=env
@@ -161,7 +154,7 @@ class LocalServers:
         import trustme  # trustme is slow to import, and a plane that is reused may do without it.
 
         authority = trustme.CA()
-        names = (*_OWN_NAMES, f"kubernetes.default.svc.{self._features.dns_domain}", *self._other_addresses)
+        names = (*_OWN_NAMES, f"kubernetes.default.svc.{self._features.dns_domain}", GATEWAY)
         server = authority.issue_cert("127.0.0.1", "localhost", OWN_SERVICE_ADDRESS, *names)
         token = secrets.token_hex(24)
         self._folder.write("ca.crt", authority.cert_pem.bytes())

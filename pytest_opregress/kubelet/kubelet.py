@@ -1,6 +1,5 @@
 """Simulates the kubelet for the pods that are bound to simulated nodes."""
 
-import ipaddress
 import itertools
 import math
 import queue
@@ -9,6 +8,7 @@ import time
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
+from pytest_opregress.cluster.addresses import POD_NETWORK
 from pytest_opregress.cluster.images import ImagePlan
 from pytest_opregress.cluster.topology import PlannedNode
 from pytest_opregress.errors import HarnessError
@@ -42,8 +42,6 @@ BLOCKED_SECONDS = 0.2
 PATIENCE_SECONDS = 20
 # A webhook may be down until a later step starts its pod, and a real kubelet would wait for it too.
 WEBHOOK_PATIENCE_SECONDS = 300
-# Endpoints refuse loopback addresses. This range is reserved for benchmarks, and routed nowhere.
-POD_NETWORK = ipaddress.ip_network("198.18.0.0/15")
 
 
 @dataclass
@@ -199,7 +197,7 @@ class Kubelet:
                 node = self._nodes.get(dig(pod, "spec", "nodeName"))
                 if is_gone or not node:
                     return
-                address = str(POD_NETWORK[1 + next(self._numbers) % (POD_NETWORK.num_addresses - 2)])
+                address = str(POD_NETWORK[1 + next(self._numbers) % (POD_NETWORK.num_addresses - 3)])
                 entry = self._entries[uid_of(pod)] = _Entry(SimulatedPod(pod, node, self._services, address), node.name)
             pod["metadata"].pop("managedFields", None)
             entry.is_gone = is_gone

@@ -4,12 +4,13 @@ import re
 import socket
 from contextlib import suppress
 
+from pytest_opregress.cluster.addresses import GATEWAY
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.kube.api import Api
 from pytest_opregress.kube.objects import maps
 from pytest_opregress.kube.resources import ENDPOINTS, SERVICES
 from pytest_opregress.processes.threads import in_background
-from pytest_opregress.sandbox.network import GATEWAY, PodNetwork
+from pytest_opregress.sandbox.network import PodNetwork
 
 
 class NameServer:

@@ -5,11 +5,12 @@ import time
 from collections.abc import Callable, Iterator
 from itertools import product
 
+from pytest_opregress.cluster.addresses import API_PORT, GATEWAY
 from pytest_opregress.kube.api import Api
 from pytest_opregress.kube.network_policies import Peer, blocked_ports, blocking, port_number
 from pytest_opregress.kube.objects import Object, dig, labels_of, maps, name_of, namespace_of, workload_title_of
 from pytest_opregress.kube.resources import NAMESPACES, NETWORK_POLICIES, SERVICES
-from pytest_opregress.sandbox.network import API_PORT, FIRST_CLIENT_PORT, GATEWAY, Block, PodNetwork
+from pytest_opregress.sandbox.network import FIRST_CLIENT_PORT, Block, PodNetwork
 
 REFRESH_SECONDS = 0.4
 _API_SERVER = Peer(GATEWAY)

@@ -9,10 +9,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from pytest_opregress.cluster.addresses import GATEWAY
 from pytest_opregress.errors import HarnessError
 
-GATEWAY = "198.19.255.254"  # No pod has this address. DNS and the API server answer at it.
-API_PORT = 6443  # as with kubeadm and OpenShift
 FIRST_CLIENT_PORT = 61000
 REMEDY = (
     "On Ubuntu, allow them with `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`; in Docker, add "

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from pytest_opregress.cluster.addresses import GATEWAY
 from pytest_opregress.cluster.images import ImagePlan
 from pytest_opregress.cluster.topology import PlannedNode
 from pytest_opregress.images.store import ImageStore
@@ -20,7 +21,7 @@ from pytest_opregress.processes.process import Process
 from pytest_opregress.sandbox.filesystem import ROOT, Mount
 from pytest_opregress.sandbox.firewall import Firewall
 from pytest_opregress.sandbox.image import RunnableImage
-from pytest_opregress.sandbox.network import GATEWAY, PodNetwork
+from pytest_opregress.sandbox.network import PodNetwork
 from pytest_opregress.sandbox.process import SandboxedProcess
 from pytest_opregress.sandbox.volumes import Volumes
 from pytest_opregress.scenario.images import ImageSpec

@@ -8,13 +8,12 @@ import threading
 from contextlib import suppress
 from urllib.parse import urlsplit
 
+from pytest_opregress.cluster.addresses import API_PORT, GATEWAY, POD_NETWORK
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.kube.api import Api
 from pytest_opregress.kube.objects import Object, dig, maps, name_of, namespace_of, uid_of
 from pytest_opregress.kube.resources import ENDPOINTS, SERVICES
-from pytest_opregress.kubelet.kubelet import POD_NETWORK
 from pytest_opregress.processes.threads import in_background
-from pytest_opregress.sandbox.network import API_PORT, GATEWAY
 from pytest_opregress.sandbox.runtime import Sandbox
 
 NO_PROGRAM = "no pod behind this address runs a program in a sandbox"

@@ -1,5 +1,5 @@
 import pytest
-from builders import deployment, failure, thing
+from builders import deployment, failure, network_policy, thing
 
 pytestmark = pytest.mark.operator_cluster(namespace="app", nodes=[{"name": "worker"}])
 RBAC = "rbac.authorization.k8s.io"
@@ -61,3 +61,22 @@ def test_what_is_sound_passes_and_each_fault_is_named(operator_cluster):
     found = {finding.workload.partition("/")[2] for finding in failure(operator_cluster.expect_wiring).findings}
     assert found == {obj["metadata"]["name"] for obj in faulty}
     assert len(failure(operator_cluster.expect_wiring, "services").findings) == 2
+
+
+@pytest.mark.parametrize(
+    ("rule", "is_sound"),
+    [
+        ({"ports": [{"port": "https"}]}, True),
+        ({"from": [{"ipBlock": {"cidr": "172.16.0.0/28"}}]}, True),
+        ({"ports": [{"port": 8080}]}, False),
+        ({"from": [{"namespaceSelector": {}}]}, False),
+    ],
+)
+def test_a_policy_must_let_the_api_server_reach_a_webhook_that_runs_nothing(operator_cluster, rule, is_sound):
+    web = deployment("web", container={"ports": [{"name": "https", "containerPort": 9443}]})
+    hook, policy = webhook("open", "web", failurePolicy="Ignore"), network_policy("in", "web", ingress=[rule])
+    operator_cluster.apply([web, service("web", "web", "https"), hook, policy])
+    if is_sound:
+        operator_cluster.expect_wiring()
+    else:
+        assert "shut out by networkpolicy/in from port 9443" in str(failure(operator_cluster.expect_wiring))

@@ -14,7 +14,7 @@ def test_the_wheel_carries_the_built_in_scenarios_and_the_shapes(project, monkey
     site = project.path / ".site"
     zipfile.ZipFile(next(project.path.glob("dist/*.whl"))).extractall(site)
     monkeypatch.setenv("PYTHONPATH", str(site))
-    assert len(list(site.glob("pytest_opregress/audit/shapes/*.yaml"))) == 31
+    assert len(list(site.glob("pytest_opregress/audit/shapes/*.yaml"))) == 33
     (site / "pytest_opregress/builtin/descheduler-missing-asset").rename(
         site / "pytest_opregress/builtin/from-the-wheel"
     )

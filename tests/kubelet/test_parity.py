@@ -2,6 +2,7 @@
 
 import copy
 import json
+import re
 
 import pytest
 from builders import daemon_set, failure, job, pod, thing
@@ -18,6 +19,7 @@ from parity import (
     sidecar,
     statuses,
 )
+from project import eventually
 from served import served, webhook_on
 
 pytestmark = ON_ONE_SHAPE
@@ -164,6 +166,7 @@ FAILING_PROBES = {
         {"httpGet": {"port": 9443, "scheme": "HTTPS", "path": "/broken"}},
         "HTTP probe failed with statuscode: 500",
     ),
+    "redirected": ({"httpGet": {"port": 9443, "scheme": "HTTPS", "path": "/moved/broken"}}, "statuscode: 500"),
     "tcp": ({"tcpSocket": {"port": 8080}}, "8080: "),
     "exec": ({"exec": {"command": ["python", "-c", "exit('not yet')"]}}, "not yet"),
 }
@@ -199,3 +202,126 @@ def test_a_webhook_answers_unless_its_certificate_names_another_service(sandbox,
     else:
         error = failure(operator_cluster.apply, thing("ConfigMap", "good"), timeout=5)
         assert (error.cause, "x509: certificate is valid for other.parity.svc" in str(error)) == ("Rejected", True)
+
+
+def running(name, code, container=None, **spec):
+    return pod(name, image=IMAGE, container={"command": ["python", "-uc", code], **(container or {})}, **spec)
+
+
+HOLD = "; import time; time.sleep(1)"
+USES_OF_MEMORY = {
+    "over": ("kept = b'x' * 150_000_000; import time; time.sleep(60)", "OOMKilled"),
+    "shared-by-forks": (f"import os; kept = b'x' * 35_000_000; os.fork(); os.fork(){HOLD}", "Completed"),
+    "over-in-all": ("import os, time; os.fork(); os.fork(); kept = b'x' * 35_000_000; time.sleep(9)", "OOMKilled"),
+    "only-reserved": (f"import mmap; kept = mmap.mmap(-1, 10**9, mmap.MAP_PRIVATE){HOLD}", "Completed"),
+    "a-mapped-file": (
+        "import mmap; file = open('/v/file', 'w+b'); file.truncate(100_000_000);"
+        f"kept = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ); kept.find(b'x'){HOLD}",
+        "Completed",
+    ),
+}
+
+
+@in_a_sandbox
+def test_only_memory_that_cannot_be_reclaimed_counts_against_the_limit(sandbox, operator_cluster):
+    limited = {"resources": {"limits": {"memory": "90Mi"}}} | MOUNT
+    spec = {"restartPolicy": "Never", "volumes": [{"name": "v", "emptyDir": {}}]}
+    operator_cluster.apply([running(name, code, limited, **spec) for name, (code, _) in USES_OF_MEMORY.items()])
+    for name, (_, reason) in USES_OF_MEMORY.items():
+        ended = {"containerStatuses": [{"state": {"terminated": {"reason": reason}}}]}
+        operator_cluster.expect_object(f"pod/{name}", {"status": ended}, transient=True)
+    error = failure(operator_cluster.expect_pods, "pod/over")
+    assert (error.cause, "137 (OOMKilled)" in str(error), "limit is 90Mi" in str(error)) == ("Crashed", True, True)
+
+
+@in_a_sandbox
+@pytest.mark.operator_cluster(allow=[{"cause": "Crashed"}])
+def test_hooks_the_signal_and_the_grace_period_come_in_order(sandbox, operator_cluster):
+    code = """
+import os, signal, time
+def leave(*_):
+    print("signalled after preStop:", os.path.exists("/tmp/stopping"))
+    time.sleep(4)
+    print("cleaned up")
+    time.sleep(60)
+    print("outlived its grace period")
+signal.signal(signal.SIGTERM, leave)
+while not os.path.exists("/tmp/started"):
+    time.sleep(0.1)
+print("postStart has run")
+time.sleep(600)
+"""
+    hooks = {
+        "postStart": {"exec": {"command": ["python", "-c", "open('/tmp/started', 'w')"]}},
+        "preStop": {"exec": {"command": ["python", "-c", "import time; time.sleep(1); open('/tmp/stopping', 'w')"]}},
+    }
+    broken = {"lifecycle": {"postStart": {"exec": {"command": ["python", "-c", "exit(1)"]}}}}
+    operator_cluster.apply(running("a", code, {"lifecycle": hooks}, terminationGracePeriodSeconds=10))
+    operator_cluster.apply(running("b", code, broken, restartPolicy="Never", terminationGracePeriodSeconds=1))
+    operator_cluster.expect_event("FailedPostStartHook")
+    operator_cluster.expect_object("pod/b", {"status": {"phase": "Failed"}})
+    operator_cluster.expect_log("postStart has run", of="pod/a")
+    operator_cluster.kubectl("delete", "pod/a", "-n=parity", "--wait=false")
+    followed = operator_cluster.kubectl("logs", "a", "-n=parity", "--follow", immediately=True)
+    assert followed.splitlines() == ["postStart has run", "signalled after preStop: True", "cleaned up"]
+
+
+@in_a_sandbox
+@pytest.mark.operator_cluster(allow=[{"cause": "Crashed"}])
+def test_the_options_of_kubectl_logs(sandbox, operator_cluster):
+    code = "import os, time\nif not os.path.exists('/v/x'): open('/v/x', 'w'); exit('first run')\n"
+    code += "print('one'); print('two'); time.sleep(600)"
+    operator_cluster.apply(running("a", code, MOUNT, volumes=[{"name": "v", "emptyDir": {}}]))
+    operator_cluster.expect_object("pod/a", {"status": {"containerStatuses": [{"restartCount": 1, "ready": True}]}})
+    answers = {
+        "--previous=false": "one\ntwo\n",
+        "--previous": "first run\n",
+        "--tail=1": "two\n",
+        "--limit-bytes=5": "one\nt",
+        "--since=1h": "one\ntwo\n",
+        "--since-time=2099-01-01T00:00:00Z": "",
+    }
+
+    def logs(option):
+        return operator_cluster.kubectl("logs", "a", "-n=parity", option, immediately=True)
+
+    eventually(lambda: "two" in logs("--previous=false"))
+    assert {option: logs(option) for option in answers} == answers
+    assert re.fullmatch(r"(20\d\d-\d\d-\d\dT[\d:]{8}\.\d{9}Z (one|two)\n){2}", logs("--timestamps"))
+
+
+POLICIES = "admissionregistration.k8s.io/v1beta1"
+
+
+@in_a_sandbox
+@pytest.mark.operator_cluster(
+    profile="kubernetes",
+    default_node_selector="",
+    nodes=[{"name": "only", "role": "control-plane", "taints": []}],
+    dns_domain="corp.example.test",
+    feature_gates={"MutatingAdmissionPolicy": True},
+    apis=[POLICIES],
+)
+def test_another_domain_a_gate_and_an_api(sandbox, operator_cluster):
+    mutation = {"patchType": "ApplyConfiguration"}
+    mutation["applyConfiguration"] = {"expression": 'Object{data: {"added": "yes"}}'}
+    rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["configmaps"]}
+    policy = {"reinvocationPolicy": "Never", "matchConstraints": {"resourceRules": [rule]}, "mutations": [mutation]}
+    binding = {"policyName": "p", "matchResources": {"objectSelector": {"matchLabels": {"mutate": "yes"}}}}
+    operator_cluster.apply(thing("MutatingAdmissionPolicy", "p", POLICIES, spec=policy))
+    operator_cluster.apply(thing("MutatingAdmissionPolicyBinding", "p", POLICIES, spec=binding))
+    code = """
+import os, socket, ssl
+print(next(line for line in open("/etc/resolv.conf") if line.startswith("search")).split()[1:4])
+tls = ssl.create_default_context(cafile="/var/run/secrets/kubernetes.io/serviceaccount/ca.crt")
+server = socket.create_connection((os.environ["KUBERNETES_SERVICE_HOST"], 443))
+tls.wrap_socket(server, server_hostname="kubernetes.default.svc.corp.example.test")
+"""
+    operator_cluster.apply(running("a", code, restartPolicy="Never"))
+    operator_cluster.expect_pods("pod/a", state="Succeeded")
+    operator_cluster.expect_log(str([f"{start}corp.example.test" for start in ("parity.svc.", "svc.", "")]), of="pod/a")
+    operator_cluster.apply(thing("ConfigMap", "c", metadata={"labels": {"mutate": "yes"}}))
+    operator_cluster.expect_object("configmap/c", {"data": {"added": "yes"}})
+    port = {"ports": [{"name": "https", "port": 6443}]}
+    operator_cluster.expect_object("endpoints/kubernetes", {"subsets": [port]}, namespace="default")
+    operator_cluster.expect_object("endpointslice/kubernetes", port, namespace="default")

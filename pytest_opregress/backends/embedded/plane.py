@@ -17,6 +17,7 @@ from pytest_opregress.backends.interface import CannotReset, Cluster, ClusterReq
 from pytest_opregress.backends.local_servers import ETCD_SOCKET, LocalServers
 from pytest_opregress.backends.managed import ManagedPlane
 from pytest_opregress.backends.recording import server_flags
+from pytest_opregress.cluster.addresses import API_PORT, GATEWAY
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.images.store import ImageStore
 from pytest_opregress.kube.api import Endpoint
@@ -35,7 +36,6 @@ from pytest_opregress.kube.resources import (
 from pytest_opregress.processes.folders import RunFolder
 from pytest_opregress.processes.process import keep_running
 from pytest_opregress.programs.cache import Programs
-from pytest_opregress.sandbox.network import API_PORT, GATEWAY
 
 # The controller manager and the API server never give back all that a test made them take.
 MOST_TESTS = 200
@@ -67,7 +67,7 @@ class EmbeddedPlane(ManagedPlane):
         self.programs, self.store = programs, store
         self.folder.write(egress.CONFIG, egress.config(str(self.folder.path), (egress.CLUSTER, egress.CONTROL_PLANE)))
         flags = server_flags(str(self.audit_folder)) | egress.server_flags(str(self.folder.path))
-        self.servers = LocalServers(self.folder, programs, spec, flags, [GATEWAY])
+        self.servers = LocalServers(self.folder, programs, spec, flags)
         self._cleanup.callback(self.servers.stop)
         self._known_crds: set[str] | None = set()
         self._resources: list[Resource] = []
