@@ -80,10 +80,6 @@ class Shape(Model):
         """Whether this is the shape that watches the operator on a plain cluster, with or without samples."""
         return not self.needs_samples and not self.compared_with
 
-    @property
-    def runs_the_suite(self) -> bool:
-        return self.judges == "workloads" and not self.trial
-
     def applies_to(self, subject: Subject) -> bool:
         if self.judges == "the chart":
             return subject.operator.source.kind is Format.CHART

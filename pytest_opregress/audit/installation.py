@@ -10,6 +10,7 @@ from pytest_opregress.audit.behaviour.trials import TRIALS
 from pytest_opregress.audit.composition import Composed
 from pytest_opregress.audit.request import PULL
 from pytest_opregress.audit.subject import Subject
+from pytest_opregress.audit.suite_survey import SuiteSurvey
 from pytest_opregress.audit.survey import Outcome, Survey
 from pytest_opregress.checks.workloads import all_workloads
 from pytest_opregress.cluster.images import ImagePlan
@@ -69,7 +70,8 @@ class Installation:
 
     def survey(self, composed: Composed, known: list[Attributed], leads: set[int] | None = None) -> Outcome:
         """`known` has what other shapes have found so far. Raises HarnessError."""
-        execution, survey = self.execution, Survey(self.execution, composed, self._subject, self._creations)
+        execution, kind = self.execution, SuiteSurvey if self._runs_the_suite(composed) else Survey
+        survey = kind(execution, composed, self._subject, self._creations)
         is_new, self._is_reusable = not execution.is_active, False
         if is_new:
             self._start(known)
@@ -144,8 +146,11 @@ class Installation:
             )
         # A pod that a node would take changes nothing, while any other fault may have left its mark.
         faults = {found.key for found in outcome.findings if found.finding.cause is not Cause.WRONG_NODE}
-        has_run_the_suite = self._subject.request.command and composed.shape.runs_the_suite
-        return bool(composed.shape.then or outcome.obstacle or has_run_the_suite or faults - self._plain_faults)
+        has_left_a_mark = composed.shape.then or outcome.obstacle or self._runs_the_suite(composed)
+        return bool(has_left_a_mark or faults - self._plain_faults)
+
+    def _runs_the_suite(self, composed: Composed) -> bool:
+        return bool(self._subject.request.command) and composed.shape.judges == "workloads" and not composed.shape.trial
 
     def _present_workloads(self) -> set[str]:
         return {uid_of(workload.object) for workload in all_workloads(self.execution.context.view())}

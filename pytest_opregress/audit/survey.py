@@ -7,23 +7,17 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from pytest_opregress import leaves
-from pytest_opregress.audit import templates
 from pytest_opregress.audit.attribution import (
     Attributed,
     Culprit,
     attribute,
-    attribute_to_suite,
-    culprit_in_suite,
     culprit_of,
 )
 from pytest_opregress.audit.behaviour.operands import Creations
 from pytest_opregress.audit.composition import EARLIER_RELEASE_STARTS, SECONDS_FOR_A_TIMER, Composed
 from pytest_opregress.audit.subject import Subject
-from pytest_opregress.audit.suite import SuiteRun
 from pytest_opregress.checks.cron_jobs import select_cron_jobs
-from pytest_opregress.checks.replicas import judge_workload
 from pytest_opregress.checks.workloads import Workload, all_workloads, select
-from pytest_opregress.errors import HarnessError
 from pytest_opregress.kube.errors import is_unanswered_call
 from pytest_opregress.kube.objects import (
     Object,
@@ -48,10 +42,9 @@ from pytest_opregress.runner.execution import Execution
 from pytest_opregress.scenario.references import Selection
 from pytest_opregress.scenario.source_steps import Apply, Install, SourceStep
 from pytest_opregress.scenario.steps import Step
-from pytest_opregress.text import clip, last_lines, one_line
+from pytest_opregress.text import clip
 from pytest_opregress.verdict.allowances import with_hint
-from pytest_opregress.verdict.health import ANY_RESTARTS
-from pytest_opregress.verdict.symptoms import last_warnings, summary_of
+from pytest_opregress.verdict.symptoms import last_warnings
 
 
 @dataclass
@@ -77,7 +70,6 @@ class Survey:
         self._shape = composed.shape
         self.outcome, self.has_failed_a_step = Outcome(), False
         self._earlier_pods: dict[Culprit, set[str]] = {}  # the uids of each operand's, before an upgrade
-        self._suite: SuiteRun | None = None
 
     def set_up(self) -> None:
         """Raises HarnessError."""
@@ -85,78 +77,23 @@ class Survey:
 
     def run(self) -> Outcome:
         """Raises HarnessError."""
-        if (command := self._subject.request.command) and self._shape.runs_the_suite:
-            self._perform_with_suite(self._composed.parsed_own_steps, command)
-        else:
-            self._perform_all(self._composed.parsed_own_steps)
+        self._perform_own(self._composed.parsed_own_steps)
         if self._shape.judges == "APIs":
             self._add(self._unserved_objects())
         elif self._shape.then != "uninstall" and not self.outcome.obstacle:
             self._judge_operators()
-        if self._suite and not self._suite.templates:
-            self.outcome.obstacle = "the operator made no workload while --audit-command ran"
         for obj in self._execution.draft.unserved:
             if obj["kind"] == self._shape.needs_kind and not self.outcome.obstacle:
                 self.outcome.obstacle = f"{title_of(obj)} is in a removed API: add an older --cluster-version"
         return self.outcome
 
+    def _perform_own(self, steps: list[Step]) -> None:
+        self._perform_all(steps)
+
     def _perform_all(self, steps: list[Step]) -> None:
         for step in steps:
             if not self.outcome.obstacle:
                 self._perform(step)
-
-    def _perform_with_suite(self, steps: list[Step], command: str) -> None:
-        """The suite runs last, so that no step meets what it leaves behind; but before a step undoes the shape."""
-        undoing = next((index for index, step in enumerate(steps) if step.nodes and not step.nodes.add), len(steps))
-        joining = max((index for index, step in enumerate(steps[:undoing]) if step.nodes), default=0)
-        self._perform_all(steps[:undoing])
-        if not self.outcome.obstacle:
-            self._run_suite(command)
-        for step in steps[joining:undoing]:
-            self._judge_templates(step)
-        for step in steps[undoing:]:
-            self._perform_all([step])
-            self._judge_templates(step)
-
-    def _run_suite(self, command: str) -> None:
-        context, name = self._execution.context, self._shape.name
-        view = context.view()
-        if any(
-            judge_workload(view, item, ("Running",), ANY_RESTARTS) for item in context.waiter.health(view).operators
-        ):
-            context.draft.note(NoteKind.NOT_EXERCISED, f"--audit-command on {name}, where the operator is not up")
-            self.outcome.obstacle = "the operator is not up, so --audit-command was not run"
-            return
-        namespace = self._subject.operator.namespace if self._shape.is_namespaced else None
-        self._suite = suite = SuiteRun(context, self._creations, namespace)
-        with context.draft.step(f"run {command}", None), self._execution.rounds.change("run", 0, immediately=True):
-            done = suite.run(command)
-        ending = f"exited with {done.code}: {clip(one_line(last_lines(done.output, 3)), 200)}"
-        if not suite.templates and self._shape.is_plain and done.code:
-            raise HarnessError(
-                f"--audit-command exited with {done.code}, and the operator made no workload meanwhile: "
-                f"see that the command passes against $KUBECONFIG\n{last_lines(done.output, 20)}"
-            )
-        if done.code:
-            troubles = "".join(f"; meanwhile {summary_of(finding)}" for finding in done.troubles[:1])
-            context.draft.note(NoteKind.WARNING, f"on {name}, --audit-command {ending}{troubles}")
-        if unasked := {culprit_in_suite(item.workload).title for item in suite.templates if not item.is_answered}:
-            self.outcome.has_gaps = True
-            context.draft.note(NoteKind.NOT_EXERCISED, f"admission on {name} of {', '.join(sorted(unasked))}")
-
-    def _judge_templates(self, step: Step) -> None:
-        if not (self._suite and step.expect and step.expect.pods):
-            return
-        view, mark = self._execution.context.view(), self._shape.pods_bear
-        for template in self._suite.templates:
-            if templates.is_selected(view, templates.as_workload(template), step.expect):
-                self.outcome.selected.add(culprit := culprit_in_suite(template.workload))
-                if template.admitted and (not mark or mark in annotations_of(template.admitted)):
-                    self.outcome.placed.add(culprit)
-                findings = [
-                    f for f in templates.judge(view, template, step.expect) if not self._is_a_consequence(step, f)
-                ]
-                self._keep(attribute_to_suite(template.workload, finding) for finding in findings)
 
     def _perform(self, step: Step, is_second_try: bool = False) -> None:
         try:
@@ -241,10 +178,8 @@ class Survey:
         )
 
     def _add(self, findings: Iterable[Finding]) -> None:
-        """What a suite has left behind is judged only by its templates, and only if the operator made it."""
-        view, suite = self._execution.context.view(), self._suite
-        kept = [item for item in findings if not (suite and any(map(suite.has_seen, item.objects)))]
-        self._keep(attribute(view, self._with_profile_hint(item), self._subject.objects) for item in kept)
+        view = self._execution.context.view()
+        self._keep(attribute(view, self._with_profile_hint(item), self._subject.objects) for item in findings)
 
     def _keep(self, found: Iterable[Attributed]) -> None:
         for new in found:

@@ -18,7 +18,16 @@ from pytest_opregress.results.result import Result, ResultHeader, Verdict
 from pytest_opregress.text import one_line
 
 FORMAT_VERSION = 1
-FILES = ("explanation.txt", "rerun.txt", "nodes.txt", "events.txt", "objects.yaml", "logs.txt", "api-server.log")
+FILES = (
+    "explanation.txt",
+    "rerun.txt",
+    "nodes.txt",
+    "events.txt",
+    "objects.yaml",
+    "logs.txt",
+    "commands.txt",
+    "api-server.log",
+)
 
 
 def json_report(results: Sequence[Result], exit_status: int) -> str:

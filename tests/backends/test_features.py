@@ -57,4 +57,4 @@ def test_a_failed_command_keeps_its_whole_output_and_names_what_it_has_cleared_a
     project.scenario("a", apply(deployment("a", nodeSelector={"disk": "ssd"})), {"run": ["sh", "-c", suite]})
     outcome = project.run("--scenario-evidence=evidence")
     assert "deployment/a: Unschedulable: each node lacks label disk=ssd" in outcome.text
-    assert next(project.path.glob("evidence/*/step-2-output.txt")).read_text().startswith("1\n2\n")
+    assert "\n1\n2\n" in next(project.path.glob("evidence/*/commands.txt")).read_text()

@@ -29,6 +29,7 @@ from pytest_opregress.verdict.symptoms import MOST_NAMED, explained, summary_of
 
 _NOT_RUN = {126: "a program cannot be executed", 127: "a program is not found"}
 _LOOK_SECONDS = 2
+_OUTPUTS = "commands.txt"
 _Troubles = dict[str, list[Finding]]  # by the uid of each workload
 
 
@@ -72,7 +73,8 @@ def execute(context: StepContext, command: Sequence[str], folder: Path) -> Finis
         process.kill()
         context.draft.redactor.learn_values(commands.in_command(command, folder))  # The command may have made them.
         context.draft.redactor.learn_values(passwords.in_settings(env, names_a_password))
-        context.draft.evidence[f"step-{len(context.draft.steps) + 1}-output.txt"] = output = process.output()
+        output, evidence = process.output(), context.draft.evidence
+        evidence[_OUTPUTS] = f"{evidence.get(_OUTPUTS, '')}==> {shlex.join(command)}\n{output}\n"
         process.discard_output()
     cluster.check_health()
     if code == 0:
