@@ -121,7 +121,7 @@ def test_an_image_that_podman_keeps_under_localhost_gets_a_name_that_a_node_know
 
 
 def test_a_cluster_without_hooks_mounts_nothing_of_this_machine():
-    nodes = json.loads(layout.kind_config(["master", "worker"], {}, socket_folder=None))["nodes"]
+    nodes = json.loads(layout.kind_config(["master", "worker"], {}, Features(), socket_folder=None))["nodes"]
     assert [node.get("extraMounts", []) for node in nodes] == [[], []]
 
 

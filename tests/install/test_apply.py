@@ -85,9 +85,9 @@ def test_what_cannot_answer_is_left_out_and_listed(operator_cluster):
     hooks = thing("ValidatingWebhookConfiguration", "all", "admissionregistration.k8s.io/v1", webhooks=[hook])
     crd = widget_crd()
     crd["spec"]["conversion"] = {"strategy": "Webhook", "webhook": {"clientConfig": {"service": SERVICE}}}
-    operator_cluster.apply(
-        [hooks, crd, thing("APIService", "v1.a.test", "apiregistration.k8s.io/v1", spec={"service": SERVICE})]
-    )
+    api = thing("APIService", "v1.a.test", "apiregistration.k8s.io/v1", spec={"service": SERVICE})
+    service = thing("Service", SERVICE["name"], spec={"selector": {"app": "op"}, "ports": [{"port": 443}]})
+    operator_cluster.apply([hooks, crd, api, service, deployment("op")], namespace=SERVICE["namespace"])
     operator_cluster.apply([widget("w"), pod("a")])
     assert notes_of(operator_cluster).count("not exercised") == 3
 

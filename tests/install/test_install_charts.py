@@ -95,11 +95,12 @@ def test_skip_the_stubs_and_images_apply_and_change_nothing_else(operator_cluste
 
 def test_the_crds_of_a_chart_and_its_subcharts_are_adapted_in_a_copy(operator_cluster, tmp_path):
     converted, skipped = widget_crd(), thing("CustomResourceDefinition", "old", "apiextensions.k8s.io/v1beta1")
-    hook = {"conversionReviewVersions": ["v1"], "clientConfig": {"service": {"name": "a", "namespace": "a"}}}
+    hook = {"conversionReviewVersions": ["v1"], "clientConfig": {"service": {"name": "a", "namespace": "default"}}}
     converted["spec"]["conversion"] = {"strategy": "Webhook", "webhook": hook}
     chart(tmp_path / "sub", crds=[converted], name="sub")
     needs = [{"name": "sub", "version": "1.0.0", "repository": "file://../sub"}]
-    folder = chart(tmp_path / "top", crds=[skipped], dependencies=needs)
+    service = thing("Service", "a", spec={"selector": {"app": "a"}, "ports": [{"port": 443}]})
+    folder = chart(tmp_path / "top", service, deployment("a"), crds=[skipped], dependencies=needs)
     before = {file: file.is_file() and file.read_bytes() for file in tmp_path.rglob("*")}
     operator_cluster.install(folder, skip="CustomResourceDefinition/old")
     operator_cluster.expect_object("crd/widgets.example.test", {"spec": {"conversion": {"strategy": "None"}}})

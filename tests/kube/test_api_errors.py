@@ -83,7 +83,12 @@ def test_a_denial_with_403_is_still_forbidden():
         (429, "", "slow down", "ServerError"),
         (500, "ServerTimeout", 'No API token found for service account "default"', "ServerError"),
         (500, "", "Internal error occurred: failed to allocate a serviceIP: etcdserver: no leader", "ServerError"),
-        (500, "", 'failed to convert live object: conversion webhook for a failed: Post "b": no route', "ServerError"),
+        (
+            500,
+            "",
+            'failed to convert live object: conversion webhook for a failed: Post "b": no route',
+            "WebhookUnavailable",
+        ),
     ],
 )
 def test_a_server_fault_is_never_a_refusal(status, reason, message, kind):

@@ -179,7 +179,7 @@ def test_a_grpc_probe(operator_cluster):
 
 def test_it_gets_sigterm_and_nothing_of_it_outlives_its_pod(operator_cluster):
     code = "signal.signal(15, lambda *_: print('asked to stop')); os.fork() or os.setsid(); print('up')" + IDLE
-    operator_cluster.apply(pod("op", **running(code)))
+    operator_cluster.apply(pod("op", terminationGracePeriodSeconds=4, **running(code)))
     operator_cluster.expect_pods("pod/op")
     family = [child for child in psutil.Process().children(recursive=True) if "asked to stop" in str(child.cmdline())]
     operator_cluster.kubectl("delete", "pod/op", "--wait=false")

@@ -169,7 +169,7 @@ def test_a_log_that_was_unreadable_is_looked_at_again(operator_cluster, monkeypa
 
 
 def test_one_that_floods_forks_and_ignores_sigterm_is_contained(operator_cluster):
-    operator_cluster.apply(pod("op", **running(UNRULY)))
+    operator_cluster.apply(pod("op", terminationGracePeriodSeconds=1, **running(UNRULY)))
     eventually(lambda: operator_cluster._execution.record.shortened_logs)
     operator_cluster.expect_log("escaped", of="pod/op")
     lines = operator_cluster.kubectl("logs", "op", immediately=True).splitlines()[:2]
