@@ -21,7 +21,7 @@ def step_context(fake):
 
     client = SimpleNamespace(api=fake.api, discovery=Discovery(fake.api), round_trips=Mock(), version=Version(34))
     request = SimpleNamespace(images=ImagePlan({}, Path(), {}), platform=leaves.platforms()["kubernetes"])
-    cluster = Mock(client=client, request=request, adapt=lambda objects: objects, scopes=lambda _: [])
+    cluster = Mock(client=client, request=request, adapt=lambda objects, _: objects, scopes=lambda _: [])
     cluster.visible = lambda items, _: items
     draft, waiter = ResultDraft(), SimpleNamespace(wait=look_once)
     writer = Writer(cluster, None, draft)

@@ -153,8 +153,8 @@ class Cluster(ABC):
     def provide_images(self, objects: list[Object]) -> None:
         """Make the images that these objects name available to the nodes."""
 
-    def adapt(self, objects: list[Object]) -> list[Object]:
-        """The objects as this cluster can take them. Whatever is left out gets a note."""
+    def adapt(self, objects: list[Object], following: Sequence[Object] = ()) -> list[Object]:
+        """The objects as this cluster can take them, given those that will follow. What is left out gets a note."""
         return objects
 
     def patch(self, resource: Resource, obj: Object, merge: Object) -> Object | None:

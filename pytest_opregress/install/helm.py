@@ -3,9 +3,9 @@
 import copy
 import re
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -79,11 +79,22 @@ def install(context: StepContext, step: Install, source: Source) -> None:
         remedy = f"to upgrade the first, add `namespace: {first.namespace}`"
         context.draft.note(NoteKind.WARNING, f"{name} is a second release, in namespace {namespace}: {remedy}")
     context.writer.ensure_namespace(namespace)
+
+    @cache
+    def templates() -> list[Object]:
+        with suppress(HarnessError):  # The install itself will say what is wrong.
+            return preview(sources_of(context), step, source, context.namespace)
+        return []
+
+    def adapted_crds(crds: list[Object]) -> list[Object]:
+        """Helm sends `crds/` first, and the Service of a conversion webhook only later."""
+        return preparation.adapted(crds, templates())
+
     objects: list[Object] = []
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(TemporaryDirectory(dir=context.cluster.plane.folder.path)))
         chart = stack.enter_context(helm.with_dependencies(source.path))
-        chart = with_adapted_crds(helm, chart, preparation, scratch / "chart", has_skips=bool(step.skip))
+        chart = with_adapted_crds(helm, chart, adapted_crds, scratch / "chart", has_skips=bool(step.skip))
         plugin = PostRenderer(scratch / "plugins")
         verb = ["upgrade", "--install", "--hide-notes"]
         operands = [*stack.enter_context(helm.value_options(step.values)), "--", name, str(chart)]

@@ -4,13 +4,13 @@ import copy
 import json
 import re
 import shutil
+from collections.abc import Callable
 from pathlib import Path
 
 import yaml
 
 from pytest_opregress.install import manifests
 from pytest_opregress.install.charts import Helm, copy_folder
-from pytest_opregress.install.preparation import Preparation
 from pytest_opregress.kube.objects import Object
 from pytest_opregress.scenario.documents import MANIFEST, read_text
 
@@ -72,31 +72,34 @@ def as_yaml(objects: list[Object]) -> str:
     )
 
 
-def with_adapted_crds(helm: Helm, chart: Path, preparation: Preparation, scratch: Path, has_skips: bool) -> Path:
+Adapter = Callable[[list[Object]], list[Object]]
+
+
+def with_adapted_crds(helm: Helm, chart: Path, adapted: Adapter, scratch: Path, has_skips: bool) -> Path:
     """The chart itself, or a copy at `scratch` where `skip` or the backend changes one of its CRDs."""
     if not has_skips and "conversionReviewVersions" not in helm.run("show", "crds", chart):
         return chart
     if chart.is_dir():
         copy_folder(chart, scratch)
     unpacked = scratch if chart.is_dir() else _unpack(chart, scratch)
-    return unpacked if _adapt(helm, unpacked, preparation) else chart
+    return unpacked if _adapt(helm, unpacked, adapted) else chart
 
 
-def _adapt(helm: Helm, chart: Path, preparation: Preparation) -> bool:
+def _adapt(helm: Helm, chart: Path, adapted: Adapter) -> bool:
     """Whether anything in the chart or in its subcharts was changed."""
     is_changed = False
     for file in sorted(file for file in chart.glob("crds/**/*") if file.name.endswith(manifests.SUFFIXES)):
         objects = manifests.parse(read_text(file, MANIFEST), file.name)
-        if (adapted := preparation.adapted(copy.deepcopy(objects))) != objects:
+        if (kept := adapted(copy.deepcopy(objects))) != objects:
             is_changed = True
             file.unlink()
-            if adapted:
-                file.write_text(as_yaml(adapted), encoding="utf-8")
+            if kept:
+                file.write_text(as_yaml(kept), encoding="utf-8")
     for subchart in sorted(chart.glob("charts/*/Chart.yaml")):
-        is_changed |= _adapt(helm, subchart.parent, preparation)
+        is_changed |= _adapt(helm, subchart.parent, adapted)
     for archive in sorted(chart.glob("charts/*.tgz")):
         holder = archive.with_suffix(".unpacked")
-        if _adapt(helm, subchart := _unpack(archive, holder), preparation):
+        if _adapt(helm, subchart := _unpack(archive, holder), adapted):
             is_changed = True
             archive.unlink()
             helm.run("package", subchart, f"--destination={archive.parent}")

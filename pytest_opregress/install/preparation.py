@@ -1,7 +1,7 @@
 """What a step asks for on top of sending its objects: `skip`, `images` and the stubs."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from pytest_opregress.checks.rejections import refusal_as_finding
 from pytest_opregress.install import stubs
@@ -33,13 +33,13 @@ class Preparation:
         self._context, self._step, self._namespace = context, step, namespace
         self._client = context.client
 
-    def adapted(self, objects: list[Object]) -> list[Object]:
+    def adapted(self, objects: list[Object], following: Sequence[Object] = ()) -> list[Object]:
         """Returns the objects to send. The given ones are changed in place."""
         context = self._context
         kept = [obj for obj in objects if not self._skips_as_asked(obj) and not self._skips_as_unserved(obj)]
         context.draft.add_notes(note for obj in kept for note in _placeholders(obj))
         context.prepare(kept, is_for_an_installer=isinstance(self._step, Install))
-        return context.cluster.adapt(kept)
+        return context.cluster.adapt(kept, following)
 
     def make_stubs(self, objects: list[Object]) -> None:
         """Make what the objects need and do not bring. Raises ExpectationFailed if a stub is refused."""

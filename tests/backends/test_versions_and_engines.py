@@ -10,6 +10,7 @@ from pytest_opregress import HarnessError
 from pytest_opregress.backends.kind import layout
 from pytest_opregress.backends.kind.engine import PROVIDER, Engine, choose_program
 from pytest_opregress.backends.kind.provisioner import GuardedKindCluster, NodeImages
+from pytest_opregress.cluster.features import Features
 from pytest_opregress.platforms.openshift.node_selector import policy_flags
 from pytest_opregress.processes.folders import RunFolder
 from pytest_opregress.programs.packages import Package, kind_release, official_image, version_in_tag

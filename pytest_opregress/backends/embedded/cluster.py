@@ -66,11 +66,12 @@ class EmbeddedCluster(ManagedCluster):
             self._cleanup.enter_context(plane.callbacks.serving(self._open_log, self._absent_webhooks.review))
             self.nodes.start(nodes)
 
-    def adapt(self, objects: list[Object]) -> list[Object]:
+    def adapt(self, objects: list[Object], following: Sequence[Object] = ()) -> list[Object]:
+        api, left_out = self.client.api, self.request.record.left_out
         calls = UnservedCalls(
-            self.client.api, objects, self._sandbox, self._absent_webhooks, self._callers, self.request.record.left_out
+            api, [*objects, *following], self._sandbox, self._absent_webhooks, self._callers, left_out
         )
-        kept = calls.leave_out()
+        kept = calls.leave_out(objects)
         self.request.add_notes(calls.notes)
         return kept
 

@@ -121,24 +121,23 @@ class UnservedCalls:
     def __init__(
         self,
         api: Api,
-        objects: list[Object],
+        coming: list[Object],
         sandbox: Sandbox | None,
         stand_ins: AbsentWebhooks,
         callers: dict[Identity, Object],
         left_out: dict[Identity, Object],
     ) -> None:
         """`callers` and `left_out` have the APIServices and CRDs that were kept whole so far, and the others."""
-        self._api, self._objects, self._sandbox, self._stand_ins = api, objects, sandbox, stand_ins
+        self._api, self._coming, self._sandbox, self._stand_ins = api, coming, sandbox, stand_ins
         self._callers, self._left_out = callers, left_out
         self._kept: list[Object] = []
         self.notes: list[Note] = []
 
-    def leave_out(self) -> list[Object]:
-        for obj in self._objects:
+    def leave_out(self, objects: list[Object]) -> list[Object]:
+        self._revisit_callers()
+        for obj in objects:
             self._callers.pop(identity_of(obj), None)
             self._left_out.pop(identity_of(obj), None)
-        self._revisit_callers()
-        for obj in self._objects:
             if api_client_config(obj) and self._is_left_out(obj):
                 if API_SERVICES.is_kind_of(obj):
                     continue
@@ -209,7 +208,7 @@ class UnservedCalls:
             return False
 
     def _coming_to(self, namespace: str) -> list[Object]:
-        return [obj for obj in self._objects if namespace_of(obj) in ("", namespace)]
+        return [obj for obj in self._coming if namespace_of(obj) in ("", namespace)]
 
     def _service(self, namespace: str, name: str) -> Object | None:
         coming = (obj for obj in self._coming_to(namespace) if (obj["kind"], name_of(obj)) == ("Service", name))
