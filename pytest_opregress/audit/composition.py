@@ -60,6 +60,8 @@ class Shape(Model):
     """The shape proves nothing if an object of this kind was left out for its removed API."""
     image_needs: str = ""
     """A platform. A pod whose images are known to be built for it may land anywhere."""
+    not_in_a_suite: str = ""
+    """What it does that takes live operands, and so cannot be judged from the templates of a suite's run."""
     remedy: str = ""
     """This replaces a hint about placement or a loop, which knows nothing of what the shape stands for."""
 

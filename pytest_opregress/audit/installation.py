@@ -20,9 +20,11 @@ from pytest_opregress.kube.objects import uid_of
 from pytest_opregress.live.draft import ResultDraft
 from pytest_opregress.programs.versions import Version
 from pytest_opregress.results.findings import Cause, ExpectationFailed, Finding
+from pytest_opregress.results.result import NoteKind
 from pytest_opregress.runner.execution import Execution, SharedResources
 from pytest_opregress.scenario.steps import Step
 from pytest_opregress.verdict.allowances import Syntax
+from pytest_opregress.verdict.timing import Timing
 
 _PAUSE_SECONDS = 0.3
 
@@ -79,6 +81,8 @@ class Installation:
             self._installed = ResultDraft(steps=list(execution.draft.steps), notes=dict(execution.draft.notes))
         is_whole = not survey.has_failed_a_step
         outcome = self._try(composed, survey.outcome, leads) if composed.shape.trial else survey.run()
+        if self._subject.request.command and (what := composed.shape.not_in_a_suite):
+            execution.draft.note(NoteKind.NOT_EXERCISED, f"{what} of what --audit-command makes: add --audit-sample")
         # The audit's own first run of kubectl skips what the second one sends.
         for obj in self._subject.objects:
             execution.draft.notes.pop(skipped_as_asked(obj), None)
@@ -114,6 +118,7 @@ class Installation:
         waiter.fails_at_rest = True
         if subject.images:  # Rest then takes seconds, and each look takes processor time from the other lanes.
             waiter.timing = replace(waiter.timing, longest_pause=max(waiter.timing.longest_pause, _PAUSE_SECONDS))
+        waiter.timing = replace(waiter.timing, longest_grace=Timing.longest_grace)  # No user has set these timeouts.
         # Each shape would otherwise spend a timeout on finding the same loop.
         loops = [old.finding for old in known if old.finding.cause is Cause.LOOPING]
         waiter.allowances.note_caught(loops if not self._first.shape.trial else ())

@@ -16,7 +16,16 @@ from pytest_opregress.audit.behaviour.operands import Creations
 from pytest_opregress.checks.workloads import CONTROLLERS
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.kube.errors import Refused, WebhookUnavailable
-from pytest_opregress.kube.objects import Object, controller_of, is_terminating, pod_template, uid_of
+from pytest_opregress.kube.objects import (
+    Identity,
+    Object,
+    controller_of,
+    identity_of,
+    is_terminating,
+    namespace_of,
+    pod_template,
+    uid_of,
+)
 from pytest_opregress.kube.placement import with_daemon_tolerations
 from pytest_opregress.kube.pod_rules import next_pod
 from pytest_opregress.kube.resources import PODS, is_built_in
@@ -62,14 +71,14 @@ class SuiteRun:
         """With an `admitting_namespace`, pods are tried there, since the shape's rule holds only there."""
         self._context, self._creations, self._admitting_namespace = context, creations, admitting_namespace
         self._seen: list[Template] = []
-        self._latest: dict[str, Template] = {}  # by uid
-        self._own_writes: list[float] = []
+        self._latest: dict[Identity, Template] = {}
+        self._requests: list[Request] = []  # the suite's writes to custom resources
         self._news, self._is_over = threading.Event(), False
         self.templates: list[Template] = []  # the operator's, once the command has ended
 
     def has_seen(self, obj: Object) -> bool:
         """Whether the suite or the operator made this workload while the command ran."""
-        return uid_of(obj) in self._latest
+        return any(uid_of(obj) == uid_of(template.workload) for template in self._seen)
 
     def run(self, command: str) -> run.Finished:
         """Raises HarnessError."""
@@ -130,25 +139,29 @@ class SuiteRun:
         return watches
 
     def _observe(self, obj: Object, is_gone: bool) -> None:
-        last = self._latest.get(uid_of(obj))
-        if last and (is_gone or is_terminating(obj)):
-            last.is_gone = True
-        # The scheduler and the kubelet keep changing a bare pod, which the operator cannot move any more.
-        elif not last or (obj["kind"] != "Pod" and pod_template(obj) != pod_template(last.workload)):
-            self._latest[uid_of(obj)] = new = Template(obj, time.monotonic())
+        last = self._latest.get(identity_of(obj))
+        if is_gone or is_terminating(obj):
+            if last and uid_of(last.workload) == uid_of(obj):
+                last.is_gone = True
+        elif not last or _version_of(obj) != _version_of(last.workload):
+            self._latest[identity_of(obj)] = new = Template(obj, time.monotonic())
             self._seen.append(new)
             if last:
                 last.replaced_at, last.is_gone = new.seen_at, True
             self._news.set()
 
     def _note_write(self, entry: Entry) -> None:
-        if isinstance(entry, Request) and entry.is_by_the_test and entry.is_accepted_write:
-            self._own_writes += [] if entry.is_by_the_plugin else [entry.time]
+        match entry:
+            case Request(is_by_the_test=True, is_accepted_write=True) if not is_built_in(
+                entry.key.resource.api_version
+            ):
+                self._requests.append(entry)
 
     def _was_only_a_draft(self, template: Template) -> bool:
-        """An operator may build a workload in several writes. It has then replaced this one unasked."""
-        asked = any(template.seen_at < moment < template.replaced_at for moment in self._own_writes)
-        return template.replaced_at < math.inf and not asked
+        """An operator may build a workload in several writes. No custom resource beside it has then changed."""
+        nearby = [item for item in self._requests if item.key.namespace in ("", namespace_of(template.workload))]
+        was_asked = any(template.seen_at < item.time < template.replaced_at for item in nearby)
+        return template.replaced_at < math.inf and not was_asked
 
     def _end(self) -> None:
         self._is_over = True
@@ -171,7 +184,7 @@ class SuiteRun:
 
     def _admit(self, template: Template) -> Object | str:
         """The pod as admitted, or the refusal, which is empty if a webhook did not answer."""
-        if template.workload["kind"] == "Pod":
+        if template.workload["kind"] == "Pod" and not self._admitting_namespace:
             return template.workload
         pod, platform = template.pod, self._context.cluster.request.platform
         pod["metadata"]["namespace"] = self._admitting_namespace or pod["metadata"]["namespace"]
@@ -189,3 +202,9 @@ class SuiteRun:
             return error.message
         except WebhookUnavailable:
             return ""
+
+
+def _version_of(workload: Object) -> object:
+    """The scheduler keeps changing a bare pod, which the operator cannot move any more."""
+    template = None if workload["kind"] == "Pod" else pod_template(workload)
+    return uid_of(workload), template, workload["spec"].get("replicas")

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from pytest_opregress.checks.view import View
 from pytest_opregress.checks.workloads import CONTROLLERS, workloads_of
-from pytest_opregress.kube.objects import Object, finalizers_of, is_terminating, maps, name_of, title_of
+from pytest_opregress.kube.objects import Object, dig, finalizers_of, is_terminating, maps, name_of, title_of
 from pytest_opregress.kube.resources import Resource
 from pytest_opregress.results.findings import Cause, Finding, FindingState
 
@@ -16,7 +16,11 @@ def what_holds(view: View, obj: Object) -> str:
     if not is_terminating(obj):
         return ""
     reasons = [f"the finalizers {', '.join(finalizers_of(obj))}"] if finalizers_of(obj) else []
-    held = [item for item in _dependents(view, obj) if is_terminating(item) and finalizers_of(item)]
+    leaving = [item for item in _dependents(view, obj) if is_terminating(item)]
+    for pod in [item for item in (obj, *leaving) if item["kind"] == "Pod"][:1]:
+        if seconds := dig(pod, "metadata", "deletionGracePeriodSeconds"):
+            reasons.append(f"{title_of(pod)} to stop, within its grace period of {seconds}s")
+    held = [item for item in leaving if finalizers_of(item)]
     for item in held[:_MOST_NAMED]:
         reasons.append(f"{title_of(item)}, which has the finalizers {', '.join(finalizers_of(item))}")
     if obj["kind"] == "Namespace":

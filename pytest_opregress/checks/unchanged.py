@@ -9,7 +9,7 @@ from pytest_opregress.checks.owners import with_dependents
 from pytest_opregress.checks.view import View
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.kube.diffs import content_of, field_changes
-from pytest_opregress.kube.errors import NotAllowed
+from pytest_opregress.kube.errors import NotAllowed, WebhookUnavailable
 from pytest_opregress.kube.objects import (
     Object,
     controller_of,
@@ -37,7 +37,8 @@ def remember_objects(view: View, step: str, named: Iterable[ObjectRef]) -> None:
     objects = []
     for resource in view.listable():
         if resource.kind not in _ONLY_IF_NAMED or resource in asked:
-            with suppress(NotAllowed):  # The result lists the reads that were not allowed.
+            # The result lists the reads that were not allowed. Another kind's broken conversion is no matter here.
+            with suppress(NotAllowed) if resource in asked else suppress(NotAllowed, WebhookUnavailable):
                 objects += view.items(resource)
     view.record.objects_before[step] = objects
 

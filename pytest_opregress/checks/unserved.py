@@ -4,9 +4,9 @@ import re
 from contextlib import suppress
 
 from pytest_opregress.checks.view import View
-from pytest_opregress.kube.errors import NotAllowed
-from pytest_opregress.kube.objects import condition, dig, is_true, title_of
-from pytest_opregress.kube.resources import API_SERVICES, is_built_in
+from pytest_opregress.kube.errors import NotAllowed, WebhookUnavailable
+from pytest_opregress.kube.objects import api_client_config, condition, dig, is_true, name_of, title_of
+from pytest_opregress.kube.resources import API_SERVICES, CRDS, is_built_in
 
 # These went with no successor, so no switch brings them back.
 _REMOVED_KINDS = ("PodSecurityPolicy", "PodPreset", "AuditSink")
@@ -22,6 +22,19 @@ def dead_api_services(view: View, group: str | None = None) -> list[str]:
             if group in (None, dig(item, "spec", "group"))
         ]
     return []
+
+
+def failing_conversions(view: View) -> list[str]:
+    """The server's error for each kind that it cannot list, because its conversion webhook does not answer."""
+    errors = []
+    with suppress(NotAllowed):
+        for crd in filter(api_client_config, view.items(CRDS)):
+            try:
+                if resource := view.resolve(name_of(crd)):
+                    view.items(resource)
+            except WebhookUnavailable as error:
+                errors.append(error.message)
+    return errors
 
 
 def switch_hint(api_version: str, kind: str) -> str:

@@ -193,11 +193,14 @@ def _why_shut_out(view: View, hook: Object) -> str | None:
     service = view.get(SERVICES, namespace, name) or {}
     if not (port := _called_port(hook, service)) or "targetPort" not in port:
         return None
-    policies = view.items(NETWORK_POLICIES, namespace)
+    policies, server = (
+        view.items(NETWORK_POLICIES, namespace),
+        Peer(None, host_labels=view.platform.host_network_labels),
+    )
     for pod in pods_behind(view, service) if policies else ():
         placed = pod | {"metadata": pod["metadata"] | {"namespace": namespace}}
         number = port_number(pod, port["targetPort"], "TCP")
-        if number and (found := blocking(policies, Peer(None), Peer(None, placed), "TCP", number)):
+        if number and (found := blocking(policies, server, Peer(None, placed), "TCP", number)):
             titles = " and ".join(map(title_of, found))
             return f"the API server is shut out by {titles} from port {number} of the pods of the Service {name}"
     return None

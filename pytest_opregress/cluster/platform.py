@@ -1,6 +1,6 @@
 """What a platform can change about a cluster, and what a control plane offers it for that."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -53,6 +53,7 @@ class Platform(Protocol):
     addons: tuple[str, ...]  # the add-ons that every test on this platform gets
     daemon_sets_obey_selector: bool  # whether a DaemonSet skips the nodes outside its namespace's selector
     required_apis: tuple[str, ...]  # the APIs that an existing cluster must serve
+    host_network_labels: Mapping[str, str]  # by which a NetworkPolicy's namespaceSelector admits the host network
     dns_pod: Object  # the name server, as a NetworkPolicy would have to describe it
 
     def node_defaults(self, group: NodeGroup) -> tuple[dict[str, str], list[Taint]]:

@@ -9,13 +9,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from pytest_opregress.checks.rejections import rejected
-from pytest_opregress.checks.unserved import dead_api_services, switch_hint
+from pytest_opregress.checks.unserved import dead_api_services, failing_conversions, switch_hint
 from pytest_opregress.checks.view import View
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.install.manifests import with_their_crds
 from pytest_opregress.kube.errors import WebhookUnavailable, is_passing_trouble, is_unanswered_call, require_allowed
 from pytest_opregress.kube.objects import Object
-from pytest_opregress.kube.resources import is_built_in
+from pytest_opregress.kube.resources import group_of, is_built_in
 from pytest_opregress.live.context import StepContext
 from pytest_opregress.live.environment import command_environment
 from pytest_opregress.live.view import blame_webhook
@@ -114,6 +114,8 @@ def refusal(context: StepContext, subject: str, message: str, sent: list[Object]
         message = "; ".join([message, *dead])
     elif _NO_SERVER.search(message) or is_passing_trouble(message):
         raise HarnessError(f"{subject} could not do its work: {message}")
+    elif "failed to delete release" in message:  # Helm does not say why.
+        message = "; ".join([message, *failing_conversions(context.view()), *dead_api_services(context.view())])
     finding = rejected(subject, subject, message, {})
     hint = next((remedy for text, remedy in _HINTS.items() if text in message), finding.hint)
     if unserved := _UNSERVED.search(message):
@@ -121,6 +123,8 @@ def refusal(context: StepContext, subject: str, message: str, sent: list[Object]
         if is_built_in(api_version):
             hint = f"use a version that Kubernetes {context.client.version} serves, or set `unservedAPIs: skip`"
             hint = "; ".join(filter(None, [hint, switch_hint(api_version, kind)]))
+        elif dead := dead_api_services(context.view(), group_of(api_version)):
+            finding, hint = replace(finding, details=tuple(dead)), ""
         elif any((obj["kind"], obj["apiVersion"]) == (kind, api_version) for obj in with_their_crds(sent)):
             hint = f"it comes together with its CRD, which the installer does not wait for: ship the {kind} apart"
     return replace(finding, hint=hint, objects=())

@@ -16,6 +16,8 @@ class Peer:
     address: str | None  # None where it is not known, so that any `ipBlock` may hold it
     pod: Object = field(default_factory=dict)
     namespace_labels: Mapping[str, str] = field(default_factory=dict)
+    alias: str | None = None  # a second address, which an `ipBlock` may hold or except instead
+    host_labels: Mapping[str, str] = field(default_factory=dict)  # by which a `from` selects the host network
 
     @property
     def is_in_pod_network(self) -> bool:
@@ -30,7 +32,7 @@ def blocking(policies: Sequence[Object], source: Peer, target: Peer, protocol: s
         isolating = [policy for policy in policies if _isolates(policy, own, direction)]
         rules = [(policy, rule) for policy in isolating for rule in maps(policy, "spec", direction.lower())]
         is_allowed = any(
-            _has_peer(maps(rule, side), other, namespace_of(policy)) and _has_port(rule, target, protocol, port)
+            _has_peer(rule, side, other, namespace_of(policy)) and _has_port(rule, target, protocol, port)
             for policy, rule in rules
         )
         if isolating and not is_allowed:
@@ -68,20 +70,22 @@ def _isolates(policy: Object, peer: Peer, direction: str) -> bool:
     return is_selected and direction in policy["spec"]["policyTypes"]
 
 
-def _has_peer(entries: list[Object], peer: Peer, policys_namespace: str) -> bool:
+def _has_peer(rule: Object, side: str, peer: Peer, policys_namespace: str) -> bool:
     def holds(entry: Object) -> bool:
         if block := entry.get("ipBlock"):
             if peer.address is None:
                 return True
-            is_excepted = any(_is_within(peer.address, cidr) for cidr in block.get("except") or ())
-            return _is_within(peer.address, block["cidr"]) and not is_excepted
-        if not peer.is_in_pod_network or not _selects(entry.get("podSelector"), labels_of(peer.pod)):
+            return _is_within(peer, [block["cidr"]]) and not _is_within(peer, block.get("except") or [])
+        if not peer.is_in_pod_network:
+            named = dig(entry, "namespaceSelector", "matchLabels") or {}
+            return side == "from" and bool(named) and named.items() <= peer.host_labels.items()
+        if not _selects(entry.get("podSelector"), labels_of(peer.pod)):
             return False
         if "namespaceSelector" in entry:
             return _selects(entry["namespaceSelector"], peer.namespace_labels)
         return namespace_of(peer.pod) == policys_namespace
 
-    return not entries or any(map(holds, entries))
+    return not rule.get(side) or any(map(holds, rule[side]))
 
 
 def _has_port(rule: Object, target: Peer, protocol: str, port: int) -> bool:
@@ -99,5 +103,6 @@ def _selects(selector: Object | None, labels: Mapping[str, str]) -> bool:
     return Selector.from_api(selector or {}).matches(labels)
 
 
-def _is_within(address: str, cidr: str) -> bool:
-    return ipaddress.ip_address(address) in ipaddress.ip_network(cidr, strict=False)
+def _is_within(peer: Peer, cidrs: list[str]) -> bool:
+    addresses = [ipaddress.ip_address(address) for address in (peer.address, peer.alias) if address]
+    return any(address in ipaddress.ip_network(cidr, strict=False) for address in addresses for cidr in cidrs)

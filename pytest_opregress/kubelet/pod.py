@@ -76,7 +76,7 @@ class SimulatedPod:
         self.pod, self._node, self._services, self._address = pod, node, services, address
         self._start_time = timestamp()
         self._reported: set[str] = set()
-        self._kill_at = math.inf
+        self._kill_at, self._grace_seconds = math.inf, pod["spec"].get("terminationGracePeriodSeconds", DEFAULT_GRACE)
         self.containers = list(map(self._container, containers_of(pod)))
         self._init_count = len(maps(pod, "spec", "initContainers"))
         self.phase = "Pending"
@@ -103,7 +103,7 @@ class SimulatedPod:
             policy,
             launch=lambda: runtime.start(self.pod | {"status": self._addresses()}, spec, self._node),
             on_output=lambda text: self._services.on_output(self.pod, spec["name"], text),
-            grace_seconds=self.pod["spec"].get("terminationGracePeriodSeconds", DEFAULT_GRACE),
+            grace_seconds=self._grace_seconds,
             on_cut_short=lambda: self._services.cut_short.add(workload_title_of(self.pod)),
         )
 
@@ -139,12 +139,15 @@ class SimulatedPod:
         return self._status(is_initialized)
 
     def wind_down(self) -> bool:
-        """Stop the programs within the grace period, which a second deletion can shorten. True once all have ended."""
-        now, have_ended = time.monotonic(), True
-        grace = dig(self.pod, "metadata", "deletionGracePeriodSeconds") or 0
-        self._kill_at = min(self._kill_at, now + grace)
+        """Stop the programs of a pod that is being deleted. True once all have ended."""
         for runtime in self._services.runtimes:
             runtime.sync(self.pod)
+        return self._stop_within(dig(self.pod, "metadata", "deletionGracePeriodSeconds") or 0)
+
+    def _stop_within(self, grace: float) -> bool:
+        """A later call can shorten the grace period, as a second deletion does."""
+        now, have_ended = time.monotonic(), True
+        self._kill_at = min(self._kill_at, now + grace)
         sidecars = [container for container in self._init if is_sidecar(container.spec)]
         # The sidecars are signalled last, one at a time, since the other containers may still need them.
         for container in (*(item for item in self.containers if item not in sidecars), *reversed(sidecars)):
@@ -209,6 +212,8 @@ class SimulatedPod:
 
     def _run_containers(self) -> bool:
         """Advance the containers in order. Returns False while an init container holds up the rest."""
+        if all(container.exit_code is not None for container in self._main):
+            return True  # A sidecar that now ends must not be restarted.
         for index, container in enumerate(self._init):
             self._run(container)
             following = self.containers[index + 1 :]
@@ -288,9 +293,8 @@ class SimulatedPod:
         if any(container.exit_code for container in self._init):
             return "Failed"
         if None not in codes:
-            for container in self._init:
-                if container.process:
-                    container.process.kill()
+            if not self._stop_within(self._grace_seconds):  # Only sidecars are left.
+                return "Running"
             return "Failed" if any(codes) else "Succeeded"
         is_first_hook_running = any(item.is_in_post_start and item.runs == 1 for item in self._main)
         have_started = all(container.has_started for container in self._main) and not is_first_hook_running

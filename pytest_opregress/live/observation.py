@@ -93,6 +93,10 @@ class Look:
         return self.health.is_something_starting
 
     @property
+    def is_slow_to_end(self) -> bool:
+        return self.health.is_slow_to_end
+
+    @property
     def is_about_a_program(self) -> bool:
         return bool(self.goal.has_program and self.view.can_run_programs and self.goal.has_program(self.view))
 

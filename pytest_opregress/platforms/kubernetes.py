@@ -1,6 +1,6 @@
 """Upstream Kubernetes, as kubeadm installs it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from pytest_opregress.cluster.admission import Admission
 from pytest_opregress.cluster.admission_hooks import AS_A_CONTROLLER
@@ -31,6 +31,7 @@ class Kubernetes:
     addons: tuple[str, ...] = ()
     daemon_sets_obey_selector = False
     required_apis: tuple[str, ...] = ()
+    host_network_labels: Mapping[str, str] = {}
     dns_pod = name_server("kube-system", {"k8s-app": "kube-dns"}, 53)
 
     def node_defaults(self, group: NodeGroup) -> tuple[dict[str, str], list[Taint]]:

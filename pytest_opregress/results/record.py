@@ -82,6 +82,7 @@ class Record:
         self._event_times: dict[tuple[str, str], float] = {}
         self._pod_times: dict[str, float] = {}
         self.pods: dict[str, PodKey] = {}  # by uid
+        self.terminating_since: dict[str, float] = {}  # by the uid of each pod that is being deleted
         self.objects_before: dict[str, list[Object]] = {}  # by the name of a step that `unchanged` may look back on
         self.left_out: dict[Identity, Object] = {}  # the APIServices and CRDs whose Service is not called here
         self.shortened_logs: set[PodKey] = set()
@@ -103,6 +104,10 @@ class Record:
                 case PodChange():
                     self.pods[entry.pod.uid] = entry.pod
                     self._pod_times.setdefault(entry.pod.uid, entry.time)
+                    if entry.stage == "Terminating":
+                        self.terminating_since.setdefault(entry.pod.uid, entry.time)
+                    elif entry.stage == "Gone":
+                        self.terminating_since.pop(entry.pod.uid, None)
                 case StepStart():
                     self._step_times[entry.name or entry.title] = entry.time
                 case Change():

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from itertools import product
 
 from pytest_opregress.cluster.addresses import API_PORT, GATEWAY
+from pytest_opregress.cluster.platform import Platform
 from pytest_opregress.kube.api import Api
 from pytest_opregress.kube.network_policies import Peer, blocked_ports, blocking, port_number
 from pytest_opregress.kube.objects import Object, dig, labels_of, maps, name_of, namespace_of, workload_title_of
@@ -13,7 +14,7 @@ from pytest_opregress.kube.resources import NAMESPACES, NETWORK_POLICIES, SERVIC
 from pytest_opregress.sandbox.network import FIRST_CLIENT_PORT, Block, PodNetwork
 
 REFRESH_SECONDS = 0.4
-_API_SERVER = Peer(GATEWAY)
+_PRIVATE_ADDRESS = "10.250.0.1"  # Most API servers have a private address, and policies allow or except those ranges.
 
 
 class Firewall:
@@ -22,9 +23,13 @@ class Firewall:
     The API server's connections are opened by the plugin, which asks `require_open` first.
     """
 
-    def __init__(self, api: Api, network: PodNetwork, pods: Callable[[], dict[str, Object]], dns_pod: Object) -> None:
+    def __init__(
+        self, api: Api, network: PodNetwork, pods: Callable[[], dict[str, Object]], platform: Platform
+    ) -> None:
         """`pods` gives the sandboxed pods by their addresses."""
-        self._api, self._network, self._pods, self._dns_pod = api, network, pods, dns_pod
+        self._api, self._network, self._pods, self._dns_pod = api, network, pods, platform.dns_pod
+        self._host_labels = platform.host_network_labels
+        self._server = Peer(GATEWAY, alias=_PRIVATE_ADDRESS, host_labels=self._host_labels)
         self._lock = threading.Lock()
         self._blocks: dict[str, set[Block]] = {}  # by the address of the pod that has them
         self._refreshed_at = 0.0
@@ -44,19 +49,19 @@ class Firewall:
         """Raises OSError. An address that no pod has stands for the API server."""
         if policies := self._api.items(NETWORK_POLICIES):
             peers = self._peers(self._pods())
-            ends = (peers.get(source, _API_SERVER), peers.get(target, _API_SERVER))
+            ends = (peers.get(source, self._server), peers.get(target, self._server))
             if found := blocking(policies, *ends, "TCP", port):
                 sender = "this pod" if source in peers else "the API server"
                 raise OSError(f"dial tcp {target}:{port}: {sender} is shut out by {_titles(found)}")
 
     def _peers(self, pods: dict[str, Object]) -> dict[str, Peer]:
         labels = {name_of(item): labels_of(item) for item in self._api.items(NAMESPACES, metadata_only=True)}
-        return {
+        peers = {}
+        for address, pod in pods.items():
             # The DNS pod's namespace may not exist here, and before 1.21 the server adds no such label.
-            address: Peer(address, pod, {"kubernetes.io/metadata.name": place} | labels.get(place, {}))
-            for address, pod in pods.items()
-            for place in [namespace_of(pod)]
-        }
+            own = {"kubernetes.io/metadata.name": namespace_of(pod)} | labels.get(namespace_of(pod), {})
+            peers[address] = Peer(address, pod, own, host_labels=self._host_labels)
+        return peers
 
     def _wanted_blocks(self, policies: list[Object], pods: dict[str, Object]) -> dict[str, set[Block]]:
         peers = self._peers(pods | {GATEWAY: self._dns_pod})
@@ -64,7 +69,7 @@ class Firewall:
         return {
             address: {
                 *_from_pods(policies, source, list(peers.values())),
-                *_from_services(policies, source, list(peers.values()), services),
+                *_from_services(policies, source, list(peers.values()), services, self._server),
                 *self._from_the_cluster(policies, source, dns),
             }
             for address, source in peers.items()
@@ -76,7 +81,7 @@ class Firewall:
         api_title = f"the API server, which is outside the pod network, at {GATEWAY}:{API_PORT}"
         for title, target, protocol, port, dialled in (
             (dns_title, dns, "UDP", dns_port, 53),
-            (api_title, _API_SERVER, "TCP", API_PORT, API_PORT),
+            (api_title, self._server, "TCP", API_PORT, API_PORT),
         ):
             if found := blocking(policies, source, target, protocol, port):
                 self.cut_off[f"{workload_title_of(source.pod)} is kept by {_titles(found)} from {title}"] = None
@@ -89,14 +94,16 @@ def _from_pods(policies: list[Object], source: Peer, targets: list[Peer]) -> Ite
             yield Block(str(target.address), protocol, ports[0], ports[-1])
 
 
-def _from_services(policies: list[Object], source: Peer, pods: list[Peer], services: list[Object]) -> Iterator[Block]:
+def _from_services(
+    policies: list[Object], source: Peer, pods: list[Peer], services: list[Object], server: Peer
+) -> Iterator[Block]:
     """Policies judge the pod behind a Service. The proxy would accept a connection before it could refuse it."""
     for service in services:
         address, selector = dig(service, "spec", "clusterIP"), dig(service, "spec", "selector")
         neighbours = [peer for peer in pods if selector and namespace_of(peer.pod) == namespace_of(service)]
         behind = [peer for peer in neighbours if selector.items() <= labels_of(peer.pod).items()]
         if (namespace_of(service), name_of(service)) == ("default", "kubernetes"):
-            behind = [_API_SERVER]
+            behind = [server]
         for port in maps(service, "spec", "ports") if address not in (None, "", "None") else ():
             targets = [
                 (peer, number) for peer in behind if (number := port_number(peer.pod, port["targetPort"], "TCP"))

@@ -51,13 +51,12 @@ class SandboxedProcess(Process):
 
         def watch() -> None:
             program = self._await_program()
-            with suppress(OSError, psutil.Error):
-                while program and self._is_running:
+            while program and self._is_running:
+                with suppress(OSError, psutil.Error):
                     if (limit := read_limit()) and memory.is_over(limit, Path(f"/proc/{program.pid}/root/proc")):
                         self.is_out_of_memory = True
                         program.kill()
-                        return
-                    time.sleep(MEMORY_PERIOD)
+                time.sleep(MEMORY_PERIOD)
 
         in_background("memory", watch)
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from pytest_opregress.cluster.addresses import GATEWAY
 from pytest_opregress.cluster.images import ImagePlan
+from pytest_opregress.cluster.platform import Platform
 from pytest_opregress.cluster.topology import PlannedNode
 from pytest_opregress.images.store import ImageStore
 from pytest_opregress.kube.api import Api
@@ -61,14 +62,14 @@ class Sandbox:
         store: ImageStore,
         bwrap: Path,
         dns_domain: str,
-        dns_pod: Object,
+        platform: Platform,
     ) -> None:
         self._api, self._folder, self._images, self._store, self._bwrap = api, folder, images, store, bwrap
         self._root = folder.new_path("sandboxes", "")
         self._pods: dict[str, _PodSandbox] = {}
         self._writes_of_gone_pods = 0
         self.network, self.dns_domain = PodNetwork(), dns_domain
-        self.firewall = Firewall(api, self.network, self.pods_by_address, dns_pod)
+        self.firewall = Firewall(api, self.network, self.pods_by_address, platform)
 
     @property
     def volume_writes(self) -> int:

@@ -27,7 +27,7 @@ from pytest_opregress.kube.objects import (
 )
 from pytest_opregress.kube.resources import JOBS, SERVICE_VERSIONS
 from pytest_opregress.results.findings import Cause, Fault, Finding, FindingState, in_order
-from pytest_opregress.results.record import Exit, ObjectChange, ObjectKey, PodChange, PodKey, Request
+from pytest_opregress.results.record import Exit, ObjectChange, ObjectKey, PodKey, Request
 from pytest_opregress.scenario.fields import Count
 from pytest_opregress.text import clip, one_line
 from pytest_opregress.verdict.allowances import Allowances, with_hint
@@ -94,9 +94,7 @@ class Health:
         pending = [pod for pod in young if dig(pod, "status", "phase") == "Pending"]
         if any(dig(status, "state", "running") for pod in pending for status in container_statuses(pod)):
             return True
-        ending = [entry for entry in self.view.record.since(oldest) if isinstance(entry, PodChange)]
-        recent = {entry.pod.uid for entry in ending if entry.stage == "Terminating"}
-        if recent and any(uid_of(pod) in recent for pod in self.view.running_programs()):
+        if any(since > oldest - self._timing.longest_grace for since in self._times_of_signals()):
             return True
         for operator in self.operators:
             if any(pod in young for pod in operator.pods):
@@ -104,6 +102,16 @@ class Health:
                 if any(fault.state.is_pending for fault in self._unexcused(operator.title, faults)):
                     return True
         return False
+
+    @property
+    def is_slow_to_end(self) -> bool:
+        return any(since < self._now - self._timing.stuck for since in self._times_of_signals())
+
+    def _times_of_signals(self) -> list[float]:
+        """When each pod was told to stop that still runs a program."""
+        told = self.view.record.terminating_since
+        running = self.view.running_programs() if told and self.view.can_run_programs else []
+        return [since for pod in running if (since := told.get(uid_of(pod)))]
 
     @cached_property
     def refusals(self) -> list[Refusal]:

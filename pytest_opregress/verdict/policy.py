@@ -83,6 +83,10 @@ class Observation(Protocol):
         """Whether an operator is not yet rolled out, or a pod's init container still runs."""
 
     @property
+    def is_slow_to_end(self) -> bool:
+        """Whether a program has been in its grace period for longer than a stuck pod is waited for."""
+
+    @property
     def is_about_a_program(self) -> bool:
         """Whether the goal selects a pod that runs a real program."""
 
@@ -155,6 +159,7 @@ class WaitPolicy:
 
     def decide(self, look: Observation, now: float) -> Decision:
         if not self._is_reached:
+            self._allow_for_grace(look, now)
             if self._goal.is_judged_at_rest or now > self._deadline - self._timing.stuck:
                 self._rest.track_progress(look, now)
             if now > self._deadline and (decision := self._if_looping(look, now)):
@@ -168,6 +173,12 @@ class WaitPolicy:
             self._overtime_ends = timeout_ends + self._timing.quiet + self._timing.overtime
             return Decision.FLUSH  # A stalled control plane is then an error of its own.
         return Decision.STILL_MOVING if now > self._overtime_ends and decision is Decision.WAIT else decision
+
+    def _allow_for_grace(self, look: Observation, now: float) -> None:
+        """The default timeout starts anew when a grace period ends. One that the test has set stands."""
+        timeout, longest = self._goal.timeout, self._timing.longest_grace
+        if longest and timeout >= self._timing.timeout and not self.is_overtime and look.is_slow_to_end:
+            self._deadline = max(self._deadline, min(now, self._started + longest) + timeout)
 
     def _if_looping(self, look: Observation, now: float) -> Decision | None:
         """Looks for a loop in the second half of the timeout, and then in the overtime, in case the machine is busy."""

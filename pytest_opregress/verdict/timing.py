@@ -22,13 +22,15 @@ class Timing:
     exit_notice: float = 0  # A container that has exited can be called Ready for this long.
     stuck: float = 5  # Pods that have made no progress for this long are stuck, and not just slow.
     overtime: float = 15  # After the timeout and `quiet`, this long may be spent on telling stuck from slow.
+    longest_grace: float = 300  # A grace period can put off the default timeout by this much.
     longest_pause: float = 0.1  # Logs and custom resources change without ending a pause between looks.
     first_progress: float = 8  # A wait prints its first line of progress after this long.
     progress_every: float = 10
 
     def for_test(self, timeout: float | None, quiet: float | None) -> "Timing":
         """A backend's timing, with the durations that a test has asked for."""
-        return replace(self, timeout=timeout or self.timeout, quiet=max(quiet or self.quiet, self.exit_notice))
+        own = replace(self, timeout=timeout, longest_grace=0) if timeout else self
+        return replace(own, quiet=max(quiet or self.quiet, self.exit_notice))
 
 
 # A real kubelet is slow to notice an exit, and its pods are slow to start.

@@ -2,6 +2,7 @@
 
 import pytest
 from builders import deployment, failure, network_policy, thing, widget, widget_crd
+from charts import chart
 from project import api_of, notes_of
 
 from pytest_opregress.kube.resources import API_SERVICES
@@ -41,6 +42,19 @@ def test_every_step_that_needs_the_conversion_is_rejected(operator_cluster, othe
     ]
     assert [(error.cause, words in str(error)) for error in errors] == [("Rejected", True)] * 4
     assert "sandbox" not in notes_of(operator_cluster)
+
+
+def test_a_failed_conversion_stops_only_what_needs_it_and_helm_gets_its_reason(operator_cluster, tmp_path):
+    operator_cluster.apply([widget_crd(), thing("ConfigMap", "c")])
+    operator_cluster.install(chart(tmp_path, widget("w")))
+    moved = converted_crd()
+    for version in moved["spec"]["versions"]:
+        version["storage"] = not version["storage"]
+    operator_cluster.patch("crd/widgets.example.test", {"spec": moved["spec"]})
+    operator_cluster.apply(thing("ConfigMap", "d"), name="unrelated")
+    operator_cluster.expect_unchanged("configmap/c", since="unrelated")
+    error = failure(operator_cluster.uninstall, "demo")
+    assert (error.cause, 'service "op" not found' in str(error)) == ("Rejected", True)
 
 
 def test_a_dead_api_service_stays_and_is_named(operator_cluster):

@@ -91,3 +91,15 @@ def test_the_blocked_ranges_hold_exactly_the_blocked_ports(seed):
     policies = [into_db(*rules()), network_policy("out", "web", "a", egress=rules())]
     found = [port for ports in blocked_ports(policies, WEB, target, "TCP", 40) for port in ports]
     assert found == [port for port in range(1, 40) if blocking(policies, WEB, target, "TCP", port)]
+
+
+def test_the_api_server_may_have_a_second_address_and_labels_for_the_host_network():
+    server = Peer("198.19.0.1", alias="10.250.0.1", host_labels={"host": ""})
+    peers = {
+        "private": {"ipBlock": {"cidr": "10.0.0.0/8"}},
+        "internet": {"ipBlock": {"cidr": "0.0.0.0/0", "except": ["10.0.0.0/8"]}},
+        "host": {"namespaceSelector": {"matchLabels": {"host": ""}}},
+        "any pod": {"namespaceSelector": {}},
+    }
+    allowed = {name for name, peer in peers.items() if not blocking([into_db({"from": [peer]})], server, DB, "TCP", 1)}
+    assert allowed == {"private", "host"}

@@ -213,6 +213,11 @@ USES_OF_MEMORY = {
     "over": ("kept = b'x' * 150_000_000; import time; time.sleep(60)", "OOMKilled"),
     "shared-by-forks": (f"import os; kept = b'x' * 35_000_000; os.fork(); os.fork(){HOLD}", "Completed"),
     "over-in-all": ("import os, time; os.fork(); os.fork(); kept = b'x' * 35_000_000; time.sleep(9)", "OOMKilled"),
+    "in-shared-memory": (
+        "import mmap, time; kept = mmap.mmap(-1, 15 * 10**7);"
+        "[kept.write(b'x' * 10**6) for _ in range(150)]; time.sleep(60)",
+        "OOMKilled",
+    ),
     "only-reserved": (f"import mmap; kept = mmap.mmap(-1, 10**9, mmap.MAP_PRIVATE){HOLD}", "Completed"),
     "a-mapped-file": (
         "import mmap; file = open('/v/file', 'w+b'); file.truncate(100_000_000);"
@@ -325,3 +330,13 @@ tls.wrap_socket(server, server_hostname="kubernetes.default.svc.corp.example.tes
     port = {"ports": [{"name": "https", "port": 6443}]}
     operator_cluster.expect_object("endpoints/kubernetes", {"subsets": [port]}, namespace="default")
     operator_cluster.expect_object("endpointslice/kubernetes", port, namespace="default")
+
+
+@in_a_sandbox
+def test_a_sidecar_is_stopped_with_grace_once_its_job_is_done(sandbox, operator_cluster):
+    code = "import signal; signal.signal(15, lambda *_: exit(print('stopped'))); open('/v/up', 'w'); signal.pause()"
+    waiting = "import os, time\nwhile not os.path.exists('/v/up'): time.sleep(0.1)"
+    spec = {"initContainers": [sidecar(command=["python", "-uc", code], **MOUNT)], "restartPolicy": "Never"}
+    operator_cluster.apply(running("a", waiting, MOUNT, volumes=[{"name": "v", "emptyDir": {}}], **spec))
+    operator_cluster.expect_pods("pod/a", state="Succeeded")
+    assert operator_cluster.kubectl("logs", "a", "-n=parity", "-c=side") == "stopped\n"

@@ -31,6 +31,7 @@ class Look:
     rested_at: float = math.inf
     is_about_a_program: bool = False
     is_starting: bool = False
+    is_slow_to_end: bool = False
     was_true_before_change: bool = False
     has_timer: bool = False
     is_getting_image: bool = False
@@ -236,3 +237,11 @@ def test_waiting_for_rest_does_not_excuse_a_lapse_under_holds(expect, decision):
     goal = goal_of(Expect.model_validate(expect | {"holds": 4}), "default", 30)
     story = {0: Look(was_true_before_change=True, **AT_WORK), 1: Look(STARTING, **AT_WORK), 2: Look()}
     assert wait(story, goal)[0] is decision
+
+
+def test_a_grace_period_puts_off_only_a_timeout_that_the_test_has_not_set():
+    story = {0: Look(STARTING, PENDING), 5: Look(STARTING, PENDING, is_slow_to_end=True), 60: Look()}
+    assert wait(story) == (PASS, 60)
+    assert wait(story, timing=Timing().for_test(30, None)) == (FAIL, 30.15)
+    assert wait(story, timeout=10) == (FAIL, 10.15)
+    assert wait({0: story[5]}) == (FAIL, 330.15)

@@ -13,6 +13,8 @@ cluster:
 
 needsKind: PodDisruptionBudget
 
+notInASuite: a drain
+
 steps:
   - expect: {pods: all, state: [Running, Succeeded]}
   - drain: [control-plane, worker]

@@ -10,6 +10,8 @@ cluster:
   nodes:
     - {name: single, role: control-plane, taints: []}
 
+notInASuite: a restart
+
 steps:
   - expect: {pods: all, state: [Running, Succeeded]}
   - restart: {object: deployment/*, allowEmpty: true}

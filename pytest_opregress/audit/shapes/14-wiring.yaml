@@ -13,5 +13,7 @@ cluster:
 
 judges: the release
 
+notInASuite: the wiring
+
 steps:
   - expect: {wiring: all}

@@ -13,5 +13,7 @@ cluster:
 judges: the release
 then: uninstall
 
+notInASuite: the removal
+
 steps:
   - expect: {wiring: webhooks}

@@ -13,5 +13,7 @@ cluster:
 judges: the release
 then: upgrade
 
+notInASuite: an upgrade
+
 steps:
   - expect: {pods: all, state: [Running, Succeeded]}

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from threading import Event
 from typing import TYPE_CHECKING
@@ -14,8 +14,9 @@ from pytest_opregress.backends.recording import RequestLog
 from pytest_opregress.checks.view import View
 from pytest_opregress.cluster.admission_hooks import Hook
 from pytest_opregress.cluster.topology import plan_nodes
+from pytest_opregress.errors import HarnessError
 from pytest_opregress.kube.objects import Identity, Object, containers_of, name_of, namespace_of, pod_template
-from pytest_opregress.kube.resources import PODS, SERVICES
+from pytest_opregress.kube.resources import NETWORK_POLICIES, PODS, SERVICES
 from pytest_opregress.kubelet.container import Container
 from pytest_opregress.kubelet.host_processes import HostProcesses
 from pytest_opregress.kubelet.kubelet import Kubelet
@@ -51,7 +52,7 @@ class EmbeddedCluster(ManagedCluster):
                 plane.store,
                 plane.programs.path("bwrap"),
                 request.cluster.dns_domain,
-                request.platform.dns_pod,
+                request.platform,
             )
         runtimes: list[Runtime] = [HostProcesses(client.api, plane.folder, images), *filter(None, [self._sandbox])]
         super().__init__(plane, request, nodes, runtimes)
@@ -117,6 +118,9 @@ class EmbeddedCluster(ManagedCluster):
         notes = [Note(NoteKind.NOT_EXERCISED, f"the program of {key}, which never started") for key in idle]
         notes += stale_image_notes(self.plane.store, self._coverage.started_images)
         notes += self._kubelet.not_exercised()
+        with suppress(HarnessError):
+            if any(spec.run for spec in started) and self.client.api.items(NETWORK_POLICIES, metadata_only=True):
+                notes.append(Note(NoteKind.NOT_EXERCISED, "NetworkPolicies on a `run` process: use `files`"))
         if self._sandbox:
             notes += [Note(NoteKind.WARNING, text) for text in list(self._sandbox.firewall.cut_off)]
         return notes

@@ -1,7 +1,7 @@
 """The `openshift` and `openshift-4` profiles."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -48,6 +48,7 @@ class OpenShift(Kubernetes):
     name = "openshift"
     selector_annotation = OPENSHIFT_SELECTOR
     daemon_sets_obey_selector = True
+    host_network_labels: Mapping[str, str] = {"policy-group.network.openshift.io/host-network": ""}
     dns_pod = name_server("openshift-dns", {"dns.operator.openshift.io/daemonset-dns": "default"}, 5353)
 
     def node_defaults(self, group: NodeGroup) -> tuple[dict[str, str], list[Taint]]:
