@@ -45,12 +45,11 @@ def test_every_step_that_needs_the_conversion_is_rejected(operator_cluster, othe
 
 
 def test_a_failed_conversion_stops_only_what_needs_it_and_helm_gets_its_reason(operator_cluster, tmp_path):
-    operator_cluster.apply([widget_crd(), thing("ConfigMap", "c")])
-    operator_cluster.install(chart(tmp_path, widget("w")))
-    moved = converted_crd()
-    for version in moved["spec"]["versions"]:
-        version["storage"] = not version["storage"]
-    operator_cluster.patch("crd/widgets.example.test", {"spec": moved["spec"]})
+    crd = converted_crd()
+    conversion = crd["spec"].pop("conversion")
+    operator_cluster.apply([crd, thing("ConfigMap", "c")])
+    operator_cluster.install(chart(tmp_path, widget("w") | {"apiVersion": "example.test/v2"}))
+    operator_cluster.patch("crd/widgets.example.test", {"spec": {"conversion": conversion}})
     operator_cluster.apply(thing("ConfigMap", "d"), name="unrelated")
     operator_cluster.expect_unchanged("configmap/c", since="unrelated")
     error = failure(operator_cluster.uninstall, "demo")
