@@ -127,7 +127,7 @@ def _settings_ignored_by_sandbox(pod: Object, container: Object) -> Iterator[str
         if volume["name"] in mounted:
             yield from (f"{kind} volumes" for kind in volume.keys() - _SANDBOX_VOLUMES)
             if dig(volume, "emptyDir", "medium") == "Memory" and memory_limit_of(pod, container):
-                yield "memory that files take"
+                yield "limit on memory-backed files"
     if any(pod["spec"].get(key) for key in ("hostNetwork", "hostPID", "hostIPC", "shareProcessNamespace")):
         yield "shared namespaces"
     if dig(container, "securityContext", "privileged") or dig(container, "securityContext", "capabilities", "add"):

@@ -43,8 +43,8 @@ def check_exports(project, count):
     assert list(mended.verdicts.values()) == ["verified"] * count, mended.text
 
 
-@pytest.mark.parametrize("runs_exports", [False, pytest.param(True, marks=pytest.mark.exhaustive)])
-def test_each_fault_is_found_by_its_own_shape_and_written_as_a_scenario(project, runs_exports):
+@pytest.mark.exhaustive
+def test_each_fault_is_found_by_its_own_shape_and_written_as_a_scenario(project):
     audit = write_queue_project(project, *FOUND_FOR)
     shapes = " or ".join(shape for shape, *_ in FOUND_FOR.values())
     reports = ["--audit-sarif=out.sarif", "--scenario-markdown=out.md", "--audit-export=found"]
@@ -62,8 +62,7 @@ def test_each_fault_is_found_by_its_own_shape_and_written_as_a_scenario(project,
     count = len(FOUND_FOR) + 1  # A label is kept both when it is changed and when it is removed.
     assert (len(results), places) == (count, {"config/samples/queue.yaml"})
     assert project.run("--scenario-check", "found").stdout.lines == [f"{count} scenario files are valid"]
-    if runs_exports:
-        check_exports(project, count)
+    check_exports(project, count)
 
 
 @pytest.mark.exhaustive

@@ -59,19 +59,19 @@ def test_a_command_needs_an_operator_that_runs(project):
 
 
 NAMES_A_DOMAIN = """
-while not (found := read("/apis/example.test/v1/widgets")["items"]) or time.sleep(0.2) is None:
-    for item in found:
+while True:
+    for item in read("/apis/example.test/v1/widgets")["items"]:
         domain = item["spec"]["domain"]
-        call("GET", CONFIG_MAPS + "/" + domain) == 404 and [
-            call("POST", CONFIG_MAPS, {"metadata": {"name": name}, "data": {"peer": peer}})
-            for name, peer in [(domain, "db.svc." + domain), ("fixed", "db.svc.cluster.local:1"), ("short", "db.svc")]
-        ]
+        if call("GET", f"{CONFIG_MAPS}/{domain}") == 404:
+            for name, peer in [(domain, f"db.svc.{domain}"), ("fixed", "db.svc.cluster.local:1"), ("short", "db.svc")]:
+                call("POST", CONFIG_MAPS, {"metadata": {"name": name}, "data": {"peer": peer}})
     time.sleep(0.2)
 """
 
 
 def test_only_a_domain_that_the_sample_cannot_change_is_a_finding(project):
     project.write("images.yaml", SCRIPTED)
+    project.write("conftest.py", "from pytest_opregress.audit import composition\ncomposition.SECONDS_FOR_A_TIMER = 12")
     project.write("sample.yaml", widget("w", namespace="default", spec={"domain": "cluster.local"}))
     audit = write_operator(project, widget_crd(), *scripted(NAMES_A_DOMAIN))
     options = ["--audit-images=images.yaml", "--audit-sample=sample.yaml", "--scenario-var=namespace=default"]

@@ -96,6 +96,8 @@ def outgrow(driver: SampleDriver) -> Iterator[Attributed]:
         for namespace in _BULK_NAMESPACES:
             count = BULK_COUNT // len(_BULK_NAMESPACES)
             driver.perform({"apply": {"objects": _bulk(), "namespace": namespace, "repeat": count}})
+        driver.rest()
+        driver.note_faults()  # The restart would wipe out the signs of a kill.
         driver.restart_operators()
     except NotJudged as error:
         obstacle = error
