@@ -129,7 +129,8 @@ class SuiteRun:
 
         def observe(obj: Object, is_gone: bool) -> None:
             owner = controller_of(obj)
-            is_derived = owner and is_built_in(owner["apiVersion"]) and owner["kind"] in (*CONTROLLERS, "CronJob")
+            # An operator may make its own Deployment the owner of an operand, so the kind counts too.
+            is_derived = obj["kind"] in ("Pod", "ReplicaSet", "Job") and owner and is_built_in(owner["apiVersion"])
             if uid_of(obj) not in older and not is_derived:
                 self._observe(obj, is_gone)
 
@@ -151,11 +152,10 @@ class SuiteRun:
             self._news.set()
 
     def _note_write(self, entry: Entry) -> None:
-        match entry:
-            case Request(is_by_the_test=True, is_accepted_write=True) if not is_built_in(
-                entry.key.resource.api_version
-            ):
-                self._requests.append(entry)
+        if not isinstance(entry, Request) or is_built_in(entry.key.resource.api_version):
+            return
+        if entry.is_by_the_test and entry.is_accepted_write:
+            self._requests.append(entry)
 
     def _was_only_a_draft(self, template: Template) -> bool:
         """An operator may build a workload in several writes. No custom resource beside it has then changed."""
