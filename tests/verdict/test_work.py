@@ -137,7 +137,9 @@ class Look:
     findings: list
     workloads: Workloads = field(default_factory=Workloads)
     has_operator = True
-    has_outside_actor = is_starting = has_timer = is_getting_image = shows_symptom = lacks_symptom_event = False
+    has_outside_actor = is_starting = is_slow_to_end = has_timer = is_getting_image = shows_symptom = (
+        lacks_symptom_event
+    ) = False
 
     @property
     def rested_at(self):
