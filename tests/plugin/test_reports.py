@@ -192,8 +192,12 @@ def test_no_leak_through_pytests_own_text_and_the_rerun_line_survives(project, m
 
 def test_every_report_tells_of_an_earlier_try_and_of_what_was_not_exercised(project):
     service = {"service": {"name": "a", "namespace": "default"}, "group": "example.test", "version": "v1"}
-    unanswered = thing("APIService", "v1.example.test", "apiregistration.k8s.io/v1", spec=service)
-    project.scenario("flaky", apply(unanswered), {"run": ["sh", "-c", "test -e tried || { touch tried; false; }"]})
+    unanswered = [
+        thing("APIService", "v1.example.test", "apiregistration.k8s.io/v1", spec=service),
+        thing("Service", "a", spec={"selector": {"app": "a"}, "ports": [{"port": 443}]}),
+        deployment("a", replicas=0),
+    ]
+    project.scenario("flaky", apply(*unanswered), {"run": ["sh", "-c", "test -e tried || { touch tried; false; }"]})
     test = f"""
         import pathlib
         def test_flaky(operator_cluster):
