@@ -45,6 +45,10 @@ def in_group(group, name, spec):
     return pod(name, **{"image": IMAGE, **spec, "labels": {"group": group, **spec.get("labels", {})}})
 
 
+def running(name, code, container=None, **spec):
+    return pod(name, image=IMAGE, container={"command": ["python", "-uc", code], **(container or {})}, **spec)
+
+
 def statuses(operator_cluster):
     pods = json.loads(operator_cluster.kubectl("get", "pods", "-n=parity", "-o=json", immediately=True))["items"]
     return {item["metadata"]["name"]: item["status"] for item in pods}

@@ -171,7 +171,16 @@ def is_down(pod: Object, status: Object) -> bool:
     if not ended or dig(status, "state", "running") or dig(pod, "status", "phase") == "Succeeded":
         return False
     specs = [item for item in containers_of(pod) if item["name"] == status["name"]]
+    if any(is_sidecar(item) and item in maps(pod, "spec", "initContainers") for item in specs) and _has_finished(pod):
+        return False  # A kubelet stops the sidecars before it changes the pod's phase.
     return bool(ended.get("exitCode")) or any(restart_policy_of(pod, item) == "Always" for item in specs)
+
+
+def _has_finished(pod: Object) -> bool:
+    main = maps(pod, "status", "containerStatuses")
+    return pod["spec"].get("restartPolicy") != "Always" and all(
+        dig(item, "state", "terminated") for item in main or [{}]
+    )
 
 
 def crashed(view: View, pod: Object, status: Object, remark: str = "") -> Finding:

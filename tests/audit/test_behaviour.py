@@ -68,7 +68,8 @@ def test_each_fault_is_found_by_its_own_shape_and_written_as_a_scenario(project)
 @pytest.mark.exhaustive
 def test_the_sound_operator_is_clean(project):
     outcome = project.run(*write_queue_project(project), "-k", "behaviour or plain")
-    assert list(outcome.verdicts.values()) == ["verified"] * 11, outcome.text
+    assert outcome.verdicts.pop(("big-cluster", "default")) == "skipped"  # It runs in no sandbox.
+    assert list(outcome.verdicts.values()) == ["verified"] * 12, outcome.text
 
 
 def test_a_template_that_changes_on_a_timer_fails_and_its_scenario_does_until_it_is_mended(project):

@@ -7,6 +7,7 @@ import pytest
 from builders import deployment, thing
 
 from pytest_opregress.checks.objects import differences
+from pytest_opregress.checks.replicas import is_down
 from pytest_opregress.cluster.images import ImagePlan
 from pytest_opregress.kube.image_names import names_image
 from pytest_opregress.plugin.ordering import assign_shards
@@ -130,3 +131,13 @@ def test_an_unused_key_beside_a_near_image_is_a_mistake(tmp_path, key, image, is
     plan = ImagePlan({key: ImageSpec.model_validate({"run": ["x"]})}, tmp_path, {})
     plan.substitute(deployment("op", image=image))
     assert list(plan.mistyped_keys()) == [(key, image)] * is_mistyped
+
+
+ENDED = {"terminated": {"exitCode": 0}}
+
+
+@pytest.mark.parametrize(("main", "is_a_crash"), [({"running": {"startedAt": "a"}}, True), (ENDED, False)])
+def test_a_sidecar_may_end_once_its_job_is_done(main, is_a_crash):
+    spec = {"restartPolicy": "Never", "initContainers": [{"name": "side", "restartPolicy": "Always"}]}
+    made = {"spec": spec, "status": {"phase": "Running", "containerStatuses": [{"state": main}]}}
+    assert is_down(made, {"name": "side", "state": ENDED}) is is_a_crash

@@ -65,4 +65,5 @@ def test_the_audit_finds_the_operands_placement_bug(project, variant, found):
 def test_the_fixed_build_is_clean_in_every_shape_about_behaviour(project):
     audit = [f"--audit-operator={EXAMPLE}/config/default", f"--audit-binary={EXAMPLE}/bin/fixed/manager"]
     outcome = project.run(*audit, "-k", "behaviour")
-    assert list(outcome.verdicts.values()) == ["verified"] * 10, outcome.text
+    assert outcome.verdicts.pop(("big-cluster", "default")) == "skipped"  # The example has no memory limit.
+    assert list(outcome.verdicts.values()) == ["verified"] * 11, outcome.text

@@ -16,6 +16,7 @@ from parity import (
     ON_ONE_SHAPE,
     in_group,
     phase_and_reason,
+    running,
     sidecar,
     statuses,
 )
@@ -204,10 +205,6 @@ def test_a_webhook_answers_unless_its_certificate_names_another_service(sandbox,
         assert (error.cause, "x509: certificate is valid for other.parity.svc" in str(error)) == ("Rejected", True)
 
 
-def running(name, code, container=None, **spec):
-    return pod(name, image=IMAGE, container={"command": ["python", "-uc", code], **(container or {})}, **spec)
-
-
 HOLD = "; import time; time.sleep(1)"
 USES_OF_MEMORY = {
     "over": ("kept = b'x' * 150_000_000; import time; time.sleep(60)", "OOMKilled"),
@@ -293,43 +290,6 @@ def test_the_options_of_kubectl_logs(sandbox, operator_cluster):
     eventually(lambda: "two" in logs("--previous=false"))
     assert {option: logs(option) for option in answers} == answers
     assert re.fullmatch(r"(20\d\d-\d\d-\d\dT[\d:]{8}\.\d{9}Z (one|two)\n){2}", logs("--timestamps"))
-
-
-POLICIES = "admissionregistration.k8s.io/v1beta1"
-
-
-@in_a_sandbox
-@pytest.mark.operator_cluster(
-    profile="kubernetes",
-    default_node_selector="",
-    nodes=[{"name": "only", "role": "control-plane", "taints": []}],
-    dns_domain="corp.example.test",
-    feature_gates={"MutatingAdmissionPolicy": True},
-    apis=[POLICIES],
-)
-def test_another_domain_a_gate_and_an_api(sandbox, operator_cluster):
-    mutation = {"patchType": "ApplyConfiguration"}
-    mutation["applyConfiguration"] = {"expression": 'Object{data: {"added": "yes"}}'}
-    rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["configmaps"]}
-    policy = {"reinvocationPolicy": "Never", "matchConstraints": {"resourceRules": [rule]}, "mutations": [mutation]}
-    binding = {"policyName": "p", "matchResources": {"objectSelector": {"matchLabels": {"mutate": "yes"}}}}
-    operator_cluster.apply(thing("MutatingAdmissionPolicy", "p", POLICIES, spec=policy))
-    operator_cluster.apply(thing("MutatingAdmissionPolicyBinding", "p", POLICIES, spec=binding))
-    code = """
-import os, socket, ssl
-print(next(line for line in open("/etc/resolv.conf") if line.startswith("search")).split()[1:4])
-tls = ssl.create_default_context(cafile="/var/run/secrets/kubernetes.io/serviceaccount/ca.crt")
-server = socket.create_connection((os.environ["KUBERNETES_SERVICE_HOST"], 443))
-tls.wrap_socket(server, server_hostname="kubernetes.default.svc.corp.example.test")
-"""
-    operator_cluster.apply(running("a", code, restartPolicy="Never"))
-    operator_cluster.expect_pods("pod/a", state="Succeeded")
-    operator_cluster.expect_log(str([f"{start}corp.example.test" for start in ("parity.svc.", "svc.", "")]), of="pod/a")
-    operator_cluster.apply(thing("ConfigMap", "c", metadata={"labels": {"mutate": "yes"}}))
-    operator_cluster.expect_object("configmap/c", {"data": {"added": "yes"}})
-    port = {"ports": [{"name": "https", "port": 6443}]}
-    operator_cluster.expect_object("endpoints/kubernetes", {"subsets": [port]}, namespace="default")
-    operator_cluster.expect_object("endpointslice/kubernetes", port, namespace="default")
 
 
 @in_a_sandbox
