@@ -6,7 +6,7 @@ from dataclasses import replace
 from pytest_opregress.audit.attribution import attribute_to_suite, culprit_in_suite
 from pytest_opregress.audit.suite import SuiteRun, Template
 from pytest_opregress.audit.survey import Outcome, Survey
-from pytest_opregress.checks.pods import require_nodes
+from pytest_opregress.checks.pods import only_if_on, require_nodes
 from pytest_opregress.checks.rejections import rejected
 from pytest_opregress.checks.replicas import judge_workload
 from pytest_opregress.checks.scheduling import no_node_would_take, too_few_nodes, uncovered, wrong_nodes
@@ -104,9 +104,7 @@ def _as_workload(template: Template) -> Workload:
 
 def _is_selected(view: View, workload: Workload, expect: Expect) -> bool:
     assert expect.pods
-    nodes = require_nodes(view, expect.only_if_on) if expect.only_if_on else []
-    is_meant_for_them = not nodes or any(would_take(workload.placement(view), node) for node in nodes)
-    return expect.pods.kind in (None, workload.kind) and bool(workload.wanted) and is_meant_for_them
+    return expect.pods.kind in (None, workload.kind) and bool(workload.wanted and only_if_on(view, expect, [workload]))
 
 
 def _judge(view: View, template: Template, expect: Expect) -> Iterator[Finding]:

@@ -7,12 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from pytest_opregress import leaves
-from pytest_opregress.audit.attribution import (
-    Attributed,
-    Culprit,
-    attribute,
-    culprit_of,
-)
+from pytest_opregress.audit.attribution import Attributed, Culprit, attribute, culprit_of
 from pytest_opregress.audit.behaviour.operands import Creations
 from pytest_opregress.audit.composition import EARLIER_RELEASE_STARTS, SECONDS_FOR_A_TIMER, Composed
 from pytest_opregress.audit.subject import Subject

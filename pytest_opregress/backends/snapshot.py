@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from pytest_opregress.backends.interface import CannotReset
+from pytest_opregress.cluster.addresses import API_SERVER_SERVICE
 from pytest_opregress.kube.api import METADATA_LIST, Api
 from pytest_opregress.kube.errors import Conflict, Refused
 from pytest_opregress.kube.objects import (
@@ -33,7 +34,6 @@ _ORDER = (
 )
 # The cluster's own components keep changing objects of these kinds.
 _SELF_CHANGING = ("Lease", "Endpoints", "EndpointSlice", "Pod", "CSINode", "CertificateSigningRequest")
-_API_SERVERS = ("default", "kubernetes")  # On embedded, nothing else would put these endpoints back.
 # Putting an object of these kinds back would start a rollout, or need the same uid.
 _IRREPLACEABLE = ("Deployment", "DaemonSet", "ReplicaSet", "StatefulSet", "Service")
 _Identity = tuple[str, str]
@@ -99,7 +99,8 @@ class Snapshot:
             if extra := [obj for obj in present if self._is_extra(obj, known)]:
                 differences.extra[resource] = extra
             now = {_identity(obj): obj for obj in present}
-            steady = [key for key in known if resource.kind not in _SELF_CHANGING or key == _API_SERVERS]
+            # On embedded, nothing else would put the API server's endpoints back.
+            steady = [key for key in known if resource.kind not in _SELF_CHANGING or key == API_SERVER_SERVICE]
             altered = [key for key in steady if _is_altered(known[key], now.get(key))]
             differences.altered += [(resource, known[key], now.get(key)) for key in altered]
         return differences

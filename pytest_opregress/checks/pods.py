@@ -42,10 +42,10 @@ def check_pods(view: View, expect: Expect, default_namespace: str) -> list[Findi
     namespace = scope(expect.pods, expect.namespace, default_namespace)
     if expect.pods.owner and not expect.pods.selector and not owner_kind(view, expect.pods):
         return [unserved(view, expect.pods.owner)]
-    workloads = _only_if_on(view, expect, select(view, expect.pods, namespace))
+    workloads = only_if_on(view, expect, select(view, expect.pods, namespace))
     if expect.is_negative:
         return list(_check_none(view, expect.pods, workloads))
-    cron_jobs = _only_if_on(view, expect, select_cron_jobs(view, expect.pods, namespace))
+    cron_jobs = only_if_on(view, expect, select_cron_jobs(view, expect.pods, namespace))
     allowed = set(map(name_of, require_nodes(view, expect.nodes))) if expect.nodes else set()
     # The pods that a CronJob happens to have made so far must not change the count of `all`.
     is_all = expect.pods.kind is None and expect.pods.selector is None
@@ -77,7 +77,7 @@ def selects_a_program(view: View, expect: Expect, default_namespace: str) -> boo
     return any(view.has_program(pod, container) for pod in running for container in containers_of(pod))
 
 
-def _only_if_on(view: View, expect: Expect, workloads: list[Workload]) -> list[Workload]:
+def only_if_on(view: View, expect: Expect, workloads: list[Workload]) -> list[Workload]:
     if not expect.only_if_on:
         return workloads
     nodes = require_nodes(view, expect.only_if_on)

@@ -193,10 +193,8 @@ def _why_shut_out(view: View, hook: Object) -> str | None:
     service = view.get(SERVICES, namespace, name) or {}
     if not (port := _called_port(hook, service)) or "targetPort" not in port:
         return None
-    policies, server = (
-        view.items(NETWORK_POLICIES, namespace),
-        Peer(None, host_labels=view.platform.host_network_labels),
-    )
+    policies = view.items(NETWORK_POLICIES, namespace)
+    server = Peer(None, host_labels=view.platform.host_network_labels)
     for pod in pods_behind(view, service) if policies else ():
         placed = pod | {"metadata": pod["metadata"] | {"namespace": namespace}}
         number = port_number(pod, port["targetPort"], "TCP")

@@ -8,6 +8,7 @@ from pytest_opregress.cluster.addons import Reconciliation
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.kube.api import Api
 from pytest_opregress.kube.client import KubeClient
+from pytest_opregress.kube.crds import WITHOUT_CONVERSION
 from pytest_opregress.kube.errors import Refused
 from pytest_opregress.kube.objects import (
     LAST_APPLIED,
@@ -222,4 +223,4 @@ def proxy_variables(client: KubeClient) -> dict[str, str]:
 def end_conversions(api: Api, crd_names: Iterable[str]) -> None:
     """Turn these CRDs' conversion webhooks off, or the objects that stay could no longer be read."""
     for name in crd_names:
-        api.patch(CRDS, {"metadata": {"name": name}}, {"spec": {"conversion": {"strategy": "None", "webhook": None}}})
+        api.patch(CRDS, {"metadata": {"name": name}}, WITHOUT_CONVERSION)

@@ -5,11 +5,20 @@ import time
 from collections.abc import Callable, Iterator
 from itertools import product
 
-from pytest_opregress.cluster.addresses import API_PORT, GATEWAY
+from pytest_opregress.cluster.addresses import API_PORT, API_SERVER_SERVICE, GATEWAY
 from pytest_opregress.cluster.platform import Platform
 from pytest_opregress.kube.api import Api
 from pytest_opregress.kube.network_policies import Peer, blocked_ports, blocking, port_number
-from pytest_opregress.kube.objects import Object, dig, labels_of, maps, name_of, namespace_of, workload_title_of
+from pytest_opregress.kube.objects import (
+    Object,
+    dig,
+    labels_of,
+    maps,
+    name_of,
+    namespace_of,
+    title_of,
+    workload_title_of,
+)
 from pytest_opregress.kube.resources import NAMESPACES, NETWORK_POLICIES, SERVICES
 from pytest_opregress.sandbox.network import FIRST_CLIENT_PORT, Block, PodNetwork
 
@@ -102,7 +111,7 @@ def _from_services(
         address, selector = dig(service, "spec", "clusterIP"), dig(service, "spec", "selector")
         neighbours = [peer for peer in pods if selector and namespace_of(peer.pod) == namespace_of(service)]
         behind = [peer for peer in neighbours if selector.items() <= labels_of(peer.pod).items()]
-        if (namespace_of(service), name_of(service)) == ("default", "kubernetes"):
+        if (namespace_of(service), name_of(service)) == API_SERVER_SERVICE:
             behind = [server]
         for port in maps(service, "spec", "ports") if address not in (None, "", "None") else ():
             targets = [
@@ -114,4 +123,4 @@ def _from_services(
 
 
 def _titles(policies: list[Object]) -> str:
-    return " and ".join(f"networkpolicy/{name_of(policy)}" for policy in policies)
+    return " and ".join(map(title_of, policies))

@@ -8,7 +8,7 @@ import threading
 from contextlib import suppress
 from urllib.parse import urlsplit
 
-from pytest_opregress.cluster.addresses import API_PORT, GATEWAY, POD_NETWORK
+from pytest_opregress.cluster.addresses import API_PORT, API_SERVER_SERVICE, GATEWAY, POD_NETWORK
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.kube.api import Api
 from pytest_opregress.kube.objects import Object, dig, maps, name_of, namespace_of, uid_of
@@ -36,7 +36,7 @@ class ServiceProxy:
 
     def observe(self, service: Object, is_gone: bool) -> None:
         wanted = set() if is_gone else set(_addresses_of(service))
-        if _is_the_api_servers(service):
+        if (namespace_of(service), name_of(service)) == API_SERVER_SERVICE:
             wanted.add((GATEWAY, API_PORT))
         with self._lock:
             listeners = self._listeners.setdefault(uid_of(service), {})
@@ -116,10 +116,6 @@ def _addresses_of(service: Object) -> list[tuple[str, int]]:
     address = dig(service, "spec", "clusterIP")
     ports = maps(service, "spec", "ports") if address not in (None, "", "None") else []
     return [(address, port["port"]) for port in ports if port.get("protocol") == "TCP"]
-
-
-def _is_the_api_servers(service: Object) -> bool:
-    return (namespace_of(service), name_of(service)) == ("default", "kubernetes")
 
 
 def _stop(listener: socket.socket) -> None:

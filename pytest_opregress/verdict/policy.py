@@ -80,7 +80,7 @@ class Observation(Protocol):
 
     @property
     def is_starting(self) -> bool:
-        """Whether an operator is not yet rolled out, or a pod's init container still runs."""
+        """Whether an operator is not yet rolled out, an init container still runs, or a program is ending."""
 
     @property
     def is_slow_to_end(self) -> bool:

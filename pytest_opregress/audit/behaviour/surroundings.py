@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pytest_opregress.audit.attribution import Attributed
 from pytest_opregress.audit.behaviour.driver import NotJudged, SampleDriver
 from pytest_opregress.audit.behaviour.expectations import expect_object, selector_of
-from pytest_opregress.kube.diffs import FieldChange, FieldPath, Named, content_of
+from pytest_opregress.kube.diffs import FieldPath, Named, content_of, format_path
 from pytest_opregress.kube.objects import Object, containers_of, title_of
 from pytest_opregress.kube.pod_rules import memory_limit_of
 from pytest_opregress.redaction.redactor import HIDDEN
@@ -38,12 +38,11 @@ def name_domain(driver: SampleDriver) -> Iterator[Attributed]:
         paths = [path for path, text in texts.items() if _DEFAULT_DOMAIN.search(text)]
         # An object that has both, such as a certificate, serves either cluster.
         if paths and not any(domain in text for text in texts.values()):
-            places = [FieldChange(path, None, None).place for path in paths]
             finding = Finding(
                 Cause.MISMATCH,
                 "",
                 f"the cluster's DNS domain is {domain}, and {title_of(obj)} names {DEFAULT_DOMAIN}",
-                tuple(f"in {place}" for place in places[:5]),
+                tuple(f"in {format_path(path)}" for path in paths[:5]),
                 "write NAME.NAMESPACE.svc with no domain, or let users set the domain",
                 brief=f"it names {DEFAULT_DOMAIN}",
             )
