@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 FIXTURE = "operator_cluster"
-COMMANDS = ("scenario_list", "scenario_check", "cluster_fetch", "cluster_stop")  # They run no test.
+COMMANDS = ("scenario_init", "scenario_list", "scenario_check", "cluster_fetch", "cluster_stop")  # They run no test.
 NEED_AN_AUDIT = (
     *("audit_baseline", "audit_baseline_update", "audit_sarif", "audit_upgrade_from", "audit_images", "audit_sample"),
     *("audit_export", "audit_binary", "audit_profile", "audit_command"),
@@ -34,6 +34,13 @@ def add_options(parser: pytest.Parser) -> None:
     repeatable("--scenario-var", "KEY=VALUE", "Set a var. Paths are relative to the working directory.")
     repeatable("--scenario-image", "NAME=REF", "Put this image in the named one's place.")
     group.addoption("--scenario-quiet", metavar="10s", help="How long programs must do nothing to be at rest.")
+    group.addoption(
+        "--scenario-init",
+        nargs="?",
+        const="scenarios",
+        metavar="DIR",
+        help="Write a first scenario for the project here into DIR (default: scenarios), and exit.",
+    )
     group.addoption("--scenario-list", action="store_true", help="List the scenarios, and exit.")
     group.addoption("--scenario-check", action="store_true", help="Validate the scenario files, and exit.")
     group.addoption("--scenario-report", metavar="FILE", help="Write the results as JSON.")
