@@ -34,12 +34,13 @@ class NamedThreads(ThreadingMixIn, BaseServer):
 
 
 class TlsServer(NamedThreads, ThreadingTCPServer):
-    """A TLS server that starts at once, on a free port of loopback."""
+    """A TLS server that starts at once, on loopback. It takes a free port unless it is given one."""
 
+    allow_reuse_address = True  # A given port may have just been closed.
     request_queue_size = socket.SOMAXCONN  # A controller makes hundreds of pods at once.
 
-    def __init__(self, handler: type[BaseHTTPRequestHandler], context: ssl.SSLContext) -> None:
-        super().__init__(("127.0.0.1", 0), handler)
+    def __init__(self, handler: type[BaseHTTPRequestHandler], context: ssl.SSLContext, port: int = 0) -> None:
+        super().__init__(("127.0.0.1", port), handler)
         self.port: int = self.server_address[1]
         self._context = context
         self.serve_in_background()

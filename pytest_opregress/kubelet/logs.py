@@ -6,10 +6,9 @@ from collections.abc import Callable, Iterator, Mapping
 from datetime import UTC, datetime
 
 from pytest_opregress.kubelet.container import Container
-from pytest_opregress.results.record import Output
+from pytest_opregress.results.record import Output, TimedLine, lines_of
 
-_FOLLOW_SECONDS = 0.1
-_Line = tuple[float, str]  # when it began, on the record's clock, and its text
+FOLLOW_SECONDS = 0.1
 
 
 class NoLog(Exception):
@@ -44,8 +43,8 @@ class LogRequest:
             if not room:
                 return
 
-    def _batches(self) -> Iterator[list[_Line]]:
-        last, unfinished, tail = self._start, list[_Line](), self._query.get("tailLines")
+    def _batches(self) -> Iterator[list[TimedLine]]:
+        last, unfinished, tail = self._start, list[TimedLine](), self._query.get("tailLines")
         since = self._since()
         while True:
             container = self._container
@@ -55,36 +54,24 @@ class LogRequest:
             end = min((start for start in container.start_times if start > self._start), default=math.inf)
             pieces = [piece for piece in pieces if last < piece.time < end]
             last = pieces[-1].time if pieces else last
-            lines = _lines([*unfinished, *((piece.time, piece.text) for piece in pieces)])
+            lines = lines_of([*unfinished, *((piece.time, piece.text) for piece in pieces)])
             unfinished = [lines.pop()] if goes_on and lines and not lines[-1][1].endswith("\n") else []
             if tail is not None:
                 lines, tail = lines[max(0, len(lines) - int(tail)) :], None
             yield [line for line in lines if line[0] >= since]
             if not goes_on:
                 return
-            time.sleep(_FOLLOW_SECONDS)
+            time.sleep(FOLLOW_SECONDS)
 
     def _since(self) -> float:
         if text := self._query.get("sinceTime"):
             return datetime.fromisoformat(text).timestamp() - self._to_wall_clock
         return time.monotonic() - float(self._query.get("sinceSeconds", math.inf))
 
-    def _format(self, line: _Line) -> str:
+    def _format(self, line: TimedLine) -> str:
         if not self._is_set("timestamps"):
             return line[1]
         return f"{datetime.fromtimestamp(line[0] + self._to_wall_clock, UTC):%Y-%m-%dT%H:%M:%S.%f}000Z {line[1]}"
 
     def _is_set(self, option: str) -> bool:
         return self._query.get(option) == "true"
-
-
-def _lines(pieces: list[_Line]) -> list[_Line]:
-    lines: list[_Line] = []
-    for moment, text in pieces:
-        *whole, rest = text.split("\n")
-        for part in filter(None, [*(f"{line}\n" for line in whole), rest]):
-            if lines and not lines[-1][1].endswith("\n"):
-                lines[-1] = (lines[-1][0], lines[-1][1] + part)
-            else:
-                lines.append((moment, part))
-    return lines

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 
 from pytest_opregress.cluster.admission_hooks import WARNING_PREFIX
 from pytest_opregress.kube.objects import Object
+from pytest_opregress.live.timeline import Timeline
 from pytest_opregress.redaction.passwords import names_a_secret
 from pytest_opregress.redaction.redactor import HIDDEN, Redactor
 from pytest_opregress.results.findings import MOST_EXPLAINED, ExpectationFailed, Finding
@@ -46,6 +47,7 @@ class ResultDraft:
     notes: dict[Note, None] = field(default_factory=dict)  # an ordered set
     unserved: list[Object] = field(default_factory=list)  # what `unservedAPIs: skip` has left out
     evidence: dict[str, str] = field(default_factory=dict)  # each file's name and text
+    timeline: Timeline | None = None
     earlier_tries: list[EarlierTry] = field(default_factory=list)
     paths: set[str] = field(default_factory=set)  # the values of --scenario-var that name a file or folder
 
@@ -57,6 +59,7 @@ class ResultDraft:
         self.stand_ins += other.stand_ins
         self.notes |= other.notes
         self.evidence |= other.evidence
+        self.timeline = other.timeline
 
     def note(self, kind: NoteKind, text: str) -> None:
         self.add_notes([Note(kind, text)])
@@ -138,6 +141,9 @@ def build_result(header: ResultHeader, draft: ResultDraft, judgement: Judgement,
     def clean_line(text: str) -> str:
         return one_line(draft.clean(text))
 
+    def clean_note(note: Note) -> Note:
+        return Note(note.kind, clean_line(note.text), tuple(map(draft.clean_workload, note.without_program)))
+
     def clean_step(step: StepResult) -> StepResult:
         is_symptom = step.status is StepStatus.FAILED and judgement.verdict is Verdict.REPRODUCED
         status = StepStatus.REPRODUCED if is_symptom else step.status
@@ -156,7 +162,7 @@ def build_result(header: ResultHeader, draft: ResultDraft, judgement: Judgement,
         steps=list(map(clean_step, draft.steps)),
         simulated=draft.simulated,
         stand_ins=list(map(clean_line, draft.stand_ins)),
-        notes=[Note(note.kind, clean_line(note.text)) for note in (*retried, *draft.notes)],
+        notes=list(map(clean_note, (*retried, *draft.notes))),
         earlier_tries=draft.earlier_tries,
         seconds=round(seconds, 3),
         is_blocked=judgement.is_blocked,

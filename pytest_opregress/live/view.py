@@ -5,6 +5,7 @@ from before the last step, and so pass an expectation that has since become fals
 """
 
 import re
+import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -12,9 +13,10 @@ from dataclasses import replace
 from functools import cached_property
 
 from pytest_opregress.backends.interface import Cluster
+from pytest_opregress.checks.events import describe_event
 from pytest_opregress.checks.rejections import rejected
 from pytest_opregress.checks.unserved import dead_api_services
-from pytest_opregress.checks.view import View
+from pytest_opregress.checks.view import View, logs_of
 from pytest_opregress.cluster.platform import InjectedSelector, Platform
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.kube.errors import ApiError, NotAllowed, Refused, WebhookUnavailable
@@ -24,7 +26,7 @@ from pytest_opregress.kube.objects import (
     name_of,
     namespace_of,
 )
-from pytest_opregress.kube.resources import ACCESS_REVIEWS, NAMESPACES, NODES, PODS, VOLUMES, Resource
+from pytest_opregress.kube.resources import ACCESS_REVIEWS, EVENTS, NAMESPACES, NODES, PODS, VOLUMES, Resource
 from pytest_opregress.kube.volumes import STORAGE_CLASSES
 from pytest_opregress.kube.watch import Watch
 from pytest_opregress.results.findings import Finding
@@ -184,6 +186,24 @@ def present_revision(cluster: Cluster) -> str:
     """Any list has the revision of the server's storage, and every test may list the pods of its own namespace."""
     answer = cluster.client.api.json("GET", PODS.path(cluster.request.namespace), query={"limit": "1"})
     return str(answer["metadata"]["resourceVersion"])
+
+
+def record_logs_and_events(cluster: Cluster, is_exact: bool = False) -> None:
+    """A real kubelet's log is known only as far as it has been read."""
+    view = LiveView(cluster)
+    cluster.pods.update_record(view, is_exact)
+    for pod in view.running_programs():
+        with suppress(ApiError):  # Whatever needs this log will read it again, and say why it cannot.
+            logs_of(view, [pod])
+    with suppress(NotAllowed):  # The result lists the reads that were not allowed.
+        view.record.add_events(view.items(EVENTS), describe_event, time.monotonic())
+
+
+def learn_secrets(cluster: Cluster) -> None:
+    """Read the Secrets now, since the watch on them may lag behind."""
+    with suppress(HarnessError):
+        for secret in cluster.secrets():
+            cluster.request.redactor.learn(secret)
 
 
 def blame_webhook(cluster: Cluster, error: WebhookUnavailable) -> str:

@@ -1,5 +1,6 @@
 """Looks at a cluster again and again, and does what the wait policy decides."""
 
+import logging
 import math
 import time
 from collections.abc import Callable
@@ -20,11 +21,12 @@ from pytest_opregress.kube import locks
 from pytest_opregress.kube.errors import ApiError, Refused, WebhookUnavailable, is_unanswered_call
 from pytest_opregress.kube.objects import uid_of
 from pytest_opregress.live.observation import Look, loop_findings, timed_evictions
+from pytest_opregress.live.progress import WaitProgress
 from pytest_opregress.live.view import History, LiveView, can_run_programs, failed_call
 from pytest_opregress.programs.cache import Progress
 from pytest_opregress.results.findings import Cause, ExpectationFailed, Finding, FindingState, explain, in_order
-from pytest_opregress.results.record import ObjectKey
-from pytest_opregress.text import clip, one_line
+from pytest_opregress.results.record import ObjectKey, Rested
+from pytest_opregress.text import one_line
 from pytest_opregress.verdict.allowances import Allowances
 from pytest_opregress.verdict.conduct import Conduct
 from pytest_opregress.verdict.health import Health
@@ -32,6 +34,8 @@ from pytest_opregress.verdict.policy import Decision, Goal, WaitPolicy
 from pytest_opregress.verdict.symptoms import StepSymptom, explained
 from pytest_opregress.verdict.timing import Timing
 from pytest_opregress.verdict.work import Activity, Work
+
+log = logging.getLogger(__name__)
 
 # A pod whose image could not be pulled could be the reason for any of these.
 _NEED_RUNNING_PODS = (
@@ -65,11 +69,13 @@ class Waiter:
         progress: Progress,
         has_own_program: Callable[[], bool],
         stopping: Event,
+        after_look: Callable[[], None],
     ) -> None:
         """`has_own_program` tells whether a Python test may have started a thread or a process that can write."""
         self._cluster, self._pods, self._addons, self.progress = cluster, cluster.pods, addons, progress
         self.timing, self.allowances, self.has_own_program = timing, allowances, has_own_program
         self.history, self._stopping = History(cluster), stopping
+        self.after_look = after_look
         self.fails_at_rest = False  # An operator that has stopped working is not given the rest of the timeout.
         self._conduct = Conduct(cluster.request.record)
         self._work = Work(cluster.request.record, self._conduct, allowances, timing)
@@ -86,7 +92,7 @@ class Waiter:
         self._addons.catch_up()
         started = time.monotonic()
         policy = WaitPolicy(goal, self.timing, started, bool(symptom and symptom.can_show_here), self.fails_at_rest)
-        next_progress = started + self.timing.first_progress
+        progress = WaitProgress(self.progress, self.timing, goal.description, goal.timeout)
         hurry_at = started + self.timing.controller_backoff
         unfollowed = goal.subject if goal.holds or self._can_be_worked_on else None
         decision = Decision.WAIT
@@ -100,9 +106,9 @@ class Waiter:
                 if unfollowed and policy.is_holding:
                     stack.enter_context(self.history.following(unfollowed))
                     unfollowed = None
-                if now > next_progress:
-                    self._show_progress(goal, look.findings, now - started)
-                    next_progress = now + self.timing.progress_every
+                self.after_look()
+                if progress.is_due(now - started):
+                    self._tell(progress, look, now - started)
                 if now > hurry_at and any(finding.state is FindingState.BACKING_OFF for finding in look.findings):
                     self.hurry_controllers()
                     hurry_at = math.inf
@@ -114,6 +120,9 @@ class Waiter:
                 del look  # With a thousand pods, two looks at once take a sixth more memory.
         if policy.has_seen_rest:
             self.history.note_rest()
+            self._cluster.request.record.add(Rested(now))
+        description = one_line(self._cluster.request.redactor.text(goal.description))
+        log.debug("waited %.2fs for %s: %s", now - started, description, decision.name.lower())
         self._conclude(decision, look, policy)
 
     def hurry_controllers(self, only_for_new_kinds: bool = False) -> None:
@@ -221,10 +230,14 @@ class Waiter:
         )
         raise OutOfTime(summary, f"That is no verdict: raise `timeout`.{seen}")
 
-    def _show_progress(self, goal: Goal, findings: list[Finding], waited: float) -> None:
-        why = clip(one_line(f"{findings[0].subject}: {findings[0].message}"), 160) if findings else "true so far"
-        limit = f"of {goal.timeout:g}s" if waited <= goal.timeout else f"(the timeout is {goal.timeout:g}s)"
-        self.progress(f"waiting {waited:.0f}s {limit} for {goal.description} ({why})")
+    def _tell(self, progress: WaitProgress, look: Look, waited: float) -> None:
+        with suppress(HarnessError):  # A line of progress must not change the verdict.
+            if look.findings:
+                progress.tell(waited, look.view, look.explained_findings)
+            elif look.rested_at < look.now:
+                progress.tell(waited, look.view, last_work=f"the last work: {self._work.describe_latest()}")
+            else:
+                progress.tell(waited, look.view)
 
     def _pause(self, look_seconds: float) -> None:
         # A look that took long is followed by a longer pause, which leaves the cluster most of the CPU.

@@ -71,7 +71,8 @@ def describe(config: pytest.Config, result: Result, evidence: Mapping[str, str],
         message = message.replace("not reproduced: not reproduced", "not reproduced", 1)
         record.statusDetails = StatusDetails(message=message, trace=record.statusDetails and record.statusDetails.trace)
     for name, text in evidence.items():
-        allure.attach(text, name, allure.attachment_type.TEXT)
+        is_page = name.endswith(".html")
+        allure.attach(text, name, allure.attachment_type.HTML if is_page else allure.attachment_type.TEXT)
 
 
 class _FixtureRedaction:

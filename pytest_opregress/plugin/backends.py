@@ -11,7 +11,7 @@ import pytest
 
 from pytest_opregress.backends.interface import Backend
 from pytest_opregress.errors import HarnessError
-from pytest_opregress.plugin.options import option_path
+from pytest_opregress.plugin.options import option_path, wants_timeline
 from pytest_opregress.programs.cache import Programs
 from pytest_opregress.programs.packages import version_in_tag
 from pytest_opregress.programs.versions import DEFAULT, Version
@@ -68,7 +68,7 @@ class EmbeddedOptions(BackendOptions):
     def create(self) -> Backend:
         from pytest_opregress.backends.embedded.backend import EmbeddedBackend
 
-        return EmbeddedBackend(self._programs, self._config.getoption("cluster_reuse"))
+        return EmbeddedBackend(self._programs, self._config.getoption("cluster_reuse"), wants_timeline(self._config))
 
 
 class KindOptions(BackendOptions):
@@ -109,7 +109,7 @@ class KindOptions(BackendOptions):
             kubectl=option("kind_kubectl_bin", None),
             kubeconfig=option_path(self._config, "kubeconfig"),
         )
-        return KindBackend(self._programs, settings)
+        return KindBackend(self._programs, settings, wants_timeline(self._config))
 
 
 class ExistingOptions(BackendOptions):
@@ -123,7 +123,7 @@ class ExistingOptions(BackendOptions):
         if option("audit_operator"):
             yield "--audit-operator needs clusters of many shapes, and cannot reshape an existing one: drop the backend"
         if option("keep_cluster", False):
-            yield "--keep-cluster: nothing is left on an existing cluster. Use --scenario-evidence, or --pdb"
+            yield "--keep-cluster: nothing is left on an existing cluster. Use --scenario-pause"
         if option("numprocesses", None) or option("tx", None):
             yield "tests on an existing cluster would share names, so they run one at a time: add --numprocesses=0"
 

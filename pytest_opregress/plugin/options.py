@@ -18,6 +18,7 @@ NEED_AN_AUDIT = (
 _ACTIVATING = (
     *("scenario", "scenario_variant", "scenario_var", "scenario_image", "scenario_list", "scenario_check"),
     *("scenario_shard", "scenario_quiet", "cluster_version", "cluster_fetch", "audit_operator"),
+    "scenario_evidence_all",
     *NEED_AN_AUDIT,
     *("cluster_kubeconfig", "cluster_context", "cluster_allow_disruption"),
 )
@@ -46,6 +47,9 @@ def add_options(parser: pytest.Parser) -> None:
     group.addoption("--scenario-report", metavar="FILE", help="Write the results as JSON.")
     group.addoption("--scenario-markdown", metavar="FILE", help="Append a summary, as to $GITHUB_STEP_SUMMARY.")
     group.addoption("--scenario-evidence", metavar="DIR", help="Save evidence of failures and reproductions.")
+    group.addoption("--scenario-evidence-all", action="store_true", help="Save evidence of passing tests too.")
+    group.addoption("--scenario-follow", action="store_true", help="Print each test's timeline as it happens.")
+    group.addoption("--scenario-pause", action="store_true", help="On a failure, keep the cluster up until Enter.")
     group.addoption("--scenario-shard", metavar="I/N", help="Run only the I-th of N parts of the tests.")
     group.addoption(
         "--cluster-backend",
@@ -86,6 +90,14 @@ def option_path(config: pytest.Config, name: str) -> Path | None:
 
 def is_asked(config: pytest.Config) -> bool:
     return config.getoption("cluster_backend") == "existing" or any(config.getoption(name) for name in _ACTIVATING)
+
+
+def wants_evidence(config: pytest.Config) -> bool:
+    return bool(config.getoption("scenario_evidence") or config.getoption("allure_report_dir", None))
+
+
+def wants_timeline(config: pytest.Config) -> bool:
+    return wants_evidence(config) or bool(config.getoption("scenario_follow"))
 
 
 def _without_brackets(path: str) -> Path:

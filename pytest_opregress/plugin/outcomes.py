@@ -12,6 +12,7 @@ from pytest_opregress.plugin.options import option_path
 from pytest_opregress.plugin.state import PluginState
 from pytest_opregress.plugin.summary import RESULT
 from pytest_opregress.reports.files import EvidenceFolder
+from pytest_opregress.reports.timeline import timeline_files
 from pytest_opregress.results.findings import ExpectationFailed
 from pytest_opregress.results.result import EarlierTry, NoteKind, Result
 from pytest_opregress.text import printable
@@ -100,8 +101,7 @@ def _judge(state: ItemState, call: pytest.CallInfo[None], report: pytest.TestRep
         error.findings if isinstance(error, ExpectationFailed) else (),
         state.own_judgement,
     )
-    if judgement.verdict.has_failed or judgement.findings:
-        execution.gather_evidence(judgement.findings)
+    execution.gather_evidence(judgement)
     execution.learn_secrets()
     if error and not report.skipped:
         clean = printable(redaction.redact_around_rerun(state, str(error)))
@@ -113,9 +113,11 @@ def _publish(plugin: PluginState, state: ItemState, report: pytest.TestReport) -
     draft = state.execution.draft
     result = state.result()
     evidence = {}
-    if result.verdict.has_failed or result.cause:
+    if result.verdict.has_failed or result.cause or draft.timeline:
         gathered = {name: draft.clean(text) for name, text in draft.evidence.items()}
-        evidence = {"explanation.txt": result.explanation, **gathered, "rerun.txt": result.rerun}
+        timeline = timeline_files(draft.timeline, result, draft.redactor) if draft.timeline else {}
+        explanation = result.explanation or result.verdict.value
+        evidence = {"explanation.txt": explanation, **timeline, **gathered, "rerun.txt": result.rerun}
     if evidence and (folder := option_path(plugin.config, "scenario_evidence")):
         try:
             EvidenceFolder(folder, result).save(evidence)

@@ -13,7 +13,7 @@ from pytest_opregress.audit.request import AuditRequest, users_path
 from pytest_opregress.errors import HarnessError, suggest
 from pytest_opregress.plugin import defaults
 from pytest_opregress.plugin.backends import BACKENDS
-from pytest_opregress.plugin.options import NEED_AN_AUDIT, arguments_for_test
+from pytest_opregress.plugin.options import NEED_AN_AUDIT, arguments_for_test, wants_evidence
 from pytest_opregress.programs.cache import Programs
 from pytest_opregress.programs.versions import DEFAULT, Version
 from pytest_opregress.scenario.cluster import Profile
@@ -94,6 +94,8 @@ class Settings:
             self._problems.append(f"--scenario-var: {key} is built in; choose a variant with --scenario-variant")
         if self._config.getoption("cluster_reuse") and not self.backend_options.can_reuse:
             self._problems.append(f"--cluster-reuse keeps embedded control planes only: drop it for {self.backend}")
+        if self._config.getoption("scenario_evidence_all") and not wants_evidence(self._config):
+            self._problems.append("--scenario-evidence-all needs --scenario-evidence=DIR or --alluredir=DIR: add one")
         self._problems += self.backend_options.stray_options()
         self._problems += self.backend_options.problems(self.versions)
 
@@ -169,6 +171,8 @@ def audit_problems(config: pytest.Config, variables: dict[str, str]) -> Iterator
         return
     if option("scenario") or option("scenario_variant"):
         yield "--audit-operator runs its own scenarios: drop --scenario; choose shapes with -k"
+    if option("scenario_pause"):
+        yield "--scenario-pause: an audit goes on to the next shape at once: use --keep-cluster, or --audit-export"
     for name in sorted(variables.keys() - set(AUDIT_VARS)):
         yield f"--scenario-var: the audit has no var {name!r}: {suggest(name, AUDIT_VARS)}"
     for name in ("sample", "command"):

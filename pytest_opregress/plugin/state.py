@@ -9,6 +9,8 @@ import pytest
 from pytest_opregress.backends.interface import PlaneSpec
 from pytest_opregress.backends.pool import Pool
 from pytest_opregress.plugin import allure_results
+from pytest_opregress.plugin.options import wants_evidence
+from pytest_opregress.plugin.pausing import Pausing
 from pytest_opregress.plugin.redaction import WarningRedaction
 from pytest_opregress.plugin.selection import ScenarioSelection
 from pytest_opregress.plugin.settings import Settings, as_usage_error
@@ -30,14 +32,21 @@ class PluginState:
         with as_usage_error():
             self.selection = ScenarioSelection(config, self.settings, self.programs)
         self.pool = Pool(self.settings.backend_options.create(), keep=bool(config.getoption("keep_cluster", False)))
-        wants_evidence = config.getoption("scenario_evidence") or config.getoption("allure_report_dir", None)
-        self.shared = SharedResources(self.pool, self.programs, bool(wants_evidence), self.settings.quiet)
+        self.shared = SharedResources(
+            self.pool,
+            self.programs,
+            wants_evidence(config),
+            self.settings.quiet,
+            wants_all_evidence=config.getoption("scenario_evidence_all"),
+            follow=self._show if config.getoption("scenario_follow") else None,
+        )
         self.plane_specs: dict[pytest.Item, PlaneSpec] = {}  # of the tests that will need a cluster
         self._places: dict[pytest.Item, int] = {}
         self.is_emptied = False  # Whether it is right that no test is left, as in one shard of many.
         self.closing_lines: list[str] = []
         self.warnings = WarningRedaction()
         config.pluginmanager.register(self.warnings)
+        config.pluginmanager.register(Pausing(config))
         if config.getoption("allure_report_dir", None):
             allure_results.redact_fixtures(config, self.warnings.redact)
 
@@ -51,12 +60,14 @@ class PluginState:
             self.pool.upcoming = [self.plane_specs[test] for test in following if test in self.plane_specs]
 
     def show_progress(self, text: str) -> None:
+        if self.config.getoption("verbose", 0) >= -1:
+            self._show(one_line(text))
+
+    def _show(self, line: str) -> None:
         """Write straight to standard error, which an xdist worker shares with its controller."""
-        if self.config.getoption("verbose", 0) < -1:
-            return
         if threading.current_thread() is not threading.main_thread():
             if self.selection.auditor:
-                self.selection.auditor.news.put(text)
+                self.selection.auditor.news.put(line)
             return
         plugins = self.config.pluginmanager
         capture, terminal = plugins.get_plugin("capturemanager"), plugins.get_plugin("terminalreporter")
@@ -67,7 +78,7 @@ class PluginState:
                 if self.config.get_terminal_writer().width_of_current_line:
                     terminal.line("")
                 terminal.flush()
-            os.write(2, f"  opregress{f' [{worker}]' if worker else ''}: {one_line(text)}\n".encode())
+            os.write(2, f"  opregress{f' [{worker}]' if worker else ''}: {line}\n".encode())
 
     def close(self) -> None:
         try:

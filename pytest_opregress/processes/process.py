@@ -30,7 +30,7 @@ class Logged:
     """The output of a command, as its guard writes it."""
 
     def __init__(self, log: Path) -> None:
-        self._log = log
+        self.log = log
         self._tail = Tail(*map(self._beside_log, guard.LOG_PARTS))
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
 
@@ -57,7 +57,7 @@ class Logged:
             self._beside_log(suffix).unlink(missing_ok=True)
 
     def _beside_log(self, suffix: str) -> Path:
-        return Path(f"{self._log}{suffix}")
+        return Path(f"{self.log}{suffix}")
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ class Process(Logged):
         self._kept = False
         try:
             self._guard = subprocess.Popen(
-                [sys.executable, "-IS", guard.__file__, self._log, str(len(cleanup)), *cleanup, *command],
+                [sys.executable, "-IS", guard.__file__, self.log, str(len(cleanup)), *cleanup, *command],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
@@ -166,7 +166,7 @@ class Process(Logged):
 
     def park(self) -> "ParkedProcess":
         """Let the command live on for as long as its folder is parked, or is in use again."""
-        parked = ParkedProcess(self.pid, psutil.Process(self.pid).create_time(), self._log)
+        parked = ParkedProcess(self.pid, psutil.Process(self.pid).create_time(), self.log)
         self._let_go(guard.PARK)
         return parked
 

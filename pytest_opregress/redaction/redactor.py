@@ -68,14 +68,30 @@ class Redactor:
             self._base64_cores |= base64_cores(value.strip())
 
     def text(self, text: str, spares_names: bool = True) -> str:
+        return _CREDENTIALS.sub(HIDDEN, self._without_values(text, spares_names, keeps_lines=False))
+
+    def each(self, texts: Iterable[str]) -> dict[str, str]:
+        """Each text, redacted and on one line. For thousands of texts, this is much faster than `text`."""
+        distinct = list(dict.fromkeys(texts))
+        joined = self._without_values("\n".join(text.replace("\n", " ") for text in distinct), True, keeps_lines=True)
+        return {text: _CREDENTIALS.sub(HIDDEN, line) for text, line in zip(distinct, joined.split("\n"), strict=False)}
+
+    def lines(self, lines: list[str]) -> list[str]:
+        """Redact the lines as one text, since a private key spans several, and return as many."""
+        joined = self._without_values("\n".join(lines), True, keeps_lines=True)
+        return _CREDENTIALS.sub(lambda found: HIDDEN + "\n" * found[0].count("\n"), joined).split("\n")[: len(lines)]
+
+    def _without_values(self, text: str, spares_names: bool, keeps_lines: bool) -> str:
         parts, position = [], 0
         for start, end in sorted(set(self._places(text))):
             if spares_names and self.names.covers(text, start, end):
                 continue
             if start >= position:
                 parts += [text[position:start], HIDDEN]
+            if keeps_lines:
+                parts.append("\n" * text.count("\n", max(start, position), end))
             position = max(position, end)
-        return _CREDENTIALS.sub(HIDDEN, "".join([*parts, text[position:]]))
+        return "".join([*parts, text[position:]])
 
     def is_within_a_value(self, text: str) -> bool:
         return _can_be_hidden(text) and any(text in form for form in set(self._forms))

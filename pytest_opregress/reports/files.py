@@ -21,6 +21,8 @@ FORMAT_VERSION = 1
 FILES = (
     "explanation.txt",
     "rerun.txt",
+    "timeline.txt",
+    "timeline.html",
     "nodes.txt",
     "events.txt",
     "objects.yaml",

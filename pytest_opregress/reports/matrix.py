@@ -7,6 +7,8 @@ from operator import attrgetter
 from pytest_opregress.results.result import Note, NoteKind, Result, Verdict
 
 MOST_NAMES = 3
+_ALWAYS_SHOWN = (NoteKind.WARNING, NoteKind.ALLOWED)
+_MAY_EXPLAIN_A_FAILURE = (NoteKind.STUBBED, NoteKind.SKIPPED)
 
 
 def in_report_order(results: Iterable[Result]) -> list[Result]:
@@ -42,22 +44,46 @@ def grid(results: Sequence[Result]) -> list[list[str]]:
 
 def provenance(results: Sequence[Result]) -> list[str]:
     """Return lines that say what the tests ran on, and what in them was simulated or a stand-in."""
-    lines = list(dict.fromkeys(f"audited: {result.audited}" for result in results if result.audited))
-    lines += [f"backend: {backend}" for backend in dict.fromkeys(result.backend for result in results)]
-    lines += dict.fromkeys(f"cluster: {result.cluster}" for result in results if result.cluster)
+    lines = _what_ran_where(results)
     lines += dict.fromkeys(f"simulated: {text}" for result in results for text in result.simulated)
     lines += dict.fromkeys(f"stand-in: {text}" for result in in_report_order(results) for text in result.stand_ins)
     return lines
 
 
-def notes(results: Sequence[Result]) -> dict[tuple[str, ...], list[Note]]:
+def brief_provenance(results: Sequence[Result]) -> list[str]:
+    """As `provenance`, with one line for the backend and all that was not real."""
+    every = dict.fromkeys(note for result in results for note in result.notes)
+    idle = sorted({title for note in every for title in note.without_program})
+    counts = {
+        "stand-in": len({text for result in results for text in result.stand_ins}),
+        "stub": sum(note.kind is NoteKind.STUBBED for note in every),
+        "omission": sum(note.kind is NoteKind.SKIPPED for note in every),
+    }
+    parts = [
+        few_names(list(dict.fromkeys(text for result in results for text in result.simulated[:1]))),
+        idle and f"the containers of {idle[0] if len(idle) == 1 else f'{len(idle)} workloads'}",
+        *(f"{count} {name}{'s' * (count > 1)}" for name, count in counts.items() if count),
+    ]
+    *lines, backend = _what_ran_where(results)
+    if not_real := ", ".join(part for part in parts if part):
+        backend += f"; not real: {not_real}"
+    return [*lines, f"{backend} (-v says more)"]
+
+
+def _what_ran_where(results: Sequence[Result]) -> list[str]:
+    lines = list(dict.fromkeys(f"audited: {result.audited}" for result in results if result.audited))
+    lines += dict.fromkeys(f"cluster: {result.cluster}" for result in results if result.cluster)
+    return [*lines, f"backend: {', '.join(dict.fromkeys(result.backend for result in results))}"]
+
+
+def notes(results: Sequence[Result], is_brief: bool = False) -> dict[tuple[str, ...], list[Note]]:
     """List each note once, under the names of the scenarios that have it. The most widely shared notes come first."""
     variants: dict[str, set[str]] = defaultdict(set)
     holders: dict[Note, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
     for result in in_report_order(results):
         name, variant = ("audit", "") if result.kind == "audit" else (result.scenario, result.variant)
         variants[name].add(variant)
-        for note in _with_why_skipped(result):
+        for note in _notes_of(result, is_brief):
             holders[note][name].add(variant)
     groups: dict[tuple[str, ...], list[Note]] = defaultdict(list)
     for note, held in holders.items():
@@ -67,11 +93,12 @@ def notes(results: Sequence[Result]) -> dict[tuple[str, ...], list[Note]]:
     return dict(sorted(groups.items(), key=lambda group: (-len(group[0]), group[0][0] not in variants)))
 
 
-def _with_why_skipped(result: Result) -> list[Note]:
-    found = list(result.notes)
+def _notes_of(result: Result, is_brief: bool) -> list[Note]:
+    urgent = (*_ALWAYS_SHOWN, *(_MAY_EXPLAIN_A_FAILURE if result.verdict.has_failed else ()))
+    found = [note for note in result.notes if note.kind in urgent or not is_brief]
     if result.verdict is Verdict.SKIPPED and not result.cause and result.kind != "audit":
         found.append(Note(NoteKind.INFO, result.explanation))
-    if result.known_issue:
+    if result.known_issue and not is_brief:
         found.append(Note(NoteKind.INFO, f"known issue: {result.known_issue}"))
     return found
 

@@ -65,6 +65,22 @@ class Output(Entry):
     text: str
 
 
+TimedLine = tuple[float, str]  # when it began, and its text
+
+
+def lines_of(pieces: Iterable[TimedLine]) -> list[TimedLine]:
+    """The lines in these pieces of a log. Only the last can lack its line end."""
+    lines: list[TimedLine] = []
+    for moment, text in pieces:
+        *whole, rest = text.split("\n")
+        for part in filter(None, [*(f"{line}\n" for line in whole), rest]):
+            if lines and not lines[-1][1].endswith("\n"):
+                lines[-1] = (lines[-1][0], lines[-1][1] + part)
+            else:
+                lines.append((moment, part))
+    return lines
+
+
 class Record:
     """The entries and logs of one test, in order of time. The backend and the runner add to it from any thread.
 
@@ -80,12 +96,14 @@ class Record:
         self._followers: list[Callable[[Entry], None]] = []
         self._step_times: dict[str, float] = {}
         self._event_times: dict[tuple[str, str], float] = {}
+        self._added_events: set[tuple[str, str]] = set()
         self._pod_times: dict[str, float] = {}
         self.pods: dict[str, PodKey] = {}  # by uid
         self.terminating_since: dict[str, float] = {}  # by the uid of each pod that is being deleted
         self.objects_before: dict[str, list[Object]] = {}  # by the name of a step that `unchanged` may look back on
         self.left_out: dict[Identity, Object] = {}  # the APIServices and CRDs whose Service is not called here
         self.shortened_logs: set[PodKey] = set()
+        self.dropped = 0  # entries
         self.changed_at = -math.inf  # when the test last changed the cluster
 
     def follow(self, follower: Callable[[Entry], None]) -> None:
@@ -99,7 +117,7 @@ class Record:
                 case Output():
                     self._add_output(entry)
                     return
-                case Request() if entry.is_on_a_lock or (entry.is_accepted and entry.verb not in WRITE_VERBS):
+                case Request() if entry.is_routine:
                     return  # Reads and renewals would crowd out all else.
                 case PodChange():
                     self.pods[entry.pod.uid] = entry.pod
@@ -115,13 +133,20 @@ class Record:
             insort(self._entries, entry, key=_TIME)
             if len(self._entries) > MOST_ENTRIES:
                 del self._entries[0]
+                self.dropped += 1
+
+    def add_event(self, event: Object, text: str, now: float) -> None:
+        """An Event that has been repeated counts as new."""
+        with self._lock:
+            if _version_of(event) not in self._added_events:
+                self._added_events.add(_version_of(event))
+                self.add(EventSeen(now, text, event.get("type") == "Warning"))
 
     def add_events(self, events: Iterable[Object], describe: Callable[[Object], str], now: float) -> None:
-        """`events` must be all the Events that exist now. An Event that has been repeated counts as new."""
+        """`events` must be all the Events that exist now."""
         known, self._event_times = self._event_times, {}
         for event in events:
-            if _version_of(event) not in known:
-                self.add(EventSeen(now, describe(event)))
+            self.add_event(event, describe(event), now)
             self._event_times[_version_of(event)] = known.get(_version_of(event), now)
 
     def since(self, time: float) -> list[Entry]:
@@ -240,6 +265,7 @@ class Request(Entry):
     is_dry_run: bool = False
     is_rbac_denial: bool = False
     is_on_a_lock: bool = False
+    effect: str = ""  # what an accepted write changed, where the audit log tells
 
     @property
     def is_by_the_test(self) -> bool:
@@ -262,6 +288,18 @@ class Request(Entry):
     @property
     def is_accepted(self) -> bool:
         return self.code < 300
+
+    @property
+    def has_failed(self) -> bool:
+        """A conflict, an expired watch and an object that is not there are ordinary answers."""
+        if self.code == 404:
+            return self.verb in ("create", "list")
+        return not self.is_accepted and self.code not in (409, 410)
+
+    @property
+    def is_routine(self) -> bool:
+        """Whether this is a read, or a request about a lock, that got an ordinary answer."""
+        return (self.is_on_a_lock or self.verb not in WRITE_VERBS) and not self.has_failed
 
     @property
     def is_accepted_write(self) -> bool:
@@ -312,6 +350,12 @@ class Exit(Entry):
 @dataclass(frozen=True, slots=True)
 class EventSeen(Entry):
     text: str
+    is_warning: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Rested(Entry):
+    """A wait has seen the cluster at rest."""
 
 
 @dataclass(frozen=True, slots=True)

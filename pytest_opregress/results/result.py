@@ -76,6 +76,7 @@ class Note:
 
     kind: NoteKind
     text: str
+    without_program: tuple[str, ...] = ()  # the workloads of which it says that their containers only appeared to run
 
     def __str__(self) -> str:
         if self.kind is NoteKind.INFO:

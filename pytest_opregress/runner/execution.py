@@ -1,6 +1,8 @@
 """One test's use of a cluster, from getting it to giving it back."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+import logging
+import time
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from threading import Event
@@ -20,13 +22,14 @@ from pytest_opregress.live.context import Releases, StepContext
 from pytest_opregress.live.draft import ResultDraft
 from pytest_opregress.live.interruptions import Interruptions
 from pytest_opregress.live.observation import timed_evictions
-from pytest_opregress.live.view import failed_call, present_revision
+from pytest_opregress.live.timeline_recorder import TimelineRecorder
+from pytest_opregress.live.view import failed_call, learn_secrets, present_revision
 from pytest_opregress.live.waiting import Waiter
 from pytest_opregress.live.writer import Writer
 from pytest_opregress.programs.cache import Programs
 from pytest_opregress.programs.versions import Version
 from pytest_opregress.results.findings import Cause, ExpectationFailed, Finding, FindingState
-from pytest_opregress.results.record import Record
+from pytest_opregress.results.record import Record, StepStart
 from pytest_opregress.results.result import Note, NoteKind
 from pytest_opregress.runner import evidence
 from pytest_opregress.runner.name_checks import NameChecks
@@ -35,10 +38,13 @@ from pytest_opregress.runner.steps import drain, expect, install, interrupt, nod
 from pytest_opregress.runner.steps.objects import delete, patch, restart
 from pytest_opregress.scenario.model import ScenarioFile
 from pytest_opregress.scenario.steps import Step
-from pytest_opregress.text import last_lines
+from pytest_opregress.text import last_lines, one_line
 from pytest_opregress.verdict.allowances import Allowances, Syntax
 from pytest_opregress.verdict.health import Health
+from pytest_opregress.verdict.judgements import Judgement
 from pytest_opregress.verdict.symptoms import StepSymptom, faults_behind
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 # Each function takes the value of its action's key, and raises ExpectationFailed or HarnessError.
@@ -65,6 +71,8 @@ class SharedResources:
     programs: Programs
     wants_evidence: bool
     quiet: float | None = None  # from the command line
+    wants_all_evidence: bool = False  # that of passing tests too
+    follow: Callable[[str], None] | None = None  # It is given each line of the timeline as it happens.
     shows_waits: bool = True  # whether a long wait prints lines of progress
     stopping: Event = field(default_factory=Event)  # Once it is set, each wait ends in an error.
 
@@ -81,6 +89,7 @@ class Execution:
         self._cluster: Cluster | None = None
         self._addons: Addons | None = None
         self._context: StepContext | None = None
+        self._timeline: TimelineRecorder | None = None
 
     @property
     def context(self) -> StepContext:
@@ -139,9 +148,10 @@ class Execution:
             addons,
             timing,
             Allowances(content.allow, syntax),
-            lambda text: programs.progress(draft.redactor.text(text)) if self.shared.shows_waits else None,
+            self._show_progress,
             has_own_program,
             self.shared.stopping,
+            self._keep_timeline_up,
         )
         writer = Writer(cluster, programs, draft)
         cluster.client.round_trips.blocked.clear()
@@ -161,6 +171,19 @@ class Execution:
             timing.timeout,
         )
         self.rounds, self._name_checks = Rounds(self._context), NameChecks(self._context)
+        if follow := self.shared.follow:
+            follow(f"the timeline of {one_line(self._test)}")
+        if follow or self.shared.wants_evidence:
+            self._timeline = TimelineRecorder(cluster, follow)
+
+    def _show_progress(self, text: str) -> None:
+        if self.shared.shows_waits:
+            self.learn_secrets()
+            self.shared.programs.progress(self.draft.redactor.text(text))
+
+    def _keep_timeline_up(self) -> None:
+        if self._timeline:
+            self._timeline.keep_up()
 
     def perform(self, step: Step, line: int | None = None, symptom: StepSymptom | None = None) -> str:
         """Returns the output of a `run` step. Raises ExpectationFailed or HarnessError."""
@@ -170,6 +193,8 @@ class Execution:
         with self._judging(), self.draft.step(str(step), line), self._judging_calls(str(step)), change:
             self._name_checks.note_step(step)
             self.rounds.note_step(step)
+            self._keep_timeline_up()
+            log.debug("step: %s", one_line(self.draft.clean(str(step))))
             try:
                 output = ACTIONS[step.action](context, getattr(step, step.action))
             except ExpectationFailed as failure:
@@ -216,6 +241,7 @@ class Execution:
     def close(self, symptom: StepSymptom | None = None) -> None:
         """The closing check of a test whose steps have passed. If it fails, the result shows a failed step."""
         title = "the closing check"
+        self.record.add(StepStart(time.monotonic(), title, None))
         with self._judging(), self.draft.step(title, None, is_hidden_if_passed=True), self._judging_calls(title):
             self.rounds.close(symptom)
 
@@ -281,16 +307,17 @@ class Execution:
                     text = f"the eviction of {workload}, which tolerates its node's taint for {seconds}s"
                     self.draft.note(NoteKind.NOT_EXERCISED, text)
 
-    def gather_evidence(self, findings: Iterable[Finding]) -> None:
-        if self._cluster and self.shared.wants_evidence:
-            self.draft.evidence |= evidence.gather(self._cluster, findings)
+    def gather_evidence(self, judgement: Judgement) -> None:
+        if self._timeline:
+            self._timeline.catch_up(is_last=True)
+        is_wanted = judgement.verdict.has_failed or judgement.findings or self.shared.wants_all_evidence
+        if self._cluster and self.shared.wants_evidence and is_wanted:
+            self.draft.evidence |= evidence.gather(self._cluster, judgement.findings)
+            self.draft.timeline = self._timeline.timeline() if self._timeline else None
 
     def learn_secrets(self) -> None:
-        """Read the Secrets now, since the watch on them may lag behind."""
         if self._cluster:
-            with suppress(HarnessError):
-                for secret in self._cluster.secrets():
-                    self.draft.redactor.learn(secret)
+            learn_secrets(self._cluster)
 
     def finish(self, has_failed: bool) -> None:
         if addons := self._addons:
@@ -298,6 +325,6 @@ class Execution:
             addons.stop()
         self.learn_secrets()
         cluster = self._cluster
-        self._cluster = self._context = None
+        self._cluster = self._context = self._timeline = None
         if cluster:
             self.shared.pool.release(cluster, has_failed)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from builders import apply, expect, pod
+from builders import SCRIPTED, apply, expect, pod, scripted
 from project import eventually, still_running
 
 from pytest_opregress import HarnessError
@@ -162,3 +162,27 @@ def test_a_kept_cluster_is_as_the_test_left_it_until_it_is_stopped(project, temp
     finally:
         subprocess.run([stop], check=True, timeout=60)
     assert (still_running(family), list(temporary.glob("opregress-*"))) == ([], [])
+
+
+def test_the_logs_of_a_kept_cluster_can_still_be_read(project, temporary):
+    script = "print('one'); print('two'); wait_for('more'); print('three')"
+    project.scenario("kept", apply(*scripted(script), pod("idle")), expect(log="two", of="deploy/op"), images=SCRIPTED)
+    kubeconfig, stop = re.search(r"KUBECONFIG=(\S+)\n +stop it: +(\S+)", project.run("--keep-cluster").text).groups()
+    kubectl = [Programs().path("kubectl"), f"--kubeconfig={kubeconfig}"]
+
+    def says(*words):
+        return subprocess.run([*kubectl, *words], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True).stdout
+
+    try:
+        assert (says("logs", "deploy/op"), says("logs", "deploy/op", "--tail=1")) == ("one\ntwo\n", "two\n")
+        assert "had no process" in says("logs", "idle")
+        assert "use --scenario-pause" in says("logs", "deploy/op", "--since=1s")
+        with subprocess.Popen([*kubectl, "logs", "-f", "deploy/op"], stdout=subprocess.PIPE, text=True) as following:
+            lines = [following.stdout.readline()]
+            says("create", "configmap", "more")
+            lines += [following.stdout.readline() for _ in range(2)]
+            following.kill()
+        assert lines == ["one\n", "two\n", "three\n"]
+    finally:
+        subprocess.run([stop], check=True, timeout=60)
+    assert not [p for p in psutil.process_iter(["cmdline"]) if str(temporary) in " ".join(p.info["cmdline"] or ())]

@@ -46,29 +46,40 @@ def test_a_reproduction_in_markdown_can_be_attached_to_its_bug():
 
 
 def test_a_shared_note_stands_once():
-    results = [result(f"t{number}", notes=[PROBES]) for number in range(9)] + [result("other")]
-    assert "t0, t1, t2 and 6 more:\n  not exercised: probes" in shown(results)
-    assert "t7, t8:\n  not exercised: probes" in shown(results, verbosity=1)
+    results = [result(f"t{number}", notes=[Note(NoteKind.WARNING, "probes")]) for number in range(9)] + [result("z")]
+    assert "t0, t1, t2 and 6 more:\n  warning: probes" in shown(results)
+    assert "t7, t8:\n  warning: probes" in shown(results, verbosity=1)
     assert shown(results).count("probes") == markdown_report(results).count("probes") == 1
 
 
 def test_a_note_of_some_variants_is_not_said_of_the_others():
     idle = Note(NoteKind.NOT_EXERCISED, "the program")
     results = [result("a", variant=name, notes=[PROBES, idle]) for name in ("buggy", "older")]
-    text = shown([*results, result("a", variant="fixed", notes=[PROBES])])
+    text = shown([*results, result("a", variant="fixed", notes=[PROBES])], verbosity=1)
     assert text.endswith("\na:\n  not exercised: probes\na[buggy, older]:\n  not exercised: the program")
 
 
-def test_many_notes_leave_the_terminal_brief_and_crowd_out_no_warning():
-    warnings = [Note(NoteKind.WARNING, f"w{number}") for number in range(12)]
-    own = [Note(NoteKind.NOT_EXERCISED, f"n{number}") for number in range(100)]
-    results = [result(f"t{note.text}", kind="fixture", notes=[note, PROBES]) for note in own]
-    results += [result("z", notes=[*own[:20], *warnings], known_issue="K")]
-    text = shown(results)
-    assert [note for note in (*warnings, PROBES, "known issue: K") if f"  {note}\n" not in text] == []
-    assert len(text.splitlines()) < 60
-    assert text.endswith("more notes; -v shows them")
-    assert shown(results, verbosity=1).count("not exercised") == 101
+def test_a_passing_run_shows_its_table_one_line_and_its_warnings():
+    notes = [Note(kind, kind.name) for kind in NoteKind] + [Note(NoteKind.NOT_EXERCISED, "x", ("deployment/web",))]
+    unreal = {"simulated": ["the kubelets", "a container"], "stand_ins": ["one", "two"], "notes": notes}
+    results = [result("a", **unreal), result("b", verdict="reproduced", explanation="the whole story", **unreal)]
+    assert shown(results).splitlines()[3:] == [
+        "",
+        "backend: b; not real: the kubelets, the containers of deployment/web, 2 stand-ins, 1 stub, 1 omission "
+        "(-v says more)",
+        "a, b:",
+        "  warning: WARNING",
+        "  allowed: ALLOWED",
+    ]
+    verbose = shown(results, verbosity=1)
+    assert [text for text in (*map(str, notes), "a container", "two", "the whole story") if text not in verbose] == []
+
+
+def test_a_test_that_did_not_pass_shows_what_may_be_why():
+    stub = Note(NoteKind.STUBBED, "secret/key")
+    failed = result("a", verdict="regressed", notes=[stub, PROBES])
+    text = shown([failed, result("b", verdict="skipped", explanation="needs 1.35"), result("c", notes=[stub])])
+    assert text.endswith("\na:\n  stubbed secret/key\nb:\n  needs 1.35")
 
 
 def test_a_known_issue_with_a_symptom_that_passes_is_called_a_known_issue():

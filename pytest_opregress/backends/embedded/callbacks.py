@@ -12,23 +12,23 @@ from pytest_opregress.backends.embedded.webhooks import STAND_IN_PATH, NoPodIsRe
 from pytest_opregress.backends.http_servers import QuietHandler, TlsServer
 from pytest_opregress.kube.errors import NOT_ALLOWED
 from pytest_opregress.kube.objects import Object
-from pytest_opregress.kubelet.logs import LogRequest, NoLog
+from pytest_opregress.kubelet.logs import NoLog
 
-LogOpener = Callable[[str, str, str, Mapping[str, str]], LogRequest]  # namespace, pod, container and query
+LogOpener = Callable[[str, str, str, Mapping[str, str]], Iterator[bytes]]  # namespace, pod, container and query
 _ONLY_LOGS = f"{NOT_ALLOWED}a simulated node has no exec, attach, port-forward or proxy: use --cluster-backend kind"
 
 
 class CallbackServer(TlsServer):
     """An `EmbeddedPlane` holds it, and the present test's `Cluster` gives it its answers."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, port: int = 0) -> None:
         self.open_log: LogOpener | None = None
         self.review_for_pods: Callable[[str, Object], Object] = lambda _, review: allow(review)
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.load_cert_chain(folder / "server.crt", folder / "server.key")
         context.load_verify_locations(folder / "ca.crt")
         context.verify_mode = ssl.CERT_OPTIONAL  # Webhook calls bring no certificate.
-        super().__init__(_CallbackHandler, context)
+        super().__init__(_CallbackHandler, context, port)
 
     @contextmanager
     def serving(self, open_log: LogOpener, review_for_pods: Callable[[str, Object], Object]) -> Iterator[None]:
@@ -67,12 +67,12 @@ class _CallbackHandler(QuietHandler):
             except NoLog as error:
                 self.answer(400, str(error))
 
-    def _stream(self, log: LogRequest) -> None:
+    def _stream(self, log: Iterator[bytes]) -> None:
         """The end of the connection is the end of the log."""
         self.send_response(200)
         self.send_header("Connection", "close")
         self.end_headers()
-        for chunk in log.chunks():
+        for chunk in log:
             self.wfile.write(chunk)
             if select.select([self.connection], [], [], 0)[0]:  # The reader has gone.
                 return

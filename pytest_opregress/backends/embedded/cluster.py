@@ -1,7 +1,7 @@
 """One test's simulated nodes and pods on an embedded plane."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from functools import partial
 from threading import Event
@@ -130,6 +130,15 @@ class EmbeddedCluster(ManagedCluster):
         if self._sandbox:
             self._sandbox.close()
 
+    def keep(self) -> str:
+        self.plane.kept_logs = {
+            f"{namespace_of(simulated.pod)}/{name_of(simulated.pod)}/{container.spec['name']}": container.process.log
+            for simulated in self._kubelet.pods()
+            for container in simulated.containers
+            if container.process
+        }
+        return super().keep()
+
     def park(self) -> None:
         self.plane.park(self.clean_up)
 
@@ -143,13 +152,13 @@ class EmbeddedCluster(ManagedCluster):
             for service in api.items(SERVICES):
                 proxy.observe(service, is_gone=False)
 
-    def _open_log(self, namespace: str, name: str, container_name: str, query: Mapping[str, str]) -> LogRequest:
+    def _open_log(self, namespace: str, name: str, container_name: str, query: Mapping[str, str]) -> Iterator[bytes]:
         for simulated in self._kubelet.pods():
             pod = simulated.pod
             for container in simulated.containers:
                 if (namespace_of(pod), name_of(pod), container.spec["name"]) == (namespace, name, container_name):
                     read = partial(self.request.record.output, PodKey.of(pod), container_name)
-                    return LogRequest(container, read, query)
+                    return LogRequest(container, read, query).chunks()
         raise NoLog(f'container "{container_name}" in pod "{name}" is not available')
 
 

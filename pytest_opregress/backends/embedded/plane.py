@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from pytest_opregress.backends import egress
+from pytest_opregress.backends.embedded import kept_logs
 from pytest_opregress.backends.embedded.callbacks import CallbackServer
 from pytest_opregress.backends.embedded.cluster import EmbeddedCluster
 from pytest_opregress.backends.interface import CannotReset, Cluster, ClusterRequest, PlaneSpec
@@ -66,13 +67,14 @@ class EmbeddedPlane(ManagedPlane):
         super().__init__(spec, folder)
         self.programs, self.store = programs, store
         self.folder.write(egress.CONFIG, egress.config(str(self.folder.path), (egress.CLUSTER, egress.CONTROL_PLANE)))
-        flags = server_flags(str(self.audit_folder)) | egress.server_flags(str(self.folder.path))
+        flags = server_flags(str(self.audit_folder), spec.logs_content) | egress.server_flags(str(self.folder.path))
         self.servers = LocalServers(self.folder, programs, spec, flags)
         self._cleanup.callback(self.servers.stop)
         self._known_crds: set[str] | None = set()
         self._resources: list[Resource] = []
         self._inventory: Inventory = {}
         self._tests = 0
+        self.kept_logs: dict[str, Path] = {}  # what `kubectl logs` is to show if the plane outlives pytest
 
     def boot(self) -> None:
         self._start_servers()
@@ -175,7 +177,8 @@ class EmbeddedPlane(ManagedPlane):
                     self.client.api.delete(resource, configuration)
         self.callbacks.stop()
         self.egress.stop()
-        return keep_running(self.servers.detach(), self.folder)
+        log_server = kept_logs.start(self.folder, self.callbacks.port, self.kept_logs)
+        return keep_running([log_server, *self.servers.detach()], self.folder)
 
 
 def read_inventory(etcd_socket: Path) -> Inventory:

@@ -1,0 +1,58 @@
+"""What a long wait says while it lasts."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from pytest_opregress.checks.view import View, logs_of
+from pytest_opregress.kube.objects import Object, dig, maps, title_of, workload_title_of
+from pytest_opregress.kube.resources import is_built_in
+from pytest_opregress.results.findings import Finding
+from pytest_opregress.text import clip, last_lines, one_line
+from pytest_opregress.verdict.conduct import _VARYING
+from pytest_opregress.verdict.symptoms import warnings_in
+from pytest_opregress.verdict.timing import Timing
+
+LONGEST_REMARK, MOST_NAMED = 300, 3
+_STATUS_FIELDS = ("phase", "state", "reason", "message", "error")
+
+
+class WaitProgress:
+    """The lines of one wait. Each has something that no earlier one had."""
+
+    def __init__(self, show: Callable[[str], None], timing: Timing, description: str, timeout: float) -> None:
+        self._show, self._timing, self._description, self._timeout = show, timing, description, timeout
+        self._due = timing.first_progress
+        self._said: set[str] = set()
+        self._has_begun = False
+
+    def is_due(self, waited: float) -> bool:
+        return waited >= self._due
+
+    def tell(self, waited: float, view: View, findings: Sequence[Finding] = (), last_work: str = "") -> None:
+        self._due = waited + self._timing.progress_every
+        remarks = {_VARYING.sub("", remark): remark for remark in (*_remarks(view, findings), last_work) if remark}
+        new = [clip(one_line(remark), LONGEST_REMARK) for key, remark in remarks.items() if key not in self._said]
+        self._said |= remarks.keys()
+        if new or not self._has_begun:
+            limit = f"of {self._timeout:g}s" if waited <= self._timeout else f"(the timeout is {self._timeout:g}s)"
+            self._show("; ".join([f"waiting {waited:.0f}s {limit} for {self._description}", *new]))
+        self._has_begun = True
+
+
+def _remarks(view: View, findings: Sequence[Finding]) -> Iterator[str]:
+    for finding in findings[:1]:
+        yield f"{finding.subject}: {finding.message}"
+        for obj in [obj for obj in finding.objects if not is_built_in(obj.get("apiVersion", "v1"))][:MOST_NAMED]:
+            if status := ", ".join(_status_of(obj)):
+                yield f"{title_of(obj)} has {status}"
+    for pod, _, log in logs_of(view, view.running_programs()[:MOST_NAMED]):
+        for line in warnings_in(last_lines(log, 200))[-1:]:
+            yield f"{workload_title_of(pod)} logged: {line}"
+
+
+def _status_of(obj: Object) -> Iterator[str]:
+    for field in _STATUS_FIELDS:
+        if value := dig(obj, "status", field):
+            yield f"{field} {value}"
+    for condition in maps(obj, "status", "conditions"):
+        why = ": ".join(str(condition[key]) for key in ("reason", "message") if condition.get(key))
+        yield f"{condition.get('type')}={condition.get('status')}" + (f" ({why})" if why else "")

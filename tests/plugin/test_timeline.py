@@ -1,0 +1,114 @@
+"""The timeline of real runs: in the evidence, in Allure, and as it happens."""
+
+import json
+import re
+
+import pytest
+from builders import SCRIPTED, apply, expect, pod, scripted, thing, widget, widget_crd
+from pages import Page
+
+PASSWORD = "correct-horse-9"
+MARKUP = '<img src=x onerror="alert(1)">'
+WORK = f"""
+print({MARKUP!r})
+make('state')
+for size in ('1', '2', '2'):
+    call('PATCH', CONFIG_MAPS + '/state', {{'data': {{'size': size}}}})
+call('PATCH', CONFIG_MAPS + '/given', {{'data': {{'colour': 'red'}}}})
+call('POST', CONFIG_MAPS, {{'metadata': {{'generateName': 'part-'}}}})
+call('POST', CONFIG_MAPS, {{'metadata': {{'name': 'Bad'}}}})
+made = 'made-by-' + 'the-operator'
+call('POST', '/api/v1/namespaces/default/secrets', {{'metadata': {{'name': 'own'}}, 'stringData': {{'a': made}}}})
+call('PATCH', '/api/v1/namespaces/default/secrets/own', {{'stringData': {{'a': made + '-2', 'pin': 'x7'}}}})
+call('PATCH', CONFIG_MAPS + '/state', {{'data': {{'copy': made}}}})
+print('error: cannot log in with', base64.b64decode(read('/api/v1/namespaces/default/secrets/db')['data']['p']))
+print('done')
+"""
+TOLD = [
+    "step    apply",
+    "write   the test: create deployment/op in namespace default",
+    r"pod     pod/op-\S+ in namespace default is (Running|Ready) on worker-\d",
+    "write   deployment/op: create configmap/state in namespace default",
+    r'patch configmap/state in namespace default: data: \(none\) -> {"size": "1"}',
+    'patch configmap/state in namespace default: data.size: "1" -> "2"\n',
+    "patch configmap/state in namespace default: changed nothing",
+    "patch configmap/given in namespace default: changed nothing",
+    r"create configmap/\S+ in namespace default: named part-\w{5}",
+    "! refusal deployment/op: create configmap/Bad in namespace default: 422 .*RFC 1123",
+    "patch secret/own in namespace default: data.a; data.pin\n",
+    r'data.copy: \(none\) -> "\[hidden\]"',
+    "wait    the cluster is at rest",
+]
+
+
+def evidence_of(project, name):
+    (folder,) = project.path.glob(f"evidence/{name}-*")
+    return {file.name: file.read_text() for file in folder.iterdir()}
+
+
+def test_a_timeline_tells_in_order_what_each_actor_did_and_no_secret(project):
+    given = [thing("Secret", "db", stringData={"p": PASSWORD}), thing("ConfigMap", "given", data={"colour": "red"})]
+    steps = [apply(*given, *scripted(WORK)), expect(log="done", of="deploy/op")]
+    project.scenario("passes", *steps, images=SCRIPTED, allow=[{"cause": "Rejected"}])
+    project.scenario("fails", apply(pod("stuck", nodeSelector={"a": "b"})), expect(pods="all"))
+    reports = ["--scenario-evidence=evidence", "--alluredir=allure"]
+    outcome = project.run(*reports, "--scenario-evidence-all", "--scenario-follow", "-qq")
+    assert sorted(outcome.verdicts.values()) == ["regressed", "verified"], outcome.text
+
+    files = evidence_of(project, "passes")
+    for text in (files["timeline.txt"], outcome.text):
+        assert re.search("(?s:.*)".join(TOLD), text), text
+        assert re.search(r"event   Normal Scheduled on pod/op-", text)
+        assert re.search(r"! log     deployment/op: \[\w{5}/main\] error: cannot log in with b'\[hidden\]'", text)
+        assert "marker" not in text
+    everything = [outcome.text, *files.values(), *(file.read_text() for file in project.path.glob("allure/*"))]
+    assert not [text for text in everything if PASSWORD in text or "made-by-the-operator" in text]
+    page = Page(files["timeline.html"])
+    assert MARKUP in page.text
+    assert "img" not in page.tags
+
+    stuck = evidence_of(project, "fails")
+    assert re.search(r"! event   Warning FailedScheduling(?s:.*)verdict: regressed \(Unsch", stuck["timeline.txt"])
+    assert re.search(r"\(no node\)\s+stuck\s", Page(stuck["timeline.html"]).text)
+    attached = [json.loads(file.read_text())["attachments"] for file in project.path.glob("allure/*-result.json")]
+    assert [[item["type"] for item in items if "timeline" in item["name"]] for items in attached] == [
+        ["text/plain", "text/html"]
+    ] * 2
+
+    project.run("--scenario=passes", *reports)
+    assert not list(project.path.glob("evidence/passes-*"))
+
+
+def test_a_long_wait_shows_the_operators_error_and_the_status_once(project):
+    project.write(
+        "conftest.py",
+        """
+        from pytest_opregress.backends.embedded.backend import EmbeddedBackend, Timing
+        EmbeddedBackend.timing = lambda *_: Timing(first_progress=0, progress_every=0.2)
+        """,
+    )
+    script = "while True: print(time.time(), 'error: no license'); time.sleep(0.1)"
+    status = {"phase": "Stuck", "conditions": [{"type": "Ready", "status": "False", "message": "it needs a key"}]}
+    project.scenario(
+        "slow",
+        apply(widget_crd(), widget("w", status=status), *scripted(script)),
+        expect(log="no license", of="deploy/op"),
+        expect(object="widget/w", matches={"spec": {"done": True}}) | {"timeout": "2s"},
+        images=SCRIPTED,
+    )
+    lines = [line for line in project.run().errlines if " of 2s for " in line or "the timeout is 2s" in line]
+    assert len(lines) == 1, lines
+    assert "widget/w has phase Stuck, Ready=False (it needs a key)" in lines[0]
+    assert re.search(r"deployment/op logged: \S+ error: no license", lines[0])
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--scenario-evidence-all"], "needs --scenario-evidence=DIR or --alluredir=DIR"),
+        (["--scenario-pause", "--audit-operator=."], "an audit goes on to the next shape at once"),
+    ],
+)
+def test_an_option_that_could_do_nothing_is_refused(project, options, message):
+    outcome = project.run(*options)
+    assert (outcome.ret, message in outcome.text) == (4, True)
