@@ -20,7 +20,7 @@ GO := CGO_ENABLED=0 go -C $(GO_EXAMPLE)
 .PHONY: demo test test-slow test-unit test-go test-scc test-kind test-exhaustive test-versions go-example lint lint-go format bench bench-kind nightly schema
 
 demo: $(ENVIRONMENT)
-	$(BIN)/pytest --scenario compliance-default-selector
+	$(BIN)/pytest -v --scenario compliance-default-selector
 
 test: $(ENVIRONMENT)
 	$(BIN)/pytest --numprocesses 3 --dist worksteal -m 'not slow'
