@@ -57,7 +57,7 @@ def brief_provenance(results: Sequence[Result]) -> list[str]:
     counts = {
         "stand-in": len({text for result in results for text in result.stand_ins}),
         "stub": sum(note.kind is NoteKind.STUBBED for note in every),
-        "omission": sum(note.kind is NoteKind.SKIPPED for note in every),
+        "skipped object": sum(note.kind is NoteKind.SKIPPED for note in every),
     }
     parts = [
         few_names(list(dict.fromkeys(text for result in results for text in result.simulated[:1]))),

@@ -65,8 +65,8 @@ def test_a_passing_run_shows_its_table_one_line_and_its_warnings():
     results = [result("a", **unreal), result("b", verdict="reproduced", explanation="the whole story", **unreal)]
     assert shown(results).splitlines()[3:] == [
         "",
-        "backend: b; not real: the kubelets, the containers of deployment/web, 2 stand-ins, 1 stub, 1 omission "
-        "(-v says more)",
+        "backend: b; not real: the kubelets, the containers of deployment/web, 2 stand-ins, 1 stub, "
+        "1 skipped object (-v says more)",
         "a, b:",
         "  warning: WARNING",
         "  allowed: ALLOWED",

@@ -68,7 +68,15 @@ def test_terminal_junit_json_and_allure_agree(project, workers):
     assert (reproduced["name"], reproduced["links"][0]["url"]) == ("default: T", "https://example.test/1")
     assert {item["name"] for item in reproduced["parameters"]} == {"variant", "version", "backend"}
     assert [step["status"] for step in allure["regressed"]["steps"]] == ["passed", "failed", "skipped"]
-    evidence = {"explanation.txt", "nodes.txt", "events.txt", "objects.yaml", "rerun.txt"}
+    evidence = {
+        "explanation.txt",
+        "nodes.txt",
+        "events.txt",
+        "objects.yaml",
+        "rerun.txt",
+        "timeline.txt",
+        "timeline.html",
+    }
     assert {item["name"] for item in reproduced["attachments"]} == evidence
     assert {file.name for file in project.path.glob("out/evidence/regressed-*/*")} == evidence
     assert not list(project.path.glob("out/evidence/verified-*"))
@@ -207,7 +215,7 @@ def test_every_report_tells_of_an_earlier_try_and_of_what_was_not_exercised(proj
                 raise AssertionError("unlucky")
     """
     project.write("test_python.py", test)
-    outcome = project.run("--reruns=1", *OUTPUTS)
+    outcome = project.run("--reruns=1", "-v", *OUTPUTS)
 
     assert list(outcome.verdicts.values()) == ["verified", "verified"]
     (earlier,) = outcome.results["flaky", "default"]["earlierTries"]
