@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from difflib import SequenceMatcher
@@ -99,10 +100,18 @@ class ImagePlan:
     """One test's `images` block, with the command line's overrides. The test's `Cluster` holds it."""
 
     def __init__(
-        self, specs: Mapping[str, ImageSpec], folder: Path, overrides: Mapping[str, str], is_shared: bool = False
+        self,
+        specs: Mapping[str, ImageSpec],
+        folder: Path,
+        overrides: Mapping[str, str],
+        included: Mapping[str, Path] | None = None,
+        shared: Collection[str] = (),
     ) -> None:
-        """Keys that are shared with other tests need not be used by this one."""
-        self._own_keys = [] if is_shared else [key for key, spec in specs.items() if spec.has_program]
+        """Of the keys that are `included` from one file, this test need use only one; of the `shared` keys, none."""
+        self._needed: dict[str | Path, list[str]] = defaultdict(list)  # One key of each list must be used.
+        for key, spec in specs.items():
+            if spec.has_program and key not in shared:
+                self._needed[(included or {}).get(key, key)].append(key)
         self.folder = folder
         self.specs = dict(specs)
         self.matched_keys: set[str | None] = set()
@@ -168,8 +177,11 @@ class ImagePlan:
                     references.append(str(image))
         return references
 
-    def unused_programs(self) -> list[str]:
-        return [key for key in self._own_keys if key not in self.matched_keys]
+    def unused_programs(self) -> Iterator[tuple[str, Path | None]]:
+        """Each key that should have been used, with the file that it is included from."""
+        for source, keys in self._needed.items():
+            if self.matched_keys.isdisjoint(keys):
+                yield keys[0], source if isinstance(source, Path) else None
 
     def mistyped_keys(self) -> Iterator[tuple[str, str]]:
         """Each key that nothing used, with an image near it that was used with no key."""

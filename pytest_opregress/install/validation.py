@@ -37,14 +37,14 @@ def _check_sources(variant: Variant) -> Iterator[Problem]:
         may_be_generated |= bool(step.run)
         if step.patch:
             for fault in manifests.selector_faults(step.patch.merge):
-                yield Problem(variant.file, variant.line_of_step(index, "patch", "merge"), fault)
+                yield variant.problem(variant.step_at(index, "patch", "merge"), fault)
         if step.apply:
             yield from _check_objects(variant, index, step.apply)
         if step.source and not may_be_generated:
             yield from _check_paths(variant, index, step.action, step.source)
         if step.uninstall and not any(map(_may_install, variant.content.steps[:index])):
             message = "no `install` step comes before this one: add it, or use `delete` for what `apply` made"
-            yield Problem(variant.file, variant.line_of_step(index, "uninstall"), message)
+            yield variant.problem(variant.step_at(index, "uninstall"), message)
 
 
 def _may_install(step: Step) -> bool:
@@ -56,12 +56,12 @@ def _check_objects(variant: Variant, index: int, step: Apply) -> Iterator[Proble
     for number, item in enumerate(step.objects or ()):
         for location, obj in manifests.flatten(item, ("apply", "objects", number)):
             for below, fault in manifests.faults(obj):
-                yield Problem(variant.file, variant.line_of_step(index, *location, *below), fault)
+                yield variant.problem(variant.step_at(index, *location, *below), fault)
 
 
 def _check_paths(variant: Variant, index: int, action: str, step: SourceStep) -> Iterator[Problem]:
     def problem(message: str, *below: str) -> Problem:
-        return Problem(variant.file, variant.line_of_step(index, action, *below), message)
+        return variant.problem(variant.step_at(index, action, *below), message)
 
     # A ref is looked up when its test starts, so that the other variants still run in a clone that lacks it.
     own = [] if step.ref else [("path", step.path)]

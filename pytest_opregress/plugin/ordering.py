@@ -22,9 +22,10 @@ BOOT_COST = 3  # When shards are balanced, booting a cluster counts as this many
 
 
 def arrange(plugin: PluginState, items: list[pytest.Item]) -> None:
+    marked = {item: found for item in items if (found := _markers_of(plugin, item))}
     if not plugin.selection.is_exclusive and not plugin.config.pluginmanager.getplugin("session").testsfailed:
         with as_usage_error():
-            plugin.selection.check_options()
+            plugin.selection.check_options([found.variant for found in marked.values()])
     if plugin.settings.audit and plugin.settings.audit.export and not plugin.config.getoption("collectonly"):
         _export_cluster_shapes(plugin, items, plugin.settings.audit.export)
     plugin.selection.to_be_run = [
@@ -32,7 +33,7 @@ def arrange(plugin: PluginState, items: list[pytest.Item]) -> None:
         for item in items
         if isinstance(item.parent, ScenarioModule) and not item.get_closest_marker("skip")
     ]
-    specs = {item: _plane_spec(plugin, item) for item in items}
+    specs = {item: _plane_spec(plugin, item, marked.get(item)) for item in items}
     keys = {item: spec.key if spec else None for item, spec in specs.items()}
     plugin.plane_specs = {item: spec for item, spec in specs.items() if spec and not item.get_closest_marker("skip")}
     _group(items, keys)
@@ -69,17 +70,20 @@ def _export_cluster_shapes(plugin: PluginState, items: list[pytest.Item], folder
         plugin.config.hook.pytest_deselected(items=list(exported))
 
 
-def _plane_spec(plugin: PluginState, item: pytest.Item) -> PlaneSpec | None:
+def _markers_of(plugin: PluginState, item: pytest.Item) -> fixture.MarkerSettings | None:
+    try:
+        return fixture.read_markers(plugin, item) if fixture.uses_fixture(item) else None
+    except InputError:  # The error is raised again when the fixture is set up.
+        return None
+
+
+def _plane_spec(plugin: PluginState, item: pytest.Item, marked: fixture.MarkerSettings | None) -> PlaneSpec | None:
     if isinstance(item.parent, ScenarioModule):
         variant, version = item.parent.variant_and_version(item)
         content = variant.content
         cluster = foresee(content.cluster, leaves.platforms()[content.cluster.profile], content.steps)
-    elif fixture.uses_fixture(item):
-        try:
-            marked = fixture.read_markers(plugin, item)
-        except InputError:
-            return None
-        cluster, version = marked.content.cluster, marked.version
+    elif marked:
+        cluster, version = marked.variant.content.cluster, marked.version
     else:
         return None
     return plugin.pool.backend.plane_spec(cluster, leaves.platforms()[cluster.profile], version)

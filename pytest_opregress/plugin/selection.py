@@ -92,14 +92,15 @@ class ScenarioSelection:
         # A var or an image override means another build, which is not expected to show the symptom.
         return not (variant.spec.symptom and (settings.variables or settings.images))
 
-    def check_options(self) -> None:
+    def check_options(self, of_markers: Iterable[Variant] = ()) -> None:
         """Refuse a variant or var that nothing uses, or the user would believe that another build was tested."""
         settings = self._settings
         every = [variant for variants in self.loaded.values() for variant in variants]
         wanted = [variant for variant in every if self.is_wanted(variant)]
         names = list(dict.fromkeys(variant.name for variant in every))
         used = sorted(
-            {name for variant in wanted for name in variant.vars_used} - {"KUBECONFIG", *loader.BUILT_IN_VARS}
+            {name for variant in (*wanted, *of_markers) for name in variant.vars_used}
+            - {"KUBECONFIG", *loader.BUILT_IN_VARS}
         )
         problems = [
             Problem("--scenario-variant", None, f"no chosen scenario has a variant {name!r}: {suggest(name, names)}")

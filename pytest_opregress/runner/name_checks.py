@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import partial
 
 from pytest_opregress.checks import expectations
-from pytest_opregress.errors import HarnessError, suggest
+from pytest_opregress.errors import HarnessError, display_path, suggest
 from pytest_opregress.install import installers
 from pytest_opregress.install.sources import sources_of
 from pytest_opregress.kube.objects import SYSTEM_NAMESPACE, Object, name_of, namespace_of
@@ -63,9 +63,10 @@ class NameChecks:
 
     def require_programs_used(self) -> None:
         images = self._context.images
-        for key in images.unused_programs():
+        for key, file in images.unused_programs():
             raise HarnessError(
-                f"nothing used the `images` key {key!r}, so its program never ran: remove the key, or name the image "
+                f"nothing used the `images` key {key!r}{f' of {display_path(file)}' if file else ''}, so its program "
+                "never ran: remove the key, or name the image "
                 f"as the manifests do ({', '.join(sorted(images.seen)) or 'this test has none'})"
             )
 

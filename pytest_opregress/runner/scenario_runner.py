@@ -61,16 +61,15 @@ class ScenarioRunner:
         if isinstance(error, InputError) and (self._index is None or all(item.line for item in error.problems)):
             return str(error)
         if isinstance(error, FeatureRefused):
-            line = self._variant.document.line_of(("cluster", error.key))
-            return f"{display_path(self._variant.file)}:{line}: {error}"
+            return f"{self._variant.place(('cluster', error.key))}: {error}"
         if self._index is not None:
             return f"{self._place()}: {error}"
         return f"{display_path(self._variant.file)}: {error}" if self._execution.draft.steps else str(error)
 
     def start(self) -> None:
         self._check_sources()
-        images = ImagePlan(self._content.images, self._variant.file.parent, self._overrides.images)
-        content = self._content
+        content, variant = self._content, self._variant
+        images = ImagePlan(content.images, variant.file.parent, self._overrides.images, variant.included_images)
         cluster = foresee(content.cluster, leaves.platforms()[content.cluster.profile], content.steps)
         self._execution.start(content.model_copy(update={"cluster": cluster}), self._version, images)
 
@@ -99,8 +98,7 @@ class ScenarioRunner:
         self._execution.require_overrides_used(self._overrides.meant_for_others)
         if self._overrides.images and not self._execution.context.images.used_overrides:
             return judgements.of_unused_overrides(self._overrides.images)
-        line = variant.document.line_of(("variants", variant.name))
-        return judgements.of_passed_steps(variant.spec, f"{display_path(variant.file)}:{line}")
+        return judgements.of_passed_steps(variant.spec, variant.place(("variants", variant.name)))
 
     def _check_sources(self) -> None:
         """A chart that cannot be rendered should say so before a cluster starts, and every secret be known."""
@@ -133,11 +131,8 @@ class ScenarioRunner:
         return StepSymptom(symptom, name) if symptom else None
 
     def _place(self) -> str:
-        file = display_path(self._variant.file)
-        if self._index is None and self._execution.draft.steps:
-            return f"{file}, the closing check after the last step"
-        if self._index is None:
-            return f"{file}:{self._variant.document.line_of(('cluster', 'admission'))}"
-        name = self._content.steps[self._index].name
-        step = f'"{name}"' if name else self._index + 1
-        return f"{file}:{self._variant.line_of_step(self._index)}, step {step}"
+        if self._index is not None:
+            return self._variant.place_of_step(self._index)
+        if self._execution.draft.steps:
+            return f"{display_path(self._variant.file)}, the closing check after the last step"
+        return self._variant.place(("cluster", "admission"))

@@ -11,7 +11,7 @@ import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import yaml
 
@@ -42,11 +42,27 @@ SCENARIO = Dialect(megabytes=2, most_values=200_000, is_scenario=True)
 MANIFEST = Dialect(megabytes=32, most_values=1_000_000, is_scenario=False)
 
 
+class Origin(NamedTuple):
+    """Where a part of a merged document is written."""
+
+    file: Path
+    document: "Document"
+    location: Location
+
+
 @dataclass
 class Document:
     value: Any = None
     lines: dict[Location, int] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)
+    origins: dict[Location, Origin] = field(default_factory=dict)  # with `include`: of each block and of its items
+
+    def place_of(self, file: Path, location: Location) -> tuple[Path, int]:
+        """The file and the line. `file` is this document's own, in which what is included has the line of `include`."""
+        for depth in (2, 1):
+            if origin := self.origins.get(location[:depth]):
+                return origin.file, origin.document.line_of((*origin.location, *location[depth:]))
+        return file, self.line_of(location)
 
     def line_of(self, location: Location) -> int:
         while location and location not in self.lines:

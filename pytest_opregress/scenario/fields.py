@@ -4,7 +4,7 @@ import operator
 import os
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,6 +15,8 @@ from pydantic import (
     ConfigDict,
     PlainValidator,
     ValidationInfo,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
     field_validator,
     model_validator,
 )
@@ -27,7 +29,7 @@ from pytest_opregress.kube.node_conditions import refuse_contradiction
 from pytest_opregress.kube.objects import Object
 from pytest_opregress.programs.versions import NEWEST_TESTED, OLDEST, Version
 from pytest_opregress.scenario.references import NodeSet, ObjectRef, Selection
-from pytest_opregress.scenario.scalars import Scalar, unwrap
+from pytest_opregress.scenario.scalars import IncludedCommand, Scalar, unwrap
 
 # Any other key with nothing after it is an error, because ignoring it could weaken a check.
 MAY_BE_EMPTY = ("vars", "labels", "images", "admission", "tags", "description", "cluster", "values")
@@ -44,7 +46,6 @@ class Context:
     """What validation needs to know about where the input stands."""
 
     folder: Path  # relative paths start here
-    working_folder: Path = field(default_factory=Path.cwd)  # relative paths from the command line start here
 
 
 class Model(BaseModel):
@@ -136,24 +137,25 @@ def to_path(value: Any, info: ValidationInfo) -> Path:
         raise ValueError("needs a path")
     labels.refuse_curly_quotes(text[0])
     context: Context = info.context or Context(Path.cwd())
-    is_users_path = isinstance(value, Scalar) and value.is_users_path
-    path = (context.working_folder if is_users_path else context.folder) / os.path.expanduser(text)  # noqa: PTH111
+    folder = value.folder if isinstance(value, Scalar) else None
+    path = (folder or context.folder) / os.path.expanduser(text)  # noqa: PTH111
     return path.resolve() if os.path.exists(path) else Path(os.path.normpath(path))  # noqa: PTH110
 
 
 def _argument(value: Any, info: ValidationInfo) -> str:
-    """Commands run in the scenario's folder, so a path from the command line is made absolute."""
+    """A command runs in its file's folder, so a path from the command line or from another file is made absolute."""
     text = as_text(value)
-    if isinstance(value, Scalar) and value.is_users_path:
+    if isinstance(value, Scalar) and value.folder:
         path = to_path(value, info)
         return str(path) if os.path.exists(path) else text  # noqa: PTH110
     return text
 
 
-def _command(value: Any) -> Any:
+def _command(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
     if not isinstance(value, list | tuple) or not value:
         raise ValueError("must be a list, like [program, argument]; there is no shell, so for one write [sh, -c, ...]")
-    return list(value)
+    words = validate(list(value))
+    return IncludedCommand(words, value.folder) if isinstance(value, IncludedCommand) else words
 
 
 def parse_timeout(text: str) -> float:
@@ -184,7 +186,7 @@ Flag = Annotated[bool, BeforeValidator(unwrap)]
 Json = Annotated[Object, BeforeValidator(unwrap)]
 FilePath = Annotated[Path, PlainValidator(to_path, json_schema_input_type=str)]
 Argument = Annotated[str, PlainValidator(_argument, json_schema_input_type=str | float | bool)]
-Command = Annotated[list[Argument], BeforeValidator(_command)]
+Command = Annotated[list[Argument], WrapValidator(_command)]
 
 
 def parse_duration(text: str) -> float:

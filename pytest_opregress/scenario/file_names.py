@@ -25,9 +25,8 @@ def is_misnamed_scenario(file: Path) -> bool:
 
 
 def misnaming(file: Path) -> Problem:
-    return Problem(
-        file, 1, "holds a scenario, but is not named as one: rename it to scenario.yaml or NAME.scenario.yaml"
-    )
+    remedy = "rename it to scenario.yaml or NAME.scenario.yaml, or to common.yaml if it is for `include`"
+    return Problem(file, 1, f"holds a scenario, but is not named as one: {remedy}")
 
 
 def _has_steps(file: Path) -> bool:

@@ -3,6 +3,7 @@
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +12,12 @@ from pydantic import ValidationError
 from pytest_opregress.errors import InputError, Problem, suggest
 from pytest_opregress.redaction.redactor import Redactor
 from pytest_opregress.results.findings import Cause
-from pytest_opregress.scenario import documents, secrets, wording
+from pytest_opregress.scenario import includes, secrets, wording
 from pytest_opregress.scenario.documents import Document, Location, refuse
-from pytest_opregress.scenario.fields import Context, describe_type, listed
+from pytest_opregress.scenario.fields import Context, listed
 from pytest_opregress.scenario.model import DEFAULT_VARIANT, ScenarioFile, Variant
 from pytest_opregress.scenario.scalars import Scalar
-from pytest_opregress.scenario.variables import Substitution, TooLarge
+from pytest_opregress.scenario.variables import Substitution, TooLarge, anchored
 
 MOST_VARIANTS = 200
 MOST_STEPS = 1000
@@ -31,7 +32,7 @@ def default_name(file: Path) -> str:
 def peek_name(file: Path) -> str:
     """Return the scenario's name, however broken the rest of the file is."""
     try:
-        return _name(file, _read(file).value)
+        return _name(file, includes.read(file).value)
     except InputError:
         return default_name(file)
 
@@ -41,40 +42,40 @@ def load(
     command_line_vars: Mapping[str, str] | None = None,
     also_check: Callable[[Variant, list[Location]], Iterable[Problem]] = lambda *_: (),
 ) -> list[Variant]:
-    document = _read(file)
+    def check(variant: Variant, faulty: list[Location]) -> list[Problem]:
+        return [*_check_variant(variant, faulty), *also_check(variant, faulty)]
+
+    return load_document(file, includes.read(file), command_line_vars or {}, check)
+
+
+def load_document(
+    file: Path,
+    own: Document,
+    command_line_vars: Mapping[str, str],
+    check: Callable[[Variant, list[Location]], Iterable[Problem]] = lambda *_: (),
+) -> list[Variant]:
+    """Load a scenario's keys, which need not make a whole test: they may be a marker's, or only `images`."""
+    document = includes.merged(file, own)
     problems = list(document.problems)
     names = list(_mapping(document.value.get("variants"))) or [DEFAULT_VARIANT]
     steps = document.value.get("steps")
     for key, count, most in (("variants", len(names), MOST_VARIANTS), ("steps", len(listed(steps)), MOST_STEPS)):
         if count > most:
-            refuse(file, document.line_of((key,)), f"has more than the limit of {most} {key}: split the scenario")
-    problems += [Problem(file, document.line_of(at), text) for at, text in _check_only(steps, names)]
+            refuse(*document.place_of(file, (key,)), f"has more than the limit of {most} {key}: split the scenario")
+    problems += [Problem(*document.place_of(file, at), text) for at, text in _check_only(steps, names)]
     variants = []
     redactor = Redactor()
     for name in names:
         try:
-            variant, mistakes = _load_variant(file, document, name, names, command_line_vars or {}, redactor)
+            variant, mistakes = _load_variant(file, document, name, names, command_line_vars, redactor)
         except TooLarge as error:
-            refuse(file, document.line_of(error.location), "the vars expand past the size limit: nest fewer of them")
+            refuse(*document.place_of(file, error.location), "the vars expand past the size limit: nest fewer of them")
         variants.append(variant)
-        problems += [Problem(file, document.line_of(location), message) for location, message in mistakes]
-        faulty = [location for location, _ in mistakes]
-        problems += [*_check_variant(variant, faulty), *also_check(variant, faulty)]
+        problems += [variant.problem(location, message) for location, message in mistakes]
+        problems += check(variant, [location for location, _ in mistakes])
     if problems:
         raise InputError(redactor.problems(problems))
     return variants
-
-
-def _read(file: Path) -> Document:
-    found = documents.parse(documents.read_text(file, documents.SCENARIO), file, documents.SCENARIO)
-    if not found:
-        refuse(file, 1, "the file is empty: a scenario needs at least `steps`, with an `expect` among them")
-    if len(found) > 1:
-        refuse(file, found[1].line_of(()), "a second document starts here: keep one scenario in a file")
-    if not isinstance(found[0].value, dict):
-        shape = describe_type(found[0].value)
-        refuse(file, found[0].line_of(()), f"a scenario is a mapping with a `steps` key, not {shape}")
-    return found[0]
 
 
 def _name(file: Path, raw: Mapping[str, Any]) -> str:
@@ -119,7 +120,11 @@ def _load_variant(
     declared: dict[str, tuple[Any, Location]] = {}
     for block, place in ((raw, ("vars",)), (_mapping(own), ("variants", name, "vars"))):
         declared |= {key: (value, (*place, key)) for key, value in _mapping(block.get("vars")).items()}
-    variables = Substitution(declared, {"variant": name, "python": sys.executable}, command_line_vars)
+
+    def folder_at(location: Location) -> Path:
+        return document.place_of(file, location)[0].parent
+
+    variables = Substitution(declared, {"variant": name, "python": sys.executable}, command_line_vars, folder_at)
     for key in BUILT_IN_VARS:
         if key in declared:
             variables.problems.append((declared[key][1], f"the var {key!r} is built in: choose another name"))
@@ -127,9 +132,17 @@ def _load_variant(
     def fill_block(block: dict[str, Any], place: Location, unfilled: tuple[str, ...]) -> dict[str, Any]:
         return {key: item if key in unfilled else variables.fill(item, (*place, key)) for key, item in block.items()}
 
+    def in_its_folder(value: Any, location: Location) -> Any:
+        return value if (folder := folder_at(location)) == file.parent else anchored(value, folder)
+
     data = fill_block(raw, (), ("vars", "name", "steps", "variants"))
     if isinstance(raw.get("variants") or {}, dict):
         data["variants"] = {name: fill_block(own, ("variants", name), ("vars",)) if isinstance(own, dict) else own}
+    for key in ("cluster", "images"):
+        if key in raw and (key,) in document.origins:  # From here on, a key that has a var goes by its filled name.
+            found = {(key, new): document.origins[key, old] for old, new in zip(raw[key], data[key], strict=False)}
+            document = replace(document, origins=document.origins | found)
+            data[key] = {new: in_its_folder(item, (key, new)) for new, item in data[key].items()}
     numbers: list[int] = []
     if isinstance(steps := raw.get("steps"), list):
         # A step whose `only` is mistyped is kept, so that its other mistakes are reported too.
@@ -138,11 +151,13 @@ def _load_variant(
             for number, step in enumerate(steps)
             if name in _only(step) or not any(other in names for other in _only(step))
         ]
-        data["steps"] = [variables.fill(steps[number], ("steps", number)) for number in numbers]
+        data["steps"] = [in_its_folder(variables.fill(steps[n], ("steps", n)), ("steps", n)) for n in numbers]
 
-    written = {key: value for key, (value, _) in declared.items()}
-    for values in (written | variables.filled, command_line_vars):
-        secrets.learn_vars(redactor, values, file.parent)
+    written = {key: value for key, (value, _) in declared.items()} | variables.filled
+    folders = {key: folder_at(place) for key, (_, place) in declared.items()}
+    for folder in set(folders.values()):
+        secrets.learn_vars(redactor, {key: value for key, value in written.items() if folders[key] == folder}, folder)
+    secrets.learn_vars(redactor, command_line_vars, file.parent)
     secrets.learn_scenario(redactor, data, file.parent)
 
     mistakes = list(variables.problems)
@@ -182,9 +197,9 @@ def _check_variant(variant: Variant, faulty: list[Location]) -> Iterator[Problem
         earlier = [other.name for other in steps[:index] if other.name]
         if step.expect and (since := step.expect.since) and since not in earlier:
             message = f"no earlier step of the variant {variant.name!r} is named {since!r}: {suggest(since, earlier)}"
-            yield Problem(variant.file, variant.line_of_step(index, "expect", "since"), message)
+            yield variant.problem(variant.step_at(index, "expect", "since"), message)
         if step.name in earlier:
-            yield Problem(variant.file, variant.line_of_step(index), f"two steps are named {step.name!r}: rename one")
+            yield variant.problem(variant.step_at(index), f"two steps are named {step.name!r}: rename one")
     if not symptom:
         if not any(step.checks_something for step in steps):
             yield problem(f"the variant {variant.name!r} checks nothing: give it an `expect` step")

@@ -7,12 +7,15 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PlainValidator, model_validator
 
+from pytest_opregress.errors import Problem, display_path
 from pytest_opregress.redaction.redactor import Redactor
 from pytest_opregress.results.findings import Cause
 from pytest_opregress.scenario.cluster import ClusterSpec
-from pytest_opregress.scenario.documents import Document
+from pytest_opregress.scenario.documents import Document, Location
 from pytest_opregress.scenario.fields import (
+    ONE_OR_MORE,
     DnsLabel,
+    FilePath,
     Model,
     Name,
     SoughtText,
@@ -114,6 +117,8 @@ class ScenarioFile(Model):
     """How long programs must do nothing to be at rest. Default: 2s."""
     allow: list[Allowance] = Field(default_factory=list)
     """The faults of its operators that this test puts up with."""
+    include: Annotated[list[FilePath], ONE_OR_MORE] = Field(default_factory=list)
+    """A file, or a list, of shared `images`, `cluster`, `vars` and leading `steps`. This file's own keys win."""
     vars: Vars = Field(default_factory=dict)
     cluster: ClusterSpec = Field(default_factory=ClusterSpec)
     images: Images = Field(default_factory=dict)
@@ -135,7 +140,7 @@ class Variant:
     file: Path
     content: ScenarioFile
     document: Document
-    step_numbers: tuple[int, ...]  # each step's place among all those of the file
+    step_numbers: tuple[int, ...]  # each step's place among all those of the file and of what it includes
     vars_used: frozenset[str]
     secrets: Redactor = field(default_factory=Redactor, compare=False)  # the secrets known before the test starts
 
@@ -143,5 +148,27 @@ class Variant:
     def spec(self) -> VariantSpec:
         return self.content.variants[self.name]
 
+    @property
+    def included_images(self) -> dict[str, Path]:
+        """The `images` keys that come from an included file, each with that file."""
+        files = {key: self.document.place_of(self.file, ("images", key))[0] for key in self.content.images}
+        return {key: file for key, file in files.items() if file != self.file}
+
+    def step_at(self, index: int, *below: str | int) -> Location:
+        return ("steps", self.step_numbers[index], *below)
+
     def line_of_step(self, index: int, *below: str | int) -> int:
-        return self.document.line_of(("steps", self.step_numbers[index], *below))
+        """The line in the scenario's own file, which for an included step is that of `include`."""
+        return self.document.line_of(self.step_at(index, *below))
+
+    def place(self, location: Location) -> str:
+        file, line = self.document.place_of(self.file, location)
+        return f"{display_path(file)}:{line}"
+
+    def place_of_step(self, index: int) -> str:
+        name = self.content.steps[index].name
+        step = f'"{name}"' if name else index + 1
+        return f"{self.place(self.step_at(index))}, step {step}"
+
+    def problem(self, location: Location, message: str) -> Problem:
+        return Problem(*self.document.place_of(self.file, location), message)

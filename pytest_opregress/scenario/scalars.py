@@ -3,6 +3,7 @@
 import math
 import re
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 _WORDS: dict[str, bool | None] = {
@@ -21,7 +22,19 @@ class Scalar:
 
     value: Any
     text: str
-    is_users_path: bool = False  # from the command line, so relative to the working directory
+    folder: Path | None = None  # where it starts as a path, if it comes from the command line or from another file
+
+
+class IncludedCommand(list[Any]):
+    """The words of a command in an included file, in whose folder it runs."""
+
+    def __init__(self, words: list[Any], folder: Path) -> None:
+        super().__init__(words)
+        self.folder = folder
+
+
+def folder_of(command: object, default: Path) -> Path:
+    return command.folder if isinstance(command, IncludedCommand) else default
 
 
 def resolve(text: str) -> str | bool | int | float | None:

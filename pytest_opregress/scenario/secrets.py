@@ -10,7 +10,7 @@ from pytest_opregress.kube.objects import dig, maps
 from pytest_opregress.kube.resources import SECRETS
 from pytest_opregress.redaction import commands, lenient, manifests, passwords
 from pytest_opregress.redaction.redactor import Redactor
-from pytest_opregress.scenario.scalars import Scalar, unwrap
+from pytest_opregress.scenario.scalars import Scalar, folder_of, unwrap
 
 
 def learn_vars(redactor: Redactor, variables: Mapping[str, Any], folder: Path) -> None:
@@ -26,15 +26,15 @@ def learn_scenario(redactor: Redactor, content: Mapping[str, Any], folder: Path)
     images = content.get("images")
     if not isinstance(images, dict):
         return
-    for image in _as_text(images).values():
+    for image in images.values():
         for key in ("run", "entrypoint"):
-            _learn(redactor, commands.in_command(_words(dig(image, key)), folder))
-        _learn(redactor, passwords.in_settings(dig(image, "build", "args")))
+            _learn_command(redactor, dig(image, key), folder)
+        _learn(redactor, passwords.in_settings(dig(_as_text(image), "build", "args")))
 
 
 def learn_step(redactor: Redactor, step: Mapping[str, Any], folder: Path) -> None:
     """Learn the secrets in the step itself. `Sources` learns those of the manifests and charts that the step names."""
-    _learn(redactor, commands.in_command(_words(_as_text(step.get("run"))), folder))
+    _learn_command(redactor, step.get("run"), folder)
     for spelling in _spellings([value for key, value in step.items() if key != "run"]):
         for keys in spelling:
             redactor.names.learn_object(keys)
@@ -47,6 +47,10 @@ def learn_step(redactor: Redactor, step: Mapping[str, Any], folder: Path) -> Non
             _learn(redactor, manifests.in_settings(dig(keys, "values")))
             if SECRETS.answers_to(str(dig(keys, "object")).partition("/")[0].strip()):
                 _learn(redactor, (*manifests.in_secret(keys.get("merge")), *manifests.in_secret(keys.get("matches"))))
+
+
+def _learn_command(redactor: Redactor, command: Any, folder: Path) -> None:
+    _learn(redactor, commands.in_command(_words(_as_text(command)), folder_of(command, folder)))
 
 
 def _learn(redactor: Redactor, values: Iterable[str]) -> None:

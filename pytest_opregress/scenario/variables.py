@@ -2,15 +2,18 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from pytest_opregress.errors import suggest
 from pytest_opregress.scenario.documents import CHARACTERS_PER_VALUE, DEEPEST, SCENARIO, Location
-from pytest_opregress.scenario.scalars import Scalar, resolve
+from pytest_opregress.scenario.scalars import IncludedCommand, Scalar, resolve
 from pytest_opregress.text import clip
 
 KUBECONFIG = "${KUBECONFIG}"
+_COMMANDS = ("run", "entrypoint")
 _TOKEN = re.compile(r"\$\$|\$\{(?P<name>[^{}$]*)(?P<closed>\})?")
 
 
@@ -27,7 +30,10 @@ class Substitution:
         declared: Mapping[str, tuple[Any, Location]],
         literal: Mapping[str, str],
         command_line: Mapping[str, str],
+        folder_at: Callable[[Location], Path] = lambda _: Path(),
     ) -> None:
+        """`folder_at` gives the folder of the file in which a place is written."""
+        self._folder_at = folder_at
         self.declared, self.literal, self.command_line = declared, literal, command_line
         self.used: set[str] = set()
         self.filled: dict[str, Any] = {}  # the declared vars that were used, with their own vars filled in
@@ -65,18 +71,18 @@ class Substitution:
         return filled
 
     def _fill_text(self, text: str, is_unquoted: bool, location: Location, depth: int) -> Any:
-        pieces, position, is_users_path = [], 0, False
+        pieces, position, folder = [], 0, None
         for token in _TOKEN.finditer(text):
             value = "$" if token[0] == "$$" else self._look_up(token, location, depth)
             if token[0] == text and (is_unquoted or isinstance(value, dict | list)):
                 return value  # a var that stands alone and unquoted keeps its type
-            if token.start() == 0:
-                is_users_path = isinstance(value, Scalar) and value.is_users_path
+            if token.start() == 0 and isinstance(value, Scalar):
+                folder = value.folder
             pieces += [text[position : token.start()], self._text_of(value, token[0], location)]
             self._add_weight(len(pieces[-1]) // CHARACTERS_PER_VALUE, location, depth)
             position = token.end()
         filled = "".join(pieces) + text[position:]
-        return Scalar(filled, filled, is_users_path=True) if is_users_path else filled
+        return Scalar(filled, filled, folder) if folder else filled
 
     def _text_of(self, value: Any, written: str, location: Location) -> str:
         if isinstance(value, dict | list):
@@ -97,14 +103,15 @@ class Substitution:
             text = self.command_line[name]
             default = self.declared[name][0] if name in self.declared else None
             is_typed = isinstance(default, Scalar) and not isinstance(default.value, str)
-            return Scalar(resolve(text) if is_typed else text, text, is_users_path=_may_be_path(text))
+            return anchored(Scalar(resolve(text) if is_typed else text, text), Path.cwd(), is_var=True)
         if name in self._open:
             self.problems.append((location, f"the var {name!r} refers to itself: break the circle"))
         elif name in self.declared:
             self._open.append(name)
             self.filled[name] = value = self.fill(*self.declared[name], depth + 2)
             self._open.pop()
-            return value
+            folder = self._folder_at(self.declared[name][1])
+            return value if folder == self._folder_at(location) else anchored(value, folder, is_var=True)
         elif token[0] != KUBECONFIG:
             known = suggest(name, [*self.declared, *self.literal])
             message = f"unknown var {token[0]} ({known}): define it under `vars`, or write $$ for a dollar sign"
@@ -117,6 +124,28 @@ class Substitution:
             raise TooLarge(location)
 
 
-def _may_be_path(text: str) -> bool:
-    """A bare word that names nothing in the working directory is only a word, as in `side=after`."""
-    return bool(re.search(r"[/.~]", text)) or os.path.lexists(text)
+def anchored(value: Any, folder: Path, is_var: bool = False) -> Any:
+    """The value, with its paths starting at the folder, but for those that already start elsewhere."""
+    if isinstance(value, list):
+        return [anchored(item, folder, is_var) for item in value]
+    if isinstance(value, dict):
+        commands = {key: IncludedCommand(value[key], folder) for key in _COMMANDS if isinstance(value.get(key), list)}
+        return {key: commands.get(key) or anchored(item, folder, is_var) for key, item in value.items()}
+    scalar = Scalar(value, value) if isinstance(value, str) else value
+    if not isinstance(scalar, Scalar) or scalar.folder or (is_var and not _may_be_path(scalar.text, folder)):
+        return value
+    return replace(scalar, folder=folder)
+
+
+def _may_be_path(text: str, folder: Path) -> bool:
+    """A bare word that names nothing in the folder is only a word, as in `side=after`."""
+    return bool(re.search(r"[/.~]", text)) or (bool(text) and os.path.lexists(folder / text))
+
+
+def escaped(value: Any) -> Any:
+    """The value, written so that none of its text is taken for a var."""
+    if isinstance(value, dict):
+        return {escaped(str(key)): escaped(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(escaped, value))
+    return value.replace("$", "$$") if isinstance(value, str) else value
