@@ -3,19 +3,11 @@ name: store-on-openshift
 title: The operator runs under restricted-v2, with its webhook on the service CA's certificate
 description: Run `make go-example` first, which builds the manager.
 namespace: stores
+include: images.yaml
 
 cluster:
   profile: openshift-4
   nodes: [{name: worker}]
-
-images:
-  controller:
-    files: {/manager: bin/fixed/manager}
-    entrypoint: [/manager]
-    user: "65532:65532"
-    build: .
-  example.com/operand:
-    build: ../../scenarios/stand-in/operand
 
 steps:
   - install: config/openshift

@@ -3,24 +3,16 @@ name: store-on-windows
 title: Store pods can land on Windows nodes
 description: Run `make go-example` first, which builds the manager of each variant.
 namespace: stores
+include: images.yaml
+
+vars:
+  build: ${variant}
 
 cluster:
   addons: [cert-manager]
   nodes:
     - {name: linux}
     - {name: windows, os: windows}
-
-images:
-  controller:
-    files:
-      /manager: bin/${variant}/manager
-    entrypoint: [/manager]
-    user: "65532:65532"
-    build:
-      context: .
-      args: {VARIANT: "${variant}"}
-  example.com/operand:
-    build: ../../scenarios/stand-in/operand
 
 steps:
   - install: config/default

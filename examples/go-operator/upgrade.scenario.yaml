@@ -3,6 +3,7 @@ name: store-upgrade
 title: An upgrade lets the pods of existing Stores land on Windows nodes
 description: Run `make go-example` first, which builds the manager of each variant.
 namespace: stores
+include: images.yaml
 
 cluster:
   addons: [cert-manager]
@@ -10,12 +11,8 @@ cluster:
     - {name: linux}
     - {name: windows, os: windows}
 
+# The release before the upgrade is the included `controller`, which is the fixed build.
 images:
-  controller:latest:
-    files: {/manager: bin/fixed/manager}
-    entrypoint: [/manager]
-    user: "65532:65532"
-    build: .
   controller:next:
     files:
       /manager: bin/${variant}/manager
@@ -24,8 +21,6 @@ images:
     build:
       context: .
       args: {VARIANT: "${variant}"}
-  example.com/operand:
-    build: ../../scenarios/stand-in/operand
 
 steps:
   - install: {path: config/default, release: store}

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
 from pytest_opregress.errors import HarnessError, display_path
@@ -10,25 +11,53 @@ from pytest_opregress.kube.objects import Object, annotations_of, dig, entries, 
 from pytest_opregress.scenario.images import ImageSpec
 
 _DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
+LASTING_WORKLOADS = ("Deployment", "StatefulSet", "DaemonSet")
 _SHELLS = ("sh", "bash", "ash", "dash", "env", "tini", "dumb-init")
-_INSTEAD = "use --audit-images=FILE, with `files` and `entrypoint`"
 _Candidate = tuple[Object, Object]  # a workload, and one of its containers
 
 
+class UnclearContainer(HarnessError):
+    """The manifests do not say where a build goes."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(f"--audit-binary: {reason}: use --audit-images=FILE, with `files` and `entrypoint`")
+        self.reason = reason
+
+
+@dataclass(frozen=True)
+class Binary:
+    """A local build, which need not be there yet, with what is known of its image."""
+
+    path: Path
+    entrypoint: list[str] = field(default_factory=list)
+    arguments: list[str] = field(default_factory=list)  # a Dockerfile's CMD, which a container's own replace
+    keys: Object = field(default_factory=dict)  # more keys of its `images` entry
+
+    def image_in(self, objects: list[Object]) -> tuple[str, ImageSpec, str]:
+        """The image's name, the `images` entry that runs the binary as it, and that choice in words."""
+        workload, container = _operator_container(self.path, objects)
+        own = entries(container, "command") if self.entrypoint else _command_of(container)
+        program = (own or self.entrypoint or ["/manager"])[0]
+        if PurePosixPath(program).name in _SHELLS:
+            raise UnclearContainer(f"{title_of(workload)} starts its program through {program}")
+        target = place_of(program, container.get("workingDir") or self.keys.get("workdir") or "/")
+        keys = self.keys | {"files": self.keys.get("files", {}) | {target: str(self.path)}}
+        keys["containers"] = [container["name"]]
+        if not own:
+            keys["entrypoint"] = [target, *self.entrypoint[1:], *([] if container.get("args") else self.arguments)]
+        choice = f"{display_path(self.path)} as {target} in container {container['name']} of {title_of(workload)}"
+        return container["image"], ImageSpec.model_validate(keys), f"{choice} ({container['image']})"
+
+
 def image_for(binary: Path, objects: list[Object]) -> tuple[str, ImageSpec, str]:
-    """The image's name, the `images` entry that runs the binary as it, and that choice in words."""
+    """`Binary.image_in`, for a build that is about to run and of whose image nothing is known."""
     _require_a_program(binary)
-    workload, container = _operator_container(binary, objects)
-    words = _command_of(container)
-    if words and PurePosixPath(words[0]).name in _SHELLS:
-        raise HarnessError(f"--audit-binary: {title_of(workload)} starts its program through {words[0]}: {_INSTEAD}")
-    path = PurePosixPath(words[0] if words else "/manager")
-    folder = (container.get("workingDir") or "/") if words and "/" in words[0] else "/usr/local/bin"
-    target = os.path.normpath(folder / path)
-    keys: Object = {"files": {target: str(binary)}, "containers": [container["name"]]}
-    keys |= {} if words else {"entrypoint": [target]}
-    choice = f"{display_path(binary)} as {target} in container {container['name']} of {title_of(workload)}"
-    return container["image"], ImageSpec.model_validate(keys), f"{choice} ({container['image']})"
+    return Binary(binary).image_in(objects)
+
+
+def place_of(program: str, working_folder: str) -> str:
+    """Where in an image a command finds this program."""
+    return os.path.normpath(PurePosixPath(working_folder if "/" in program else "/usr/local/bin", program))
 
 
 def _require_a_program(binary: Path) -> None:
@@ -51,7 +80,7 @@ def _operator_container(binary: Path, objects: list[Object]) -> _Candidate:
     left = [
         (obj, container)
         for obj in objects
-        if obj["kind"] in ("Deployment", "StatefulSet", "DaemonSet")
+        if obj["kind"] in LASTING_WORKLOADS
         for container in maps(pod_template(obj), "spec", "containers")
         if isinstance(container.get("image"), str) and isinstance(container.get("name"), str)
     ]
@@ -65,8 +94,8 @@ def _operator_container(binary: Path, objects: list[Object]) -> _Candidate:
     for clue in clues:
         left = [candidate for candidate in left if clue(*candidate)] or left
     if not left:
-        raise HarnessError(f"--audit-binary: the manifests have no Deployment, StatefulSet or DaemonSet: {_INSTEAD}")
+        raise UnclearContainer("the manifests have no Deployment, StatefulSet or DaemonSet")
     if len({(container["image"], container["name"]) for _, container in left}) > 1:
         choices = ", ".join(f"{container['name']} of {title_of(obj)}" for obj, container in left[:6])
-        raise HarnessError(f"--audit-binary: it could be any of the containers {choices}: {_INSTEAD}")
+        raise UnclearContainer(f"it could be any of the containers {choices}")
     return left[0]

@@ -23,6 +23,8 @@ from pytest_opregress.redaction import commands, passwords
 from pytest_opregress.redaction.passwords import names_a_password, names_a_secret
 from pytest_opregress.redaction.redactor import HIDDEN, Redactor
 from pytest_opregress.results.result import NoteKind
+from pytest_opregress.scenario.images import ImageSpec
+from pytest_opregress.scenario.scalars import folder_of
 
 
 def shapes(chosen: Iterable[Composed], folder: Path) -> list[Path]:
@@ -31,7 +33,7 @@ def shapes(chosen: Iterable[Composed], folder: Path) -> list[Path]:
         folder / f"{item.shape.name}.scenario.yaml": _text(item, item.keys, [*item.setup, *item.own_steps], folder)
         for item in chosen
     }
-    return _write(texts, folder)
+    return write(texts, folder)
 
 
 def findings(composed: Composed, found: Iterable[Attributed], draft: ResultDraft, folder: Path) -> list[Path]:
@@ -52,7 +54,7 @@ def findings(composed: Composed, found: Iterable[Attributed], draft: ResultDraft
         names = (f"{'-'.join(words)[:100]}{f'-{number}' * (number > 1)}.scenario.yaml" for number in count(1))
         files = (folder / name for name in names)
         free = next(file for file in files if not file.exists() or file.read_bytes() == text.encode())
-        written += _write({free: text}, folder)
+        written += write({free: text}, folder)
     return written
 
 
@@ -78,49 +80,63 @@ def _is_secret(text: str, draft: ResultDraft) -> bool:
     return draft.redactor.text(text).strip() == HIDDEN or Redactor().text(text) != text
 
 
-def _write(texts: dict[Path, str], folder: Path) -> list[Path]:
+def write(texts: dict[Path, str], folder: Path, option: str = "--audit-export") -> list[Path]:
+    """Raises HarnessError, having written nothing, if that would change a file."""
     try:
         for file, text in texts.items():
-            if file.exists() and file.read_bytes() != text.encode():
-                raise HarnessError(f"--audit-export: {display_path(file)} is there already: name an empty folder")
+            if os.path.lexists(file) and not (file.is_file() and file.read_bytes() == text.encode()):
+                raise HarnessError(f"{option}: {display_path(file)} is there already: name an empty folder")
         folder.mkdir(parents=True, exist_ok=True)
         for file, text in texts.items():
             file.write_bytes(text.encode())
     except OSError as error:
-        raise HarnessError(
-            f"--audit-export: cannot write in {folder}: {error.strerror}. Name a writable place"
-        ) from None
+        raise HarnessError(f"{option}: cannot write in {folder}: {error.strerror}. Name a writable place") from None
     return list(texts)
 
 
 def _text(composed: Composed, keys: Object, steps: list[Object], folder: Path) -> str:
-    keys, steps = copy.deepcopy(keys), [copy.deepcopy(step) for step in steps]
-    for source in filter(None, (step.get("install") or step.get("apply") for step in steps)):
+    steps = list(map(portable, steps))
+    if composed.shape.judges == "APIs":
+        for step in steps:
+            step.get("install", {}).pop("unservedAPIs", None)
+    if images := images_block(composed.variant.content.images, composed.variant.file.parent, folder):
+        keys = keys | {"images": images}
+    return dump(keys | {"steps": steps}, folder)
+
+
+def portable(step: Object) -> Object:
+    """A copy of the step for `dump`, with its paths marked as such and its objects' secrets left out."""
+    step = copy.deepcopy(step)
+    if source := step.get("install") or step.get("apply"):
         if "path" in source:
             source["path"] = Path(source["path"])
         if "values" in source:
             source["values"] = [item if isinstance(item, dict) else Path(item) for item in source["values"]]
         if "objects" in source and "repeat" not in source:  # Only the audit's own filler is repeated.
             source["objects"] = list(map(_without_content, source["objects"]))
-        if composed.shape.judges == "APIs":
-            source.pop("unservedAPIs", None)
-    if images := composed.variant.content.images:
-        keys["images"] = {name: spec.model_dump(by_alias=True, exclude_unset=True) for name, spec in images.items()}
-    start = composed.variant.file.parent
-    for image in keys.get("images", {}).values():
+    return step
+
+
+def images_block(images: dict[str, ImageSpec], default_start: Path, folder: Path) -> Object:
+    """The block for a file in `folder`, without secrets. Its commands were written to run in `default_start`."""
+    block = {name: spec.model_dump(by_alias=True, exclude_unset=True) for name, spec in images.items()}
+    for name, image in block.items():
+        start = folder_of(images[name].run, default_start)
         _hide_passwords(image.get("build"), names_a_secret)
         for key in {"run", "entrypoint"} & image.keys():
             secrets = list(commands.in_command(image[key], start))
             image[key] = [word if os.path.lexists(start / word) else _without(secrets, word) for word in image[key]]
         if "run" in image and start != folder:
             image["run"] = [_as_path_if_there(word, start) for word in image["run"]]
-    return yaml.safe_dump(
-        _as_written(keys | {"steps": steps}, folder),
-        sort_keys=False,
-        allow_unicode=True,
-        width=120,
-        default_flow_style=None,
-    )
+    return block
+
+
+def dump(value: Any, folder: Path) -> str:
+    """The value as YAML, for a scenario file in that folder."""
+    written = _as_written(value, folder)
+    is_flat = isinstance(written, dict) and not any(isinstance(item, dict | list) for item in written.values())
+    style = False if is_flat else None  # YAML would put a top level that holds only scalars in braces.
+    return yaml.safe_dump(written, sort_keys=False, allow_unicode=True, width=120, default_flow_style=style)
 
 
 def _as_path_if_there(word: str, start: Path) -> str | Path:

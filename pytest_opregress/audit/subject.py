@@ -3,14 +3,13 @@
 import copy
 import os
 import re
-import sys
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
 from pytest_opregress import leaves
-from pytest_opregress.audit.binary import image_for
+from pytest_opregress.audit.binary import Binary, image_for
 from pytest_opregress.audit.releases import (
     FALLBACK,
     FOR_SAMPLES,
@@ -43,13 +42,12 @@ from pytest_opregress.programs.versions import Version
 from pytest_opregress.redaction.commands import in_command
 from pytest_opregress.redaction.redactor import Redactor
 from pytest_opregress.results.result import Note, NoteKind
-from pytest_opregress.scenario import documents, wording
+from pytest_opregress.scenario import documents, includes, loader
 from pytest_opregress.scenario.documents import SCENARIO, Document, refuse
 from pytest_opregress.scenario.images import ImageSpec
-from pytest_opregress.scenario.model import ScenarioFile
 from pytest_opregress.scenario.secrets import learn_scenario
-from pytest_opregress.scenario.variables import Substitution, TooLarge
 
+_NO_IMAGES = "must hold one `images` block, like `controller: {files: {/manager: bin/manager}}`"
 Built = dict[tuple[Path | None, str | None], Source]  # by the `path` and `ref` of a step
 
 
@@ -57,8 +55,15 @@ class Subject:
     """The operator, with its prerequisites, images and samples. Raises HarnessError for a mistake in any of them."""
 
     def __init__(
-        self, request: AuditRequest, overrides: dict[str, str], programs: Programs, version: Version, secrets: Redactor
+        self,
+        request: AuditRequest,
+        overrides: dict[str, str],
+        programs: Programs,
+        version: Version,
+        secrets: Redactor,
+        build: Binary | None = None,
     ) -> None:
+        """A `build` takes the place of the request's binary."""
         self.request, self.overrides, self.programs, self.version = request, overrides, programs, version
         self.secrets, self.sources = secrets, Sources(programs, version, secrets)
         self._store = leaves.image_store(programs)
@@ -68,14 +73,13 @@ class Subject:
         self.objects = [obj for release in self.releases for obj in release.objects]
         self.earlier = self._earlier_release()
         self.images, self._binary_choice = self._images(), ""
-        if request.binary:
-            parts = [
-                obj
-                for release in self.releases
-                if release.namespace == self.operator.namespace
-                for obj in release.objects
-            ]
-            name, spec, self._binary_choice = image_for(users_path(request.binary), parts)
+        parts = [obj for item in self.releases if item.namespace == self.operator.namespace for obj in item.objects]
+        if (
+            placed := build.image_in(parts)
+            if build
+            else request.binary and image_for(users_path(request.binary), parts)
+        ):
+            name, spec, self._binary_choice = placed
             others = {key: old for key, old in self.images.items() if not names_image(key, name)}
             self.images = others | {name: spec}
         self.samples = [Samples.at(users_path(path), self.sources) for path in request.samples]
@@ -124,13 +128,17 @@ class Subject:
     @property
     def addons(self) -> list[str]:
         """A program that runs needs real certificates and volumes, where stubs do for one that does not."""
+        return self.needed_addons if self.images else []
+
+    @property
+    def needed_addons(self) -> list[str]:
         brought = {
             leaves.addon_defining(str(dig(obj, "spec", "group")))
             for obj in self.objects
             if obj["kind"] == "CustomResourceDefinition"
         }
         used = {leaves.addon_defining(group_of(obj["apiVersion"])) for obj in (*self.objects, *self.sample_objects)}
-        return [*sorted(filter(None, used - brought)), "network-storage"] if self.images else []
+        return [*sorted(filter(None, used - brought)), "network-storage"]
 
     @cached_property
     def scenario_images(self) -> dict[str, ImageSpec]:
@@ -276,17 +284,14 @@ def images_in(objects: Iterable[Object]) -> list[str]:
 
 
 def read_images(file: Path) -> dict[str, ImageSpec]:
-    """The file holds an `images` block, with or without that key. Raises InputError."""
+    """The file is one that a scenario could include, or holds only what stands under `images`. Raises InputError."""
     found = documents.parse(documents.read_text(file, SCENARIO), file, SCENARIO)
-    if len(found) != 1 or not isinstance(found[0].value, dict) or not found[0].value.get("images", found[0].value):
-        refuse(file, 1, "must hold one `images` block, like `controller: {files: {/manager: bin/manager}}`")
+    if len(found) != 1 or not isinstance(found[0].value, dict):
+        refuse(file, 1, _NO_IMAGES)
     (document,) = found
-    if "images" not in document.value:
+    if document.value.keys().isdisjoint(("images", "include", "steps")):
         lines = {("images", *location): line for location, line in document.lines.items()}
         document = Document({"images": document.value}, lines, document.problems)
-    variables = Substitution({}, {"python": sys.executable}, {})
-    try:
-        block = variables.fill(document.value["images"], ("images",))
-    except TooLarge as error:
-        refuse(file, document.line_of(error.location), "is nested too deeply: flatten it")
-    return wording.validated(ScenarioFile, {"images": block}, file, document, variables.problems).images
+    whole = includes.merged(file, document)
+    whole.value = {key: whole.value[key] for key in ("vars", "images") if key in whole.value}
+    return loader.load_document(file, whole, {})[0].content.images or refuse(file, 1, _NO_IMAGES)

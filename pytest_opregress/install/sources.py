@@ -45,6 +45,10 @@ def identify(path: Path) -> tuple[Format, Path]:
     return Format.MANIFESTS, path / "manifests" if _is_in_bundle(path / "manifests") else path
 
 
+def is_bundle(folder: Path) -> bool:
+    return _is_in_bundle(folder / "manifests")
+
+
 def _is_in_bundle(folder: Path) -> bool:
     """Whether this is the folder of an OLM bundle's manifests."""
     if folder.name != "manifests" or not os.path.isdir(folder):  # noqa: PTH112

@@ -1,12 +1,17 @@
 """The options that do one job and exit, with no cluster."""
 
+import os
+import shlex
+from fnmatch import fnmatch
 from pathlib import Path
 
 import pytest
 
+from pytest_opregress.audit.request import users_path
 from pytest_opregress.backends.embedded.reuse import stop_parked
 from pytest_opregress.cluster.forecast import check_node_sets
 from pytest_opregress.errors import HarnessError, InputError, display_path
+from pytest_opregress.install.sources import Format, identify, is_bundle
 from pytest_opregress.install.validation import load_checked
 from pytest_opregress.plugin.pytest_internals import terminal_writer
 from pytest_opregress.plugin.selection import argument_paths, project_folders
@@ -24,6 +29,9 @@ def run_command(config: pytest.Config) -> int:
         _say(f"stopped {stopped} kept control plane{'' if stopped == 1 else 's'}")
         return pytest.ExitCode.OK
     programs = Programs(_say)
+    if config.getoption("scenario_init"):
+        with as_usage_error():
+            return _init(config, programs)
     settings = Settings(config, programs)
     with as_usage_error():
         if config.getoption("cluster_fetch"):
@@ -34,6 +42,42 @@ def run_command(config: pytest.Config) -> int:
 
 def _say(text: str) -> None:
     terminal_writer().write(f"{text}\n", flush=True)
+
+
+def _init(config: pytest.Config, programs: Programs) -> int:
+    """The audit's options choose what the project's layout does not tell."""
+    from pytest_opregress.scaffold.draft import Draft
+    from pytest_opregress.scaffold.project import Project, find_operator
+
+    folder, option = users_path(config.getoption("scenario_init")), config.option
+    if folder != Path.cwd() and (identify(folder)[0] is not Format.MANIFESTS or is_bundle(folder)):
+        raise HarnessError(
+            f"--scenario-init: DIR is where it writes, and {display_path(folder)} holds what is to be installed: "
+            "name that with --audit-operator=PATH"
+        )
+    project = Project.around(Path.cwd())
+    option.audit_operator = option.audit_operator or [display_path(find_operator(Path.cwd()))]
+    if not (option.audit_binary or option.audit_images) and (binary := project.binary_path()):
+        option.audit_binary = str(binary)
+    settings = Settings(config, programs)
+    assert settings.audit
+    draft = Draft(project, settings.audit, programs, settings.first_version)
+    written = draft.write(folder)
+    lines = [f"found {draft.summary}", *(f"wrote {display_path(file)}" for file in written)]
+    if draft.gaps:
+        lines += ["", "left for you:", *(f"  {one_line(gap)}" for gap in draft.gaps)]
+    commands = filter(None, [draft.build_command, _command_to_run(config, folder)])
+    _say(printable("\n".join([*lines, "", "next:", *(f"  {command}" for command in commands)])))
+    return pytest.ExitCode.OK
+
+
+def _command_to_run(config: pytest.Config, folder: Path) -> str:
+    """Plain pytest looks only in its `testpaths`, and passes over the folders of `norecursedirs`."""
+    searched = [Path.cwd() / path for path in config.args] if not argument_paths(config) else []
+    below = [folder.relative_to(path).parts for path in searched if folder.is_relative_to(path)]
+    skipped = config.getini("norecursedirs")
+    is_found = any(not any(fnmatch(name, pattern) for name in names for pattern in skipped) for names in below)
+    return "pytest" if is_found else shlex.join(["pytest", os.path.relpath(folder)])
 
 
 def _files(config: pytest.Config) -> list[Path]:

@@ -1,5 +1,7 @@
 """The Go example from real images. Its own scenario runs it from `files`, and on kind from its Dockerfile."""
 
+import shutil
+
 import pytest
 import yaml
 from project import REPOSITORY
@@ -21,8 +23,7 @@ def repository():
 
 def scenario_with(project, controller):
     scenario = yaml.safe_load((EXAMPLE / "scenario.yaml").read_text())
-    scenario["images"]["controller"] = controller
-    scenario["images"]["example.com/operand"]["build"] = str(REPOSITORY / "scenarios/stand-in/operand")
+    scenario |= {"include": str(EXAMPLE / "images.yaml"), "images": {"controller": controller}}
     (project.path / "config").symlink_to(EXAMPLE / "config")
     return project.write("scenario.yaml", scenario)
 
@@ -53,13 +54,23 @@ def test_the_command_lines_image_takes_the_place_of_the_files(project, repositor
 
 @pytest.mark.parametrize(("variant", "found"), [("buggy", ["deployment of store/orders (store)"]), ("fixed", [])])
 def test_the_audit_finds_the_operands_placement_bug(project, variant, found):
-    images = (EXAMPLE / "images.yaml").read_text().replace("bin/fixed", str(EXAMPLE / "bin" / variant))
+    images = {"include": str(EXAMPLE / "images.yaml"), "vars": {"build": variant}}
     sample = f"--audit-sample={EXAMPLE}/config/samples/store.yaml"
     audit = [f"--audit-operator={EXAMPLE}/config/default", f"--audit-images={project.write('images.yaml', images)}"]
     outcome = project.run(*audit, sample, "-k", "plain-install or windows")
     assert outcome.verdicts["plain-install", "default"] == "verified", outcome.text
     windows = outcome.results["windows-node", "default"]
     assert ([finding["workload"] for finding in windows["findings"]], windows["isBlocked"]) == (found, False)
+
+
+def test_the_first_scenario_of_a_copy_with_none_is_verified(project):
+    shutil.copytree(EXAMPLE, project.path, dirs_exist_ok=True, ignore=shutil.ignore_patterns("*scenario.yaml", "bin"))
+    text = project.run("--scenario-init").text
+    assert "next:\n  CGO_ENABLED=0 go build -o bin/fixed/manager ./cmd\n  pytest\n" in text
+    (project.path / "bin").symlink_to(EXAMPLE / "bin")
+    (result,) = project.run().results.values()
+    assert result["verdict"] == "verified", result["explanation"]
+    assert any("pods store.example.com/orders" in step["title"] for step in result["steps"])
 
 
 def test_the_fixed_build_is_clean_in_every_shape_about_behaviour(project):

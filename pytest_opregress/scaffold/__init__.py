@@ -1,0 +1,1 @@
+"""`--scenario-init`: a first scenario for a project that has none."""

@@ -1,0 +1,117 @@
+"""What --scenario-init works out from a project's files."""
+
+import pytest
+from builders import deployment, thing, widget, widget_crd
+from charts import chart
+
+from pytest_opregress.errors import HarnessError
+from pytest_opregress.scaffold.expectations import expectation_for, sample_named_by
+from pytest_opregress.scaffold.project import Project, find_operator
+
+DOCKERFILE = """\
+ARG NAME=op
+FROM --platform=$BUILDPLATFORM golang:1.25 AS Builder
+ENV CGO_ENABLED=0
+RUN go build -o /out/${NAME} \\
+    # a comment within the command
+    -ldflags "-s -w" cmd/op/main.go && echo done
+FROM scratch AS base
+user 1000:1000
+FROM base
+WORKDIR /app
+COPY --from=builder /out/$NAME .
+COPY --chown=1000 assets assets
+COPY --from=builder /out/templates /templates
+ENV MODE fast
+ENTRYPOINT ["./op", "run"]
+CMD ["--all"]
+"""
+
+
+@pytest.fixture
+def project_with(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def write(dockerfile, *files):
+        (tmp_path / "Dockerfile").write_bytes(dockerfile if isinstance(dockerfile, bytes) else dockerfile.encode())
+        for name in files:
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).touch()
+        return Project.around(tmp_path / "charts/op")
+
+    return write
+
+
+@pytest.mark.parametrize("content", [DOCKERFILE, DOCKERFILE.replace("\n", "\r\n").encode("utf-8-sig")])
+def test_the_dockerfile_tells_how_the_binary_is_built_and_run(project_with, tmp_path, content):
+    project = project_with(content, "go.mod", "cmd/op/main.go", "main.go", "assets/a")
+    binary = project.binary_path()
+    assert project.build_command(binary) == "CGO_ENABLED=0 go build -o bin/manager ./cmd/op"
+    spec = project.binary(binary).image_in([deployment("op")])[1]
+    assert spec.files == {"/app/op": binary, "/app/assets": tmp_path / "assets"}
+    assert (spec.entrypoint, spec.user, spec.workdir) == (["/app/op", "run", "--all"], "1000:1000", "/app")
+    assert [gap.split(":")[0] for gap in project.gaps_in_the_image()] == [
+        *("The image also holds /templates", "The Dockerfile's ENV is not set for the operator")
+    ]
+    with_arguments = deployment("op", container={"args": ["--one"]})
+    assert project.binary(binary).image_in([with_arguments])[1].entrypoint == ["/app/op", "run"]
+
+
+@pytest.mark.parametrize(
+    ("dockerfile", "files", "binary"),
+    [
+        ('FROM a\nARG V=x\nCOPY out/${V}/op /op\nENTRYPOINT ["/op"]', [], "out/x/op"),
+        ('FROM a\nARG ARCH\nCOPY out/op_${ARCH} /op\nENTRYPOINT ["/op"]', ["go.mod", "main.go"], "bin/manager"),
+        ('FROM a\nCOPY op.py /\nENTRYPOINT ["python", "/op.py"]', ["op.py"], None),
+        ("", ["go.mod"], None),
+    ],
+)
+def test_where_the_binary_is(project_with, tmp_path, dockerfile, files, binary):
+    assert project_with(dockerfile, *files).binary_path() == (binary and tmp_path / binary)
+
+
+def test_the_operator_is_never_picked_from_several(tmp_path):
+    with pytest.raises(HarnessError, match="there is no config/default, chart or bundle"):
+        find_operator(tmp_path)
+    first = chart(tmp_path / "charts/a")
+    chart(first / "charts/dependency")
+    assert find_operator(tmp_path) == first
+    chart(tmp_path / "charts/b")
+    with pytest.raises(HarnessError, match=r"could be any of .*charts/a, .*charts/b: add --audit-operator"):
+        find_operator(tmp_path)
+
+
+def crd(kind, **properties):
+    made = widget_crd()
+    made["spec"]["names"]["kind"] = kind
+    made["spec"]["versions"][0]["schema"] = {"openAPIV3Schema": {"type": "object", "properties": properties}}
+    return made
+
+
+CREATES = thing("Role", "op", rules=[{"apiGroups": ["apps"], "resources": ["statefulsets"], "verbs": ["*"]}])
+STATUS, SCALED = {"properties": {"phase": {}}}, {"properties": {"server": {"properties": {"replicas": {}}}}}
+
+
+@pytest.mark.parametrize(
+    ("objects", "controlled", "expected"),
+    [
+        ([crd("Widget"), CREATES], set(), "pods"),
+        ([crd("Widget"), CREATES], {"Removed"}, "pods"),
+        ([crd("Widget", spec=SCALED), crd("Other"), CREATES], set(), "pods"),
+        ([crd("Widget", spec=SCALED), crd("Other"), CREATES], {"Other"}, None),
+        ([crd("Widget", status=STATUS), crd("Other"), CREATES], set(), "object"),
+        ([crd("Widget", spec=SCALED, status=STATUS)], set(), "object"),
+        ([crd("Widget", status=STATUS | {"default": {}})], set(), None),
+        ([crd("Other"), CREATES], set(), None),
+    ],
+)
+def test_what_is_expected_of_a_sample(objects, controlled, expected):
+    assert next(iter(expectation_for(widget("a"), objects, controlled) or [None])) == expected
+
+
+@pytest.mark.parametrize(
+    ("spec", "refers"), [({"of": ["main"]}, True), ({"to": {"clusterName": "x"}}, True), ({"clusterSize": 1}, False)]
+)
+def test_a_sample_that_refers_to_another(spec, refers):
+    cluster, sample = thing("Cluster", "main"), widget("a", spec=spec)
+    assert sample_named_by(sample, [sample, cluster]) == (cluster if refers else None)
