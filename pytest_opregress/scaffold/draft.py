@@ -98,6 +98,7 @@ class Draft:
             specs = {split_version(name)[0]: spec for name, spec in specs.items()}
         if images := export.images_block(specs, subject.folder, folder):
             about = "How to run each image, by its name in the manifests. The pods of other images only appear to run."
+            about += " Nothing here builds the binary: do that after each change." if self.binary else ""
             parts.append((about, {"images": images}))
         steps = [step for release in subject.releases for step in self._installation(release)]
         head = _comment("What your scenarios share: each takes it with `include`, and may override its keys.")

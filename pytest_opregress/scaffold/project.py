@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -82,9 +83,11 @@ class Project:
 
     def binary_path(self) -> Path | None:
         """The file that the Dockerfile copies as its program, or else where kubebuilder puts a build."""
-        if (copied := self._image.files.get(self._program)) and not _VARIES.search(os.path.relpath(copied, self.root)):
+        copied, usual = self._image.files.get(self._program), self.root / _KUBEBUILDER_BINARY
+        # In a Go project, a script only starts the program.
+        is_known = copied and not _VARIES.search(os.path.relpath(copied, self.root))
+        if copied and is_known and not (self._main_package() and _is_a_script(copied)):
             return copied
-        usual = self.root / _KUBEBUILDER_BINARY
         return usual if usual.is_file() or self._main_package() else None
 
     def binary(self, path: Path) -> Binary:
@@ -142,3 +145,9 @@ class Project:
             if (path := self.root / name).exists():
                 return f"./{os.path.relpath(path if path.is_dir() else path.parent, self.root)}".removesuffix("/.")
         return None
+
+
+def _is_a_script(file: Path) -> bool:
+    with suppress(OSError), file.open("rb") as content:
+        return content.read(2) == b"#!"
+    return False

@@ -132,14 +132,15 @@ def anchored(value: Any, folder: Path, is_var: bool = False) -> Any:
         commands = {key: IncludedCommand(value[key], folder) for key in _COMMANDS if isinstance(value.get(key), list)}
         return {key: commands.get(key) or anchored(item, folder, is_var) for key, item in value.items()}
     scalar = Scalar(value, value) if isinstance(value, str) else value
-    if not isinstance(scalar, Scalar) or scalar.folder or (is_var and not _may_be_path(scalar.text, folder)):
+    if not isinstance(scalar, Scalar) or scalar.folder or (is_var and not _may_start_at(folder, scalar.text)):
         return value
     return replace(scalar, folder=folder)
 
 
-def _may_be_path(text: str, folder: Path) -> bool:
+def _may_start_at(folder: Path, text: str) -> bool:
     """A bare word that names nothing in the folder is only a word, as in `side=after`."""
-    return bool(re.search(r"[/.~]", text)) or (bool(text) and os.path.lexists(folder / text))
+    is_relative = bool(text) and not text.startswith("/")
+    return is_relative and (bool(re.search(r"[/.~]", text)) or os.path.lexists(folder / text))
 
 
 def escaped(value: Any) -> Any:

@@ -36,7 +36,7 @@ def project_with(tmp_path, monkeypatch):
         (tmp_path / "Dockerfile").write_bytes(dockerfile if isinstance(dockerfile, bytes) else dockerfile.encode())
         for name in files:
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-            (tmp_path / name).touch()
+            (tmp_path / name).write_text("#!/bin/sh")
         return Project.around(tmp_path / "charts/op")
 
     return write
@@ -63,6 +63,7 @@ def test_the_dockerfile_tells_how_the_binary_is_built_and_run(project_with, tmp_
         ('FROM a\nARG V=x\nCOPY out/${V}/op /op\nENTRYPOINT ["/op"]', [], "out/x/op"),
         ('FROM a\nARG ARCH\nCOPY out/op_${ARCH} /op\nENTRYPOINT ["/op"]', ["go.mod", "main.go"], "bin/manager"),
         ('FROM a\nCOPY op.py /\nENTRYPOINT ["python", "/op.py"]', ["op.py"], None),
+        ('FROM a\nCOPY start /\nENTRYPOINT ["/start"]', ["start", "go.mod", "main.go"], "bin/manager"),
         ("", ["go.mod"], None),
     ],
 )

@@ -1,5 +1,6 @@
 """The `include` key, in a scenario, in a marker and for the audit."""
 
+import sys
 import textwrap
 
 import pytest
@@ -82,6 +83,13 @@ def test_a_path_starts_at_the_file_in_which_it_is_written(load, tmp_path):
     ]
     assert images["op"].entrypoint == ["limits.yaml"]
     assert "ConfigMap" in variant.content.cluster.admission["EventRateLimit"].text
+
+
+def test_a_var_from_another_file_is_still_found_by_a_command(load, tmp_path):
+    (variant,) = load(
+        INCLUDING + """  - run: ["${tool}", "${script}"]""", common="vars: {tool: '${python}', script: common.yaml}"
+    )
+    assert variant.content.steps[1].run == [sys.executable, str(tmp_path / "shared/common.yaml")]
 
 
 def test_variants_fill_and_choose_the_included_steps(load):
@@ -210,8 +218,11 @@ def test_scenarios_and_python_tests_perform_the_included_steps(project):
     outcome = project.run()
     results = {scenario.removeprefix("test_marked.py::"): result for (scenario, _), result in outcome.results.items()}
     assert {name: result["verdict"] for name, result in results.items()} == {
-        "sound": "verified", "wrong": "regressed", "unused": "error",
-        "test_sound": "verified", "test_wrong": "error",
+        "sound": "verified",
+        "wrong": "regressed",
+        "unused": "error",
+        "test_sound": "verified",
+        "test_wrong": "error",
     }, outcome.text
     assert "shared/common.yaml:5, step 2" in results["wrong"]["explanation"]
     assert "shared/common.yaml:5, step 2: Missing" in results["test_wrong"]["explanation"]
