@@ -10,6 +10,7 @@ from pytest_opregress.redaction.redactor import Redactor
 from pytest_opregress.results.record import (
     THE_TEST,
     Busy,
+    Change,
     Entry,
     EventSeen,
     Exit,
@@ -73,7 +74,7 @@ class Narrator:
     def __init__(self, record: Record, redactor: Redactor, start: float) -> None:
         self._record, self._redactor, self._start = record, redactor, start
         self._moves: dict[str, Move] = {}
-        self._busy_with = ""
+        self._last_wait = ""
         self._unfinished: dict[LogKey, TimedLine] = {}
         self._told: dict[LogKey, list[TimedLine]] = {}
 
@@ -100,12 +101,12 @@ class Narrator:
         match entry:
             case StepStart():
                 return Row(seconds, THE_TEST, RowKind.STEP, entry.title)
-            case Rested():
-                self._busy_with = ""
-                return Row(seconds, THE_TEST, RowKind.WAIT, "the cluster is at rest")
-            case Busy() if entry.reason != self._busy_with:
-                self._busy_with = entry.reason
-                return Row(seconds, THE_TEST, RowKind.WAIT, entry.reason)
+            case Change():
+                self._last_wait = ""
+            case Busy() | Rested():
+                text = entry.reason if isinstance(entry, Busy) else "the cluster is at rest"
+                is_new, self._last_wait = text != self._last_wait, text
+                return Row(seconds, THE_TEST, RowKind.WAIT, text) if is_new else None
             case Request() if _is_worth_telling(entry):
                 kind = RowKind.REFUSAL if entry.has_failed else RowKind.WRITE
                 return Row(seconds, self._record.writer_of(entry), kind, _in_words(entry), entry.has_failed)
