@@ -8,7 +8,9 @@ import base64
 import itertools
 import json
 import ssl
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Protocol
@@ -39,6 +41,21 @@ FIELD_MANAGER = "pytest-opregress"
 RETRY_SECONDS = 20
 LONGEST_PAUSE = 60  # A Retry-After header could ask for hours.
 UNKNOWN_ERROR_TRIES = 7  # These tries take little more than a second in all.
+_on_warning: ContextVar[Callable[[str], None]] = ContextVar("on_warning", default=lambda _: None)
+
+
+@contextmanager
+def reporting_warnings(report: Callable[[str], None]) -> Iterator[None]:
+    """Pass on the server's warnings about the requests that this thread sends meanwhile, through any `Api`."""
+    token = _on_warning.set(report)
+    try:
+        yield
+    finally:
+        _on_warning.reset(token)
+
+
+def warnings_of(response: urllib3.BaseHTTPResponse) -> list[str]:
+    return [header.partition(' "')[2].removesuffix('"') for header in response.headers.getlist("Warning")]
 
 
 class Transport(Protocol):
@@ -149,6 +166,8 @@ class Api:
             # A server that could not decode the TLS handshake has read no request either.
             was_sent = not (isinstance(error, urllib3.exceptions.ConnectTimeoutError) or "DECODE_ERROR" in str(error))
             raise Unreachable(f"the API server at {self.endpoint.url} does not answer: {error}", was_sent) from None
+        for warning in warnings_of(response):
+            _on_warning.get()(warning)
         return response
 
     def send(

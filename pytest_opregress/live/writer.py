@@ -11,7 +11,7 @@ from tenacity import Retrying, retry, retry_if_exception_type, stop_after_attemp
 
 from pytest_opregress.backends.interface import Cluster
 from pytest_opregress.errors import HarnessError
-from pytest_opregress.kube.api import APPLY_PATCH, MERGE_PATCH, STRATEGIC_PATCH, Api
+from pytest_opregress.kube.api import APPLY_PATCH, MERGE_PATCH, STRATEGIC_PATCH, Api, warnings_of
 from pytest_opregress.kube.crds import STUB_SCHEMA
 from pytest_opregress.kube.errors import ApiError, Conflict, Forbidden, Refused, UnfitForServerSideApply
 from pytest_opregress.kube.objects import (
@@ -99,8 +99,8 @@ class Writer:
         return self._api.send("POST", resource.path(namespace_of(obj)), obj, query=query)
 
     def _note_warnings(self, obj: Object, response: urllib3.BaseHTTPResponse) -> None:
-        for header in response.headers.getlist("Warning"):
-            self._draft.note_server_warning(header.partition(' "')[2].removesuffix('"'), f"{title_of(obj)}: ")
+        for warning in warnings_of(response):
+            self._draft.note_server_warning(warning, f"{title_of(obj)}: ")
 
     def ensure_namespace(self, name: str) -> bool:
         """Enter a namespace that the test names. Returns whether the namespace had to be made."""

@@ -11,7 +11,8 @@ from pytest_opregress.checks.view import View
 from pytest_opregress.checks.workloads import CONTROLLERS, select
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.install.manifests import selector_faults
-from pytest_opregress.kube.objects import Object, pod_template, uid_of
+from pytest_opregress.kube.api import reporting_warnings
+from pytest_opregress.kube.objects import Object, pod_template, title_of, uid_of
 from pytest_opregress.kube.resources import Resource
 from pytest_opregress.live.barriers import await_effect, await_kinds_seen
 from pytest_opregress.live.context import StepContext
@@ -30,7 +31,12 @@ def patch(context: StepContext, step: Patch) -> None:
     resource, obj = await_object(context, step.object, step.namespace or context.namespace)
     merge = copy.deepcopy(step.merge) | {"kind": resource.kind}
     context.prepare([merge])
-    send = partial(once_answered, context, obj, partial(context.cluster.patch, resource, obj, merge))
+
+    def send_once() -> Object | None:
+        with reporting_warnings(partial(context.draft.note_server_warning, subject=f"{title_of(obj)}: ")):
+            return context.cluster.patch(resource, obj, merge)
+
+    send = partial(once_answered, context, obj, send_once)
     if step.refused:
         require_refusal(context, step.refused, obj, send)
         return
