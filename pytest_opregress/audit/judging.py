@@ -9,6 +9,7 @@ from pytest_opregress.audit.composition import Shape
 from pytest_opregress.audit.places import Places
 from pytest_opregress.audit.subject import Subject
 from pytest_opregress.audit.survey import Outcome
+from pytest_opregress.checks.scheduling import is_for_want_of_room
 from pytest_opregress.errors import display_path
 from pytest_opregress.live.draft import ResultDraft
 from pytest_opregress.redaction.redactor import Redactor
@@ -64,6 +65,7 @@ class Judge:
             reason=one_line(entry.reason) if entry else "",
             file=display_path(place.file),
             line=place.line,
+            added=standing is Standing.ACCEPTED and not entry,
         )
         return replace(finding, audit=details)
 
@@ -98,7 +100,8 @@ def _unjudged(shape: Shape, outcome: Outcome) -> Judgement | None:
 
 def _with_remedy(shape: Shape, finding: Finding) -> Finding:
     is_its_own = finding.cause in ((Cause.LOOPING,) if shape.trial else _ABOUT_PLACEMENT)
-    return replace(finding, hint=shape.remedy) if shape.remedy and is_its_own else finding
+    fits = shape.remedy and is_its_own and not is_for_want_of_room(finding)
+    return replace(finding, hint=shape.remedy) if fits else finding
 
 
 def _universal(found: list[Attributed], workloads: set[Culprit]) -> list[Attributed]:

@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
+from itertools import compress
 
 from pytest_opregress.checks.nodes import node_table, visible_nodes
 from pytest_opregress.checks.view import View
@@ -27,8 +28,8 @@ from pytest_opregress.scenario.references import NodeSet
 
 _OTHER_REASONS = {
     "anti-affinity": "make the pod anti-affinity preferred, or roll out with maxUnavailable: 1 and maxSurge: 0",
-    "Insufficient": "lower the pod's requests, or raise the node group's `capacity`",
-    "Too many pods": "raise the node group's `capacity.pods`",
+    "Insufficient": "lower the pod's requests, or give it a node with more room (`capacity`, if it is simulated)",
+    "Too many pods": "add nodes, or raise `capacity.pods` if they are simulated",
     "free ports": "drop the host port, or roll out with maxSurge: 0",
     "ersistentVolumeClaim": PROVIDE_A_VOLUME,  # The key lacks its first letter, so that either case matches.
     "topology spread": "use whenUnsatisfiable: ScheduleAnyway",
@@ -84,9 +85,9 @@ class _Diagnosis:
         place = ", ".join(holders[:3]) or "a node that is gone, or that it may not use"
         return f"the volume of claim {', '.join(self.tied_claims)} is tied to {place}"
 
-    def hint(self) -> str:
+    def hint(self, needs_every_node: bool = False) -> str:
         holders = [(node, found) for node, found in self.by_node if _NO_VOLUME not in found]
-        remedy = self._placement_hint([found for _, found in holders])
+        remedy = self._placement_hint([found for _, found in holders], needs_every_node)
         if not self.tie():
             return remedy
         remedy = remedy or "make that node able to take it again"
@@ -94,16 +95,25 @@ class _Diagnosis:
             remedy = "uncordon that node"
         return f"a pod cannot leave the node of its volume: {remedy}, or delete the claim and lose its data"
 
-    def _placement_hint(self, by_node: list[list[Obstacle]]) -> str:
-        everything = [obstacle for found in by_node for obstacle in found]
+    def _placement_hint(self, by_node: list[list[Obstacle]], needs_every_node: bool) -> str:
+        """The least change that clears all the obstacles of one node, or of every node."""
         if not by_node or not all(by_node):  # A node with no obstacle shows that placement is not at fault.
             return ""
-        if any(obstacle.label in self.injected for obstacle in everything):
-            return f'annotate namespace {self.namespace} with {self.view.platform.selector_annotation}: ""'
-        only_taints = [found for found in by_node if all(obstacle.taint for obstacle in found)]
-        if choices := dict.fromkeys(" and ".join(str(o.taint) for o in found) for found in only_taints):
-            return "tolerate " + ", or ".join(choices)
-        return "change the node selector or affinity to labels that these nodes have"
+        if needs_every_node:
+            by_node = [[obstacle for found in by_node for obstacle in found]]
+
+        def changes(found: list[Obstacle]) -> tuple[bool, bool, bool]:
+            is_injected = [obstacle.label in self.injected for obstacle in found if not obstacle.taint]
+            return not all(is_injected), len(is_injected) < len(found), any(is_injected)
+
+        least = min(map(changes, by_node))
+        taints = (dict.fromkeys(str(o.taint) for o in found if o.taint) for found in by_node if changes(found) == least)
+        remedies = (
+            "change the node selector or affinity to labels that these nodes have",
+            "tolerate " + ", or ".join(dict.fromkeys(map(" and ".join, taints))),
+            f'annotate namespace {self.namespace} with {self.view.platform.selector_annotation}: ""',
+        )
+        return ", and ".join(compress(remedies, least))
 
 
 def _state_of(node: Object, found: list[Obstacle]) -> str:
@@ -201,13 +211,13 @@ def wrong_nodes(view: View, workload: Workload, wanted: NodeSet, allowed: set[st
                 remarks.append((node, ["would take it: no selector, affinity or taint keeps it away"]))
         if remarks:
             wrong = [node for node, _ in remarks]
-            label = _distinguishing_label([node for node in view.items(NODES) if name_of(node) in allowed], wrong)
+            right = [node for node in view.items(NODES) if name_of(node) in allowed]
             yield Finding(
                 Cause.WRONG_NODE,
                 _subject(workload, alike),
                 f"expected only on {wanted}",
                 node_table("why it is wrong", remarks),
-                f"add the node selector {label}" if label else "add a node selector or a required node affinity",
+                _confinement_hint(spec, right, wrong),
                 workload.title,
                 signature=frozenset([f"not confined to {wanted}"]),
                 brief=f"can land outside {wanted}",
@@ -216,10 +226,19 @@ def wrong_nodes(view: View, workload: Workload, wanted: NodeSet, allowed: set[st
             )
 
 
+def _confinement_hint(spec: Object, right: list[Object], wrong: list[Object]) -> str:
+    if spec.get("nodeName"):
+        return "change its nodeName, or drop that for a node selector"
+    if not any(would_take(spec, node) for node in wrong):
+        return "a new pod would not go there, but Kubernetes leaves a running one where it is: replace the pod"
+    label = _distinguishing_label(right, wrong)
+    return f"add the node selector {label}" if label else "add a node selector or a required node affinity"
+
+
 def uncovered(
-    view: View, subject: str, workloads: list[Workload], nodes: Sequence[Object], message: str
+    view: View, subject: str, workloads: list[Workload], nodes: Sequence[Object], message: str, needs_each: bool = True
 ) -> Iterator[Finding]:
-    """A finding if one of these nodes has no pod of these workloads."""
+    """A finding if one of these nodes has no pod of these workloads. Unless it `needs_each`, one would mend that."""
     pods = [pod for workload in workloads for pod in workload.pods]
     covered = {pod["spec"].get("nodeName") for pod in pods}
     if bare := [node for node in nodes if name_of(node) not in covered]:
@@ -232,7 +251,7 @@ def uncovered(
             subject,
             message,
             diagnosis.table("would take one, but has none"),
-            diagnosis.hint(),
+            diagnosis.hint(needs_each),
             workload.title,
             signature=frozenset(faults),
             brief=f"{message}: each node " + "; ".join(faults),
@@ -262,9 +281,12 @@ def _by_placement_and_claims(
 def _subject(workload: Workload, pods: list[Object]) -> str:
     if len(pods) == 1:
         return workload.subject(pods[0])
+    return f"pods {some_names(pods, 5)} ({workload.title})"
+
+
+def some_names(pods: list[Object], most: int) -> str:
     names = sorted(map(name_of, pods))
-    more = f" and {len(names) - 5} more" if len(names) > 5 else ""
-    return f"pods {', '.join(names[:5])}{more} ({workload.title})"
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
 def _distinguishing_label(right: list[Object], wrong: list[Object]) -> str | None:
@@ -289,7 +311,12 @@ def explain_crowding(view: View, workload: Workload, finding: Finding) -> Findin
         return replace(finding, message=f"{finding.message}\n{brief}", brief=brief, hint=hint)
     strategy = dig(workload.object, "spec", "strategy") or {}
     surges = strategy.get("type") == "RollingUpdate" and dig(strategy, "rollingUpdate", "maxSurge") not in (0, "0%")
-    return replace(finding, hint=finding.hint if surges else remedy)
+    return replace(finding, hint=finding.hint if surges and workload.outdated else remedy)
+
+
+def is_for_want_of_room(finding: Finding) -> bool:
+    """Whether some node's labels and taints fit the pod, and the scheduler had another reason."""
+    return not finding.signature.isdisjoint(_OTHER_REASONS)
 
 
 def too_few_nodes(view: View, workload: Workload) -> Iterator[Finding]:

@@ -11,6 +11,7 @@ from pytest_opregress.text import clip, one_line, table
 HEADING = ("shape", "workload", "finding", "likely remedy")
 MOST_NAMED = 3
 LONGEST_FINDING = 240
+_MARKS = {Standing.FAILING: (), Standing.ADVISORY: ("advisory",), Standing.ACCEPTED: ("newly accepted",)}
 Row = tuple[str, str, str, str]
 
 
@@ -25,12 +26,13 @@ def rows(results: Sequence[Result]) -> Iterator[Row]:
     for result in ordered:
         if result.verdict.has_failed and not result.findings:
             yield label(result), "-", f"{result.verdict}: {clip(one_line(result.explanation), 200)}", ""
-    for standing, marks in ((Standing.FAILING, ()), (Standing.ADVISORY, ("advisory",))):
+    for standing, marks in _MARKS.items():
         for result in ordered:
-            for workloads, summary, hint in _grouped(_with_standing(result, standing), standing, results):
+            shown = [item for item in _with_standing(result, standing) if not _is_in_baseline(item)]
+            for workloads, summary, hint in _grouped(shown, standing, results):
                 yield label(result, *marks), workloads, summary, hint
     for result in ordered:
-        if accepted := len(_with_standing(result, Standing.ACCEPTED)):
+        if accepted := sum(map(_is_in_baseline, result.findings)):
             yield label(result), "-", f"{accepted} accepted by the baseline", ""
     for result in ordered:
         if result.verdict is Verdict.SKIPPED and not result.findings:
@@ -47,10 +49,15 @@ def _with_standing(result: Result, standing: Standing) -> list[FindingResult]:
     return [item for item in result.findings if (item.audit.standing if item.audit else Standing.FAILING) is standing]
 
 
+def _is_in_baseline(finding: FindingResult) -> bool:
+    """Whether the baseline had the finding before this run."""
+    return bool(finding.audit and finding.audit.standing is Standing.ACCEPTED and not finding.audit.added)
+
+
 def _grouped(
     findings: list[FindingResult], standing: Standing, results: Sequence[Result]
 ) -> Iterator[tuple[str, str, str]]:
-    """Advisory findings with the same remedy share a row. Failing ones share a row only if they read the same."""
+    """Advisory findings with the same remedy share a row. Others share a row only if they read the same."""
     groups: dict[tuple[str, ...], list[FindingResult]] = {}
     for finding in findings:
         is_advice = standing is Standing.ADVISORY and finding.hint

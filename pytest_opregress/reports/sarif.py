@@ -20,7 +20,13 @@ TOOL = "pytest-opregress"
 def sarif_report(results: Sequence[Result]) -> str:
     ordered = sorted(results, key=lambda result: (result.test, result.version))
     rules = {result.scenario: _rule(result) for result in ordered}
-    found = [_result(result, item, item.audit) for result in ordered for item in result.findings if item.audit]
+    # GitHub ignores `suppressions`, and opens an alert for every result. So an accepted finding is left out.
+    found = [
+        _result(result, item, item.audit)
+        for result in ordered
+        for item in result.findings
+        if item.audit and item.audit.standing is not Standing.ACCEPTED
+    ]
     unjudged = [result for result in ordered if not result.findings and result.verdict is not Verdict.VERIFIED]
     run = {
         "tool": {"driver": {"name": TOOL, "version": version(TOOL), "rules": list(rules.values())}},
@@ -65,12 +71,12 @@ def _result(result: Result, finding: FindingResult, details: AuditDetails) -> Ob
     }
     identity = json.dumps([result.scenario, details.namespace, finding.workload, finding.cause, details.faults])
     remedy = f" Likely remedy: {finding.hint}" if finding.hint else ""
-    suppression = {"kind": "external", "status": "accepted", "justification": details.reason}
+    fingerprint = hashlib.sha256(identity.encode()).hexdigest()
     return {
         "ruleId": result.scenario,
-        "level": {Standing.FAILING: "error", Standing.ADVISORY: "warning", Standing.ACCEPTED: "note"}[details.standing],
+        "level": "error" if details.standing is Standing.FAILING else "warning",
         "message": _message(f"{finding.subject}: {finding.cause}: {finding.summary.rstrip('.')}.{remedy}"),
         "locations": [{"physicalLocation": location}],
-        "partialFingerprints": {"opregressFinding/v1": hashlib.sha256(identity.encode()).hexdigest()},
-        "suppressions": [suppression] if details.standing is Standing.ACCEPTED else [],
+        # GitHub reads only the second key. Its own value would be the same for all the findings at one line.
+        "partialFingerprints": {"opregressFinding/v1": fingerprint, "primaryLocationLineHash": fingerprint},
     }

@@ -78,10 +78,15 @@ class Finding:
     signature: frozenset[str] = field(default=frozenset(), repr=False)
     brief: str = field(default="", repr=False)
     objects: tuple[Object, ...] = field(default=(), repr=False, compare=False)
-    # The parts of the text that only repeat what the test asked for.
+    # The parts of the text that do not say what is wrong: what the test asked for, and the lines of `with_context`.
     expected: tuple[str, ...] = field(default=(), repr=False)
     audit: "AuditDetails | None" = field(default=None, repr=False, compare=False)
     fault: Fault | None = field(default=None, repr=False)
+
+    def with_context(self, lines: Iterable[str]) -> "Finding":
+        """Add facts that help a reader. They are no part of the fault, so no symptom, `allow` or baseline sees them."""
+        added = [f"context: {line}" for line in lines]
+        return replace(self, details=(*self.details, *added), expected=(*self.expected, *added))
 
     def shows(self, text: str) -> bool:
         """Whether the text is in what was observed: not in the hint, and not wholly within what was expected."""
@@ -148,3 +153,4 @@ class AuditDetails(BaseModel):
     reason: str  # why the baseline accepts the finding
     file: str
     line: int
+    added: bool = False  # The finding is accepted only because this run adds it to the baseline.

@@ -20,6 +20,7 @@ def test_a_baseline_accepts_what_it_lists_and_nothing_else(project):
     assert "make it with --audit-baseline-update" in project.run(audit, *GATE).text
     first = project.run(audit, *GATE, "--audit-baseline-update")
     assert (first.ret, len(yaml.safe_load(file.read_text())["accepted"])) == (0, 4)
+    first.stdout.fnmatch_lines(["windows-node (newly accepted) *WrongNode: can land outside*"])
     file.write_text(file.read_text().replace("reason: ''", "reason: on purpose # See the design.", 1))
 
     write_operator(project, deployment("a"), deployment("b", **healthy()), deployment("c", **healthy(nodeSelector={})))
@@ -27,8 +28,7 @@ def test_a_baseline_accepts_what_it_lists_and_nothing_else(project):
     assert second.verdicts == {("windows-node", "default"): "regressed", ("compute-quota", "default"): "skipped"}
     second.stdout.fnmatch_lines(["*no longer occur*", "  compute-quota: deployment/b in operator, Rejected"])
     results = json.loads((project.path / "out.sarif").read_text())["runs"][0]["results"]
-    assert [result["level"] for result in results] == ["error", "note", "note"]
-    assert results[2]["suppressions"][0]["justification"] == "on purpose"
+    assert [(result["level"], "deployment/c" in result["message"]["text"]) for result in results] == [("error", True)]
     line = results[0]["locations"][0]["physicalLocation"]["region"]["startLine"]
     assert (project.path / "operator.yaml").read_text().splitlines()[line - 1 :][:3] == [
         "kind: Deployment",
@@ -36,7 +36,9 @@ def test_a_baseline_accepts_what_it_lists_and_nothing_else(project):
         "  name: c",
     ]
 
-    assert project.run(audit, *GATE[:2], "windows", "--audit-baseline-update").ret == 0
+    third = project.run(audit, *GATE[:2], "windows", "--audit-baseline-update")
+    third.stdout.fnmatch_lines(["windows-node (newly accepted) *deployment/c *", "*1 accepted by the baseline"])
+    assert third.ret == 0
     entries = [(entry["shape"], entry["workload"][-1]) for entry in yaml.safe_load(file.read_text())["accepted"]]
     assert entries == [("compute-quota", "a"), ("compute-quota", "b"), ("windows-node", "a"), ("windows-node", "c")]
     assert "reason: on purpose # See the design." in file.read_text()
@@ -48,7 +50,7 @@ def test_a_baseline_that_is_not_updated_costs_no_report(project):
     outcome = project.run(audit, *GATE[:2], "windows", "--audit-baseline-update", "--audit-sarif=out.sarif")
     assert (outcome.ret, "was not updated" in outcome.text) == (4, True)
     assert list(outcome.results) == [("windows-node", "default")]
-    assert json.loads((project.path / "out.sarif").read_text())["runs"][0]["results"]
+    assert json.loads((project.path / "out.sarif").read_text())["runs"][0]["tool"]["driver"]["rules"]
 
 
 @pytest.fixture

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 from builders import deployment, thing
 from project import REPOSITORY
@@ -6,6 +8,7 @@ from pytest_opregress.audit.baseline import Baseline
 from pytest_opregress.audit.releases import namespace_for, watches_everywhere
 from pytest_opregress.errors import InputError
 from pytest_opregress.reports import audit_table
+from pytest_opregress.reports.sarif import sarif_report
 from pytest_opregress.results.findings import AuditDetails
 from pytest_opregress.results.result import FindingResult, Result
 
@@ -128,6 +131,13 @@ def test_a_bad_baseline_is_refused(tmp_path, text, words):
     (file := tmp_path / "a.yaml").write_text(text)
     with pytest.raises(InputError, match=words):
         Baseline(file, may_be_new=True)
+
+
+def test_sarif_leaves_out_what_is_accepted_and_lets_github_tell_the_findings_of_one_line_apart():
+    found = [finding("a", "failing"), finding("b"), finding("c", "accepted")]
+    (run,) = json.loads(sarif_report([result("shape", *found, bugs=["https://example.test/1"])]))["runs"]
+    assert [item["level"] for item in run["results"]] == ["error", "warning"]
+    assert len({item["partialFingerprints"]["primaryLocationLineHash"] for item in run["results"]}) == 2
 
 
 def test_the_table_starts_with_what_fails_and_folds_advice():
