@@ -143,7 +143,7 @@ class Auditor:
         if shape.trial and not lane.shared.pool.backend.can_run_trials:
             return NotJudged("behaviour is judged on the embedded backend", is_blocked=False)
         if shape.trial and shape.needs_samples and not self.subject.custom_samples:
-            return NotJudged("there is no sample: add --audit-sample", is_blocked=False)
+            return NotJudged("there is no sample of a custom resource: add one with --audit-sample", is_blocked=False)
         return None
 
     def _without_a_cluster(self, task: Task, lane: Lane) -> Outcome:

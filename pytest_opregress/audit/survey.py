@@ -12,6 +12,7 @@ from pytest_opregress.audit.behaviour.operands import Creations
 from pytest_opregress.audit.composition import EARLIER_RELEASE_STARTS, SECONDS_FOR_A_TIMER, Composed
 from pytest_opregress.audit.subject import Subject
 from pytest_opregress.checks.cron_jobs import select_cron_jobs
+from pytest_opregress.checks.unserved import move_hint
 from pytest_opregress.checks.workloads import Workload, all_workloads, select
 from pytest_opregress.kube.errors import is_unanswered_call
 from pytest_opregress.kube.objects import (
@@ -40,6 +41,9 @@ from pytest_opregress.scenario.steps import Step
 from pytest_opregress.text import clip
 from pytest_opregress.verdict.allowances import with_hint
 from pytest_opregress.verdict.symptoms import last_warnings
+
+_NO_SUCCESSOR = "ship it only to clusters that serve its kind"
+_OF_A_BARREN_SAMPLE = "see that the sample is complete, that what it names is there, and that its namespace is watched"
 
 
 @dataclass
@@ -214,10 +218,11 @@ class Survey:
 
     def _unserved_objects(self) -> Iterator[Finding]:
         """An installer would stop at the first, so the install has left them all out."""
-        version = self._execution.context.client.version
+        client = self._execution.context.client
         for obj in self._execution.draft.unserved:
             title, signature = title_of(obj), frozenset([f"{obj['apiVersion']} {obj['kind']}"])
-            message, hint = not_served(version, obj), "use a version that it serves"
+            message = not_served(client.version, obj)
+            hint = move_hint(client.discovery.resources(), obj["apiVersion"], obj["kind"]) or _NO_SUCCESSOR
             written = tuple(item for item in self._subject.objects if title_of(item) == title)[:1]
             yield Finding(Cause.API_NOT_SERVED, title, message, (), hint, title, signature=signature, objects=written)
 
@@ -268,7 +273,7 @@ class Survey:
                     "",
                     "the operator makes nothing of it",
                     (*status, *last_warnings(context.view())),
-                    "see that the sample is complete, that what it names is there, and that its namespace is watched",
+                    _OF_A_BARREN_SAMPLE if is_healthy else "the operator is unhealthy: mend that first",
                     objects=(sample,),
                     fault=Fault.ONLY_ADVICE if is_healthy else None,
                 )

@@ -113,11 +113,12 @@ def await_first_run(view: View, cron_job: Workload, expect: Expect) -> Iterator[
     needs_a_pod = expect.count or expect.every_node or (has_program and (is_due_soon or expect.state == ["Succeeded"]))
     must_wait = is_due_soon if expect.pods.selector else needs_a_pod
     if must_wait:
+        options = f"--from={cron_job.title}, --namespace={namespace_of(cron_job.object)}"
         yield Finding(
             Cause.MISSING,
             cron_job.title,
             f"it has made no pod yet; its schedule is {schedule!r}",
-            hint=f"start a run with `run: [kubectl, create, job, now, --from={cron_job.title}]`",
+            hint=f"start a run with `run: [kubectl, create, job, now, {options}]`",
             workload=cron_job.title,
             state=FindingState.PROGRESSING,
         )

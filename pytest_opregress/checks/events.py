@@ -1,8 +1,10 @@
 """Reading Events, and the findings about things that never appeared, which Events may explain."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from difflib import get_close_matches
 
+from pytest_opregress.checks.history import past_objects
 from pytest_opregress.checks.view import View
 from pytest_opregress.checks.workloads import CONTROLLERS, owner_kind
 from pytest_opregress.kube.objects import Object, dig, labels_of, name_of, namespace_of, title_of, uid_of
@@ -29,6 +31,21 @@ def missing(subject: str, message: str, near: Iterable[str] = ()) -> Finding:
     return Finding(Cause.MISSING, subject, message, tuple(f"near: {name}" for name in near), workload=subject)
 
 
+def absent_object(
+    view: View, subject: str, resource: Resource, name: str, namespace: str | None, near: Iterable[str]
+) -> Finding:
+    past = past_objects(view, resource, namespace)
+    where = f" in namespace {namespace}" if namespace else ""
+    finding = missing(subject, f"never appeared{where}", near)
+    return as_gone(finding, f"it no longer exists{where}", resource, {name: past[name]}) if name in past else finding
+
+
+def as_gone(finding: Finding, message: str, resource: Resource, deleters: dict[str, str]) -> Finding:
+    """The fault keeps its signature, since a baseline must not depend on how much the record knows."""
+    lines = [f"{who} deleted {resource.kind.lower()}/{name}" for name, who in deleters.items() if who]
+    return replace(finding, message=message, signature=frozenset([finding.message])).with_context(lines[-3:])
+
+
 def near_names(view: View, kinds: Iterable[Resource], name: str, namespace: str | None) -> list[str]:
     by_name: dict[str, list[str]] = {}
     for resource in kinds:
@@ -45,16 +62,17 @@ def no_pods(view: View, selection: Selection, namespace: str | None, exists: boo
     if selection.owner and (kind := owner_kind(view, selection)):
         if view.get(kind, namespace, selection.owner.name):
             return missing(str(selection), f"it owns no pod{where}")
-        return missing(
-            str(selection), f"never appeared{where}", near_names(view, [kind], selection.owner.name, namespace)
-        )
+        near = near_names(view, [kind], selection.owner.name, namespace)
+        return absent_object(view, str(selection), kind, selection.owner.name, namespace, near)
     if selection.name and exists:
         return missing(str(selection), f"it has no pods{where}")
     if selection.name:
         controllers = [resource for kind, resource in CONTROLLERS.items() if kind != "ReplicaSet"]
         kinds = [PODS] if selection.kind == "Pod" else controllers
         near = near_names(view, kinds, selection.name, namespace)
-        return missing(str(selection), f"never appeared{where}", near)
+        kind = view.resolve(str(selection.kind))
+        assert kind  # Every server has the kinds that pods can be selected by.
+        return absent_object(view, str(selection), kind, selection.name, namespace, near)
     keys = {requirement.key for requirement in selection.selector.requirements} if selection.selector else set()
     near = [
         f"pod/{name_of(pod)} in namespace {namespace_of(pod)}, with "

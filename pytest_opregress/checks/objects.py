@@ -2,12 +2,13 @@
 
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from pytest_opregress.checks.deletion import state_of_deletion, what_holds
-from pytest_opregress.checks.events import missing, near_names
+from pytest_opregress.checks.events import absent_object, as_gone, missing, near_names
+from pytest_opregress.checks.history import past_objects
 from pytest_opregress.checks.unserved import dead_api_services
 from pytest_opregress.checks.view import View
 from pytest_opregress.checks.workloads import CONTROLLERS
@@ -57,8 +58,8 @@ def check_object(
     found = view.get(resource, namespace, reference.name)
     if found is None:
         if not absent:
-            where = f" in namespace {namespace}" if resource.namespaced else ""
-            yield missing(title, f"never appeared{where}", near_names(view, [resource], reference.name, namespace))
+            near = near_names(view, [resource], reference.name, namespace)
+            yield absent_object(view, title, resource, reference.name, namespace if resource.namespaced else None, near)
         return
     yield from _judge(view, resource, found, title, pattern, absent, cel)
 
@@ -79,7 +80,9 @@ def check_objects(view: View, expect: Expect, namespace: str) -> Iterator[Findin
     if not found and not (expect.count and expect.count.allows(0)):
         where = f" in namespace {namespace}" if resource.namespaced else ""
         near = [f"{title_of(obj)}, with {format_pairs(labels_of(obj))}" for obj in present if labels_of(obj)]
-        yield missing(subject, f"none appeared{where}", near[:3])
+        finding, names = missing(subject, f"none appeared{where}", near[:3]), set(map(name_of, present))
+        gone = {name: who for name, who in past_objects(view, resource, namespace).items() if name not in names}
+        yield as_gone(finding, f"there is none{where}", resource, gone) if gone else finding
     elif expect.count and not expect.count.allows(len(found)):
         expectation = f"expected {expect.count}"
         message = f"count: {expectation}, actual {len(found)}: {', '.join(map(name_of, found[:10]))}"
@@ -124,7 +127,9 @@ def check_cel(obj: Object, cel: CelExpression | None) -> Iterator[Finding]:
     values = [f"{path} = {show_value(outcome.values[path], _is_secret(obj, inner))}" for path, inner in paths.items()]
     actual = f"an error: {outcome.error}" if outcome.error else "false"
     message = "\n".join([f"cel: {expectation}, actual {actual}", *values])
-    yield Finding(Cause.MISMATCH, "", message, state=_state_of_paths(obj, paths.values(), all), expected=(expectation,))
+    state = _state_of_paths(obj, paths.values(), all)
+    finding = Finding(Cause.MISMATCH, "", message, state=state, expected=(expectation,))
+    yield finding.with_context(reasons_beside(obj, paths.values()))
 
 
 def _check_pattern(obj: Object, pattern: Object) -> Iterator[Finding]:
@@ -135,7 +140,18 @@ def _check_pattern(obj: Object, pattern: Object) -> Iterator[Finding]:
             "\n".join(item.describe(_is_secret(obj, item.path)) for item in differing),
             state=_state_of_paths(obj, (item.path for item in differing), any),
             expected=tuple(item.expectation(_is_secret(obj, item.path)) for item in differing),
-        )
+        ).with_context(reasons_beside(obj, [item.path for item in differing]))
+
+
+def reasons_beside(obj: Object, paths: Collection[str]) -> Iterator[str]:
+    """The `reason` and `message` that stand beside these fields of the status, unless they are among them."""
+    for parent in dict.fromkeys(path.rpartition(".")[0] for path in paths if path.startswith("status.")):
+        part: Any = obj
+        for key, index in re.findall(r"([^.\[\]]+)|\[(\d+)\]", parent):
+            part = dict(enumerate(part)).get(int(index)) if index and isinstance(part, list) else dig(part, key)
+        for key in ("reason", "message"):
+            if (value := dig(part, key)) and f"{parent}.{key}" not in paths:
+                yield f"{parent}.{key} is {show_value(value, hide=False)}"
 
 
 def _is_secret(obj: Object, path: str) -> bool:

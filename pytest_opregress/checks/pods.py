@@ -9,7 +9,7 @@ from pytest_opregress.checks.events import no_pods
 from pytest_opregress.checks.nodes import groups_of, select_nodes
 from pytest_opregress.checks.objects import check_cel, unserved
 from pytest_opregress.checks.replicas import judge_workload
-from pytest_opregress.checks.scheduling import uncovered, wrong_nodes
+from pytest_opregress.checks.scheduling import some_names, uncovered, wrong_nodes
 from pytest_opregress.checks.view import View
 from pytest_opregress.checks.workloads import Workload, owner_kind, select
 from pytest_opregress.errors import HarnessError
@@ -49,7 +49,8 @@ def check_pods(view: View, expect: Expect, default_namespace: str) -> list[Findi
     allowed = set(map(name_of, require_nodes(view, expect.nodes))) if expect.nodes else set()
     # The pods that a CronJob happens to have made so far must not change the count of `all`.
     is_all = expect.pods.kind is None and expect.pods.selector is None
-    count = sum(len(workload.pods) for workload in workloads if not (is_all and workload.is_scheduled_run))
+    counted = [pod for workload in workloads if not (is_all and workload.is_scheduled_run) for pod in workload.pods]
+    count = len(counted)
     findings = [finding for workload in workloads for finding in _judge(view, workload, expect)]
     findings += [finding for cron_job in cron_jobs for finding in judge_template(view, cron_job, expect, allowed)]
     if not findings and not any(workload.pods for workload in workloads):
@@ -62,10 +63,9 @@ def check_pods(view: View, expect: Expect, default_namespace: str) -> list[Findi
         findings.append(no_pods(view, expect.pods, namespace, exists=bool(workloads)))
     elif expect.count and not expect.count.allows(count) and not is_unfinished:
         expectation = f"expected {expect.count}"
-        message = f"count: {expectation}, actual {count}"
-        findings.append(
-            Finding(Cause.MISMATCH, f"pods {expect.pods}", message, workload=str(expect.pods), expected=(expectation,))
-        )
+        subject, message = f"pods {expect.pods}", f"count: {expectation}, actual {count}"
+        finding = Finding(Cause.MISMATCH, subject, message, workload=str(expect.pods), expected=(expectation,))
+        findings.append(finding.with_context([f"it counted {some_names(counted, 10)}"] if counted else []))
     return findings + placement
 
 

@@ -10,19 +10,30 @@ from pytest_opregress.kube.labels import CURLY_QUOTES
 from pytest_opregress.kube.objects import Object, title_of
 from pytest_opregress.results.findings import Cause, ExpectationFailed, Finding
 
+# Each key is a pattern for the server's message. The first that matches is used.
 _REMEDIES = {
-    "violates PodSecurity": "set the securityContext that it names, or label the namespace with the level it needs",
+    "violates PodSecurity": "change the settings that it names, or label the namespace with the level it needs",
     "insufficient quota to match these scopes": "ship a ResourceQuota for that priority class in the namespace",
-    "must specify": "set requests and limits on every container, sidecars and init containers too",
-    "exceeded quota": "lower the requests, or raise the quota",
-    "conflicts with its namespace node label selector": "exempt the namespace from the default node selector",
+    "failed quota: .* must specify": "set requests and limits on every container, sidecars and init containers too",
+    r"exceeded quota: .*requested: \S*(requests\.|limits\.|cpu=|memory=)": "ask for less, or raise the quota",
+    "exceeded quota": "make fewer such objects, or raise the quota",
+    "conflicts with its namespace node label selector": (
+        "take that label out of the pod's node selector, or give the namespace an empty selector"
+    ),
     "error looking up service account": "ship the ServiceAccount with the manifests",
-    "x509: certificate is valid for": "put the Service's name, as NAME.NAMESPACE.svc, in the webhook's certificate",
-    "x509: certificate signed by unknown": "put the CA of the webhook's certificate in its caBundle",
-    "no endpoints available for service": "check the Service's selector; a webhook must exempt its own pods",
+    r"x509: certificate is valid for .*, not \S+\.svc": (
+        "put the Service's name, as NAME.NAMESPACE.svc, in the webhook's certificate"
+    ),
+    "x509: certificate signed by unknown": (
+        "the caBundle does not fit the certificate that is served: if that was renewed, have the pod load the new one; "
+        "otherwise put its CA in the caBundle"
+    ),
+    "no endpoints available for service": "give the Service a Ready pod; a webhook on pods must exempt its own pods",
     "the API server is shut out": "add an ingress rule for that port with no `from`, since the API server is no pod",
-    "conversion webhook for": "check the Service that the CRD's spec.conversion names, and its namespace",
-    "cannot set blockOwnerDeletion": "let the account `update` the owner's `RESOURCE/finalizers`",
+    "conversion webhook for .*service .* not found": (
+        "check the Service that the CRD's spec.conversion names, and its namespace"
+    ),
+    "you can't set finalizers on": "let the account `update` the owner's `RESOURCE/finalizers`",
     "no PriorityClass": "ship the PriorityClass with the manifests",
 }
 
@@ -30,8 +41,8 @@ _REMEDIES = {
 def rejected(subject: str, title: str, message: str, obj: Object) -> Finding:
     denial = Denial.read(message)
     message = denial.message
-    hint = denial.hint or next((remedy for text, remedy in _REMEDIES.items() if text in message), "")
-    if CURLY_QUOTES.search(message):
+    hint = denial.hint or next((remedy for words, remedy in _REMEDIES.items() if re.search(words, message)), "")
+    if CURLY_QUOTES.search(message) and "denied" not in message:  # A webhook or a policy may write them itself.
         hint = 'this has curly quotes, as pasted from a web page: use straight ones, like ""'
     brief = denial.brief or re.sub(r'^pods "[^"]*" is forbidden: ', "", message)
     return Finding(

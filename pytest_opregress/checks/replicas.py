@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 from pytest_opregress.checks.deletion import what_holds
 from pytest_opregress.checks.events import events_of
 from pytest_opregress.checks.nodes import node_title
+from pytest_opregress.checks.objects import reasons_beside
 from pytest_opregress.checks.rejections import rejected
 from pytest_opregress.checks.scheduling import explain_crowding, uncovered, unschedulable
 from pytest_opregress.checks.start_failures import start_failure
@@ -60,7 +61,7 @@ def judge_workload(
     if refusal and (not refusal.state.is_pending or (is_short and not findings)):
         return [refusal, *findings]
     if workload.kind == "DaemonSet" and not workload.wanted and not workload.pods:
-        idle = uncovered(view, workload.title, [workload], view.items(NODES), "it matches no node")
+        idle = uncovered(view, workload.title, [workload], view.items(NODES), "it matches no node", needs_each=False)
         return [replace(finding, fault=Fault.MATCHES_NO_NODE) for finding in idle]
     if shortfall and not findings:  # Where there are findings, they are what holds the rollout up.
         return [_waiting(workload, shortfall)]
@@ -193,9 +194,19 @@ def crashed(view: View, pod: Object, status: Object, remark: str = "") -> Findin
     hint = ""
     if ended.get("reason") == "OOMKilled":
         specs = [item for item in containers_of(pod) if item["name"] == status["name"]]
-        reasons += [f"its memory limit is {limit}" for item in specs if (limit := memory_limit_of(pod, item))]
-        hint = "raise its memory limit, or have it cache and list only the objects that it needs"
-    return Finding(Cause.CRASHED, "", message + remark, (*reasons, *_end_of_log(view, pod, status["name"])), hint)
+        limits = [f"its memory limit is {limit}" for item in specs if (limit := memory_limit_of(pod, item))]
+        remedy = "raise its memory limit" if limits else "it has no limit, so its node ran short: request more memory"
+        reasons, hint = [*reasons, *limits], f"{remedy}, or have it cache and list only the objects that it needs"
+    end = _end_of_log(view, pod, status["name"])
+    panic = last_panic(view.log(pod, status["name"]) or "")
+    finding = Finding(Cause.CRASHED, "", message + remark, (*reasons, *end), hint)
+    return finding.with_context([f"earlier it logged: {panic}"] if panic and f"  {panic}" not in end else [])
+
+
+def last_panic(log: str) -> str:
+    """The line with which a Go program last died. Its stack trace is often longer than what is shown of a log."""
+    start = max(map(f"\n{log}".rfind, ("\npanic: ", "\nfatal error: ")))
+    return last_lines(log[start:].partition("\n")[0], 1) if start >= 0 else ""
 
 
 def _end_of_log(view: View, pod: Object, container: str) -> tuple[str, ...]:
@@ -277,6 +288,8 @@ def _other_state(view: View, pod: Object, phase: str, states: Collection[str]) -
     events = events_of(view, pod) if actual == "Running but not Ready" else []
     complaints = dict.fromkeys(event.get("message", "") for event in events if event.get("reason") == "Unhealthy")
     expectation = f"expected {' or '.join(states)}"
+    conditions = enumerate(maps(pod, "status", "conditions") if phase == "Running" else [])
+    unready = [f"status.conditions[{index}].status" for index, item in conditions if item.get("type") == "Ready"]
     return Finding(
         Cause.MISMATCH,
         "",
@@ -285,4 +298,4 @@ def _other_state(view: View, pod: Object, phase: str, states: Collection[str]) -
         hint="to accept a finished pod, write state: [Running, Succeeded]" if phase == "Succeeded" else "",
         state=FindingState.STEADY if phase == "Succeeded" or can_never_finish else state,
         expected=(expectation,),
-    )
+    ).with_context(reasons_beside(pod, ["status.phase", *unready]))

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from pytest_opregress.checks.events import events_of
+from pytest_opregress.checks.nodes import visible_nodes
 from pytest_opregress.checks.view import View
 from pytest_opregress.kube.image_names import image_name_fault, name_as_pulled
 from pytest_opregress.kube.objects import (
@@ -13,15 +14,24 @@ from pytest_opregress.kube.objects import (
     container_statuses,
     containers_of,
     dig,
+    labels_of,
     maps,
     namespace_of,
 )
+from pytest_opregress.kube.placement import would_take
 from pytest_opregress.kube.pod_rules import kubelet_minor, required_references, root_fault, sysctl_fault
 from pytest_opregress.kube.resources import CLAIMS, VOLUMES
 from pytest_opregress.kube.volumes import SELECTED_NODE, STORAGE_CLASSES, claim_name
 from pytest_opregress.results.findings import Cause, Finding, FindingState
 
 PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "RegistryUnavailable", "ImageInspectError")
+# The kubelet has one reason for every failed pull, so only the runtime's words tell that an image lacks a platform.
+WRONG_PLATFORM = re.compile(
+    r"no match for platform"  # containerd
+    r"|no image found in (image index|manifest list) for architecture"  # CRI-O
+    r"|no matching manifest for .+ in the manifest list entries"  # Docker
+    r"|image operating system .+ cannot be used on this platform"  # Docker, for an image that has only one platform
+)
 _BLAMED_IMAGE = re.compile(r'image (?:name )?"([^"\\]+)"')
 _ON_THE_WAY = ("ContainerCreating", "PodInitializing")
 MISSING_REFERENCE_HINT = "ship it with the manifests, or mark the reference optional"
@@ -122,7 +132,7 @@ def _blocked(view: View, pod: Object) -> Finding | None:
     if not waiting:
         return None
     if failure := pull_failure(view, pod):
-        hint = "keep the pod off this node with a kubernetes.io/os or kubernetes.io/arch selector"
+        hint = _platform_hint(view, pod) if WRONG_PLATFORM.search(failure[1]) else ""
         return Finding(Cause.CANNOT_START, "", "image {}: {}".format(*failure), hint=hint)
     faults = {
         fault: reference
@@ -144,8 +154,21 @@ def _blocked(view: View, pod: Object) -> Finding | None:
                 # The kubelet tries again, and what was missing may have come since.
                 FindingState.PENDING if is_about_reference and not faults else FindingState.STEADY,
             )
-            return replace(finding, hint=finding.hint or (MISSING_REFERENCE_HINT if faults else ""))
+            lacks_reference = is_about_reference and faults
+            return replace(finding, hint=finding.hint or (MISSING_REFERENCE_HINT if lacks_reference else ""))
     return _setup_failure(view, pod)
+
+
+def _platform_hint(view: View, pod: Object) -> str:
+    def platform_of(node: Object | None) -> str:
+        return "/".join(labels_of(node or {}).get(f"kubernetes.io/{key}", "") for key in ("os", "arch"))
+
+    own = platform_of(view.node(pod["spec"]["nodeName"]))
+    spec = {key: pod["spec"].get(key) for key in ("nodeSelector", "tolerations")}
+    remedy = "build the image for its node's platform"
+    if any(platform_of(node) != own and would_take(spec, node) for node in visible_nodes(view)):
+        return f"{remedy}, or keep the pod off this node with a kubernetes.io/os or kubernetes.io/arch selector"
+    return remedy
 
 
 def _setup_failure(view: View, pod: Object) -> Finding | None:

@@ -1,12 +1,13 @@
 """Why the server does not serve an API, and what to do about it."""
 
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 
 from pytest_opregress.checks.view import View
 from pytest_opregress.kube.errors import NotAllowed, WebhookUnavailable
 from pytest_opregress.kube.objects import api_client_config, condition, dig, is_true, name_of, title_of
-from pytest_opregress.kube.resources import API_SERVICES, CRDS, is_built_in
+from pytest_opregress.kube.resources import API_SERVICES, CRDS, Resource, group_of, is_built_in
 
 # These went with no successor, so no switch brings them back.
 _REMOVED_KINDS = ("PodSecurityPolicy", "PodPreset", "AuditSink")
@@ -35,6 +36,24 @@ def failing_conversions(view: View) -> list[str]:
             except WebhookUnavailable as error:
                 errors.append(error.message)
     return errors
+
+
+def move_hint(served: Iterable[Resource], api_version: str, kind: str) -> str:
+    """Where the server does have this kind; empty if nowhere. Another product's kind of that name does not count."""
+    group = group_of(api_version)
+    may_be_built_in = is_built_in(api_version) or "." not in group  # The group of a CRD has a dot.
+    namesakes = [item for item in served if item.kind == kind]
+    found = [item for item in namesakes if item.group == group]
+    found += [item for item in namesakes if may_be_built_in and is_built_in(item.api_version)]
+    return f"move it to {found[0].api_version}" if found else ""
+
+
+def unserved_hint(served: Iterable[Resource], api_version: str, kind: str) -> str:
+    if hint := move_hint(served, api_version, kind):
+        return hint
+    if is_built_in(api_version):
+        return switch_hint(api_version, kind) or "drop it: this version has no such kind"
+    return "install its CRD in an earlier step, or set `missingCRDs: stub`"
 
 
 def switch_hint(api_version: str, kind: str) -> str:

@@ -13,11 +13,12 @@ from pytest_opregress.kube.volumes import (
     STORAGE_CLASSES,
     claim_names,
     class_of,
+    is_default_class,
     is_reserved_for,
     is_within_reach,
 )
 
-PROVIDE_A_VOLUME = "provide a PersistentVolume; `missingVolumes: stub` makes one"
+PROVIDE_A_VOLUME = "provide a PersistentVolume; `missingVolumes: stub` makes one for a claim in the step's manifests"
 _ADD_STORAGE = "add `addons: [storage]` to `cluster`"
 
 
@@ -87,10 +88,10 @@ class PodClaims:
             return None
         if reason := annotations_of(claim).get(NOT_PROVISIONED):
             return ClaimFault(name, f"was not provisioned: {reason}", f"change the claim, or {PROVIDE_A_VOLUME}", True)
-        classes = set(map(name_of, self._view.items(STORAGE_CLASSES)))
-        if wanted in classes:
+        classes = self._view.items(STORAGE_CLASSES)
+        if wanted in set(map(name_of, classes)):
             return None
-        remedy = "leave storageClassName out" + ("" if classes else f" and {_ADD_STORAGE}")
+        remedy = "leave storageClassName out" + ("" if any(map(is_default_class, classes)) else f" and {_ADD_STORAGE}")
         if wanted is None:
             text, remedy = "names no StorageClass, and got no default", _ADD_STORAGE
         elif wanted:

@@ -138,12 +138,13 @@ def _near(name: str, others: list[str]) -> list[str]:
 def _webhooks(view: View, reports_services: bool) -> Iterator[_WiringFault]:
     """With `reports_services`, a Service that selects nothing has a finding of its own."""
     for caller, hooks in _callers(view):
-        dangling = [why for hook in hooks if (why := _why_unanswered(view, hook, reports_services))]
+        unanswered = dict(filter(None, (_why_unanswered(view, hook, reports_services) for hook in hooks)))
+        dangling = (list(unanswered), "; ".join(dict.fromkeys(unanswered.values())))
         shut_out = [why for hook in hooks if (why := _why_shut_out(view, hook))]
         locking = [
             f"{hook.get('name')} fails closed on its own pods" for hook in hooks if _locks_itself_out(view, hook)
         ]
-        for texts, hint in ((dangling, _DANGLING), (shut_out, _SHUT_OUT), (locking, _LOCKED_OUT)):
+        for texts, hint in (dangling, (shut_out, _SHUT_OUT), (locking, _LOCKED_OUT)):
             if texts:
                 yield caller, list(dict.fromkeys(texts)), hint
                 break
@@ -176,14 +177,15 @@ def _called_port(hook: Object, service: Object) -> Object | None:
     return next((port for port in maps(service, "spec", "ports") if port["port"] == number), None)
 
 
-def _why_unanswered(view: View, hook: Object, reports_services: bool) -> str | None:
+def _why_unanswered(view: View, hook: Object, reports_services: bool) -> tuple[str, str] | None:
+    """The fault and its remedy."""
     place = _place_of(hook)
     if not (service := view.get(SERVICES, *place)):
-        return f"it calls the Service {'/'.join(place)}, which does not exist"
+        return f"it calls the Service {'/'.join(place)}, which does not exist", _DANGLING
     if dig(service, "spec", "type") != "ExternalName" and not _called_port(hook, service):
-        return f"it calls the Service {'/'.join(place)} at a port that it does not have"
+        return f"it calls the Service {'/'.join(place)} at a port that it does not have", "call one of its ports"
     if not reports_services and why_no_endpoints(view, service) and not pods_behind(view, service):
-        return f"it calls the Service {'/'.join(place)}, which has no pods"
+        return f"it calls the Service {'/'.join(place)}, which has no pods", "match the Service to its pods' labels"
     return None
 
 

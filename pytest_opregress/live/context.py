@@ -104,6 +104,8 @@ class StepContext:
 
     def wait(self, goal: Goal) -> None:
         """Raises ExpectationFailed."""
+        if not (view := self.view()).can_run_programs:  # No look then reads the requests, which say who deleted what.
+            self.cluster.pods.update_record(view)
         self.waiter.wait(goal, self.symptom)
 
     def await_rest(self, description: str) -> None:

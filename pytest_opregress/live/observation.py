@@ -173,12 +173,13 @@ def loop_findings(api: Api, loops: list[tuple[Loop, Workload]], allowances: Allo
     for number, (loop, operator) in enumerate(loops):
         brief = f"it writes {loop.key} again and again"
         rate = f"{loop.writer} wrote it {len(loop.writes)} times, once every {loop.period:.2g}s, and never came to rest"
+        effect, hint = _effect(api, loop) if number < MOST_WATCHED else ("", "")
         finding = Finding(
             Cause.LOOPING,
             str(loop.key),
             rate,
-            (_effect(api, loop),) if number < MOST_WATCHED else (),
-            "write it only when it differs from what is there",
+            (effect,) if effect else (),
+            hint,
             operator.title,
             signature=frozenset([str(loop.key)]),
             brief=brief,
@@ -187,8 +188,11 @@ def loop_findings(api: Api, loops: list[tuple[Loop, Workload]], allowances: Allo
         yield with_hint(finding, allowances.remedy(Cause.LOOPING, str(loop.key)))
 
 
-def _effect(api: Api, loop: Loop) -> str:
-    """The audit log holds no content, so the next few writes are watched. No value is shown, as it may be secret."""
+def _effect(api: Api, loop: Loop) -> tuple[str, str]:
+    """What the loop does to its object, and the remedy for that.
+
+    The audit log holds no content, so the next few writes are watched. No value is shown, as it may be secret.
+    """
     versions: list[Object | None] = []
     key = loop.key
     watch = Watch(
@@ -202,7 +206,10 @@ def _effect(api: Api, loop: Loop) -> str:
     wait_until(lambda: len(versions) > _WRITES_WATCHED, max(loop.period * _WRITES_WATCHED, 1))
     watch.stop()
     if None in versions:
-        return "it is deleted and made again"
+        return "it is deleted and made again", "replace it only when its spec differs, defaults and additions aside"
     places = (change.place for old, new in pairwise(versions) for change in field_changes(old, new))
     paths = dict.fromkeys(place for place in places if not place.startswith(_BOOKKEEPING))
-    return f"what keeps changing: {', '.join(list(paths)[:8])}" if paths else WRITES_IN_VAIN
+    if not paths:
+        return WRITES_IN_VAIN, "write it only when it differs from what is there"
+    hint = "leave out what differs from pass to pass, such as a time, and do not undo what another writer has set"
+    return f"what keeps changing: {', '.join(list(paths)[:8])}", hint

@@ -4,9 +4,10 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from pytest_opregress.checks.unserved import unserved_hint
 from pytest_opregress.kube.client import KubeClient
 from pytest_opregress.kube.objects import Object, dig, entries, is_true, maps, title_of
-from pytest_opregress.kube.resources import CRDS
+from pytest_opregress.kube.resources import CRDS, is_built_in
 from pytest_opregress.olm.bundle import CRD, Bundle
 from pytest_opregress.olm.groups import ALL, MULTI, OWN, SINGLE, Group
 from pytest_opregress.olm.serving import CONFIGURATIONS
@@ -18,6 +19,13 @@ SUPPORTED_KINDS = (
     *("PrometheusRule", "ServiceMonitor", "VerticalPodAutoscaler"),
     *("ConsoleYAMLSample", "ConsoleQuickStart", "ConsoleCLIDownload", "ConsoleLink", "ConsolePlugin"),
 )
+_NO_CRD, _NO_VERSION = "CRD is not present", "CRD version not served"
+_CRD_HINTS = {
+    ("owned", _NO_CRD): "ship the CRD in the bundle, or take it out of the CSV",
+    ("owned", _NO_VERSION): "serve that version in the bundle's CRD, or take it out of the CSV",
+    ("required", _NO_CRD): "install what provides it in an earlier step, or set `missingCRDs: stub`",
+    ("required", _NO_VERSION): "require a version that the CRD serves, or install a CRD that has this one",
+}
 _SEMANTIC = re.compile(r"(0|[1-9]\d*)(\.(0|[1-9]\d*)){2}(-[0-9A-Za-z.-]+)?(\+[0-9A-Za-z.-]+)?")
 _VERSION = re.compile(r"v?(\d{1,9})\.(\d{1,9})\.(\d{1,9})([-+].*)?")
 
@@ -107,15 +115,11 @@ def of_webhooks(bundle: Bundle) -> Iterator[OlmRefusal]:
 
 
 def of_requirements(client: KubeClient, bundle: Bundle) -> Iterator[OlmRefusal]:
-    hints = {
-        "owned": "ship that version of the CRD in the bundle, or take it out of the CSV",
-        "required": "install what provides it in an earlier step, or set `missingCRDs: stub`",
-    }
-    for relation, hint in hints.items():
+    for relation in ("owned", "required"):
         for item in bundle.crds(relation):
             if fault := _fault_of(client.api.get(CRDS, None, str(item.get("name"))), item.get("version")):
                 message = f"{relation} {item.get('name')} {item.get('version')}: {fault}"
-                yield OlmRefusal("RequirementsNotMet", message, hint)
+                yield OlmRefusal("RequirementsNotMet", message, _CRD_HINTS.get((relation, fault), ""))
     yield from _of_apis(client, [*bundle.api_services("required"), *maps(bundle.csv, "spec", "nativeAPIs")])
     yield from of_dependencies(client, bundle)
 
@@ -130,14 +134,17 @@ def _of_apis(client: KubeClient, apis: list[Any]) -> Iterator[OlmRefusal]:
         api_version = "/".join(str(part) for part in (dig(api, "group"), dig(api, "version")) if part)
         if not client.discovery.find(api_version, kind := str(dig(api, "kind"))):
             message = f"the API {api_version} {kind} does not exist"
-            yield OlmRefusal("RequirementsNotMet", message, "install what provides it in an earlier step")
+            hint = "install what provides it in an earlier step"
+            if is_built_in(api_version):
+                hint = unserved_hint(client.discovery.resources(), api_version, kind)
+            yield OlmRefusal("RequirementsNotMet", message, hint)
 
 
 def _fault_of(crd: Object | None, version: object) -> str | None:
     if crd is None:
-        return "CRD is not present"
+        return _NO_CRD
     if not any(item["name"] == version and item["served"] for item in maps(crd, "spec", "versions")):
-        return "CRD version not served"
+        return _NO_VERSION
     return None if is_true(crd, "Established") and is_true(crd, "NamesAccepted") else "CRD is not established"
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from pytest_opregress.checks.rejections import refusal_as_finding, rejected_object
+from pytest_opregress.checks.unserved import unserved_hint
 from pytest_opregress.kube.api import Api
 from pytest_opregress.kube.errors import Refused
 from pytest_opregress.kube.objects import (
@@ -25,7 +26,6 @@ from pytest_opregress.kube.resources import (
     SERVICE_ACCOUNTS,
     SERVICE_VERSIONS,
     Resource,
-    is_built_in,
 )
 from pytest_opregress.live.barriers import await_effect, await_kinds_seen
 from pytest_opregress.live.context import Release, StepContext
@@ -144,9 +144,7 @@ def delete_with_pods(context: StepContext, deployments: list[Object], delete: Ca
 def _resource_of(context: StepContext, obj: Object, bundle: Bundle) -> Resource:
     """Find the object's resource, and take the namespace off a cluster-scoped object."""
     if not (resource := context.client.discovery.find(obj["apiVersion"], obj["kind"])):
-        hint = "install its CRD in an earlier step, or set `missingCRDs: stub`"
-        if is_built_in(obj["apiVersion"]):
-            hint = "use a version that it serves"
+        hint = unserved_hint(context.client.discovery.resources(), obj["apiVersion"], obj["kind"])
         refusal = OlmRefusal("", f"{title_of(obj)}: {not_served(context.client.version, obj)}", hint)
         raise ExpectationFailed([refusal.finding(bundle.csv)])
     if not resource.namespaced:

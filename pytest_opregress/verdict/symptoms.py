@@ -5,9 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from pytest_opregress.checks.events import describe_event, event_holds
+from pytest_opregress.checks.replicas import last_panic
 from pytest_opregress.checks.view import View, logs_of
 from pytest_opregress.checks.workloads import all_workloads
-from pytest_opregress.kube.objects import COMPONENT_NAMESPACES, Object, namespace_of
+from pytest_opregress.kube.objects import CHOSEN_SCC, COMPONENT_NAMESPACES, Object, annotations_of, namespace_of
 from pytest_opregress.kube.resources import EVENTS
 from pytest_opregress.results.findings import Cause, Finding
 from pytest_opregress.scenario.model import Symptom, Wording
@@ -16,8 +17,16 @@ from pytest_opregress.verdict.conduct import PANIC
 from pytest_opregress.verdict.health import Health
 
 _WARNING = re.compile(r"^[EWF]\d{4} |error|warn|panic|fatal|forbidden|exception", re.IGNORECASE)
+_STACK_FRAME = re.compile(
+    r"^.*\n[ \t]+\S+\.(go|s):\d+( \+0x.*)?\r?$"  # Go: a function, and then its file
+    r'|^([ |]+)File ".*", line \d+.*(\n\3  .*)*'  # Python: a file, and then its source
+    r"|^( *\d+: \S+\r?\n)?[ \t]+at \S.*",  # Java and Node.js; Rust, with the function before it
+    re.MULTILINE,
+)
 # An operator that did nothing, or the wrong thing, could be behind any of these.
 _MAY_COME_FROM_OPERATOR = (Cause.API_NOT_SERVED, Cause.NODE_NOT_COVERED, Cause.MISSING, Cause.MISMATCH, Cause.LOOPING)
+# An SCC sets a pod's user, groups and capabilities, which any of these could come from.
+_MAY_COME_FROM_SCC = (Cause.CANNOT_START, Cause.CRASHED, Cause.MISMATCH)
 MOST_NAMED = 8  # of faults, and of refusals
 
 
@@ -72,8 +81,8 @@ class StepSymptom:
 
 
 def _complaints_in(log: str) -> list[str]:
-    """The log's warnings, its last line (which tells why a program exited), and everything after a panic."""
-    return [*warnings_in(log), last_lines(log, 1), log.partition(PANIC)[2]]
+    """The log's warnings with their stack frames, its last line (why a program exited), and all after a panic."""
+    return [*filter(_WARNING.search, log.splitlines()), last_lines(log, 1), log.partition(PANIC)[2]]
 
 
 def _every_log(view: View) -> Iterable[str]:
@@ -90,13 +99,16 @@ def _text_differences(wording: Wording, of_cause: Sequence[Finding], every: Sequ
             if not any(text in str(finding) for finding in every):
                 yield f"the explanation lacks {text!r}"
             else:
-                yield f"{text!r} is only in a hint, in what was expected, or in a finding of another cause"
+                yield (
+                    f"{text!r} is only in a hint, in what was expected, or in a finding of another cause, "
+                    "or in a `context` line"
+                )
     if wording.any_of and not any(map(was_observed, wording.any_of)):
         yield f"what was observed holds none of {wording.any_of}"
 
 
 def explained(health: Health, findings: Sequence[Finding]) -> list[Finding]:
-    first, view = findings[0], health.view
+    (first, *rest), view = map(_with_scc, findings), health.view
     lines = _section("the operator is unhealthy:", list(map(summary_of, faults_behind(health, findings))))
     if first.cause in (*_MAY_COME_FROM_OPERATOR, Cause.CRASHED):
         refusals = list(dict.fromkeys(str(item.request) for item in health.refusals))
@@ -105,7 +117,13 @@ def explained(health: Health, findings: Sequence[Finding]) -> list[Finding]:
         lines += _section("the operator's last warnings:", last_warnings(view))
     if first.cause is Cause.MISSING and not view.running_programs():
         lines.append("no operator is running")
-    return [replace(first, details=(*first.details, *lines)), *findings[1:]]
+    return [replace(first, details=(*first.details, *lines)), *rest]
+
+
+def _with_scc(finding: Finding) -> Finding:
+    pods = [obj for obj in finding.objects if obj.get("kind") == "Pod" and finding.cause in _MAY_COME_FROM_SCC]
+    scc = annotations_of(pods[-1]).get(CHOSEN_SCC) if pods else None
+    return finding.with_context([f"the SCC {scc} admitted the pod"] if scc else [])
 
 
 def faults_behind(health: Health, findings: Sequence[Finding]) -> list[Finding]:
@@ -124,7 +142,8 @@ def summary_of(fault: Finding) -> str:
 
 
 def warnings_in(log: str) -> list[str]:
-    return list(filter(_WARNING.search, log.splitlines()))
+    """The lines that tell of trouble. A stack frame does not, even if its function is called `panic` or `Error`."""
+    return list(filter(_WARNING.search, _STACK_FRAME.sub("", log).splitlines()))
 
 
 def warning_events(view: View) -> list[Object]:
@@ -137,9 +156,11 @@ def warning_events(view: View) -> list[Object]:
 def last_warnings(view: View) -> list[str]:
     if not (pods := view.running_programs()[:5]):
         return []
-    in_logs = list(dict.fromkeys(line for *_, log in logs_of(view, pods) for line in warnings_in(last_lines(log, 200))))
+    logs = [log for *_, log in logs_of(view, pods)]
+    in_logs = list(dict.fromkeys(line for log in logs for line in warnings_in(last_lines(log, 200))))[-3:]
+    panics = dict.fromkeys(line for line in map(last_panic, logs) if line and line not in in_logs)
     in_events = list(dict.fromkeys(map(describe_event, warning_events(view))))
-    return [clip(line, 500) for line in (*in_logs[-3:], *in_events[-3:])]
+    return [clip(line, 500) for line in (*panics, *in_logs, *in_events[-3:])]
 
 
 def _section(heading: str, lines: list[str]) -> list[str]:

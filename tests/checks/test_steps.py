@@ -4,7 +4,7 @@ import threading
 import pytest
 from builders import apart_from_itself, budget, daemon_set, deployment, failure, pod, python, thing, widget, widget_crd
 from kubernetes import client
-from project import after_looks, api_of
+from project import after_looks, api_of, notes_of
 
 from pytest_opregress import HarnessError
 from pytest_opregress.kube.resources import CONFIG_MAPS
@@ -23,6 +23,22 @@ def test_object_expectations(operator_cluster):
     )
     assert failure(operator_cluster.expect_object, "cm/c", absent=True).cause == "Mismatch"
     assert failure(operator_cluster.expect_object, "cm/d").cause == "Missing"
+
+
+def test_a_deleted_object_is_missing_and_its_deleter_is_named(operator_cluster):
+    operator_cluster.apply(deployment("web"))
+    operator_cluster.expect_pods("deploy/web")
+    operator_cluster.delete("deploy/web")
+    for expect in (operator_cluster.expect_object, operator_cluster.expect_pods):
+        (finding,) = failure(expect, "deploy/web").findings
+        assert finding.message == "it no longer exists in namespace default"
+        assert "context: the test deleted deployment/web" in finding.details
+
+
+def test_a_patch_warns_of_an_unknown_field(operator_cluster):
+    operator_cluster.apply(deployment("web"))
+    operator_cluster.patch("deploy/web", {"spec": {"paused": False, "replicass": 2}})
+    assert notes_of(operator_cluster) == 'warning: deployment/web: unknown field "spec.replicass"'
 
 
 def test_a_mistyped_kind_is_not_absent(operator_cluster):
@@ -128,6 +144,15 @@ def test_a_budget_blocks_a_drain_and_the_node_is_uncordoned(operator_cluster):
     error = failure(operator_cluster.drain, "worker")
     assert (error.cause, "disruption budget" in str(error)) == ("DrainBlocked", True)
     assert "SchedulingDisabled" not in operator_cluster.kubectl("get", "nodes")
+    assert "run more replicas" in error.findings[0].hint
+
+
+def test_a_drain_that_strands_a_spare_replica_does_not_ask_for_more(operator_cluster):
+    operator_cluster.apply(
+        [deployment("web", replicas=3, affinity=apart_from_itself("web")), budget("web", minAvailable=2)]
+    )
+    operator_cluster.expect_object("deploy/web", {"status": {"readyReplicas": 2}})
+    assert "too few are Ready" in failure(operator_cluster.drain, "kubernetes.io/hostname=worker-0").findings[0].hint
 
 
 def test_run(operator_cluster):

@@ -9,6 +9,7 @@ from project import api_of, notes_of
 
 from pytest_opregress.kube.errors import Forbidden
 from pytest_opregress.kube.resources import PODS
+from pytest_opregress.platforms.openshift.scc.hooks import PodAdmission
 
 pytestmark = pytest.mark.operator_cluster(profile="openshift-4", namespace="app", nodes=[{"name": "worker"}])
 RBAC = "rbac.authorization.k8s.io"
@@ -66,6 +67,18 @@ def test_a_refusal_has_openshifts_words_and_the_grant_of_its_hint_ends_it(operat
     assert "`use` the SCC nonroot-v2" in finding.hint
     operator_cluster.apply(objects=[binding("system:openshift:scc:nonroot-v2")])
     operator_cluster.expect_pods("deployment/web", cel=under("nonroot-v2"))
+
+
+def test_a_pod_that_is_changed_after_its_admission_names_the_scc_that_it_had(operator_cluster):
+    operator_cluster.apply(objects=[deployment("web")])
+    assert "the SCC restricted-v2 admitted the pod" in str(
+        failure(operator_cluster.expect_pods, "all", cel="self.spec.hostname == 'a'")
+    )
+    (admitted,) = read(operator_cluster, "pods")["items"]
+    admitted["spec"]["containers"].append({"name": "injected", "image": "a", **FIXED_USER})
+    _, validation = PodAdmission(api_of(operator_cluster), 21).hooks()
+    denial = validation.decide({"namespace": "app", "object": admitted, "userInfo": {"username": "nobody"}})
+    assert denial.hint.startswith("the SCC restricted-v2 admitted the pod, and then a mutating webhook")
 
 
 def test_a_grant_counts_only_in_its_namespace_and_for_its_account(operator_cluster):

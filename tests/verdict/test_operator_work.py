@@ -51,6 +51,13 @@ def test_a_failure_names_the_refused_request_and_the_operators_last_error(operat
         assert "the operator's last warnings:\n    ERROR cannot reconcile" in explanation
 
 
+def test_an_object_that_the_operator_deleted_is_put_down_to_it(operator_cluster):
+    operator_cluster.apply(scripted("make('brief'); call('DELETE', CONFIG_MAPS + '/brief'); print('done')"))
+    operator_cluster.expect_log("done", of="deploy/op")
+    explanation = str(failure(operator_cluster.expect_object, "cm/brief", timeout=0.1))
+    assert ("deployment/op deleted configmap/brief" in explanation, "never appeared" in explanation) == (True, False)
+
+
 def test_an_operator_may_exit_as_often_as_restarts_allows(operator_cluster):
     operator_cluster.apply(scripted("make('first-run') and exit(0)"))
     operator_cluster.expect_pods("deploy/op", restarts="<=1")

@@ -48,6 +48,7 @@ def test_each_failure_gives_the_line_that_excuses_it(project):
         "old-line": ("regressed", "Mismatch"),
     }
     assert "what keeps changing: data.at" in failed.text
+    assert "hint: leave out what differs from pass to pass" in failed.text
     assert [step["status"] for step in failed.results["passing", "default"]["steps"]] == ["passed", "failed", "not run"]
 
     installed, passing, _ = steps["passing"]

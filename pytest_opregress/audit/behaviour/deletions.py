@@ -13,6 +13,7 @@ from pytest_opregress.checks.owners import read_owner
 from pytest_opregress.kube.objects import (
     Object,
     dig,
+    finalizers_of,
     is_terminating,
     namespace_of,
     owners_of,
@@ -117,7 +118,7 @@ def _hanging(driver: SampleDriver, samples: list[Object], is_waiting: bool, when
             "",
             f"{title_of(sample)} is still there {driver.patience:g}s after {when}{held}",
             driver.last_warnings(),
-            "remove the finalizer even if what it cleans up is gone, or nothing can be made in the namespace",
+            "remove the finalizer even if what it cleans up is gone, or if its namespace takes no new objects",
             signature=frozenset([f"it stays when {when}"]),
             brief=f"it hangs on a finalizer when {when}",
         )
@@ -136,12 +137,13 @@ def _left_behind(driver: SampleDriver, made: Operands) -> Iterator[Attributed]:
     for obj in driver.lasting(left):
         can_be_owned = namespace_of(obj) in map(namespace_of, driver.samples) and not owners_of(obj)
         remedy = "give it an owner reference to the sample" if can_be_owned else "delete it in a finalizer"
-        held = what_holds(driver.context.view(), obj)
+        if held := what_holds(driver.context.view(), obj):
+            remedy = "remove its finalizer" if finalizers_of(obj) else ""
         finding = Finding(
             Cause.MISMATCH,
             "",
             f"the sample was deleted, and {title_of(obj)}, which was made for it, is still there{held}",
-            hint="remove its finalizer" if held else remedy,
+            hint=remedy,
             brief="it is left behind when its sample is deleted",
         )
         yield driver.report(obj, finding, expect_object(obj, absent=True))

@@ -175,7 +175,8 @@ def recover(driver: SampleDriver) -> Iterator[Attributed]:
             hint = "apply a change to the spec even while pods are not Ready, since it may be what mends them"
         else:
             why, fault = f"{workload.title} is up to date, but does not replace the pod", "its pod is not replaced"
-            hint = "delete a pod that is Pending at an old revision, since a StatefulSet's rollout waits for it forever"
+            hint = "delete a pod that is Pending at an old revision"
+            hint += ", since a StatefulSet's rollout waits for it forever" if workload.kind == "StatefulSet" else ""
         paths = ", ".join(list(dict.fromkeys(map(str, fields)))[:4])
         finding = Finding(
             Cause.UNSCHEDULABLE,

@@ -1,5 +1,6 @@
 """The `drain` step."""
 
+import re
 from collections.abc import Iterator
 from functools import partial
 
@@ -30,6 +31,8 @@ from pytest_opregress.live.context import StepContext
 from pytest_opregress.results.findings import Cause, ExpectationFailed, Finding, FindingState
 from pytest_opregress.scenario.references import NodeSet
 from pytest_opregress.verdict.policy import Goal
+
+_BY_A_BUDGET = re.compile("disruption budget|PodDisruptionBudget")  # A webhook can refuse an eviction too.
 
 
 def perform(context: StepContext, wanted: NodeSet) -> None:
@@ -84,7 +87,7 @@ class _Drain:
                 f"pod {name_of(pod)} ({workload}) on {node_title(self._node)}",
                 message,
                 tuple(map(_describe, budgets)),
-                _remedy(budgets),
+                _remedy(budgets) if _BY_A_BUDGET.search(message) else "",
                 workload,
                 signature=frozenset(map(name_of, budgets)),
                 brief=f"eviction is refused by {', '.join(map(title_of, budgets)) or 'the server'}",
@@ -137,6 +140,9 @@ def _remedy(budgets: list[Object]) -> str:
         return "give the PodDisruptionBudget maxUnavailable: 1"
     if dig(budgets[0], "spec", "maxUnavailable") is not None:
         return "let the PodDisruptionBudget select only pods that get Ready, of a Deployment or StatefulSet"
+    status = budgets[0].get("status") or {}
+    if status.get("expectedPods", 0) > status.get("desiredHealthy", 0):
+        return "it has replicas to spare, but too few are Ready: see why the others are not"
     return "run more replicas than the PodDisruptionBudget needs, or give it maxUnavailable: 1"
 
 

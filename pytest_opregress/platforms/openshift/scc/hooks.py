@@ -6,6 +6,7 @@ import re
 from pytest_opregress.cluster.admission_hooks import Consent, Denial, Hook, writes_of
 from pytest_opregress.kube.api import Api
 from pytest_opregress.kube.objects import (
+    CHOSEN_SCC,
     COMPONENT_NAMESPACES,
     SYSTEM_NAMESPACE,
     Object,
@@ -64,7 +65,9 @@ class PodAdmission:
             pod, namespace, sccs, grants.grantee, self._release, may_mutate, bool(old), subresource
         )
         if isinstance(outcome, admission.NotAdmitted):
-            hint = _hint(pod, outcome.message, least_scc(pod, namespace, sccs, self._release))
+            hint = _hint(pod, outcome.message, least_scc(pod, namespace, sccs, self._release), self._release)
+            if not (may_mutate or old) and (chosen := annotations_of(pod).get(CHOSEN_SCC)):
+                hint = f"the SCC {chosen} admitted the pod, and then a mutating webhook or policy changed it: {hint}"
             return Denial(forbidden + outcome.message, _brief(outcome.message), hint)
         is_a_persons = may_mutate and not old and grants.requester and not grants.requester.is_account
         if is_a_persons and any(name_of(scc) == outcome.scc and not grants.is_the_accounts(scc) for scc in sccs):
@@ -89,8 +92,8 @@ def _brief(message: str) -> str:
     return f"no SCC admits it: {entries}" if entries else message
 
 
-def _hint(pod: Object, message: str, least: str | None) -> str:
-    if required := annotations_of(pod).get(admission.REQUIRED_SCC):
+def _hint(pod: Object, message: str, least: str | None, release: int) -> str:
+    if release >= 14 and (required := annotations_of(pod).get(admission.REQUIRED_SCC)):
         return f"it requires the SCC {required}: that must exist, admit the pod, and be granted to its ServiceAccount"
     if _NO_SCC not in message or not least:
         return "check the SCCs of your own, and the `openshift.io/sa.scc.*` annotations of the namespace"
