@@ -53,7 +53,7 @@ def unserved_hint(served: Iterable[Resource], api_version: str, kind: str) -> st
         return hint
     if is_built_in(api_version):
         return switch_hint(api_version, kind) or "drop it: this version has no such kind"
-    return "install its CRD in an earlier step, or set `missingCRDs: stub`"
+    return "apply its CRD first, or set `missingCRDs: stub`"
 
 
 def switch_hint(api_version: str, kind: str) -> str:
