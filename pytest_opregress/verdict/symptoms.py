@@ -20,7 +20,7 @@ _WARNING = re.compile(r"^[EWF]\d{4} |error|warn|panic|fatal|forbidden|exception"
 _STACK_FRAME = re.compile(
     r"^.*\n[ \t]+\S+\.(go|s):\d+( \+0x.*)?\r?$"  # Go: a function, and then its file
     r'|^([ |]+)File ".*", line \d+.*(\n\3  .*)*'  # Python: a file, and then its source
-    r"|^( *\d+: \S+\r?\n)?[ \t]+at \S.*",  # Java and Node.js; Rust, with the function before it
+    r"|^( *\d+: \S+\r?\n)?[ \t]+at .*(\)|:\d+)\r?$",  # Java and Node.js; Rust, with the function before it
     re.MULTILINE,
 )
 # An operator that did nothing, or the wrong thing, could be behind any of these.

@@ -131,7 +131,7 @@ def test_the_custom_resources_are_those_that_the_test_wrote_and_that_are_still_t
         ('Traceback:\n  File "errors.py", line 3, in f\n    raise KeyError(a)\nKeyError: 1\n', ["KeyError: 1"]),
         ("java.io.IOException: no\n\tat a.ErrorHandler.run(ErrorHandler.java:1)\n", ["java.io.IOException: no"]),
         ("panicked at a.rs:1\n   1: core::panicking::panic_fmt\n      at /panicking.rs:7\n", ["panicked at a.rs:1"]),
-        ("ERROR one\n  main.go:12: error two\n", ["ERROR one", "  main.go:12: error two"]),
+        ("ERROR\n  a.go:1: error\n  at least one error\n", ["ERROR", "  a.go:1: error", "  at least one error"]),
     ],
     ids=["go", "klog", "python", "java", "rust", "no trace"],
 )
