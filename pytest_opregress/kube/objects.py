@@ -13,7 +13,6 @@ STUB_ANNOTATION = "opregress.test/stub"  # on a Secret that `missingSecrets: stu
 LEFT_OUT_WEBHOOKS = "opregress.test/left-out-webhooks"  # as JSON, the webhooks that a backend took out
 ACCOUNT_PREFIX = "system:serviceaccount:"  # what the user name of a ServiceAccount starts with
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
-CHOSEN_SCC = "openshift.io/scc"  # on a pod, the SCC that admitted it
 UPSTREAM_SELECTOR = "scheduler.alpha.kubernetes.io/node-selector"
 
 

@@ -8,7 +8,7 @@ from pytest_opregress.checks.events import describe_event, event_holds
 from pytest_opregress.checks.replicas import last_panic
 from pytest_opregress.checks.view import View, logs_of
 from pytest_opregress.checks.workloads import all_workloads
-from pytest_opregress.kube.objects import CHOSEN_SCC, COMPONENT_NAMESPACES, Object, annotations_of, namespace_of
+from pytest_opregress.kube.objects import COMPONENT_NAMESPACES, Object, namespace_of
 from pytest_opregress.kube.resources import EVENTS
 from pytest_opregress.results.findings import Cause, Finding
 from pytest_opregress.scenario.model import Symptom, Wording
@@ -25,8 +25,6 @@ _STACK_FRAME = re.compile(
 )
 # An operator that did nothing, or the wrong thing, could be behind any of these.
 _MAY_COME_FROM_OPERATOR = (Cause.API_NOT_SERVED, Cause.NODE_NOT_COVERED, Cause.MISSING, Cause.MISMATCH, Cause.LOOPING)
-# An SCC sets a pod's user, groups and capabilities, which any of these could come from.
-_MAY_COME_FROM_SCC = (Cause.CANNOT_START, Cause.CRASHED, Cause.MISMATCH)
 MOST_NAMED = 8  # of faults, and of refusals
 
 
@@ -108,7 +106,7 @@ def _text_differences(wording: Wording, of_cause: Sequence[Finding], every: Sequ
 
 
 def explained(health: Health, findings: Sequence[Finding]) -> list[Finding]:
-    (first, *rest), view = map(_with_scc, findings), health.view
+    first, view = findings[0], health.view
     lines = _section("the operator is unhealthy:", list(map(summary_of, faults_behind(health, findings))))
     if first.cause in (*_MAY_COME_FROM_OPERATOR, Cause.CRASHED):
         refusals = list(dict.fromkeys(str(item.request) for item in health.refusals))
@@ -117,13 +115,7 @@ def explained(health: Health, findings: Sequence[Finding]) -> list[Finding]:
         lines += _section("the operator's last warnings:", last_warnings(view))
     if first.cause is Cause.MISSING and not view.running_programs():
         lines.append("no operator is running")
-    return [replace(first, details=(*first.details, *lines)), *rest]
-
-
-def _with_scc(finding: Finding) -> Finding:
-    pods = [obj for obj in finding.objects if obj.get("kind") == "Pod" and finding.cause in _MAY_COME_FROM_SCC]
-    scc = annotations_of(pods[-1]).get(CHOSEN_SCC) if pods else None
-    return finding.with_context([f"the SCC {scc} admitted the pod"] if scc else [])
+    return [replace(first, details=(*first.details, *lines)), *findings[1:]]
 
 
 def faults_behind(health: Health, findings: Sequence[Finding]) -> list[Finding]:

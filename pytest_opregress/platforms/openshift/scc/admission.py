@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from pytest_opregress.kube.objects import CHOSEN_SCC, Object, annotations_of, dig, labels_of, name_of
+from pytest_opregress.kube.objects import Object, annotations_of, dig, labels_of, name_of
 from pytest_opregress.platforms.openshift.scc.defaulting import (
     UnusableError,
     annotated,
@@ -20,6 +20,7 @@ from pytest_opregress.platforms.openshift.scc.defaulting import (
 from pytest_opregress.platforms.openshift.scc.fields import aggregate, forbidden
 from pytest_opregress.platforms.openshift.scc.violations import violations
 
+CHOSEN_SCC = "openshift.io/scc"
 REQUIRED_SCC = "openshift.io/required-scc"
 SUBJECT_TYPE = "security.openshift.io/validated-scc-subject-type"
 Subject = Literal["serviceaccount", "user"]

@@ -7,7 +7,6 @@ from pytest_opregress.kube.client import KubeClient
 from pytest_opregress.kube.errors import NotAllowed, Refused, Unauthorized
 from pytest_opregress.kube.objects import (
     ACCOUNT_PREFIX,
-    CHOSEN_SCC,
     Object,
     annotations_of,
     dig,
@@ -17,7 +16,7 @@ from pytest_opregress.kube.objects import (
 )
 from pytest_opregress.kube.resources import PODS, Resource
 from pytest_opregress.platforms.openshift.release import release_of
-from pytest_opregress.platforms.openshift.scc.admission import REQUIRED_SCC, SUBJECT_TYPE, in_trial_order
+from pytest_opregress.platforms.openshift.scc.admission import CHOSEN_SCC, REQUIRED_SCC, SUBJECT_TYPE, in_trial_order
 from pytest_opregress.platforms.openshift.scc.cluster_objects import SCCS, SccUser
 from pytest_opregress.platforms.openshift.scc.defaults import default_sccs
 

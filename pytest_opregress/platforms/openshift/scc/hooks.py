@@ -6,7 +6,6 @@ import re
 from pytest_opregress.cluster.admission_hooks import Consent, Denial, Hook, writes_of
 from pytest_opregress.kube.api import Api
 from pytest_opregress.kube.objects import (
-    CHOSEN_SCC,
     COMPONENT_NAMESPACES,
     SYSTEM_NAMESPACE,
     Object,
@@ -66,7 +65,7 @@ class PodAdmission:
         )
         if isinstance(outcome, admission.NotAdmitted):
             hint = _hint(pod, outcome.message, least_scc(pod, namespace, sccs, self._release), self._release)
-            if not (may_mutate or old) and (chosen := annotations_of(pod).get(CHOSEN_SCC)):
+            if not (may_mutate or old) and (chosen := annotations_of(pod).get(admission.CHOSEN_SCC)):
                 hint = f"the SCC {chosen} admitted the pod, and then a mutating webhook or policy changed it: {hint}"
             return Denial(forbidden + outcome.message, _brief(outcome.message), hint)
         is_a_persons = may_mutate and not old and grants.requester and not grants.requester.is_account
