@@ -82,7 +82,8 @@ class Installation:
         is_whole = not survey.has_failed_a_step
         outcome = self._try(composed, survey.outcome, leads) if composed.shape.trial else survey.run()
         if self._subject.request.command and (what := composed.shape.not_in_a_suite):
-            execution.draft.note(NoteKind.NOT_EXERCISED, f"{what} of what --audit-command makes: add --audit-sample")
+            advice = "" if self._subject.samples else ": add --audit-sample"
+            execution.draft.note(NoteKind.NOT_EXERCISED, f"{what} of what --audit-command makes{advice}")
         # The audit's own first run of kubectl skips what the second one sends.
         for obj in self._subject.objects:
             execution.draft.notes.pop(skipped_as_asked(obj), None)

@@ -1,13 +1,12 @@
 """What the pods of kind and of an existing cluster have in common: real kubelets, which show little of a program."""
 
-import re
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from urllib.parse import quote
 
 from pytest_opregress.backends.recording import PodRecorder
-from pytest_opregress.checks.start_failures import pull_failure
+from pytest_opregress.checks.start_failures import WRONG_PLATFORM, pull_failure
 from pytest_opregress.checks.view import View
 from pytest_opregress.errors import HarnessError, LogUnreadable
 from pytest_opregress.kube.api import Api
@@ -32,13 +31,6 @@ from pytest_opregress.verdict.work import Activity
 
 # These start the answers that come from the API server, and not from the container.
 _NOT_REACHED = ("error trying to reach service", "Error trying to reach service", "Error: 'dial", 'pods "')
-# The kubelet has one reason for every failed pull, so only the runtime's words tell that an image lacks a platform.
-_WRONG_PLATFORM = re.compile(
-    r"no match for platform"  # containerd
-    r"|no image found in (image index|manifest list) for architecture"  # CRI-O
-    r"|no matching manifest for .+ in the manifest list entries"  # Docker
-    r"|image operating system .+ cannot be used on this platform"  # Docker, for an image that has only one platform
-)
 _NO_SUCH_CONTAINER = "unable to retrieve container logs for "  # A kubelet sends this as if it were the log.
 _STATUS_LAG_SECONDS = 3
 
@@ -123,7 +115,7 @@ def active_pods(view: View) -> list[Object]:
 def failed_pulls(view: View) -> Iterator[tuple[Object, str, str]]:
     """The pod, image and reason of each failed pull, unless the image only lacks the node's platform."""
     for pod in view.own_pods():
-        if (failure := pull_failure(view, pod)) and not _WRONG_PLATFORM.search(failure[1]):
+        if (failure := pull_failure(view, pod)) and not WRONG_PLATFORM.search(failure[1]):
             yield pod, *failure
 
 

@@ -95,7 +95,7 @@ def check_node_sets(variant: Variant, faulty: list[Location]) -> Iterator[Proble
     forecast = Forecast(content.cluster, leaves.platforms()[content.cluster.profile])
     for number, group in enumerate(content.cluster.nodes):
         for message in _label_mistakes(forecast, group.name, group.labels):
-            yield Problem(variant.file, variant.document.line_of(("cluster", "nodes", number, "labels")), message)
+            yield variant.problem(("cluster", "nodes", number, "labels"), message)
     # From a faulty `nodes` step on, it is not known which groups there are.
     unknown_from = min((int(p[1]) for p in faulty if p[:1] == ("steps",) and p[2:3] == ("nodes",)), default=math.inf)
     has_operator = any(image.has_program or image.build or image.use for image in content.images.values())
@@ -117,7 +117,7 @@ def check_node_sets(variant: Variant, faulty: list[Location]) -> Iterator[Proble
             if change.add:
                 labels = _label_mistakes(forecast, change.add.name, change.add.labels)
                 mistakes += [(("nodes", "add", "labels"), message) for message in labels]
-        yield from (Problem(variant.file, variant.line_of_step(index, *below), text) for below, text in mistakes)
+        yield from (variant.problem(variant.step_at(index, *below), text) for below, text in mistakes)
         relabelled |= bool((step.nodes and step.nodes.labels) or step.patch or step.run)
         may_have_left |= bool(step.delete or step.run)
 

@@ -81,6 +81,9 @@ class Platform(Protocol):
     def dry_run(self, client: KubeClient, pod: Object) -> Object:
         """Return the pod as admission leaves it when a controller makes it. Raises Refused."""
 
+    def admission_facts(self, pod: Object) -> list[str]:
+        """Return a line about each decision of the platform's that could be behind a failure of this pod."""
+
     def stand_ins(self, version: Version) -> list[str]:
         """Return a line for the result about each part of the platform that is a stand-in."""
 

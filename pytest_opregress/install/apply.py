@@ -7,7 +7,7 @@ from functools import partial
 
 from pytest_opregress import leaves
 from pytest_opregress.checks.rejections import rejected_object
-from pytest_opregress.checks.unserved import dead_api_services, switch_hint
+from pytest_opregress.checks.unserved import dead_api_services, unserved_hint
 from pytest_opregress.install.kubectl import too_big_for_kubectl
 from pytest_opregress.install.manifests import strip_server_fields
 from pytest_opregress.install.preparation import Preparation
@@ -164,16 +164,10 @@ class _Applier:
 
     def _not_served(self, obj: Object) -> Finding:
         api_version, kind = obj["apiVersion"], obj["kind"]
-        others = [item.api_version for item in self._client.discovery.resources() if item.kind == kind]
-        addon = leaves.addon_defining(group_of(api_version))
-        if addon and group_of(api_version) not in map(group_of, others):
+        served, addon = list(self._client.discovery.resources()), leaves.addon_defining(group_of(api_version))
+        hint = unserved_hint(served, api_version, kind)
+        if addon and not any((item.group, item.kind) == (group_of(api_version), kind) for item in served):
             hint = f"add `addons: [{addon}]` to `cluster`, or apply its CRD first"
-        elif others:
-            hint = f"move it to {others[0]}"
-        elif is_built_in(api_version):
-            hint = switch_hint(api_version, kind) or "drop it: this version has no such kind"
-        else:
-            hint = "apply its CRD first, or set `missingCRDs: stub`"
         title, message = title_of(obj), not_served(self._client.version, obj)
         dead = tuple(dead_api_services(self._context.view(), group_of(api_version)))
         signature = frozenset([api_version])

@@ -9,7 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from pytest_opregress.checks.rejections import rejected
-from pytest_opregress.checks.unserved import dead_api_services, failing_conversions, switch_hint
+from pytest_opregress.checks.unserved import dead_api_services, failing_conversions, move_hint, unserved_hint
 from pytest_opregress.checks.view import View
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.install.manifests import with_their_crds
@@ -29,7 +29,7 @@ _HINTS = {
     "may not be more than 262144": "shorten it, or have users apply it with --server-side, which is `serverSide: true`",
     "must have at most 262144": "shorten it, or have users apply it with --server-side, which is `serverSide: true`",
     'in version "cert-manager.io/': "add `addons: [cert-manager]` to `cluster`, or install its CRDs first",
-    "no matches for kind": "install its CRD in an earlier step, set `missingCRDs: stub`, or use a served version",
+    "no matches for kind": "install its CRD in an earlier step, or set `missingCRDs: stub`",
     "field is immutable": "an upgrade cannot change that field: keep it as it was, or rename the object",
     "invalid ownership metadata": "something other than this release made that object",
 }
@@ -121,10 +121,12 @@ def refusal(context: StepContext, subject: str, message: str, sent: list[Object]
     if unserved := _UNSERVED.search(message):
         kind, api_version = unserved.groups()
         if is_built_in(api_version):
-            hint = f"use a version that Kubernetes {context.client.version} serves, or set `unservedAPIs: skip`"
-            hint = "; ".join(filter(None, [hint, switch_hint(api_version, kind)]))
+            remedy = unserved_hint(context.client.discovery.resources(), api_version, kind)
+            hint = f"{remedy}; `unservedAPIs: skip` leaves it out"
         elif dead := dead_api_services(context.view(), group_of(api_version)):
             finding, hint = replace(finding, details=tuple(dead)), ""
         elif any((obj["kind"], obj["apiVersion"]) == (kind, api_version) for obj in with_their_crds(sent)):
             hint = f"it comes together with its CRD, which the installer does not wait for: ship the {kind} apart"
+        else:
+            hint = move_hint(context.client.discovery.resources(), api_version, kind) or hint
     return replace(finding, hint=hint, objects=())

@@ -15,6 +15,7 @@ from pytest_opregress.processes.commands import find_executable
 from pytest_opregress.processes.folders import RunFolder, unwritable
 from pytest_opregress.processes.process import Process
 from pytest_opregress.scenario.images import ImageSpec
+from pytest_opregress.scenario.scalars import folder_of
 from pytest_opregress.scenario.variables import KUBECONFIG
 
 # What a toolchain needs from the host. The rest stays out, as it would from a container.
@@ -83,8 +84,9 @@ class HostProcesses:
             "KUBECONFIG": str(kubeconfig),
             "KUBECACHEDIR": str(self._folder.path / "kubectl-cache"),
         }
-        command = [find_executable(program, self._images.folder), *arguments]
-        return Process(command, self._folder, f"{name_of(pod)}-{container['name']}", env=env, cwd=self._images.folder)
+        folder = folder_of(words, self._images.folder)
+        command = [find_executable(program, folder), *arguments]
+        return Process(command, self._folder, f"{name_of(pod)}-{container['name']}", env=env, cwd=folder)
 
     def _home(self, pod: Object, container: Object) -> Path:
         home = self._folder.path / f"{uid_of(pod)}-{container['name']}.home"

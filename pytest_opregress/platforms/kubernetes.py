@@ -73,6 +73,9 @@ class Kubernetes:
     def dry_run(self, client: KubeClient, pod: Object) -> Object:
         return client.api.create(PODS, pod, dryRun="All", fieldManager=AS_A_CONTROLLER)
 
+    def admission_facts(self, pod: Object) -> list[str]:
+        return []
+
     def stand_ins(self, version: Version) -> list[str]:
         return []
 

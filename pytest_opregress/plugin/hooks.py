@@ -48,7 +48,7 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers",
         f"{FIXTURE}(profile, kubernetes, nodes, default_node_selector, pod_security, admission, addons, images, "
-        f"namespace, timeout, quiet, allow): the shape of the {FIXTURE} fixture's cluster",
+        f"namespace, timeout, quiet, allow, include): the shape of the {FIXTURE} fixture's cluster",
     )
     if not hasattr(config, "workerinput"):
         config.pluginmanager.register(Summary(config), "opregress-summary")

@@ -7,6 +7,7 @@ import yaml
 
 from pytest_opregress.backends.interface import Cluster
 from pytest_opregress.checks.events import describe_event
+from pytest_opregress.checks.history import custom_resources
 from pytest_opregress.checks.nodes import node_title, visible_nodes
 from pytest_opregress.checks.view import View, logs_of
 from pytest_opregress.errors import HarnessError
@@ -23,7 +24,7 @@ from pytest_opregress.kube.objects import (
 )
 from pytest_opregress.kube.resources import EVENTS
 from pytest_opregress.live.view import LiveView
-from pytest_opregress.results.findings import Finding
+from pytest_opregress.results.findings import Cause, Finding
 from pytest_opregress.text import last_lines, table
 
 MOST_LOGS, MOST_LOG_LINES, MOST_OBJECTS, MOST_EVENTS = 50, 1000, 50, 1000
@@ -36,7 +37,7 @@ def gather(cluster: Cluster, findings: Iterable[Finding]) -> dict[str, str]:
     parts: dict[str, Callable[[], str]] = {
         "nodes.txt": lambda: _nodes_and_pods(view),
         "events.txt": lambda: _events(view),
-        "objects.yaml": lambda: _objects(cluster, findings),
+        "objects.yaml": lambda: _objects(cluster, list(findings)),
         "logs.txt": lambda: _logs(view),
     }
     files = {}
@@ -78,8 +79,10 @@ def _events(view: View) -> str:
     return "\n".join(f"{time_of(event)} namespace/{namespace_of(event)} {describe_event(event)}" for event in events)
 
 
-def _objects(cluster: Cluster, findings: Iterable[Finding]) -> str:
+def _objects(cluster: Cluster, findings: list[Finding]) -> str:
     at_fault = {identity_of(obj): obj for finding in findings for obj in finding.objects}
+    if any(finding.cause is Cause.MISSING for finding in findings):
+        at_fault |= {identity_of(obj): obj for obj in custom_resources(LiveView(cluster))}
     objects = [cluster.request.redactor.value(obj) for obj in list(at_fault.values())[:MOST_OBJECTS]]
     for obj in objects:
         obj["metadata"].pop("managedFields", None)

@@ -25,6 +25,8 @@ _STACK_FRAME = re.compile(
 )
 # An operator that did nothing, or the wrong thing, could be behind any of these.
 _MAY_COME_FROM_OPERATOR = (Cause.API_NOT_SERVED, Cause.NODE_NOT_COVERED, Cause.MISSING, Cause.MISMATCH, Cause.LOOPING)
+# Admission can set a pod's user, groups and capabilities, which any of these could come from.
+_MAY_COME_FROM_ADMISSION = (Cause.CANNOT_START, Cause.CRASHED, Cause.MISMATCH)
 MOST_NAMED = 8  # of faults, and of refusals
 
 
@@ -106,7 +108,8 @@ def _text_differences(wording: Wording, of_cause: Sequence[Finding], every: Sequ
 
 
 def explained(health: Health, findings: Sequence[Finding]) -> list[Finding]:
-    first, view = findings[0], health.view
+    view = health.view
+    first, *rest = (_with_admission_facts(view, finding) for finding in findings)
     lines = _section("the operator is unhealthy:", list(map(summary_of, faults_behind(health, findings))))
     if first.cause in (*_MAY_COME_FROM_OPERATOR, Cause.CRASHED):
         refusals = list(dict.fromkeys(str(item.request) for item in health.refusals))
@@ -115,7 +118,12 @@ def explained(health: Health, findings: Sequence[Finding]) -> list[Finding]:
         lines += _section("the operator's last warnings:", last_warnings(view))
     if first.cause is Cause.MISSING and not view.running_programs():
         lines.append("no operator is running")
-    return [replace(first, details=(*first.details, *lines)), *findings[1:]]
+    return [replace(first, details=(*first.details, *lines)), *rest]
+
+
+def _with_admission_facts(view: View, finding: Finding) -> Finding:
+    pods = [obj for obj in finding.objects if obj.get("kind") == "Pod" and finding.cause in _MAY_COME_FROM_ADMISSION]
+    return finding.with_context(view.platform.admission_facts(pods[-1])) if pods else finding
 
 
 def faults_behind(health: Health, findings: Sequence[Finding]) -> list[Finding]:

@@ -9,7 +9,7 @@ from pytest_opregress.checks.history import custom_resources
 from pytest_opregress.kube.resources import CONFIG_MAPS
 from pytest_opregress.results.record import ObjectChange, ObjectKey, Request
 from pytest_opregress.scenario.model import Symptom
-from pytest_opregress.verdict.symptoms import StepSymptom, last_warnings, warnings_in
+from pytest_opregress.verdict.symptoms import StepSymptom, explained, last_warnings, warnings_in
 
 WHY = {"reason": "BadSpec", "message": "no such size"}
 OPERATOR = {"user": "system:serviceaccount:default:op", "pod_uid": "Pod/op"}
@@ -150,3 +150,11 @@ def test_a_symptoms_log_may_still_name_a_frame():
     view = FakeView(down, logs={"op": f"{PANIC}\n{GO_TRACE}"}).installed(down)
     symptom = StepSymptom(Symptom.model_validate({"cause": "Missing", "log": "handleError"}), None)
     assert list(symptom.differences([Finding(Cause.MISSING, "cm/a", "never appeared")], view.health())) == []
+
+
+def test_a_pod_that_fails_under_an_scc_names_it():
+    crashed = placed(pod("a"), restartCount=1, lastState=EXITED)
+    crashed["metadata"]["annotations"] = {"openshift.io/scc": "restricted-v2"}
+    view = FakeView(crashed, profile="openshift-4")
+    (finding,) = explained(view.health(), view.check(pods="pod/a"))
+    assert (context_of(finding), finding.shows("restricted")) == (["the SCC restricted-v2 admitted the pod"], False)

@@ -4,10 +4,11 @@ import threading
 import pytest
 from builders import apart_from_itself, budget, daemon_set, deployment, failure, pod, python, thing, widget, widget_crd
 from kubernetes import client
-from project import after_looks, api_of, notes_of
+from project import after_looks, api_of, cluster_of, notes_of
 
 from pytest_opregress import HarnessError
 from pytest_opregress.kube.resources import CONFIG_MAPS
+from pytest_opregress.runner import evidence
 
 
 def pod_names(operator_cluster):
@@ -33,6 +34,12 @@ def test_a_deleted_object_is_missing_and_its_deleter_is_named(operator_cluster):
         (finding,) = failure(expect, "deploy/web").findings
         assert finding.message == "it no longer exists in namespace default"
         assert "context: the test deleted deployment/web" in finding.details
+
+
+def test_the_evidence_of_a_missing_operand_has_the_custom_resource(operator_cluster):
+    operator_cluster.apply([widget_crd(), widget("w", status={"message": "no such size"})])
+    findings = failure(operator_cluster.expect_object, "cm/operand").findings
+    assert "message: no such size" in evidence.gather(cluster_of(operator_cluster), findings)["objects.yaml"]
 
 
 def test_a_patch_warns_of_an_unknown_field(operator_cluster):

@@ -46,9 +46,10 @@ def test_an_unknown_field_is_a_warning_and_an_invalid_one_a_refusal(operator_clu
 
 
 def test_unserved_kinds_fail_unless_skipped_or_stubbed(operator_cluster):
-    error = failure(operator_cluster.apply, [OLD_BUDGET, widget("w")])
+    error = failure(operator_cluster.apply, [OLD_BUDGET, widget("w"), thing("Service", "s", "other.test/v1")])
     assert [(f.cause, f.hint.split()[0]) for f in error.findings] == [
         ("ApiNotServed", "move"),
+        ("ApiNotServed", "apply"),
         ("ApiNotServed", "apply"),
     ]
     assert "policy/v1beta1 PodDisruptionBudget" in str(error)

@@ -71,7 +71,9 @@ def test_a_refusal_has_openshifts_words_and_the_grant_of_its_hint_ends_it(operat
 
 def test_a_pod_that_is_changed_after_its_admission_names_the_scc_that_it_had(operator_cluster):
     operator_cluster.apply(objects=[deployment("web")])
-    operator_cluster.expect_pods("all")
+    assert "the SCC restricted-v2 admitted the pod" in str(
+        failure(operator_cluster.expect_pods, "all", cel="self.spec.hostname == 'a'")
+    )
     (admitted,) = read(operator_cluster, "pods")["items"]
     admitted["spec"]["containers"].append({"name": "injected", "image": "a", **FIXED_USER})
     _, validation = PodAdmission(api_of(operator_cluster), 21).hooks()

@@ -184,6 +184,22 @@ def test_the_audit_takes_the_images_of_a_file_to_include(load, tmp_path):
     assert read_images(tmp_path / "shared/common.yaml")["op"].archive == tmp_path / "shared/new"
 
 
+def test_a_mistake_about_nodes_is_named_where_it_stands(load):
+    with pytest.raises(InputError, match=r"^shared/common.yaml:2: 'wroker' matches no node"):
+        load(common="steps:\n  - drain: wroker")
+
+
+def test_an_included_command_runs_in_its_files_folder(project):
+    write_objects(project.path / "shared/op.yaml", deployment("op"))
+    project.write("shared/op.sh", "echo started in $(basename $PWD); exec sleep 600")
+    steps = [{"run": ["test", "-f", "op.sh"]}, {"apply": "op.yaml"}]
+    project.write("shared/common.yaml", {"images": {"example.test/app": {"run": ["sh", "op.sh"]}}, "steps": steps})
+    own = [{"run": ["test", "-f", "scenario.yaml"]}, {"expect": {"log": "started in shared", "of": "deployment/op"}}]
+    project.scenario("a", *own, include="../../shared/common.yaml", quiet="500ms")
+    outcome = project.run()
+    assert outcome.verdicts == {("a", "default"): "verified"}, outcome.text
+
+
 def test_scenarios_and_python_tests_perform_the_included_steps(project):
     write_objects(project.path / "shared/op.yaml", deployment("op"))
     project.write(

@@ -12,6 +12,7 @@ from pytest_opregress.kube.client import KubeClient
 from pytest_opregress.kube.labels import Taint
 from pytest_opregress.kube.objects import (
     Object,
+    annotations_of,
     condition,
     controller_of,
     is_true,
@@ -28,7 +29,7 @@ from pytest_opregress.platforms.openshift import node_selector
 from pytest_opregress.platforms.openshift.configuration.objects import install
 from pytest_opregress.platforms.openshift.node_selector import OPENSHIFT_SELECTOR
 from pytest_opregress.platforms.openshift.release import release_of
-from pytest_opregress.platforms.openshift.scc.admission import is_exempt
+from pytest_opregress.platforms.openshift.scc.admission import CHOSEN_SCC, is_exempt
 from pytest_opregress.platforms.openshift.scc.cluster_objects import SCCS, install_sccs
 from pytest_opregress.platforms.openshift.scc.hooks import OWN_NAMESPACES, PodAdmission
 from pytest_opregress.processes.threads import wait_until
@@ -71,6 +72,10 @@ class OpenShift(Kubernetes):
     def notes(self, pods: Callable[[], list[Object]], namespaces: Callable[[], list[Object]]) -> list[Note]:
         lacking = "OpenShift's SCCs, admission, service CA and APIs, which `openshift` lacks and `openshift-4` has"
         return [Note(NoteKind.NOT_EXERCISED, lacking)]
+
+    def admission_facts(self, pod: Object) -> list[str]:
+        scc = annotations_of(pod).get(CHOSEN_SCC)
+        return [f"the SCC {scc} admitted the pod"] if scc else []
 
     def await_namespace(self, client: KubeClient, name: str) -> None:
         wait_until(lambda: not node_selector.annotation_changes(client.api.get(NAMESPACES, None, name) or {}), 5)

@@ -23,6 +23,7 @@ from pytest_opregress.programs.versions import Version
 from pytest_opregress.redaction import commands, passwords
 from pytest_opregress.redaction.passwords import names_a_password
 from pytest_opregress.results.findings import Cause, ExpectationFailed, Finding, in_order
+from pytest_opregress.scenario.scalars import folder_of
 from pytest_opregress.scenario.variables import KUBECONFIG
 from pytest_opregress.text import clip, last_lines
 from pytest_opregress.verdict.symptoms import MOST_NAMED, explained, summary_of
@@ -45,7 +46,7 @@ class Finished:
 
 def perform(context: StepContext, command: Sequence[str]) -> str:
     """The command's output. Raises ExpectationFailed unless it exits 0 in time."""
-    done = execute(context, command, context.images.folder)
+    done = execute(context, command, folder_of(command, context.images.folder))
     if not done.code:
         return done.output
     require_allowed(done.output)
