@@ -127,14 +127,14 @@ class Auditor:
             judgement = self._judge.judge(shape, outcome, new, draft)
             if folder := self.subject.request.export:
                 for file in export.findings(task.composed, new, draft, users_path(folder)):
-                    draft.note(NoteKind.INFO, f"a finding of {shape.name} was written to {display_path(file)}")
+                    draft.note(NoteKind.INFO, text := f"a finding of {shape.name} was written to {display_path(file)}")
+                    self.news.put(text)
         except HarnessError as error:
             if not task.found.done():
                 task.found.set_exception(error)
             judgement = judgements.of_error(str(error))
-        if has_cluster and (installation := lane.installation):
-            installation.has_failed = judgement.verdict.has_failed
-            draft = installation.hand_over(judgement.findings, installation.has_failed or bool(judgement.findings))
+        if has_cluster and lane.installation:
+            draft = lane.installation.hand_over(judgement)
         self._announce(task, judgement, draft)
         return judgement, draft
 

@@ -1,6 +1,5 @@
 """The operator, installed on a cluster that one shape after another can use."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 
 from pytest_opregress.audit.attribution import Attributed
@@ -19,11 +18,12 @@ from pytest_opregress.install.preparation import skipped_as_asked
 from pytest_opregress.kube.objects import uid_of
 from pytest_opregress.live.draft import ResultDraft
 from pytest_opregress.programs.versions import Version
-from pytest_opregress.results.findings import Cause, ExpectationFailed, Finding
+from pytest_opregress.results.findings import Cause, ExpectationFailed
 from pytest_opregress.results.result import NoteKind
 from pytest_opregress.runner.execution import Execution, SharedResources
 from pytest_opregress.scenario.steps import Step
 from pytest_opregress.verdict.allowances import Syntax
+from pytest_opregress.verdict.judgements import Judgement
 from pytest_opregress.verdict.timing import Timing
 
 _PAUSE_SECONDS = 0.3
@@ -97,10 +97,10 @@ class Installation:
         self._last, self._is_reusable = composed, is_whole and not self._is_spoiled_by(composed, outcome)
         return outcome
 
-    def hand_over(self, findings: Iterable[Finding], wants_evidence: bool) -> ResultDraft:
+    def hand_over(self, judgement: Judgement) -> ResultDraft:
         """A copy of what the last shape has gathered, for its test's result."""
-        if wants_evidence:
-            self.execution.gather_evidence(findings)
+        self.has_failed = judgement.verdict.has_failed
+        self.execution.gather_evidence(judgement)
         self.execution.note_what_was_not_real()
         self.execution.learn_secrets()
         draft = ResultDraft()

@@ -51,6 +51,8 @@ class Lane:
 
 def lane_count(shared: SharedResources, runs_programs: bool) -> int:
     """Without a program there is little to wait for, and the processors set the pace."""
+    if shared.follow:  # The timelines of several shapes would be mixed.
+        return 1
     return min(shared.pool.most_at_once, max(os.cpu_count() or 1, 2) * (2 if runs_programs else 1))
 
 

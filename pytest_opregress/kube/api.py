@@ -7,6 +7,7 @@ it: its models are several times slower than raw JSON, and it sends loopback req
 import base64
 import itertools
 import json
+import logging
 import ssl
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
@@ -42,6 +43,11 @@ RETRY_SECONDS = 20
 LONGEST_PAUSE = 60  # A Retry-After header could ask for hours.
 UNKNOWN_ERROR_TRIES = 7  # These tries take little more than a second in all.
 _on_warning: ContextVar[Callable[[str], None]] = ContextVar("on_warning", default=lambda _: None)
+_is_sending = ContextVar("is_sending", default=False)
+
+# The plugin's thousands of requests would drown all else in a debug log. Those of a test's own client stay in it.
+for _logger in ("urllib3.connectionpool", "urllib3.util.retry"):
+    logging.getLogger(_logger).addFilter(lambda record: record.levelno > logging.DEBUG or not _is_sending.get())
 
 
 @contextmanager
@@ -146,6 +152,7 @@ class Api:
         headers: Mapping[str, str] | None = None,
         stream: bool = False,
     ) -> urllib3.BaseHTTPResponse:
+        sending = _is_sending.set(True)
         try:
             response = self._pool.urlopen(
                 method,
@@ -166,6 +173,8 @@ class Api:
             # A server that could not decode the TLS handshake has read no request either.
             was_sent = not (isinstance(error, urllib3.exceptions.ConnectTimeoutError) or "DECODE_ERROR" in str(error))
             raise Unreachable(f"the API server at {self.endpoint.url} does not answer: {error}", was_sent) from None
+        finally:
+            _is_sending.reset(sending)
         for warning in warnings_of(response):
             _on_warning.get()(warning)
         return response

@@ -23,6 +23,7 @@ from pytest_opregress.programs.versions import Version
 PATIENCE = 60
 POLICY_SECONDS = 1.3  # the server reloads its admission policies once a second
 _MARKER = "opregress.test/marker"
+MARKER_PREFIX = "0-opregress-"  # of the name of a marker that has no namespace
 _SECURITY = "pod-security.kubernetes.io"
 _POD_SPEC = {
     "nodeSelector": {_MARKER: "no-node-has-this"},

@@ -22,6 +22,7 @@ from pytest_opregress.kubelet.runtime import PROJECTED_VOLUMES, Runtime, runtime
 from pytest_opregress.results.result import Note, NoteKind
 
 MOST_NAMED = 3
+_IMAGE = "image"
 _SANDBOX_VOLUMES = {"name", *PROJECTED_VOLUMES, "emptyDir", "persistentVolumeClaim", "ephemeral"}
 
 
@@ -57,7 +58,11 @@ class Coverage:
                 by_workloads[tuple(sorted(workloads))].append(gap)
             finished = sorted(self._finished_at_once)
         notes = [
-            Note(NoteKind.NOT_EXERCISED, f"the {in_words(gaps)} of {in_words(workloads, MOST_NAMED)}")
+            Note(
+                NoteKind.NOT_EXERCISED,
+                f"the {in_words(gaps)} of {in_words(workloads, MOST_NAMED)}",
+                without_program=workloads if _IMAGE in gaps else (),
+            )
             for workloads, gaps in by_workloads.items()
         ]
         if finished:
@@ -66,7 +71,7 @@ class Coverage:
 
     def _gaps_of(self, pod: Object) -> Iterator[str]:
         if not all(map(self._has_program, maps(pod, "spec", "containers"))):
-            yield "image"
+            yield _IMAGE
         if not all(map(self._has_program, maps(pod, "spec", "initContainers"))):
             yield "init containers"
         yield from _node_dependent_settings(pod)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 from operator import attrgetter
 
+from pytest_opregress.kube.round_trips import MARKER_PREFIX
 from pytest_opregress.redaction.redactor import Redactor
 from pytest_opregress.results.record import (
     THE_TEST,
@@ -31,7 +32,6 @@ from pytest_opregress.verdict.symptoms import warnings_in
 MOST_LOG_LINES, LONGEST_ROW = 5000, 2000
 PODS, EVENTS = "pods", "Events"  # the two lanes that are no one's
 _LINES_OF_A_KEY = 200  # A private key is known by its first line, so the redactor sees this many earlier ones.
-MARKER_PREFIX = "0-opregress-marker-"
 
 
 class RowKind(StrEnum):

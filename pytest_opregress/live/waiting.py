@@ -231,13 +231,9 @@ class Waiter:
         raise OutOfTime(summary, f"That is no verdict: raise `timeout`.{seen}")
 
     def _tell(self, progress: WaitProgress, look: Look, waited: float) -> None:
-        with suppress(HarnessError):  # A line of progress must not change the verdict.
-            if look.findings:
-                progress.tell(waited, look.view, look.explained_findings)
-            elif look.rested_at < look.now:
-                progress.tell(waited, look.view, last_work=f"the last work: {self._work.describe_latest()}")
-            else:
-                progress.tell(waited, look.view)
+        is_at_work = not look.findings and look.rested_at < look.now
+        last_work = f"the last work: {self._work.describe_latest()}" if is_at_work else ""
+        progress.tell(waited, look.view, look.findings, last_work)
 
     def _pause(self, look_seconds: float) -> None:
         # A look that took long is followed by a longer pause, which leaves the cluster most of the CPU.

@@ -29,7 +29,7 @@ PANIC = "Observed a panic"  # apimachinery and controller-runtime log this for e
 MOST_PANICS = 1000
 WORKLOADS = {resource.kind: resource for resource in (*CONTROLLERS.values(), PODS)}
 _LONGEST_LINE = 4000
-_VARYING = re.compile(r"[0-9a-f-]*[0-9][0-9a-f-]*")  # Times, addresses and ids differ each time that a line is logged.
+VARYING = re.compile(r"[0-9a-f-]*[0-9][0-9a-f-]*")  # Times, addresses and ids differ each time that a line is logged.
 MOST_REFUSALS = 1000
 
 
@@ -92,7 +92,7 @@ class Conduct:
             for line in whole.splitlines():
                 if PANIC in line and len(self.panics) < MOST_PANICS:
                     line = line[:_LONGEST_LINE]
-                    self.panics.setdefault((piece.pod, _VARYING.sub("", line)), line)
+                    self.panics.setdefault((piece.pod, VARYING.sub("", line)), line)
 
     def _take_request(self, request: Request) -> None:
         self.refusals.take(request)
@@ -215,12 +215,8 @@ class Refusals:
 
 
 def _has_failed(request: Request) -> bool:
-    """A conflict, an expired watch and an object that is not there are ordinary answers."""
-    if f"{INTERRUPTING_HOOK}.{DOMAIN}" in request.message:  # The test itself has cut this request off.
-        return False
-    if request.code == 404:
-        return request.verb in ("create", "list")
-    return not request.is_accepted and request.code not in (409, 410)
+    """A request that the test itself has cut off does not count."""
+    return request.has_failed and f"{INTERRUPTING_HOOK}.{DOMAIN}" not in request.message
 
 
 def _supersedes(later: Request, refused: Request) -> bool:

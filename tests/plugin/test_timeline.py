@@ -1,10 +1,12 @@
 """The timeline of real runs: in the evidence, in Allure, and as it happens."""
 
 import json
+import logging
 import re
 
 import pytest
-from builders import SCRIPTED, apply, expect, pod, scripted, thing, widget, widget_crd
+from builders import SCRIPTED, apply, deployment, expect, pod, scripted, thing, widget, widget_crd
+from kubernetes import client
 from pages import Page
 
 PASSWORD = "correct-horse-9"
@@ -93,13 +95,15 @@ def test_a_long_wait_shows_the_operators_error_and_the_status_once(project):
         "slow",
         apply(widget_crd(), widget("w", status=status), *scripted(script)),
         expect(log="no license", of="deploy/op"),
-        expect(object="widget/w", matches={"spec": {"done": True}}) | {"timeout": "2s"},
+        {"run": ["sleep", "2"]},
+        expect(pods="deploy/made") | {"timeout": "2s"},
         images=SCRIPTED,
     )
-    lines = [line for line in project.run().errlines if " of 2s for " in line or "the timeout is 2s" in line]
-    assert len(lines) == 1, lines
-    assert "widget/w has phase Stuck, Ready=False (it needs a key)" in lines[0]
-    assert re.search(r"deployment/op logged: \S+ error: no license", lines[0])
+    printed = project.run().errlines
+    for wait in ("sleep to finish", "deployment/made"):
+        (line,) = [line for line in printed if wait in line]
+        assert "widget/w has phase Stuck, Ready=False (it needs a key)" in line
+        assert re.search(r"deployment/op logged: \S+ error: no license", line)
 
 
 @pytest.mark.parametrize(
@@ -112,3 +116,23 @@ def test_a_long_wait_shows_the_operators_error_and_the_status_once(project):
 def test_an_option_that_could_do_nothing_is_refused(project, options, message):
     outcome = project.run(*options)
     assert (outcome.ret, message in outcome.text) == (4, True)
+
+
+def test_the_debug_log_has_the_plugins_steps_and_only_the_tests_own_requests(operator_cluster, caplog):
+    caplog.set_level(logging.DEBUG)
+    operator_cluster.apply(pod("a"))
+    operator_cluster.expect_pods("all")
+    client.CoreV1Api(operator_cluster.api_client).list_namespaced_service("default")
+    assert "step: expect pods all" in caplog.text
+    assert re.search(r"waited \S+ for .*pods all.*: pass", caplog.text)
+    assert re.findall(r'"[A-Z]+ (/\S*) HTTP', caplog.text) == ["/api/v1/namespaces/default/services"]
+
+
+@pytest.mark.slow
+def test_an_audit_can_be_followed_and_has_a_timeline_for_a_shape_that_passes(project):
+    project.write("operator.yaml", deployment("op"))
+    options = ["--scenario-follow", "--scenario-evidence=evidence", "--scenario-evidence-all"]
+    outcome = project.run("--audit-operator=operator.yaml", "-k", "plain-install", *options)
+    for text in (outcome.text, evidence_of(project, "plain-install")["timeline.txt"]):
+        assert re.search(r"the test: create deployment/op(?s:.*)pod/op-.* is Ready", text)
+    assert "not real: every node's kubelet, the containers of deployment/op" in outcome.text

@@ -19,6 +19,7 @@ from pytest_opregress.kube.resources import (
     VALIDATING_WEBHOOKS,
     Resource,
 )
+from pytest_opregress.kube.round_trips import MARKER_PREFIX
 
 TARGETS = (VALIDATING_WEBHOOKS, MUTATING_WEBHOOKS, API_SERVICES, CRDS)
 _LABEL = "opregress.test/marker"
@@ -98,7 +99,7 @@ def _await_webhooks(client: KubeClient, resource: Resource, marker_id: str) -> N
         "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"], "operations": ["CREATE"]}],
     }
     # Mutating webhooks are called in the order of their names, and none of the test's should fail before this one.
-    marker: Object = {"metadata": {"name": f"0-opregress-{marker_id}"}, "webhooks": [hook]}
+    marker: Object = {"metadata": {"name": MARKER_PREFIX + marker_id}, "webhooks": [hook]}
     probe = {"metadata": {"name": "marker", "namespace": SYSTEM_NAMESPACE, "labels": {_LABEL: marker_id}}}
 
     def is_called() -> bool:

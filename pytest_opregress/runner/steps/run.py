@@ -16,6 +16,7 @@ from pytest_opregress.kube.errors import require_allowed
 from pytest_opregress.kube.objects import uid_of
 from pytest_opregress.live.context import StepContext
 from pytest_opregress.live.environment import command_environment
+from pytest_opregress.live.progress import WaitProgress
 from pytest_opregress.processes.commands import find_executable
 from pytest_opregress.processes.process import Process
 from pytest_opregress.programs.cache import Programs
@@ -95,15 +96,15 @@ def execute(context: StepContext, command: Sequence[str], folder: Path) -> Finis
 
 def _await_end(context: StepContext, process: Process, name: str, troubles: _Troubles) -> int | None:
     started, timeout, timing = time.monotonic(), context.timeout, context.waiter.timing
-    next_progress = timing.first_progress
+    progress = WaitProgress(context.waiter.progress, timing, f"{name} to finish", timeout)
     while (code := process.wait(min(_LOOK_SECONDS, started + timeout - time.monotonic()))) is None:
         if (waited := time.monotonic() - started) >= timeout:
             break
         context.waiter.check_health()
         _look_for_troubles(context, troubles)
-        if waited >= next_progress:
-            context.waiter.progress(f"waiting {waited:.0f}s of {timeout:g}s for {name} to finish")
-            next_progress = waited + timing.progress_every
+        context.waiter.after_look()
+        if progress.is_due(waited):
+            progress.tell(waited, context.view(), in_order(finding for found in troubles.values() for finding in found))
     return code
 
 
