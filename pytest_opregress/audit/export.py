@@ -99,7 +99,8 @@ def _text(composed: Composed, keys: Object, steps: list[Object], folder: Path) -
     if composed.shape.judges == "APIs":
         for step in steps:
             step.get("install", {}).pop("unservedAPIs", None)
-    if images := images_block(composed.variant.content.images, composed.variant.file.parent, folder):
+    variant = composed.variant
+    if images := images_block(variant.content.images, variant.file.parent, folder, variant.secrets):
         keys = keys | {"images": images}
     return dump(keys | {"steps": steps}, folder)
 
@@ -117,7 +118,7 @@ def portable(step: Object) -> Object:
     return step
 
 
-def images_block(images: dict[str, ImageSpec], default_start: Path, folder: Path) -> Object:
+def images_block(images: dict[str, ImageSpec], default_start: Path, folder: Path, known: Redactor) -> Object:
     """The block for a file in `folder`, without secrets. Its commands were written to run in `default_start`."""
     block = {name: spec.model_dump(by_alias=True, exclude_unset=True) for name, spec in images.items()}
     for name, image in block.items():
@@ -125,7 +126,9 @@ def images_block(images: dict[str, ImageSpec], default_start: Path, folder: Path
         _hide_passwords(image.get("build"), names_a_secret)
         for key in {"run", "entrypoint"} & image.keys():
             secrets = list(commands.in_command(image[key], start))
-            image[key] = [word if os.path.lexists(start / word) else _without(secrets, word) for word in image[key]]
+            image[key] = [
+                word if os.path.lexists(start / word) else known.text(_without(secrets, word)) for word in image[key]
+            ]
         if "run" in image and start != folder:
             image["run"] = [_as_path_if_there(word, start) for word in image["run"]]
     return block

@@ -34,7 +34,7 @@ class Judge:
         if not new and (unjudged := _unjudged(shape, outcome)):
             return unjudged
         new = [replace(found, finding=_with_remedy(shape, found.finding)) for found in new]
-        draft.learn_names(found.finding for found in new)
+        draft.learn_from_findings(found.finding for found in new)
         universal = _universal(new, outcome.selected)
         findings = [self._detailed(shape, found, draft, found in universal) for found in new]
         troubled = {found.culprit for found in outcome.findings} | (outcome.selected - outcome.placed)

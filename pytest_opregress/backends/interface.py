@@ -52,7 +52,6 @@ class PlaneSpec:
     admission: Admission
     features: Features = field(default_factory=Features)
     machines: tuple[NodeGroup, ...] = ()  # the groups whose nodes must be there from the start
-    logs_content: bool = False  # whether it logs what is written, for timelines; the same for a whole run
 
     @property
     def key(self) -> str:

@@ -1,6 +1,5 @@
 """What the backends that make their own clusters share. Only they may reset a cluster by deleting all that is new."""
 
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -9,7 +8,6 @@ from pytest_opregress.backends.http_servers import HookServer
 from pytest_opregress.backends.interface import Cluster, ClusterRequest, PlaneSpec
 from pytest_opregress.backends.recording import PodRecorder, RequestLog, prepare
 from pytest_opregress.backends.snapshot import Snapshot
-from pytest_opregress.checks.events import describe_event
 from pytest_opregress.cluster.admission_hooks import Hook
 from pytest_opregress.cluster.topology import PlannedNode
 from pytest_opregress.errors import HarnessError
@@ -53,7 +51,7 @@ class ManagedPlane(ABC):
         self._cleanup = ExitStack()
         self.folder = folder or RunFolder()
         self._cleanup.callback(self._remove_folder)
-        self.audit_folder = prepare(self.folder, spec.logs_content)
+        self.audit_folder = prepare(self.folder)
 
     @abstractmethod
     def boot(self) -> None: ...
@@ -177,13 +175,11 @@ class ManagedCluster(Cluster):
         # Any test's pod can use a `default` account, and only the cluster's own pods use the snapshot's other accounts.
         accounts = [(space, name) for space, name in plane.snapshot.identities(SERVICE_ACCOUNTS) if name != "default"]
         ignored = {f"{ACCOUNT_PREFIX}{space}:{name}" for space, name in accounts}
-        self._requests = RequestLog(plane.audit_folder, plane.client, request.record, ignored, request.redactor)
+        self._requests = RequestLog(plane.audit_folder, plane.client, request.record, ignored)
         self._cleanup.callback(self._requests.close)
         self._cleanup.enter_context(plane.watch(NAMESPACES).subscription(self._observe_namespace))
         self._cleanup.enter_context(plane.watch(PODS).subscription(self._observe_pod))
         self._cleanup.enter_context(plane.watch(SECRETS).subscription(lambda secret, _: request.redactor.learn(secret)))
-        if plane.spec.logs_content:  # A look would find an Event too late to put it in order.
-            self._cleanup.enter_context(plane.watch(EVENTS).subscription(self._observe_event))
 
     def is_preinstalled(self, obj: Object) -> bool:
         return self.plane.snapshot.holds(obj)
@@ -248,10 +244,6 @@ class ManagedCluster(Cluster):
             if self._kubelet.simulates(pod):
                 self._coverage.observe(pod)
             self._recorder.observe(pod)
-
-    def _observe_event(self, event: Object, is_gone: bool) -> None:
-        if not is_gone and namespace_of(event) != SYSTEM_NAMESPACE and self.visible([event], None):
-            self.request.record.add_event(event, describe_event(event), time.monotonic())
 
     def _observe_namespace(self, namespace: Object, is_gone: bool) -> None:
         if not is_gone:

@@ -12,13 +12,11 @@ from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 
-from pytest_opregress.backends.write_effects import WriteEffects
 from pytest_opregress.checks.replicas import is_down, last_exit
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.kube.client import KubeClient
 from pytest_opregress.kube.locks import OLDER_LOCKS, is_older_lock
 from pytest_opregress.kube.objects import (
-    ACCOUNT_PREFIX,
     SYSTEM_NAMESPACE,
     Object,
     container_statuses,
@@ -30,7 +28,6 @@ from pytest_opregress.kube.objects import (
 from pytest_opregress.kube.resources import CONFIG_MAPS, LEASES, Resource
 from pytest_opregress.processes.folders import RunFolder
 from pytest_opregress.processes.process import Tail
-from pytest_opregress.redaction.redactor import Redactor
 from pytest_opregress.results.record import (
     POD_UID,
     WRITE_VERBS,
@@ -47,60 +44,41 @@ from pytest_opregress.text import clip, one_line
 POLICY_FILE, LOG_FILE = "policy.json", "requests.log"
 ADMINISTRATOR = "opregress-admin"
 _ADMINISTRATORS = [ADMINISTRATOR, "kubernetes-admin"]  # The second is kind's.
-_INCIDENTAL = ("events", "serviceaccounts/token")
 # A simulated kubelet writes these as the administrator, and they must not count as the test's requests.
-_OF_KUBELETS = ("pods/status", "nodes/status", *_INCIDENTAL)
-_ACCOUNTS = {"userGroups": ["system:serviceaccounts"]}
+_OF_KUBELETS = ["pods/status", "nodes/status", "events", "serviceaccounts/token"]
+POLICY = {
+    "apiVersion": "audit.k8s.io/v1",
+    "kind": "Policy",
+    "omitStages": ["RequestReceived"],
+    "rules": [
+        {"level": "Metadata", "userGroups": ["system:serviceaccounts"]},
+        {"level": "None", "resources": [{"group": "", "resources": _OF_KUBELETS}, {"group": LEASES.group}]},
+        {"level": "Metadata", "users": _ADMINISTRATORS, "verbs": list(WRITE_VERBS)},
+    ],
+}
 
 
-def audit_policy(logs_content: bool) -> Object:
-    """The first rule that fits a request decides. To tell one writer's changes, everyone's must be known."""
-
-    def resources(*names: str) -> Object:
-        return {"resources": [{"group": "", "resources": names}, {"group": LEASES.group}]}
-
-    if logs_content:
-        rules = [
-            {"level": "Metadata", **_ACCOUNTS, **resources(*_INCIDENTAL)},
-            {"level": "None", **resources(*_INCIDENTAL)},
-            {"level": "RequestResponse", "verbs": WRITE_VERBS, "omitManagedFields": True},
-            {"level": "Metadata", **_ACCOUNTS},
-        ]
-    else:
-        rules = [
-            {"level": "Metadata", **_ACCOUNTS},
-            {"level": "None", **resources(*_OF_KUBELETS)},
-            {"level": "Metadata", "users": _ADMINISTRATORS, "verbs": WRITE_VERBS},
-        ]
-    return {"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"], "rules": rules}
-
-
-def prepare(folder: RunFolder, logs_content: bool) -> Path:
+def prepare(folder: RunFolder) -> Path:
     """Returns the API server's audit folder. The log is made here, or only that server could read it."""
-    made = folder.write(f"audit/{POLICY_FILE}", json.dumps(audit_policy(logs_content))).parent
+    made = folder.write(f"audit/{POLICY_FILE}", json.dumps(POLICY)).parent
     (made / LOG_FILE).touch(0o600)
     return made
 
 
-def server_flags(folder: str, logs_content: bool) -> dict[str, str]:
+def server_flags(folder: str) -> dict[str, str]:
     return {
         "audit-policy-file": f"{folder}/{POLICY_FILE}",
         "audit-log-path": f"{folder}/{LOG_FILE}",
-        # Entries with content are much larger, and none may be rotated away before it is read.
-        "audit-log-maxsize": "250" if logs_content else "50",
+        "audit-log-maxsize": "50",
         "audit-log-maxbackup": "1",
-        "audit-log-truncate-enabled": str(logs_content).lower(),
     }
 
 
 class RequestLog:
     """Copies into a test's record each request that the audit log gains after the test's `Cluster` was made."""
 
-    def __init__(
-        self, folder: Path, client: KubeClient, record: Record, ignored_users: Collection[str], redactor: Redactor
-    ) -> None:
+    def __init__(self, folder: Path, client: KubeClient, record: Record, ignored_users: Collection[str]) -> None:
         self._client, self._record, self._ignored = client, record, ignored_users
-        self._effects = WriteEffects(redactor)
         self._tail = Tail(folder / LOG_FILE)
         self._tail.skip_to_end()
         self._unfinished = b""
@@ -134,22 +112,16 @@ class RequestLog:
                 events.append(json.loads(line))
         # No request is read before it is made, so the smallest difference is the best estimate.
         self._offset = min([self._offset, *(now - _seconds_of(event) for event in events)])
-        effects = self._effects.describe(events)
         for event in events:
             target = event.get("objectRef")
-            if not (target and self._is_of_the_test(event["user"].get("username", ""), target)):
+            if not target or event["user"].get("username") in self._ignored:
                 continue
             if target.get("namespace") != SYSTEM_NAMESPACE:
-                self._record.add(self._request(event, target, effects.get(event["auditID"], "")))
+                self._record.add(self._request(event, target))
             elif target.get("resource") == CONFIG_MAPS.plural:
                 self._last_marker = target.get("name", "")
 
-    def _is_of_the_test(self, user: str, target: Object) -> bool:
-        if user in _ADMINISTRATORS:
-            return f"{target.get('resource')}/{target.get('subresource')}" not in _OF_KUBELETS
-        return user.startswith(ACCOUNT_PREFIX) and user not in self._ignored
-
-    def _request(self, event: Object, target: Object, effect: str) -> Request:
+    def _request(self, event: Object, target: Object) -> Request:
         status = event.get("responseStatus") or {}
         code, resource = status.get("code", 200), self._resource_of(target)
         # A request about a namespace names it as its namespace too.
@@ -167,7 +139,7 @@ class RequestLog:
             message=clip(one_line(status.get("message") or status.get("reason") or ""), 400) if code >= 300 else "",
             is_dry_run="dryRun=" in event["requestURI"],
             is_rbac_denial=dig(event, "annotations", "authorization.k8s.io/decision") == "forbid",
-            effect=effect,
+            seconds=_seconds_of(event) - _seconds_of(event, "requestReceivedTimestamp"),
         )
         return replace(request, is_on_a_lock=True) if self._is_on_a_lock(request) else request
 
@@ -191,8 +163,8 @@ class RequestLog:
         return self._is_lock.get(key, False)
 
 
-def _seconds_of(event: Object) -> float:
-    return datetime.fromisoformat(event["stageTimestamp"]).timestamp()
+def _seconds_of(event: Object, field: str = "stageTimestamp") -> float:
+    return datetime.fromisoformat(event[field]).timestamp()
 
 
 class PodRecorder:

@@ -183,6 +183,10 @@ class ImagePlan:
             if self.matched_keys.isdisjoint(keys):
                 yield keys[0], source if isinstance(source, Path) else None
 
+    def spared_programs(self) -> list[str]:
+        """The keys that nothing used, and that are excused by another key of their included file."""
+        return [key for keys in self._needed.values() for key in keys if key not in self.matched_keys]
+
     def mistyped_keys(self) -> Iterator[tuple[str, str]]:
         """Each key that nothing used, with an image near it that was used with no key."""
         without_key = sorted(image for image in tuple(self.seen) if self.spec_of(image) is _UNDESCRIBED)

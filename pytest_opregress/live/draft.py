@@ -83,7 +83,7 @@ class ResultDraft:
         try:
             yield
         except ExpectationFailed as failure:
-            self.learn_names(failure.findings)
+            self.learn_from_findings(failure.findings)
             if isinstance(failure, Lapsed):
                 self.steps[failure.number] = self.steps[failure.number].model_copy(update={"status": StepStatus.FAILED})
             else:
@@ -115,11 +115,12 @@ class ResultDraft:
             value = self.redactor.text(value)
         return f"{option}={key}={value}"
 
-    def learn_names(self, findings: Iterable[Finding]) -> None:
-        """An operator's objects are in no source, and their names must stay whole too."""
+    def learn_from_findings(self, findings: Iterable[Finding]) -> None:
+        """An operator's objects are in no source, yet their names must stay whole and their passwords be hidden."""
         for finding in findings:
             self.redactor.names.learn_title(finding.workload)
-            self.redactor.names.learn_object(list(finding.objects))
+            for obj in finding.objects:
+                self.redactor.learn(obj)
 
     def clean_workload(self, title: str) -> str:
         """A workload's title is the key of a baseline's entry, so it is redacted only if it holds more than names."""

@@ -191,7 +191,7 @@ def loop_findings(api: Api, loops: list[tuple[Loop, Workload]], allowances: Allo
 def _effect(api: Api, loop: Loop) -> tuple[str, str]:
     """What the loop does to its object, and the remedy for that.
 
-    The audit log seldom holds content, so the next few writes are watched. No value is shown, as it may be secret.
+    The audit log holds no content, so the next few writes are watched. No value is shown, as it may be secret.
     """
     versions: list[Object | None] = []
     key = loop.key

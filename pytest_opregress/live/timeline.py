@@ -13,10 +13,10 @@ from pytest_opregress.results.record import (
     Busy,
     Change,
     Entry,
-    EventSeen,
     Exit,
     LogKey,
     ObjectChange,
+    ObjectKey,
     Output,
     PodChange,
     Record,
@@ -30,14 +30,27 @@ from pytest_opregress.text import clip, one_line, printable
 from pytest_opregress.verdict.symptoms import warnings_in
 
 MOST_LOG_LINES, LONGEST_ROW = 5000, 2000
-PODS, EVENTS = "pods", "Events"  # the two lanes that are no one's
+CHANGES, PODS, EVENTS = NO_ONES = ("changes", "pods", "Events")  # the lanes that are not an actor's
 _LINES_OF_A_KEY = 200  # A private key is known by its first line, so the redactor sees this many earlier ones.
+
+
+@dataclass(frozen=True, slots=True)
+class EventSeen(Entry):
+    text: str
+    is_warning: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class FieldsChanged(Entry):
+    key: ObjectKey
+    text: str
 
 
 class RowKind(StrEnum):
     STEP = "step"
     WAIT = "wait"
     WRITE = "write"
+    CHANGE = "change"
     REFUSAL = "refusal"
     POD = "pod"
     EVENT = "event"
@@ -64,7 +77,7 @@ class Row:
     move: Move | None = None
 
     def __str__(self) -> str:
-        who = "" if self.actor in (PODS, EVENTS) or self.kind in (RowKind.STEP, RowKind.WAIT) else f"{self.actor}: "
+        who = "" if self.actor in NO_ONES or self.kind in (RowKind.STEP, RowKind.WAIT) else f"{self.actor}: "
         return f"{self.seconds:7.2f}s {'!' if self.is_trouble else ' '} {self.kind:<7} {who}{self.text}"
 
 
@@ -109,7 +122,10 @@ class Narrator:
                 return Row(seconds, THE_TEST, RowKind.WAIT, text) if is_new else None
             case Request() if _is_worth_telling(entry):
                 kind = RowKind.REFUSAL if entry.has_failed else RowKind.WRITE
-                return Row(seconds, self._record.writer_of(entry), kind, _in_words(entry), entry.has_failed)
+                sent_at = max(seconds - entry.seconds, 0)  # What a write changes can be seen before it is answered.
+                return Row(sent_at, self._record.writer_of(entry), kind, _in_words(entry), entry.has_failed)
+            case FieldsChanged():
+                return Row(seconds, CHANGES, RowKind.CHANGE, f"{entry.key}: {entry.text}")
             case ObjectChange():
                 return Row(seconds, entry.manager, RowKind.WRITE, f"wrote {entry.key}")
             case PodChange():
@@ -166,8 +182,7 @@ def _is_worth_telling(request: Request) -> bool:
 def _in_words(request: Request) -> str:
     verb = "create" if request.code == 201 else request.verb  # A server-side apply creates with a patch.
     what = f"{verb} {f'the {request.subresource} of ' if request.subresource else ''}{request.key}"
-    outcome = request.effect if request.is_accepted else f"{request.code} {request.message}"
-    return f"{what}: {outcome}" if outcome else what
+    return what if request.is_accepted else f"{what}: {request.code} {request.message}"
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,6 @@ from before the last step, and so pass an expectation that has since become fals
 """
 
 import re
-import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -13,7 +12,6 @@ from dataclasses import replace
 from functools import cached_property
 
 from pytest_opregress.backends.interface import Cluster
-from pytest_opregress.checks.events import describe_event
 from pytest_opregress.checks.rejections import rejected
 from pytest_opregress.checks.unserved import dead_api_services
 from pytest_opregress.checks.view import View, logs_of
@@ -26,7 +24,7 @@ from pytest_opregress.kube.objects import (
     name_of,
     namespace_of,
 )
-from pytest_opregress.kube.resources import ACCESS_REVIEWS, EVENTS, NAMESPACES, NODES, PODS, VOLUMES, Resource
+from pytest_opregress.kube.resources import ACCESS_REVIEWS, NAMESPACES, NODES, PODS, VOLUMES, Resource
 from pytest_opregress.kube.volumes import STORAGE_CLASSES
 from pytest_opregress.kube.watch import Watch
 from pytest_opregress.results.findings import Finding
@@ -188,15 +186,11 @@ def present_revision(cluster: Cluster) -> str:
     return str(answer["metadata"]["resourceVersion"])
 
 
-def record_logs_and_events(cluster: Cluster, is_exact: bool = False) -> None:
+def record_logs(view: View) -> None:
     """A real kubelet's log is known only as far as it has been read."""
-    view = LiveView(cluster)
-    cluster.pods.update_record(view, is_exact)
     for pod in view.running_programs():
         with suppress(ApiError):  # Whatever needs this log will read it again, and say why it cannot.
             logs_of(view, [pod])
-    with suppress(NotAllowed):  # The result lists the reads that were not allowed.
-        view.record.add_events(view.items(EVENTS), describe_event, time.monotonic())
 
 
 def learn_secrets(cluster: Cluster) -> None:

@@ -72,7 +72,7 @@ class Waiter:
         after_look: Callable[[], None],
     ) -> None:
         """`has_own_program` tells whether a Python test may have started a thread or a process that can write."""
-        self._cluster, self._pods, self._addons, self.progress = cluster, cluster.pods, addons, progress
+        self._cluster, self._pods, self._addons, self._show = cluster, cluster.pods, addons, progress
         self.timing, self.allowances, self.has_own_program = timing, allowances, has_own_program
         self.history, self._stopping = History(cluster), stopping
         self.after_look = after_look
@@ -92,7 +92,7 @@ class Waiter:
         self._addons.catch_up()
         started = time.monotonic()
         policy = WaitPolicy(goal, self.timing, started, bool(symptom and symptom.can_show_here), self.fails_at_rest)
-        progress = WaitProgress(self.progress, self.timing, goal.description, goal.timeout)
+        progress = self.progress_of(goal.description, goal.timeout)
         hurry_at = started + self.timing.controller_backoff
         unfollowed = goal.subject if goal.holds or self._can_be_worked_on else None
         decision = Decision.WAIT
@@ -124,6 +124,9 @@ class Waiter:
         description = one_line(self._cluster.request.redactor.text(goal.description))
         log.debug("waited %.2fs for %s: %s", now - started, description, decision.name.lower())
         self._conclude(decision, look, policy)
+
+    def progress_of(self, description: str, timeout: float) -> WaitProgress:
+        return WaitProgress(self._show, self._cluster.request.redactor, self.timing, description, timeout)
 
     def hurry_controllers(self, only_for_new_kinds: bool = False) -> None:
         """Hurrying restarts the controller manager, and with it each timed toleration, so no eviction may be due."""

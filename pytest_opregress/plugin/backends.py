@@ -11,7 +11,7 @@ import pytest
 
 from pytest_opregress.backends.interface import Backend
 from pytest_opregress.errors import HarnessError
-from pytest_opregress.plugin.options import option_path, wants_timeline
+from pytest_opregress.plugin.options import option_path
 from pytest_opregress.programs.cache import Programs
 from pytest_opregress.programs.packages import version_in_tag
 from pytest_opregress.programs.versions import DEFAULT, Version
@@ -68,7 +68,7 @@ class EmbeddedOptions(BackendOptions):
     def create(self) -> Backend:
         from pytest_opregress.backends.embedded.backend import EmbeddedBackend
 
-        return EmbeddedBackend(self._programs, self._config.getoption("cluster_reuse"), wants_timeline(self._config))
+        return EmbeddedBackend(self._programs, self._config.getoption("cluster_reuse"))
 
 
 class KindOptions(BackendOptions):
@@ -109,7 +109,7 @@ class KindOptions(BackendOptions):
             kubectl=option("kind_kubectl_bin", None),
             kubeconfig=option_path(self._config, "kubeconfig"),
         )
-        return KindBackend(self._programs, settings, wants_timeline(self._config))
+        return KindBackend(self._programs, settings)
 
 
 class ExistingOptions(BackendOptions):

@@ -96,10 +96,6 @@ def wants_evidence(config: pytest.Config) -> bool:
     return bool(config.getoption("scenario_evidence") or config.getoption("allure_report_dir", None))
 
 
-def wants_timeline(config: pytest.Config) -> bool:
-    return wants_evidence(config) or bool(config.getoption("scenario_follow"))
-
-
 def _without_brackets(path: str) -> Path:
     """Return the path up to its first part with a `[`, since pytest refuses that character in a path argument."""
     return Path(*takewhile(lambda part: "[" not in part, Path(path).parts))

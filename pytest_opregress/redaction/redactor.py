@@ -61,7 +61,9 @@ class Redactor:
         # YAML takes a leading * for an alias, and its error quotes the rest.
         whole = set(filter(_can_be_hidden, {value, value.strip(), " ".join(value.split()), value.lstrip("*")}))
         lines = [line.strip() for line in value.splitlines() if len(line.strip()) >= SHORTEST_LINE]
-        for text in filter(_can_be_hidden, {*whole, *lines}):
+        # A message is often put on one line, which squeezes its whitespace, but not what it has escaped.
+        squeezed = [re.sub(gap, " ", text) for text in (*whole, *lines) for gap in (r"\s+", " +")]
+        for text in filter(_can_be_hidden, {*whole, *lines, *squeezed}):
             # A str's repr is the one place where \x stands for a character and not for a byte.
             self._forms |= {text, base64.b64encode(text.encode(errors="replace")).decode(), repr(text)[1:-1]}
         if whole:
@@ -73,7 +75,7 @@ class Redactor:
     def each(self, texts: Iterable[str]) -> dict[str, str]:
         """Each text, redacted and on one line. For thousands of texts, this is much faster than `text`."""
         distinct = list(dict.fromkeys(texts))
-        joined = self._without_values("\n".join(text.replace("\n", " ") for text in distinct), True, keeps_lines=True)
+        joined = self._without_values("\n".join(" ".join(text.split()) for text in distinct), True, keeps_lines=True)
         return {text: _CREDENTIALS.sub(HIDDEN, line) for text, line in zip(distinct, joined.split("\n"), strict=False)}
 
     def lines(self, lines: list[str]) -> list[str]:

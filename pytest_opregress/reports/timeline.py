@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from importlib.resources import files
 from itertools import pairwise
 
-from pytest_opregress.live.timeline import EVENTS, PODS, Move, Row, RowKind, Timeline
+from pytest_opregress.live.timeline import NO_ONES, Move, Row, RowKind, Timeline
 from pytest_opregress.redaction.redactor import Redactor
 from pytest_opregress.reports import matrix
 from pytest_opregress.results.record import THE_TEST
@@ -75,7 +75,7 @@ class _Page:
         for number, row in self._rows:
             if row.kind is not RowKind.STEP:
                 by_actor[row.actor].append((number, row))
-        actors = sorted(by_actor, key=lambda actor: (actor != THE_TEST, actor in (PODS, EVENTS)))
+        actors = sorted(by_actor, key=lambda actor: (actor != THE_TEST, actor in NO_ONES))
         yield from (self._lane(actor, [self._marks(by_actor[actor])]) for actor in actors[:MOST_LANES])
         yield _left_out(len(actors) - MOST_LANES, "lanes")
 

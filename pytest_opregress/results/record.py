@@ -96,7 +96,6 @@ class Record:
         self._followers: list[Callable[[Entry], None]] = []
         self._step_times: dict[str, float] = {}
         self._event_times: dict[tuple[str, str], float] = {}
-        self._added_events: set[tuple[str, str]] = set()
         self._pod_times: dict[str, float] = {}
         self.pods: dict[str, PodKey] = {}  # by uid
         self.terminating_since: dict[str, float] = {}  # by the uid of each pod that is being deleted
@@ -135,19 +134,9 @@ class Record:
                 del self._entries[0]
                 self.dropped += 1
 
-    def add_event(self, event: Object, text: str, now: float) -> None:
-        """An Event that has been repeated counts as new."""
-        with self._lock:
-            if _version_of(event) not in self._added_events:
-                self._added_events.add(_version_of(event))
-                self.add(EventSeen(now, text, event.get("type") == "Warning"))
-
-    def add_events(self, events: Iterable[Object], describe: Callable[[Object], str], now: float) -> None:
-        """`events` must be all the Events that exist now."""
-        known, self._event_times = self._event_times, {}
-        for event in events:
-            self.add_event(event, describe(event), now)
-            self._event_times[_version_of(event)] = known.get(_version_of(event), now)
+    def note_events(self, events: Iterable[Object], now: float) -> None:
+        """`events` must be all the Events that exist now. An Event that has been repeated counts as new."""
+        self._event_times = {version: self._event_times.get(version, now) for version in map(_version_of, events)}
 
     def since(self, time: float) -> list[Entry]:
         """The entries from that time on, without the logs."""
@@ -265,7 +254,7 @@ class Request(Entry):
     is_dry_run: bool = False
     is_rbac_denial: bool = False
     is_on_a_lock: bool = False
-    effect: str = ""  # what an accepted write changed, where the audit log tells
+    seconds: float = 0  # how long the server took, up to `time`
 
     @property
     def is_by_the_test(self) -> bool:
@@ -345,12 +334,6 @@ class Exit(Entry):
     pod: PodKey
     container: str
     code: int | None
-
-
-@dataclass(frozen=True, slots=True)
-class EventSeen(Entry):
-    text: str
-    is_warning: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -24,6 +24,7 @@ from pytest_opregress.kube.objects import (
 )
 from pytest_opregress.kube.resources import EVENTS
 from pytest_opregress.live.view import LiveView
+from pytest_opregress.redaction import manifests
 from pytest_opregress.results.findings import Cause, Finding
 from pytest_opregress.text import last_lines, table
 
@@ -83,7 +84,9 @@ def _objects(cluster: Cluster, findings: list[Finding]) -> str:
     at_fault = {identity_of(obj): obj for finding in findings for obj in finding.objects}
     if any(finding.cause is Cause.MISSING for finding in findings):
         at_fault |= {identity_of(obj): obj for obj in custom_resources(LiveView(cluster))}
-    objects = [cluster.request.redactor.value(obj) for obj in list(at_fault.values())[:MOST_OBJECTS]]
+    redactor, shown = cluster.request.redactor, list(at_fault.values())[:MOST_OBJECTS]
+    redactor.learn_values(value for obj in shown for value in manifests.in_object(obj))
+    objects = list(map(redactor.value, shown))
     for obj in objects:
         obj["metadata"].pop("managedFields", None)
     return yaml.safe_dump_all(objects, sort_keys=False, allow_unicode=True, width=100_000)

@@ -123,7 +123,7 @@ class Execution:
             images,
             draft.redactor,
             content.namespace,
-            content.steps,
+            () if syntax is Syntax.PYTHON else content.steps,  # Those of an included file are only the first.
             self.record,
             draft.add_notes,
         )
@@ -193,7 +193,8 @@ class Execution:
         with self._judging(), self.draft.step(str(step), line), self._judging_calls(str(step)), change:
             self._name_checks.note_step(step)
             self.rounds.note_step(step)
-            self._keep_timeline_up()
+            if self._timeline:
+                self._timeline.catch_up()
             log.debug("step: %s", one_line(self.draft.clean(str(step))))
             try:
                 output = ACTIONS[step.action](context, getattr(step, step.action))
@@ -320,6 +321,8 @@ class Execution:
             learn_secrets(self._cluster)
 
     def finish(self, has_failed: bool) -> None:
+        if self._timeline:
+            self._timeline.close()
         if addons := self._addons:
             self._addons = None
             addons.stop()

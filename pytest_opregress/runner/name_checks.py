@@ -12,6 +12,7 @@ from pytest_opregress.install.sources import sources_of
 from pytest_opregress.kube.objects import SYSTEM_NAMESPACE, Object, name_of, namespace_of
 from pytest_opregress.kube.resources import EVENTS, NAMESPACES, PODS, Resource
 from pytest_opregress.live.context import StepContext
+from pytest_opregress.results.result import NoteKind
 from pytest_opregress.scenario.steps import Expect, Step
 
 
@@ -69,6 +70,10 @@ class NameChecks:
                 "never ran: remove the key, or name the image "
                 f"as the manifests do ({', '.join(sorted(images.seen)) or 'this test has none'})"
             )
+        if spared := images.spared_programs():
+            for workload in self._context.waiter.health(self._context.view()).without_a_program:
+                text = f"{workload.title} only appeared to run, while nothing used the included `images` key"
+                self._context.draft.note(NoteKind.WARNING, f"{text} {spared[0]!r}: if that is its key, correct it")
 
     def require_no_mistyped_key(self, later_steps: Sequence[Step]) -> None:
         images = self._context.images

@@ -3,16 +3,18 @@
 import math
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 
 from pytest_opregress.checks import expectations
 from pytest_opregress.checks.unchanged import remember_objects
 from pytest_opregress.checks.view import View
 from pytest_opregress.checks.workloads import all_workloads
+from pytest_opregress.kube.errors import NotAllowed
+from pytest_opregress.kube.resources import EVENTS
 from pytest_opregress.live.context import StepContext
 from pytest_opregress.live.draft import Lapsed
-from pytest_opregress.live.view import record_logs_and_events
+from pytest_opregress.live.view import record_logs
 from pytest_opregress.results.findings import Cause, ExpectationFailed, Finding, in_order
 from pytest_opregress.results.record import Change, Request, StepStart
 from pytest_opregress.results.result import Note, NoteKind
@@ -95,7 +97,7 @@ class Rounds:
         later = [step.expect for step in known if step.expect and step.expect.since == name]
         unchanged = [expect.unchanged for expect in later if expect.unchanged]
         if later or not known:
-            record_logs_and_events(self._context.cluster)
+            self._record_logs_and_events()
         if unchanged or not known:
             remember_objects(self._context.view(), name, unchanged)
 
@@ -122,7 +124,7 @@ class Rounds:
             line = self._waiter.allowances.syntax.line("immediately", True)
             goal = Goal("rest before this step", self._check_round, max(timeout, self._context.timeout))
             self._judge_at_rest(goal, None, f"if the next step is meant to race the operator, add {line} to it")
-            record_logs_and_events(self._context.cluster)
+            self._record_logs_and_events()
 
     def close(self, symptom: StepSymptom | None) -> None:
         """After the last step, wait for rest, and judge the round and every operator's health."""
@@ -138,7 +140,7 @@ class Rounds:
         if is_worth_a_wait or waiter.health(view).faults:  # An operator may have deleted itself.
             goal = Goal("rest after the last step", check, self._context.timeout, needs_rest=True)
             self._judge_at_rest(goal, symptom)
-            record_logs_and_events(self._context.cluster)
+            self._record_logs_and_events()
             if view.can_run_programs or waiter.has_outside_actor:
                 text = f"what a program does after more than {waiter.timing.quiet:g}s of silence (`quiet`)"
                 draft.note(NoteKind.NOT_EXERCISED, text)
@@ -211,3 +213,10 @@ class Rounds:
         name = step.name or "change"
         naming = "" if step.name else f", and {line('name', name)} to that step"
         return f"that came before `{step.title}`: to look only from there on, add {line('since', name)} here{naming}"
+
+    def _record_logs_and_events(self) -> None:
+        view = self._context.view()
+        self._context.cluster.pods.update_record(view)
+        record_logs(view)
+        with suppress(NotAllowed):  # The result lists the reads that were not allowed.
+            self._record.note_events(view.items(EVENTS), time.monotonic())

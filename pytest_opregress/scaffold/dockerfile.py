@@ -12,6 +12,7 @@ from posixpath import basename, join, normpath
 from pytest_opregress.scenario.documents import MANIFEST, read_text
 
 _VARIABLE = re.compile(r"\$(?:(?P<bare>\w+)|\{(?P<name>\w+)(?::?(?P<sign>[-+])(?P<other>[^}]*))?\})")
+_HEREDOC = re.compile(r"""(?m)^(?P<instruction>.*<<-?["']?(?P<end>\w+).*)\n(?:.*\n)*?\t*(?P=end)$""")
 
 
 @dataclass
@@ -31,6 +32,7 @@ class Stage:
 def read_stages(file: Path) -> list[Stage]:
     """The last stage is the image. Each `ARG` has its default, and one without stays as it is written."""
     text = re.sub(r"(?m)^\s*#.*\n?", "", read_text(file, MANIFEST).replace("\r\n", "\n"))
+    text = _HEREDOC.sub(r"\g<instruction>", text)
     stages: list[Stage] = []
     named: dict[str, Stage] = {}
     defaults: dict[str, str] = {}

@@ -96,7 +96,7 @@ class Draft:
         specs = subject.scenario_images
         if not subject.request.images:  # With no tag, the binary's key still fits after the next release.
             specs = {split_version(name)[0]: spec for name, spec in specs.items()}
-        if images := export.images_block(specs, subject.folder, folder):
+        if images := export.images_block(specs, subject.folder, folder, subject.secrets):
             about = "How to run each image, by its name in the manifests. The pods of other images only appear to run."
             about += " Nothing here builds the binary: do that after each change." if self.binary else ""
             parts.append((about, {"images": images}))

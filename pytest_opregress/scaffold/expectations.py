@@ -19,13 +19,16 @@ def expectation_for(sample: Object, objects: list[Object], controlled: set[str])
     crds = list(filter(CRDS.is_kind_of, objects))
     if sample["kind"] not in controlled and any(dig(crd, "spec", "names", "kind") in controlled for crd in crds):
         return None
-    schema = _schema_of(sample, crds)
+    version = _version_of(sample, crds)
+    schema = dig(version, "schema", "openAPIV3Schema") or {}
     fields = {name for part in walk(dig(schema, "properties", "spec")) for name in dig(part, "properties") or ()}
     if schema and _may_create_workloads(objects) and (len(crds) == 1 or fields & _ABOUT_PODS):
         return step_on(sample, "pods", state=STARTED)
     status = dig(schema, "properties", "status") or {}
-    # The server would fill in a default, whether or not the operator looks at the sample.
-    if (status.get("properties") or status.get("x-kubernetes-preserve-unknown-fields")) and "default" not in status:
+    # A default, or the sample's own status, could be there although the operator never looks at the sample.
+    keeps_own_status = "status" in sample and "status" not in (version.get("subresources") or ())
+    comes_by_itself = "default" in status or keeps_own_status
+    if (status.get("properties") or status.get("x-kubernetes-preserve-unknown-fields")) and not comes_by_itself:
         return step_on(sample, cel="has(self.status)")
     return None
 
@@ -41,12 +44,12 @@ def sample_named_by(sample: Object, samples: list[Object]) -> Object | None:
     return None
 
 
-def _schema_of(sample: Object, crds: list[Object]) -> Object:
+def _version_of(sample: Object, crds: list[Object]) -> Object:
     for crd in crds:
         for version in maps(crd, "spec", "versions"):
             api_version = f"{dig(crd, 'spec', 'group')}/{version.get('name')}"
             if (api_version, dig(crd, "spec", "names", "kind")) == (sample["apiVersion"], sample["kind"]):
-                return dig(version, "schema", "openAPIV3Schema") or {}
+                return version
     return {}
 
 

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 from pytest_opregress.errors import Problem, absence, display_path, suggest
-from pytest_opregress.kube.image_names import names_image
 from pytest_opregress.scenario import documents, wording
 from pytest_opregress.scenario.documents import Document, Location, Origin, refuse
 from pytest_opregress.scenario.fields import describe_type
@@ -60,10 +59,9 @@ def _add(parts: dict[str | int, Origin], block: Any, start: Origin) -> None:
     if isinstance(block, list):
         parts |= {len(parts) + number: origin(number) for number in range(len(block))}
         return
-    if start.location == ("images",):  # A key with no tag would otherwise lose to an included one with a tag.
-        for covered in [old for old in parts if any(names_image(name, str(old)) for name in block)]:
-            del parts[covered]
-    parts |= {name: origin(name) for name in block}
+    for name in block:
+        parts.pop(name, None)  # The keys stay in the order of their files.
+        parts[name] = origin(name)
 
 
 def _gather(file: Path, document: Document, chain: list[Path], included: dict[Path, Document]) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from pytest_opregress.errors import InputError, Problem, suggest
+from pytest_opregress.kube.image_names import names_image
 from pytest_opregress.redaction.redactor import Redactor
 from pytest_opregress.results.findings import Cause
 from pytest_opregress.scenario import includes, secrets, wording
@@ -135,14 +136,22 @@ def _load_variant(
     def in_its_folder(value: Any, location: Location) -> Any:
         return value if (folder := folder_at(location)) == file.parent else anchored(value, folder)
 
-    data = fill_block(raw, (), ("vars", "name", "steps", "variants"))
+    merged = [key for key in ("cluster", "images") if key in raw and (key,) in document.origins]
+    data = fill_block(raw, (), ("vars", "name", "steps", "variants", *merged))
     if isinstance(raw.get("variants") or {}, dict):
         data["variants"] = {name: fill_block(own, ("variants", name), ("vars",)) if isinstance(own, dict) else own}
-    for key in ("cluster", "images"):
-        if key in raw and (key,) in document.origins:  # From here on, a key that has a var goes by its filled name.
-            found = {(key, new): document.origins[key, old] for old, new in zip(raw[key], data[key], strict=False)}
-            document = replace(document, origins=document.origins | found)
-            data[key] = {new: in_its_folder(item, (key, new)) for new, item in data[key].items()}
+    origins = dict(document.origins)
+    for key in merged:  # From here on, a key that has a var goes by its filled name.
+        data[key] = {}
+        for old, item in raw[key].items():
+            ((new, filled),) = variables.fill({old: item}, (key,)).items()
+            origin = origins[key, new] = document.origins[key, old]
+            if key == "images":  # A key with no tag would otherwise lose to an included one with a tag.
+                for earlier in [other for other in data[key] if origins[key, other].file != origin.file]:
+                    if names_image(str(new), str(earlier)):
+                        del data[key][earlier]
+            data[key][new] = in_its_folder(filled, (key, old))
+    document = replace(document, origins=origins)
     numbers: list[int] = []
     if isinstance(steps := raw.get("steps"), list):
         # A step whose `only` is mistyped is kept, so that its other mistakes are reported too.

@@ -57,19 +57,27 @@ class Health:
         view, conduct = self.view, self._conduct
         if not view.can_run_programs:
             return []
-        candidates = [
-            workload
-            for workload in all_workloads(view)
-            if is_the_tests(workload, conduct)
-            and not is_terminating(workload.object)
-            and dig(workload.template, "spec", "restartPolicy") == "Always"
-            and has_program(view, workload)
-        ]
+        candidates = [workload for workload in self._meant_to_stay if has_program(view, workload)]
         # A chart may ship a DaemonSet for other nodes, or a Deployment with no replicas. But something must have run.
         has_one_run = any(is_pod_of(item, pod) for pod in list(view.record.pods.values()) for item in candidates)
         if all(map(is_idle, candidates)) and not has_one_run:
             return candidates
         return [item for item in candidates if not is_idle(item) or key_of(item) in conduct.own_acts]
+
+    @property
+    def without_a_program(self) -> list[Workload]:
+        """The workloads that would be operators if they had one."""
+        return [workload for workload in self._meant_to_stay if not has_program(self.view, workload)]
+
+    @cached_property
+    def _meant_to_stay(self) -> list[Workload]:
+        return [
+            workload
+            for workload in all_workloads(self.view)
+            if is_the_tests(workload, self._conduct)
+            and not is_terminating(workload.object)
+            and dig(workload.template, "spec", "restartPolicy") == "Always"
+        ]
 
     @cached_property
     def faults(self) -> list[Finding]:

@@ -9,7 +9,6 @@ from pytest_opregress import HarnessError, leaves
 from pytest_opregress.backends.embedded.backend import EmbeddedBackend
 from pytest_opregress.backends.interface import AdmissionRefused, CannotReset, ClusterRequest
 from pytest_opregress.backends.pool import Pool
-from pytest_opregress.programs.cache import Programs
 from pytest_opregress.programs.versions import Version
 from pytest_opregress.redaction.redactor import Redactor
 from pytest_opregress.scenario.cluster import ClusterSpec
@@ -19,7 +18,6 @@ class Backend(EmbeddedBackend):
     """Logs each call, as in "boot 0". A call that is in `failing` raises."""
 
     def __init__(self):
-        super().__init__(Programs())
         self.calls, self.failing, self.planes, self.parks = [], {}, 0, False
 
     def prepare(self, spec, images):

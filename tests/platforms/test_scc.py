@@ -134,7 +134,7 @@ def test_an_exempt_namespace_takes_anything_and_the_result_says_so(project):
     outcome = project.run("scenarios")
     assert set(outcome.verdicts.values()) == {"verified"}
     assert "warning: no SCC judged the pods in default" in outcome.text
-    assert "not exercised: OpenShift's SCCs" in outcome.text
+    assert "not exercised: OpenShift's SCCs" in str([result["notes"] for result in outcome.results.values()])
 
 
 def test_blocking_an_owners_deletion_takes_the_right_to_its_finalizers(operator_cluster, tmp_path):

@@ -17,7 +17,10 @@ make('state')
 for size in ('1', '2', '2'):
     call('PATCH', CONFIG_MAPS + '/state', {{'data': {{'size': size}}}})
 call('PATCH', CONFIG_MAPS + '/given', {{'data': {{'colour': 'red'}}}})
-call('POST', CONFIG_MAPS, {{'metadata': {{'generateName': 'part-'}}}})
+call('PATCH', '/api/v1/nodes/worker-0', {{'metadata': {{'labels': {{'a': 'c'}}}}}})
+web = read(DEPLOYMENTS + '/web')['spec']['template']['spec']
+web['containers'][0]['env'][0]['value'] = 'another-' + 'word'
+call('PATCH', DEPLOYMENTS + '/web', {{'spec': {{'template': {{'spec': web}}}}}})
 call('POST', CONFIG_MAPS, {{'metadata': {{'name': 'Bad'}}}})
 made = 'made-by-' + 'the-operator'
 call('POST', '/api/v1/namespaces/default/secrets', {{'metadata': {{'name': 'own'}}, 'stringData': {{'a': made}}}})
@@ -31,16 +34,23 @@ TOLD = [
     "write   the test: create deployment/op in namespace default",
     r"pod     pod/op-\S+ in namespace default is (Running|Ready) on worker-\d",
     "write   deployment/op: create configmap/state in namespace default",
-    r'patch configmap/state in namespace default: data: \(none\) -> {"size": "1"}',
-    'patch configmap/state in namespace default: data.size: "1" -> "2"\n',
-    "patch configmap/state in namespace default: changed nothing",
-    "patch configmap/given in namespace default: changed nothing",
-    r"create configmap/\S+ in namespace default: named part-\w{5}",
+    "write   deployment/op: patch configmap/state in namespace default",
     "! refusal deployment/op: create configmap/Bad in namespace default: 422 .*RFC 1123",
-    "patch secret/own in namespace default: data.a; data.pin\n",
-    r'data.copy: \(none\) -> "\[hidden\]"',
     "wait    the cluster is at rest",
 ]
+CHANGES = [
+    'configmap/state in namespace default: data: (none) -> {"size": "1"}',
+    'configmap/state in namespace default: data.size: "1" -> "2"',
+    'configmap/state in namespace default: data.copy: (none) -> "[hidden]"',
+    "secret/own in namespace default: data.a; data.pin",
+    'node/worker-0: metadata.labels.a: (none) -> "c"',
+    "deployment/web in namespace default: spec.template.spec.containers[main].env[DB_PASSWORD].value: "
+    '"[hidden]" -> "[hidden]"',
+]
+
+
+def web(password):
+    return deployment("web", container={"env": [{"name": "DB_PASSWORD", "value": password}]})
 
 
 def evidence_of(project, name):
@@ -50,7 +60,7 @@ def evidence_of(project, name):
 
 def test_a_timeline_tells_in_order_what_each_actor_did_and_no_secret(project):
     given = [thing("Secret", "db", stringData={"p": PASSWORD}), thing("ConfigMap", "given", data={"colour": "red"})]
-    steps = [apply(*given, *scripted(WORK)), expect(log="done", of="deploy/op")]
+    steps = [apply(*given, web("first-word"), *scripted(WORK)), expect(log="done", of="deploy/op")]
     project.scenario("passes", *steps, images=SCRIPTED, allow=[{"cause": "Rejected"}])
     project.scenario("fails", apply(pod("stuck", nodeSelector={"a": "b"})), expect(pods="all"))
     reports = ["--scenario-evidence=evidence", "--alluredir=allure"]
@@ -62,7 +72,7 @@ def test_a_timeline_tells_in_order_what_each_actor_did_and_no_secret(project):
         assert re.search("(?s:.*)".join(TOLD), text), text
         assert re.search(r"event   Normal Scheduled on pod/op-", text)
         assert re.search(r"! log     deployment/op: \[\w{5}/main\] error: cannot log in with b'\[hidden\]'", text)
-        assert "marker" not in text
+        assert sorted(re.findall("change  (.*)", text)) == sorted(CHANGES)
     everything = [outcome.text, *files.values(), *(file.read_text() for file in project.path.glob("allure/*"))]
     assert not [text for text in everything if PASSWORD in text or "made-by-the-operator" in text]
     page = Page(files["timeline.html"])
@@ -89,11 +99,18 @@ def test_a_long_wait_shows_the_operators_error_and_the_status_once(project):
         EmbeddedBackend.timing = lambda *_: Timing(first_progress=0, progress_every=0.2)
         """,
     )
-    script = "while True: print(time.time(), 'error: no license'); time.sleep(0.1)"
-    status = {"phase": "Stuck", "conditions": [{"type": "Ready", "status": "False", "message": "it needs a key"}]}
+    status = {
+        "phase": "Stuck",
+        "conditions": [{"type": "Ready", "status": "False", "message": f"no db://u:{PASSWORD}@h"}],
+    }
+    backwards = json.dumps({"status": status})[::-1]  # The scenario itself must not give the password away.
+    script = f"""
+call('PATCH', '/apis/example.test/v1/namespaces/default/widgets/w', json.loads('{backwards}'[::-1]))
+while True: print(time.time(), 'error: no license'); time.sleep(0.1)
+"""
     project.scenario(
         "slow",
-        apply(widget_crd(), widget("w", status=status), *scripted(script)),
+        apply(widget_crd(), widget("w"), *scripted(script)),
         expect(log="no license", of="deploy/op"),
         {"run": ["sleep", "2"]},
         expect(pods="deploy/made") | {"timeout": "2s"},
@@ -102,7 +119,7 @@ def test_a_long_wait_shows_the_operators_error_and_the_status_once(project):
     printed = project.run().errlines
     for wait in ("sleep to finish", "deployment/made"):
         (line,) = [line for line in printed if wait in line]
-        assert "widget/w has phase Stuck, Ready=False (it needs a key)" in line
+        assert "widget/w has phase Stuck, Ready=False (no db://u:[hidden]@h)" in line
         assert re.search(r"deployment/op logged: \S+ error: no license", line)
 
 
@@ -136,3 +153,19 @@ def test_an_audit_can_be_followed_and_has_a_timeline_for_a_shape_that_passes(pro
     for text in (outcome.text, evidence_of(project, "plain-install")["timeline.txt"]):
         assert re.search(r"the test: create deployment/op(?s:.*)pod/op-.* is Ready", text)
     assert "not real: every node's kubelet, the containers of deployment/op" in outcome.text
+
+
+def test_a_timeline_does_not_change_the_verdict_of_an_apply_that_is_sent_as_yaml(project):
+    script = """
+headers = {'Authorization': 'Bearer ' + TOKEN, 'Content-Type': 'application/apply-patch+yaml'}
+while True:
+    server = http.client.HTTPSConnection(SERVER['server'].removeprefix('https://'), context=TLS)
+    body = '{kind: ConfigMap, apiVersion: v1, metadata: {name: a}}'
+    server.request('PATCH', CONFIG_MAPS + '/a?fieldManager=op', body, headers)
+    server.getresponse()
+    time.sleep(0.05)
+"""
+    project.scenario("loops", apply(*scripted(script)), expect(object="cm/a"), images=SCRIPTED, timeout="6s")
+    outcome = project.run("--scenario-evidence=evidence")
+    assert outcome.results["loops", "default"]["cause"] == "Looping", outcome.text
+    assert evidence_of(project, "loops")["timeline.txt"].count("deployment/op: patch configmap/a") >= 10

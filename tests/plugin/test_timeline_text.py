@@ -1,19 +1,16 @@
-"""What the timeline says of given entries, and of given lines of the audit log."""
+"""What the timeline says of given entries."""
 
 import pytest
-from builders import thing
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pages import Page
 
-from pytest_opregress.backends.write_effects import WriteEffects
 from pytest_opregress.kube.resources import CONFIG_MAPS, LEASES
-from pytest_opregress.live.timeline import MOST_LOG_LINES, Narrator, Timeline
+from pytest_opregress.live.timeline import MOST_LOG_LINES, EventSeen, FieldsChanged, Narrator, Timeline
 from pytest_opregress.redaction.redactor import Redactor
 from pytest_opregress.reports.timeline import timeline_files
 from pytest_opregress.results.record import (
     MOST_ENTRIES,
-    EventSeen,
     ObjectChange,
     ObjectKey,
     Output,
@@ -47,7 +44,7 @@ def everywhere(text):
         StepStart(0, text, None),
         PodChange(1, pod, "Ready", text),
         Request(2, "patch", ObjectKey.of(CONFIG_MAPS, text, text), 403, text, message=text),
-        Request(2, "patch", KEY, effect=text),
+        FieldsChanged(2, KEY, text),
         ObjectChange(3, KEY, text),
         EventSeen(4, text),
         Output(5, pod, text, text),
@@ -82,7 +79,7 @@ def test_no_text_drives_the_terminal_or_fakes_a_row():
 
 
 def test_a_long_test_keeps_its_end_and_says_what_is_left_out():
-    writes = [Request(number / 10**4, "patch", KEY, effect=f"n={number};") for number in range(MOST_ENTRIES + 5)]
+    writes = [FieldsChanged(number / 10**4, KEY, f"n={number};") for number in range(MOST_ENTRIES + 5)]
     log = Output(1, POD, "main", "".join(f"line {number};\n" for number in range(MOST_LOG_LINES + 3)))
     files = files_of([*writes, log])
     for text in files.values():
@@ -118,41 +115,15 @@ def test_a_log_reads_the_same_and_hides_the_same_however_it_arrives(cuts):
     assert texts == ["start", "the password is [hidden]", "[hidden]", "last words"]
 
 
-def logged(name, revision, answer=None, verb="patch", uri="/", **body):
-    answer = answer or thing("ConfigMap", "a", metadata={"resourceVersion": str(revision)}, **body)
-    target = {"resource": "configmaps", "namespace": "n", "name": "a"}
-    event = {"auditID": name, "level": "RequestResponse", "verb": verb, "requestURI": uri, "objectRef": target}
-    return event | {"responseObject": answer}
-
-
-def test_a_change_is_told_of_its_own_writer_although_the_reaction_was_logged_first():
-    events = [
-        logged("first", 8, spec=1, status=1),
-        logged("reaction", 10, spec=2, status=2),
-        logged("change", 9, spec=2, status=1),
-        logged("dry run", 10, uri="/?dryRun=All", spec=7, status=2),
-        logged("again", 10, spec=2, status=2),
-    ]
-    effects = {"first": "", "change": "spec: 1 -> 2", "reaction": "status: 1 -> 2", "again": "changed nothing"}
-    assert WriteEffects(Redactor()).describe(events) == effects
-
-
-@pytest.mark.parametrize("answer", [{"kind": "Status"}, thing("Scale", "a", metadata={"resourceVersion": "2"})])
-def test_a_write_that_was_not_logged_in_full_is_not_told_of_the_next_writer(answer):
-    events = [logged("first", 1, spec=1), logged("unknown", 2, answer), logged("next", 3, spec=2)]
-    assert set(WriteEffects(Redactor()).describe(events).values()) == {""}
-
-
-def test_a_changed_password_in_a_variable_is_hidden():
-    redactor = Redactor()
-    events = [logged(word, 1, env=[{"name": "DB_PASSWORD", "value": word}]) for word in ("old-word", "new-word")]
-    effect = WriteEffects(redactor).describe(events)["new-word"]
-    assert redactor.text(effect) == 'env[DB_PASSWORD].value: "[hidden]" -> "[hidden]"'
-
-
 def test_a_secret_in_one_row_hides_nothing_of_the_next():
     redactor = Redactor()
-    redactor.learn_value("two\nlines")
-    texts = ["a two\nlines b", "cut: -----BEGIN PRIVATE KEY-----\nMIIEvQ", "plain"]
+    redactor.learn_value("two\n  lines")
+    redactor.learn_value("first line\nwide\t  line")
+    texts = ["a two\n  lines b, wide line, two\\n  lines", "cut: -----BEGIN PRIVATE KEY-----\nMIIEvQ", "plain"]
     files = files_of([EventSeen(number, text) for number, text in enumerate(texts)], redactor=redactor)
-    assert [line[19:] for line in files["timeline.txt"].splitlines()[:3]] == ["a [hidden] b", "cut: [hidden]", "plain"]
+    shown = [line[19:] for line in files["timeline.txt"].splitlines()[:3]]
+    assert shown == [
+        "a [hidden] b, [hidden], [hidden]",
+        "cut: [hidden]",
+        "plain",
+    ]

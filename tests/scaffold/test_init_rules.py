@@ -22,6 +22,9 @@ WORKDIR /app
 COPY --from=builder /out/$NAME .
 COPY --chown=1000 assets assets
 COPY --from=builder /out/templates /templates
+RUN python <<"EOF"
+from os import path
+EOF
 ENV MODE fast
 ENTRYPOINT ["./op", "run"]
 CMD ["--all"]
@@ -116,3 +119,10 @@ def test_what_is_expected_of_a_sample(objects, controlled, expected):
 def test_a_sample_that_refers_to_another(spec, refers):
     cluster, sample = thing("Cluster", "main"), widget("a", spec=spec)
     assert sample_named_by(sample, [sample, cluster]) == (cluster if refers else None)
+
+
+def test_a_status_that_the_sample_brings_proves_nothing():
+    definition, sample = crd("Widget", status=STATUS), widget("a", status={})
+    assert expectation_for(sample, [definition], set()) is None
+    definition["spec"]["versions"][0]["subresources"] = {"status": {}}  # The server then drops the sample's own.
+    assert expectation_for(sample, [definition], set())["cel"] == "has(self.status)"

@@ -244,3 +244,28 @@ def test_scenarios_and_python_tests_perform_the_included_steps(project):
     assert "shared/common.yaml:5, step 2: Missing" in results["test_wrong"]["explanation"]
     assert "nothing used the `images` key 'nowhere' of shared/unused.yaml" in results["unused"]["explanation"]
     assert [step["line"] for step in results["sound"]["steps"]] == [1, 1, 3]
+
+
+def test_an_own_image_key_covers_an_included_one_that_has_a_var(load):
+    common = 'vars: {registry: example.test}\nimages: {"${registry}/app:1": {run: [old]}}'
+    (variant,) = load(INCLUDING + "images: {example.test/app: {run: [new]}}", common=common)
+    assert list(variant.content.images) == ["example.test/app"]
+
+
+def test_an_included_file_spoils_no_later_look_and_spares_no_key_in_silence(project):
+    images = {"example.test/db": {"run": ["sleep", "600"]}, "example.test/renamed": {"run": ["false"]}}
+    objects = [deployment("db", image="example.test/db"), deployment("op")]
+    project.write("common.yaml", {"images": images, "steps": [{"apply": {"objects": objects}}]})
+    test = """
+        import pytest
+        @pytest.mark.operator_cluster(include="common.yaml", quiet="200ms")
+        def test_a(operator_cluster):
+            operator_cluster.expect_event("ScalingReplicaSet")
+            operator_cluster.run(["true"], name="later")
+            operator_cluster.expect_unchanged("deployment/op", since="later")
+            operator_cluster.expect_event("ScalingReplicaSet", since="later", absent=True)
+    """
+    project.write("test_a.py", test)
+    outcome = project.run()
+    assert list(outcome.verdicts.values()) == ["verified"], outcome.text
+    assert "warning: deployment/op only appeared to run, while nothing used the included" in outcome.text

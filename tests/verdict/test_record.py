@@ -12,7 +12,6 @@ from pytest_opregress.backends import recording as audit_log
 from pytest_opregress.backends.recording import PodRecorder
 from pytest_opregress.kube.resources import CONFIG_MAPS
 from pytest_opregress.processes.process import Tail
-from pytest_opregress.redaction.redactor import Redactor
 from pytest_opregress.results import record as limits
 from pytest_opregress.results.record import Busy, Change, Exit, ObjectKey, Output, PodChange, PodKey, Record, Request
 from pytest_opregress.verdict.conduct import Conduct
@@ -59,14 +58,14 @@ def test_requests_keep_their_distance_however_late_they_are_read_and_whatever_th
     log, record = tmp_path / audit_log.LOG_FILE, Record()
     log.write_text("an earlier test's\n")
     client = SimpleNamespace(discovery=SimpleNamespace(served_by=lambda _: [CONFIG_MAPS]))
-    reader = audit_log.RequestLog(tmp_path, client, record, ignored_users=(), redactor=Redactor())
+    reader = audit_log.RequestLog(tmp_path, client, record, ignored_users=())
+    times = ("requestReceivedTimestamp", "stageTimestamp")
     with log.open("a") as file:
         for seconds in (0, 0.5, 3):
             stamp = datetime(2001, 1, 1, tzinfo=UTC) + timedelta(seconds=seconds)
             target = {"apiVersion": "v1", "resource": "configmaps", "namespace": "n", "name": "a"}
-            event = {"verb": "patch", "user": {"username": audit_log.ADMINISTRATOR}, "objectRef": target}
-            event |= {"auditID": str(seconds), "level": "Metadata", "requestURI": "/"}
-            print(json.dumps(event | {"stageTimestamp": stamp.isoformat()}), file=file)
+            event = {"verb": "patch", "user": {"username": "admin"}, "requestURI": "/", "objectRef": target}
+            print(json.dumps(event | dict.fromkeys(times, stamp.isoformat())), file=file)
     reader.catch_up()
     reader.close()
     first, *later = record.entries()

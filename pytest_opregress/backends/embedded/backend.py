@@ -23,9 +23,8 @@ class EmbeddedBackend:
     most_at_once = 4
     can_run_trials = True
 
-    def __init__(self, programs: Programs, reuses: bool = False, logs_content: bool = False) -> None:
+    def __init__(self, programs: Programs, reuses: bool = False) -> None:
         self._programs, self._store, self._reuses = programs, ImageStore(programs), reuses
-        self._logs_content = logs_content
         self._has_tried_a_sandbox = False
 
     def timing(self, version: Version) -> Timing:
@@ -33,7 +32,7 @@ class EmbeddedBackend:
         return Timing(scheduler_backoff=0.3 if version.minor >= 33 else 2.2)
 
     def plane_spec(self, cluster: ClusterSpec, platform: Platform, version: Version) -> PlaneSpec:
-        return PlaneSpec(version, platform, platform.admission(cluster), Features.of(cluster), (), self._logs_content)
+        return PlaneSpec(version, platform, platform.admission(cluster), Features.of(cluster))
 
     def prepare(self, spec: PlaneSpec, images: ImagePlan) -> None:
         for program in CONTROL_PLANE_PROGRAMS:

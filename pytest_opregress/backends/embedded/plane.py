@@ -67,7 +67,7 @@ class EmbeddedPlane(ManagedPlane):
         super().__init__(spec, folder)
         self.programs, self.store = programs, store
         self.folder.write(egress.CONFIG, egress.config(str(self.folder.path), (egress.CLUSTER, egress.CONTROL_PLANE)))
-        flags = server_flags(str(self.audit_folder), spec.logs_content) | egress.server_flags(str(self.folder.path))
+        flags = server_flags(str(self.audit_folder)) | egress.server_flags(str(self.folder.path))
         self.servers = LocalServers(self.folder, programs, spec, flags)
         self._cleanup.callback(self.servers.stop)
         self._known_crds: set[str] | None = set()

@@ -20,7 +20,7 @@ from pytest_opregress.backends.local_servers import (
     etcd_flags,
     scheduler_config,
 )
-from pytest_opregress.backends.recording import audit_policy
+from pytest_opregress.backends.recording import POLICY
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.images.store import ImageStore
 from pytest_opregress.kube.api import Endpoint
@@ -126,7 +126,7 @@ def _fingerprint(spec: PlaneSpec, programs: Programs) -> str:
         api_server_flags(anywhere, 0, spec.admission, spec.platform.server_flags(version, can_call_hooks=True)),
         controller_manager_flags(anywhere, version),
         scheduler_config(anywhere, version, 0),
-        audit_policy(spec.logs_content),
+        POLICY,
     )
     return hashlib.sha256(repr(settings).encode()).hexdigest()
 

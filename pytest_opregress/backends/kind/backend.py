@@ -48,8 +48,8 @@ class KindBackend:
     most_at_once = 1
     can_run_trials = False
 
-    def __init__(self, programs: Programs, options: KindSettings, logs_content: bool = False) -> None:
-        self._programs, self._options, self._logs_content = programs, options, logs_content
+    def __init__(self, programs: Programs, options: KindSettings) -> None:
+        self._programs, self._options = programs, options
         self._accepted: set[tuple[Version, str, Features]] = set()
 
     @cached_property
@@ -66,9 +66,7 @@ class KindBackend:
             for group in cluster.nodes
             if not layout.why_simulated(group, group.arch or DEFAULT_ARCH)
         )
-        return PlaneSpec(
-            version, platform, platform.admission(cluster), Features.of(cluster), machines, self._logs_content
-        )
+        return PlaneSpec(version, platform, platform.admission(cluster), Features.of(cluster), machines)
 
     def prepare(self, spec: PlaneSpec, images: ImagePlan) -> None:
         engine = self._engine

@@ -74,7 +74,7 @@ class KindPlane(ManagedPlane):
             self.folder.write(f"admission/{name}", text)
         flags = admission.flags(layout.ADMISSION_FOLDER, also_enabled=("NodeRestriction",))
         flags |= self.spec.features.server_flags(platform.server_flags(version, self.can_call_hooks))
-        flags |= server_flags(layout.AUDIT_FOLDER, self.spec.logs_content)
+        flags |= server_flags(layout.AUDIT_FOLDER)
         if self._socket_folder:
             flags |= self._open_way_to_hooks(self._socket_folder)
         has_spare_node = self._real_names[0] == layout.SPARE_CONTROL_PLANE

@@ -16,7 +16,6 @@ from pytest_opregress.kube.errors import require_allowed
 from pytest_opregress.kube.objects import uid_of
 from pytest_opregress.live.context import StepContext
 from pytest_opregress.live.environment import command_environment
-from pytest_opregress.live.progress import WaitProgress
 from pytest_opregress.processes.commands import find_executable
 from pytest_opregress.processes.process import Process
 from pytest_opregress.programs.cache import Programs
@@ -95,8 +94,8 @@ def execute(context: StepContext, command: Sequence[str], folder: Path) -> Finis
 
 
 def _await_end(context: StepContext, process: Process, name: str, troubles: _Troubles) -> int | None:
-    started, timeout, timing = time.monotonic(), context.timeout, context.waiter.timing
-    progress = WaitProgress(context.waiter.progress, timing, f"{name} to finish", timeout)
+    started, timeout = time.monotonic(), context.timeout
+    progress = context.waiter.progress_of(f"{name} to finish", timeout)
     while (code := process.wait(min(_LOOK_SECONDS, started + timeout - time.monotonic()))) is None:
         if (waited := time.monotonic() - started) >= timeout:
             break
