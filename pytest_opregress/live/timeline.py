@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 from operator import attrgetter
 
+from pytest_opregress.kube.api import FIELD_MANAGER
 from pytest_opregress.kube.round_trips import MARKER_PREFIX
 from pytest_opregress.redaction.redactor import Redactor
 from pytest_opregress.results.record import (
@@ -126,7 +127,7 @@ class Narrator:
                 return Row(sent_at, self._record.writer_of(entry), kind, _in_words(entry), entry.has_failed)
             case FieldsChanged():
                 return Row(seconds, CHANGES, RowKind.CHANGE, f"{entry.key}: {entry.text}")
-            case ObjectChange():
+            case ObjectChange() if not entry.manager.startswith(FIELD_MANAGER):  # Those have their requests' rows.
                 return Row(seconds, entry.manager, RowKind.WRITE, f"wrote {entry.key}")
             case PodChange():
                 return self._move(seconds, entry)

@@ -23,6 +23,7 @@ from pytest_opregress.checks import expectations
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.kube.diffs import field_changes, merge_patch
 from pytest_opregress.live.draft import ResultDraft
+from pytest_opregress.redaction.redactor import Redactor
 from pytest_opregress.results.findings import Cause, Finding
 from pytest_opregress.scenario.steps import Expect, Step
 
@@ -170,7 +171,7 @@ def test_an_export_holds_no_secret_and_is_not_written_if_it_would_need_one(tmp_p
     sample = thing("Queue", "mail", spec={"tls": {"key": key}, "login": "correct-horse", "size": "small"})
     old, new = (by_key([thing("Secret", "a", data={"k": value})]) for value in ("b2xk", "bmV3"))
     (difference,) = Noise(old, old).differences(old, new)
-    variant = SimpleNamespace(content=SimpleNamespace(images={}), file=tmp_path / "shape.yaml")
+    variant = SimpleNamespace(content=SimpleNamespace(images={}), file=tmp_path / "shape.yaml", secrets=Redactor())
     composed = SimpleNamespace(keys={"cluster": {}}, shape=SimpleNamespace(name="repair", judges=""), variant=variant)
     found = [
         Attributed(Finding(Cause.MISSING, "", "", brief="b"), Culprit("secret/a", "", ("", "")), steps)

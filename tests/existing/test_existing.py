@@ -49,7 +49,8 @@ def test_what_is_someone_elses_is_never_overwritten_deleted_or_read(cluster, pro
     for name, (step, _) in refused.items():
         project.scenario(name, step, ANY_CHECK, namespace="team")
     project.scenario("event", {**expect(event="TheirEvent"), "timeout": 0.1}, namespace="team")
-    project.scenario("pods", {**expect(pods="all"), "timeout": 0.1}, namespace="team")
+    own = [apply(thing("ConfigMap", "own")), {"patch": {"object": "configmap/own", "merge": {"data": {"a": "b"}}}}]
+    project.scenario("pods", *own, {**expect(pods="all"), "timeout": 0.1}, namespace="team")
     before = cluster.inventory()
     outcome = project.run(*cluster.administrator, "--scenario-evidence=evidence")
     results = by_name(outcome)
@@ -60,6 +61,7 @@ def test_what_is_someone_elses_is_never_overwritten_deleted_or_read(cluster, pro
     assert cluster.inventory() == before
     evidence = "".join(file.read_text() for file in project.path.glob("evidence/pods-*/*"))
     assert "worker-0" in evidence
+    assert 'configmap/own in namespace team: data: (none) -> {"a": "b"}' in evidence
     assert "theirs" not in evidence
     assert THEIR_SECRET not in outcome.text
 
