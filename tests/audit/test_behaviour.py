@@ -113,7 +113,7 @@ def test_a_change_that_destroys_the_operand_or_the_operator_is_a_finding(project
 
 
 def test_a_finding_that_a_second_try_does_not_repeat_is_dropped(project):
-    outcome = project.run(*write_queue_project(project, "leaks-once"), "-k", "removal")
+    outcome = project.run(*write_queue_project(project, "leaks-once"), "-k", "removal", "-v")
     assert outcome.verdicts == {("removal", "default"): "verified"}, outcome.text
     assert "a second try did not repeat: clusterrolebinding/samples.mail" in outcome.text
 
