@@ -60,7 +60,7 @@ class PluginState:
             self.pool.upcoming = [self.plane_specs[test] for test in following if test in self.plane_specs]
 
     def show_progress(self, text: str) -> None:
-        if self.config.getoption("verbose", 0) >= -1:
+        if self.config.getoption("verbose", 0) >= -1 or self.config.getoption("scenario_follow"):
             self._show(one_line(text))
 
     def _show(self, line: str) -> None:
