@@ -49,10 +49,10 @@ class Binary:
         return container["image"], ImageSpec.model_validate(keys), f"{choice} ({container['image']})"
 
 
-def image_for(binary: Path, objects: list[Object]) -> tuple[str, ImageSpec, str]:
-    """`Binary.image_in`, for a build that is about to run and of whose image nothing is known."""
-    _require_a_program(binary)
-    return Binary(binary).image_in(objects)
+def built_binary(path: Path) -> Binary:
+    """A build that is about to run, and of whose image nothing is known."""
+    _require_a_program(path)
+    return Binary(path)
 
 
 def place_of(program: str, working_folder: str) -> str:

@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 from pytest_opregress import leaves
-from pytest_opregress.audit.binary import Binary, image_for
+from pytest_opregress.audit.binary import Binary, built_binary
 from pytest_opregress.audit.releases import (
     FALLBACK,
     FOR_SAMPLES,
@@ -73,13 +73,9 @@ class Subject:
         self.objects = [obj for release in self.releases for obj in release.objects]
         self.earlier = self._earlier_release()
         self.images, self._binary_choice = self._images(), ""
-        parts = [obj for item in self.releases if item.namespace == self.operator.namespace for obj in item.objects]
-        if (
-            placed := build.image_in(parts)
-            if build
-            else request.binary and image_for(users_path(request.binary), parts)
-        ):
-            name, spec, self._binary_choice = placed
+        if build := build or (built_binary(users_path(request.binary)) if request.binary else None):
+            parts = [obj for item in self.releases if item.namespace == self.operator.namespace for obj in item.objects]
+            name, spec, self._binary_choice = build.image_in(parts)
             others = {key: old for key, old in self.images.items() if not names_image(key, name)}
             self.images = others | {name: spec}
         self.samples = [Samples.at(users_path(path), self.sources) for path in request.samples]

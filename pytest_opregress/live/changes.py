@@ -26,8 +26,7 @@ from pytest_opregress.kube.objects import (
 from pytest_opregress.kube.resources import EVENTS, SECRETS, Resource, is_built_in
 from pytest_opregress.kube.watch import Watch
 from pytest_opregress.live.timeline import EventSeen, FieldsChanged
-from pytest_opregress.live.view import LiveView, present_revision
-from pytest_opregress.redaction import manifests
+from pytest_opregress.live.view import LiveView, PastView, present_revision
 from pytest_opregress.results.record import Entry, ObjectChange, ObjectKey, Request
 from pytest_opregress.text import clip
 
@@ -41,7 +40,7 @@ class ChangeWatches:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster, self._api = cluster, cluster.client.api
         self._revision = present_revision(cluster)  # A watch that is started next goes back to here.
-        self._written: set[ObjectKey] = set()
+        self._written: set[tuple[Resource, str]] = set()  # each kind, with a namespace
         self._updated: set[ObjectKey] = set()
         self._with_own_status: set[ObjectKey] = set()
         self._watches: dict[tuple[str, str, str | None], Watch] = {}  # one for all the versions of a kind
@@ -59,9 +58,10 @@ class ChangeWatches:
         cluster, view, count = self._cluster, LiveView(self._cluster), len(self._waiting)
         revision = present_revision(cluster)
         cluster.pods.update_record(view, is_exact=is_last)
-        places = [(key.resource, key.namespace if cluster.is_shared else "") for key in set(self._written)]
-        for resource, namespace in [*places, *((EVENTS, scope or "") for scope in cluster.scopes(EVENTS))]:
-            self._watch(resource, namespace or None)
+        for resource, namespace in set(self._written):
+            self._watch(resource, namespace if cluster.is_shared and namespace else None)
+        for scope in cluster.scopes(EVENTS):
+            self._watch(EVENTS, scope)
         self._revision = revision
         # A change that came after the record was read waits, since its write may not be known yet.
         seen = [self._waiting.popleft() for _ in range(len(self._waiting) if is_last else count)]
@@ -72,13 +72,13 @@ class ChangeWatches:
     def _note_write(self, entry: Entry) -> None:
         match entry:
             case Request(is_accepted_write=True, is_on_a_lock=False) if entry.key.resource.kind:
-                self._written.add(entry.key)
+                self._written.add((entry.key.resource, entry.key.namespace))
                 if entry.verb in ("update", "patch") and entry.code != 201:
                     self._updated.add(entry.key)
                 if entry.subresource == "status":
                     self._with_own_status.add(entry.key)
             case ObjectChange():
-                self._written.add(entry.key)
+                self._written.add((entry.key.resource, entry.key.namespace))
                 self._updated.add(entry.key)
 
     def _watch(self, resource: Resource, namespace: str | None) -> None:
@@ -103,15 +103,13 @@ class ChangeWatches:
 
     def _before(self, key: ObjectKey, revision: str) -> Object | None:
         with suppress(HarnessError, ValueError):  # The server may have forgotten that state.
-            selector = f"metadata.name={key.name}"
-            found = self._api.items_at(str(int(revision) - 1), key.resource, key.namespace, fieldSelector=selector)
-            return found[0] if found else None
+            return PastView(self._cluster, str(int(revision) - 1)).get(key.resource, key.namespace, key.name)
         return None
 
     def _difference(self, key: ObjectKey, old: Object, new: Object) -> str:
         has_status = key in self._with_own_status or not is_built_in(key.resource.api_version)
         for version in (old, new):  # A password in a variable is known by its name, which the change does not show.
-            self._cluster.request.redactor.learn_values(manifests.in_object(version))
+            self._cluster.request.redactor.learn_secrets_in(version)
         changes = list(field_changes(_comparable(old, has_status), _comparable(new, has_status)))
         words = [change.place if key.is_of(SECRETS) else _in_words(change) for change in changes]
         more = len(words) - MOST_FIELDS

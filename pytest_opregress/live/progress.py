@@ -8,7 +8,6 @@ from pytest_opregress.checks.view import View, logs_of
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.kube.objects import Object, dig, maps, title_of, workload_title_of
 from pytest_opregress.kube.resources import is_built_in
-from pytest_opregress.redaction import manifests
 from pytest_opregress.redaction.redactor import Redactor
 from pytest_opregress.results.findings import Finding
 from pytest_opregress.text import clip, last_lines, one_line
@@ -53,7 +52,7 @@ def _what_the_operator_says(view: View, findings: Sequence[Finding], redactor: R
     """The status of the custom resource at fault, or else of the one that the test wrote last, and each log's error."""
     at_fault = [obj for item in findings[:1] for obj in item.objects if not is_built_in(obj.get("apiVersion", "v1"))]
     for obj in (at_fault or custom_resources(view))[:1]:
-        redactor.learn_values(manifests.in_object(obj))
+        redactor.learn_secrets_in(obj)
         if status := ", ".join(_status_of(obj)):
             yield f"{title_of(obj)} has {status}"
     for pod, _, log in logs_of(view, view.running_programs()[:MOST_LOGS]):

@@ -46,7 +46,8 @@ class TimelineRecorder:
             watched = self._watches.new_entries(is_last)
             self._watched += watched
             self._unshown += watched if self._show else []
-            record_logs(LiveView(self._cluster))
+            if is_last or self._cluster.has_real_nodes:  # A simulated kubelet passes its logs on by itself.
+                record_logs(LiveView(self._cluster))
         if self._show and (self._unshown or is_last):
             entries = [self._unshown.popleft() for _ in range(len(self._unshown))]
             learn_secrets(self._cluster)

@@ -121,8 +121,9 @@ class Waiter:
         if policy.has_seen_rest:
             self.history.note_rest()
             self._cluster.request.record.add(Rested(now))
-        description = one_line(self._cluster.request.redactor.text(goal.description))
-        log.debug("waited %.2fs for %s: %s", now - started, description, decision.name.lower())
+        if log.isEnabledFor(logging.DEBUG):
+            description = one_line(self._cluster.request.redactor.text(goal.description))
+            log.debug("waited %.2fs for %s: %s", now - started, description, decision.name.lower())
         self._conclude(decision, look, policy)
 
     def progress_of(self, description: str, timeout: float) -> WaitProgress:

@@ -49,6 +49,9 @@ class Redactor:
     def learn(self, obj: Object) -> None:
         """Take note of the object's secrets, and of the names that must stay whole."""
         self.names.learn_object(obj)
+        self.learn_secrets_in(obj)
+
+    def learn_secrets_in(self, obj: Object) -> None:
         self.learn_values(manifests.in_object(obj))
 
     def learn_from(self, other: "Redactor") -> None:

@@ -1,7 +1,7 @@
 """Gathers what a person needs in order to check a verdict."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 
 import yaml
 
@@ -24,7 +24,6 @@ from pytest_opregress.kube.objects import (
 )
 from pytest_opregress.kube.resources import EVENTS
 from pytest_opregress.live.view import LiveView
-from pytest_opregress.redaction import manifests
 from pytest_opregress.results.findings import Cause, Finding
 from pytest_opregress.text import last_lines, table
 
@@ -32,13 +31,13 @@ MOST_LOGS, MOST_LOG_LINES, MOST_OBJECTS, MOST_EVENTS = 50, 1000, 50, 1000
 SERVER_LOG = "api-server.log"
 
 
-def gather(cluster: Cluster, findings: Iterable[Finding]) -> dict[str, str]:
+def gather(cluster: Cluster, findings: Sequence[Finding]) -> dict[str, str]:
     """File name to text. Secrets' own content is hidden here; the caller redacts the rest."""
     view = LiveView(cluster)
     parts: dict[str, Callable[[], str]] = {
         "nodes.txt": lambda: _nodes_and_pods(view),
         "events.txt": lambda: _events(view),
-        "objects.yaml": lambda: _objects(cluster, list(findings)),
+        "objects.yaml": lambda: _objects(cluster, findings),
         "logs.txt": lambda: _logs(view),
     }
     files = {}
@@ -80,12 +79,13 @@ def _events(view: View) -> str:
     return "\n".join(f"{time_of(event)} namespace/{namespace_of(event)} {describe_event(event)}" for event in events)
 
 
-def _objects(cluster: Cluster, findings: list[Finding]) -> str:
+def _objects(cluster: Cluster, findings: Sequence[Finding]) -> str:
     at_fault = {identity_of(obj): obj for finding in findings for obj in finding.objects}
     if any(finding.cause is Cause.MISSING for finding in findings):
         at_fault |= {identity_of(obj): obj for obj in custom_resources(LiveView(cluster))}
     redactor, shown = cluster.request.redactor, list(at_fault.values())[:MOST_OBJECTS]
-    redactor.learn_values(value for obj in shown for value in manifests.in_object(obj))
+    for obj in shown:
+        redactor.learn_secrets_in(obj)
     objects = list(map(redactor.value, shown))
     for obj in objects:
         obj["metadata"].pop("managedFields", None)

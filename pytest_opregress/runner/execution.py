@@ -195,7 +195,8 @@ class Execution:
             self.rounds.note_step(step)
             if self._timeline:
                 self._timeline.catch_up()
-            log.debug("step: %s", one_line(self.draft.clean(str(step))))
+            if log.isEnabledFor(logging.DEBUG):
+                log.debug("step: %s", one_line(self.draft.clean(str(step))))
             try:
                 output = ACTIONS[step.action](context, getattr(step, step.action))
             except ExpectationFailed as failure:
@@ -309,9 +310,9 @@ class Execution:
                     self.draft.note(NoteKind.NOT_EXERCISED, text)
 
     def gather_evidence(self, judgement: Judgement) -> None:
-        if self._timeline:
-            self._timeline.catch_up(is_last=True)
         is_wanted = judgement.verdict.has_failed or judgement.findings or self.shared.wants_all_evidence
+        if self._timeline and (is_wanted or self.shared.follow):
+            self._timeline.catch_up(is_last=True)
         if self._cluster and self.shared.wants_evidence and is_wanted:
             self.draft.evidence |= evidence.gather(self._cluster, judgement.findings)
             self.draft.timeline = self._timeline.timeline() if self._timeline else None

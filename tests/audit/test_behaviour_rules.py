@@ -18,7 +18,7 @@ from pytest_opregress.audit.behaviour.expectations import expect_as_before
 from pytest_opregress.audit.behaviour.fields import Field, Kind, setting, with_settings
 from pytest_opregress.audit.behaviour.operands import Noise, by_key, says_it_waits
 from pytest_opregress.audit.behaviour.placement import POOL, misplacement, ways_to_the_pool
-from pytest_opregress.audit.binary import image_for
+from pytest_opregress.audit.binary import built_binary
 from pytest_opregress.checks import expectations
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.kube.diffs import field_changes, merge_patch
@@ -266,7 +266,7 @@ def with_containers(*containers):
     ],
 )
 def test_the_manifests_tell_where_the_binary_goes(binary, containers, chosen, target, entrypoint):
-    image, spec, _ = image_for(binary, [job("hook"), with_containers(*containers)])
+    image, spec, _ = built_binary(binary).image_in([job("hook"), with_containers(*containers)])
     assert (image, spec.containers) == (f"example.test/{chosen}:1", [chosen])
     assert (spec.files, spec.entrypoint) == ({target: binary}, entrypoint)
 
@@ -283,7 +283,7 @@ def test_the_manifests_tell_where_the_binary_goes(binary, containers, chosen, ta
 def test_a_binary_whose_place_is_not_clear_is_refused(binary, content, objects, words):
     binary.write_bytes(content)
     with pytest.raises(HarnessError, match=words):
-        image_for(binary, objects)
+        built_binary(binary).image_in(objects)
 
 
 @pytest.mark.parametrize(
