@@ -1,11 +1,13 @@
 """What a failure shows besides its fault, and that none of it can be taken for the fault."""
 
 import pytest
-from builders import deployment, pod, thing, widget
+from builders import deployment, failure, pod, thing, widget, widget_crd
 from fakes import FakeView, placed, rolled_out, stored
+from project import api_of
 
 from pytest_opregress import Cause, Finding
 from pytest_opregress.checks.history import custom_resources
+from pytest_opregress.kube.api import MERGE_PATCH
 from pytest_opregress.kube.resources import CONFIG_MAPS
 from pytest_opregress.results.record import ObjectChange, ObjectKey, Request
 from pytest_opregress.scenario.model import Symptom
@@ -158,3 +160,13 @@ def test_a_pod_that_fails_under_an_scc_names_it():
     view = FakeView(crashed, profile="openshift-4")
     (finding,) = explained(view.health(), view.check(pods="pod/a"))
     assert (context_of(finding), finding.shows("restricted")) == (["the SCC restricted-v2 admitted the pod"], False)
+
+
+def test_a_password_in_a_status_is_hidden_in_the_context(operator_cluster):
+    operator_cluster.apply([widget_crd(), widget("w")])
+    status = {"phase": "Failed", "message": "cannot reach db://u:correct-horse@h"}
+    path = "/apis/example.test/v1/namespaces/default/widgets/w"
+    # The plugin would learn the password from a step, so it goes past the steps, as an operator's status does.
+    api_of(operator_cluster).json("PATCH", path, {"status": status}, headers={"Content-Type": MERGE_PATCH})
+    found = failure(operator_cluster.expect_object, "widget/w", {"status": {"phase": "Ready"}}, timeout=0.1)
+    assert 'context: status.message is "cannot reach db://u:[hidden]@h"' in str(found)

@@ -4,9 +4,12 @@ import pytest
 from builders import deployment, thing, widget, widget_crd
 from charts import chart
 
+from pytest_opregress.audit.export import images_block
 from pytest_opregress.errors import HarnessError
+from pytest_opregress.redaction.redactor import Redactor
 from pytest_opregress.scaffold.expectations import expectation_for, sample_named_by
 from pytest_opregress.scaffold.project import Project, find_operator
+from pytest_opregress.scenario.images import ImageSpec
 
 DOCKERFILE = """\
 ARG NAME=op
@@ -126,3 +129,10 @@ def test_a_status_that_the_sample_brings_proves_nothing():
     assert expectation_for(sample, [definition], set()) is None
     definition["spec"]["versions"][0]["subresources"] = {"status": {}}  # The server then drops the sample's own.
     assert expectation_for(sample, [definition], set())["cel"] == "has(self.status)"
+
+
+def test_an_argument_that_is_a_known_secret_is_not_written(tmp_path):
+    known = Redactor()
+    known.learn_value("correct-horse")
+    spec = ImageSpec.model_validate({"files": {"/op": str(tmp_path)}, "entrypoint": ["/op", "--key", "correct-horse"]})
+    assert images_block({"op": spec}, tmp_path, tmp_path, known)["op"]["entrypoint"] == ["/op", "--key", "[hidden]"]
