@@ -24,7 +24,7 @@ from pytest_opregress.scenario import loader
 
 pytestmark = pytest.mark.slow
 
-PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
+PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/**/*.md"))]
 OWN_OPTION = r"--(?:scenario|audit|cluster)[-a-z]*"
 
 
@@ -137,7 +137,7 @@ def test_a_fragment_is_valid(block, tmp_path):
 
 def test_the_options_in_the_docs_are_those_of_the_plugin(project):
     options = set(re.findall(OWN_OPTION, project.run("--help").text))
-    reference = (REPOSITORY / "docs" / "command-line.md").read_text()
+    reference = (REPOSITORY / "docs/reference/command-line.md").read_text()
     assert len(options) > 12
     assert options - set(re.findall(f"`({OWN_OPTION})", reference)) == set()
     assert {option for page in PAGES for option in re.findall(OWN_OPTION, page.read_text())} - options == set()

@@ -7,7 +7,7 @@ import pytest
 from project import REPOSITORY
 
 README = REPOSITORY / "README.md"
-PAGES = [README, *sorted(REPOSITORY.glob("docs/*.md"))]
+PAGES = [README, *sorted(REPOSITORY.glob("docs/**/*.md"))]
 VARYING = "…"
 
 
@@ -51,7 +51,7 @@ def texts_in_the_source():
 
 
 def test_each_error_under_troubleshooting_is_in_the_source_or_is_marked_as_another_programs():
-    page = prose_of(REPOSITORY / "docs" / "troubleshooting.md")
+    page = prose_of(REPOSITORY / "docs/reference/troubleshooting.md")
     cells = [cell for cell in re.findall(r"^\| (.*?) \|", page, re.MULTILINE) if cell != "Error"]
     own = [re.fullmatch(r"(`+)(.*)\1", cell)[2] for cell in cells if not re.search(r"` \(from \w+\)$", cell)]
     source = "\n".join(texts_in_the_source())

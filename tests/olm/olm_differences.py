@@ -1,4 +1,4 @@
-"""The differences from the real OLM that docs/bundles.md lists. Any other fails the comparison."""
+"""The differences from the real OLM that docs/reference/bundles.md lists. Any other fails the comparison."""
 
 import copy
 import re

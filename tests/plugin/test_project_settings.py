@@ -64,7 +64,7 @@ def test_the_docs_hold_the_error_of_a_clash_and_embedded_works_with_its_remedy(p
     project.write("conftest.py", CLASHING)
     project.write("test_a.py", USES_FIXTURE)
     error = project.run().errlines[-1]
-    assert error.partition(" (")[0] in (REPOSITORY / "docs/command-line.md").read_text()
+    assert error.partition(" (")[0] in (REPOSITORY / "docs/reference/command-line.md").read_text()
     project.write("pytest.ini", "[pytest]\naddopts = -p no:kind\n")
     assert list(project.run("--kubeconfig=absent").verdicts.values()) == ["verified"]
 
