@@ -15,7 +15,7 @@ from pytest_opregress.cluster.platform import Platform
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.kube.client import KubeClient
 from pytest_opregress.kube.objects import Object
-from pytest_opregress.kube.resources import Resource
+from pytest_opregress.kube.resources import NAMESPACES, Resource
 from pytest_opregress.processes.folders import RunFolder
 from pytest_opregress.programs.versions import Version
 from pytest_opregress.redaction.redactor import Redactor
@@ -123,6 +123,16 @@ class Cluster(ABC):
         # The file is written anew, since `kubectl config` may have changed the last test's copy.
         self.kubeconfig = plane.folder.write("kubeconfig", self.client.api.endpoint.kubeconfig())
         request.redactor.learn_value(self.client.api.endpoint.token or "")
+        self.made_namespaces: set[str] = set()  # the namespaces that no manifest asked for
+
+    def make_namespace(self, name: str) -> bool:
+        """Returns whether the namespace had to be made."""
+        api = self.client.api
+        if api.get(NAMESPACES, None, name) or not api.create_if_absent(NAMESPACES, {"metadata": {"name": name}}):
+            return False
+        self.made_namespaces.add(name)
+        self.client.round_trips.await_namespace(name)
+        return True
 
     def enter(self, namespace: str) -> None:
         """The test is about to work in this namespace. Raises HarnessError if it may not."""
@@ -192,8 +202,8 @@ class Cluster(ABC):
     def release(self) -> None:
         """Stop the test's programs, and on a shared cluster undo all that it did. Safe to call again."""
 
-    def clean_up(self) -> None:
-        """Release, and make the plane fit for the next test. Raises HarnessError where it cannot."""
+    def clean_up(self, following: ClusterRequest | None = None) -> None:
+        """Release, and make the plane fit for the `following` test, or for any. Raises HarnessError where it cannot."""
         self.release()
 
     def park(self) -> None:

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from pytest_opregress.backends.http_servers import HookServer
 from pytest_opregress.backends.interface import Cluster, ClusterRequest, PlaneSpec
 from pytest_opregress.backends.recording import PodRecorder, RequestLog, prepare
-from pytest_opregress.backends.snapshot import Snapshot
+from pytest_opregress.backends.snapshot import Snapshot, Suspects
 from pytest_opregress.cluster.admission_hooks import Hook
 from pytest_opregress.cluster.topology import PlannedNode
 from pytest_opregress.errors import HarnessError
@@ -27,6 +27,7 @@ from pytest_opregress.kube.objects import (
     uid_of,
 )
 from pytest_opregress.kube.resources import CRDS, EVENTS, NAMESPACES, PODS, SECRETS, SERVICE_ACCOUNTS, Resource
+from pytest_opregress.kube.round_trips import ADMISSION_KINDS
 from pytest_opregress.kube.watch import Listener, Watch
 from pytest_opregress.kubelet.coverage import Coverage
 from pytest_opregress.kubelet.kubelet import Kubelet
@@ -64,8 +65,7 @@ class ManagedPlane(ABC):
         """Raise HarnessError, with the end of its log, if a program of the control plane has died."""
 
     @abstractmethod
-    def _changed_resources(self) -> Iterable[Resource]:
-        """The kinds whose objects may differ from the snapshot."""
+    def _suspects(self) -> Suspects: ...
 
     @abstractmethod
     def _detach(self) -> str:
@@ -94,17 +94,18 @@ class ManagedPlane(ABC):
                 why = watch.failure if isinstance(watch.failure, HarnessError) else repr(watch.failure)
                 raise HarnessError(f"a watch on the cluster failed: {why}") from watch.failure
 
-    def reset(self) -> None:
+    def reset(self, following: ClusterRequest | None) -> None:
         self._check_servers()
         self._check_hooks()
         try:
-            self.snapshot.restore(self._changed_resources)
+            self.snapshot.restore(self._suspects)
         except WebhookUnavailable:  # With its conversion webhook down, a CRD's objects cannot even be listed.
             for crd in self.client.api.items(CRDS):
                 if dig(crd, "spec", "conversion", "strategy") == "Webhook":
                     self.client.api.patch(CRDS, crd, WITHOUT_CONVERSION)
-            self.snapshot.restore(self._changed_resources)
-        self.client.round_trips.await_admission()
+            self.snapshot.restore(self._suspects)
+        if self.snapshot.suspected_kinds & ADMISSION_KINDS:
+            self.client.round_trips.await_admission()
 
     def keep(self, stop_programs: str) -> str:
         """`stop_programs` is the shell command that ends what the last test left running."""
@@ -218,9 +219,9 @@ class ManagedCluster(Cluster):
     def release(self) -> None:
         self._cleanup.close()
 
-    def clean_up(self) -> None:
+    def clean_up(self, following: ClusterRequest | None = None) -> None:
         self.release()
-        self.plane.reset()
+        self.plane.reset(following)
 
     def keep(self) -> str:
         stop = self.plane.keep(keep_running(self._kubelet.detach(), self.plane.folder))

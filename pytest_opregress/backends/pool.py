@@ -54,7 +54,7 @@ class Pool:
     def acquire(self, request: ClusterRequest, test: str) -> Cluster:
         spec = self.backend.plane_spec(request.cluster, request.platform, request.version)
         self.backend.prepare(spec, request.images)
-        if not (plane := self._reuse(spec)):
+        if not (plane := self._reuse(spec, request)):
             self._make_room()
             plane = self._booted_ahead(spec) or self._boot(spec)
         with _closed_on_failure(plane):
@@ -137,14 +137,14 @@ class Pool:
             with suppress(HarnessError, AdmissionRefused):
                 booting.result().close()
 
-    def _reuse(self, spec: PlaneSpec) -> ControlPlane | None:
+    def _reuse(self, spec: PlaneSpec, request: ClusterRequest) -> ControlPlane | None:
         cluster = self._idle.pop(spec.key, None)
         if cluster is None:
             return None
         started, test = time.monotonic(), self._tests.pop(cluster)
         try:
             with _closed_on_failure(cluster.plane):
-                cluster.clean_up()
+                cluster.clean_up(request)
         except HarnessError as error:
             reason = cluster.request.redactor.text(str(error))
             log.debug("replacing %s, which could not be reset after %s: %s", self._describe(spec), test, reason)

@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -39,6 +39,14 @@ _IRREPLACEABLE = ("Deployment", "DaemonSet", "ReplicaSet", "StatefulSet", "Servi
 _Identity = tuple[str, str]
 
 
+@dataclass(frozen=True)
+class Suspects:
+    """Where a cluster may differ from its snapshot."""
+
+    resources: Sequence[Resource]
+    spared_versions: Collection[str] = ()  # An object at one of these resource versions stays, though it is new.
+
+
 @dataclass
 class _Differences:
     extra: dict[Resource, list[Object]] = field(default_factory=dict)
@@ -56,6 +64,7 @@ class Snapshot:
         self._objects: dict[tuple[str, str], dict[_Identity, Object]] = {}
         self.removed_uids: set[str] = set()  # by the last reset
         self.removed_kinds: set[str] = set()
+        self.suspected_kinds: set[str] = set()
         for resource in resources:
             if resource.kind != "Event" and (found := api.items(resource)):
                 self._objects[resource.group, resource.kind] = {_identity(obj): obj for obj in found}
@@ -71,9 +80,9 @@ class Snapshot:
         """The namespace and name of each object of that kind."""
         return list(self._objects.get((resource.group, resource.kind), {}))
 
-    def restore(self, suspects: Callable[[], Iterable[Resource]]) -> None:
+    def restore(self, suspects: Callable[[], Suspects]) -> None:
         """Undo changes to the kinds that `suspects` names, until a fresh comparison finds nothing but Events."""
-        self.removed_uids, self.removed_kinds = set(), set()
+        self.removed_uids, self.removed_kinds, self.suspected_kinds = set(), set(), set()
         deadline, repairs = time.monotonic() + RESET_SECONDS, 0
         with ThreadPoolExecutor(4, THREAD_PREFIX) as pool:
             while differences := self._compare(suspects(), pool):
@@ -88,15 +97,17 @@ class Snapshot:
         if any(kind.endswith("AdmissionPolicyBinding") for kind in self.removed_kinds):
             time.sleep(POLICY_SECONDS)
 
-    def _compare(self, resources: Iterable[Resource], pool: ThreadPoolExecutor) -> _Differences:
+    def _compare(self, suspects: Suspects, pool: ThreadPoolExecutor) -> _Differences:
         def read(resource: Resource) -> tuple[Resource, list[Object]]:
             is_known = (resource.group, resource.kind) in self._objects
             return resource, self._api.items(resource, metadata_only=not is_known)
 
         differences = _Differences()
-        for resource, present in pool.map(read, resources):
+        for resource, present in pool.map(read, suspects.resources):
+            self.suspected_kinds.add(resource.kind)
             known = self._objects.get((resource.group, resource.kind), {})
-            if extra := [obj for obj in present if self._is_extra(obj, known)]:
+            unspared = [obj for obj in present if obj["metadata"]["resourceVersion"] not in suspects.spared_versions]
+            if extra := [obj for obj in unspared if self._is_extra(obj, known)]:
                 differences.extra[resource] = extra
             now = {_identity(obj): obj for obj in present}
             # On embedded, nothing else would put the API server's endpoints back.

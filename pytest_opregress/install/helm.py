@@ -131,9 +131,9 @@ def _hand_over_namespaces(context: StepContext, objects: list[Object], release: 
     owner = {"meta.helm.sh/release-name": release, "meta.helm.sh/release-namespace": namespace}
     marks = {"metadata": {"labels": {"app.kubernetes.io/managed-by": "Helm"}, "annotations": owner}}
     for obj in objects:
-        if obj["kind"] == "Namespace" and name_of(obj) in context.writer.made_namespaces:
+        if obj["kind"] == "Namespace" and name_of(obj) in context.cluster.made_namespaces:
             context.client.api.patch(NAMESPACES, obj, marks)
-            context.writer.made_namespaces.remove(name_of(obj))
+            context.cluster.made_namespaces.remove(name_of(obj))
 
 
 def _uninstall(context: StepContext, name: str, namespace: str) -> None:

@@ -4,7 +4,7 @@ import ipaddress
 import math
 import time
 import zlib
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
@@ -104,15 +104,20 @@ class ManagedNodes:
         self._has_collected_pods = False
 
     def start(self, planned: Sequence[PlannedNode]) -> None:
-        """Register the simulated nodes, which the `Kubelet` already knows, and label and taint the real ones."""
-        self._register([node for node in planned if node.name not in self._real_names])
+        """Register the simulated nodes, which the `Kubelet` already knows, and label and taint the real ones.
+
+        A simulated node that is there already has been spared by the reset.
+        """
+        present = {name_of(node): node for node in self._api.items(NODES)}
+        self._register([node for node in planned if node.name not in self._real_names], present)
         for node in planned:
             if node.name in self._real_names:
                 self._adopt(node)
         asked = {node.name for node in planned}
         strays = [name for name in map(name_of, self._settle(is_alone=True)) if name not in asked]
         _raise_if_any(f"the node {name} was not asked for" for name in strays)
-        self._client.round_trips.await_controllers()  # The first pod must not be placed before all nodes are known.
+        if self._real_names or asked - present.keys():
+            self._client.round_trips.await_controllers()  # The first pod must not be placed before all nodes are known.
 
     def perform(
         self, step: ChangeNodes, nodes: list[Object], is_alone: bool, await_gone: Callable[[list[Object]], None]
@@ -143,7 +148,7 @@ class ManagedNodes:
         planned = plan_group(group, self._platform, self._native_arch)
         self.added_groups.append(group.name)
         self._kubelet.add_nodes(planned)
-        self._register(planned)
+        self._register(planned, {})
         for pod in pods_on(self._api, set(group.node_names)):  # These pods named their node before it existed.
             if not self._kubelet.find(pod):
                 self._kubelet.observe(pod, is_gone=False)
@@ -216,14 +221,14 @@ class ManagedNodes:
             self._eviction_watch = None
             watch.stop()
 
-    def _register(self, planned: Sequence[PlannedNode]) -> None:
+    def _register(self, planned: Sequence[PlannedNode], spared: Mapping[str, Object]) -> None:
         def register(node: PlannedNode) -> None:
             wanted = WantedNode.planned(node)
             if UNREACHABLE in wanted.conditions:
                 self._kubelet.silence(node.name)
             spec = self._first_spec(node, wanted)
             body = node_object(node, wanted.conditions, self._client.version, self._kubelet_port) | {"spec": spec}
-            self._note_written(self._api.create(NODES, body), wanted)
+            self._note_written(spared.get(node.name) or self._api.create(NODES, body), wanted)
 
         self.stop()
         _in_parallel(register, planned)

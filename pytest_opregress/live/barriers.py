@@ -6,7 +6,7 @@ import time
 
 from pytest_opregress.kube.objects import Object, condition, dig, is_terminating, maps, name_of, namespace_of
 from pytest_opregress.kube.resources import CRDS, NAMESPACES, QUOTAS, is_built_in
-from pytest_opregress.kube.round_trips import POLICY_SECONDS
+from pytest_opregress.kube.round_trips import ADMISSION_KINDS, POLICY_SECONDS
 from pytest_opregress.live.context import StepContext
 from pytest_opregress.processes.threads import wait_until
 from pytest_opregress.results.result import NoteKind
@@ -33,7 +33,7 @@ def await_kinds_seen(context: StepContext, kinds: set[str]) -> None:
 
     The add-ons come last, since admission judges their writes too.
     """
-    if kinds & {"Namespace", "ResourceQuota", "LimitRange", "PriorityClass", "RuntimeClass"}:
+    if kinds & ADMISSION_KINDS:
         context.client.round_trips.await_admission()
     if kinds & {"Node", "ResourceQuota", "LimitRange"} or any(kind.endswith("WebhookConfiguration") for kind in kinds):
         context.client.round_trips.await_controllers()

@@ -26,7 +26,7 @@ from pytest_opregress.kube.objects import (
     title_of,
     uid_of,
 )
-from pytest_opregress.kube.resources import CRDS, NAMESPACES, Resource, is_built_in
+from pytest_opregress.kube.resources import CRDS, Resource, is_built_in
 from pytest_opregress.live.draft import ResultDraft
 from pytest_opregress.live.environment import command_environment
 from pytest_opregress.processes.commands import capture
@@ -46,7 +46,6 @@ class Writer:
         self._draft, self._cluster = draft, cluster
         self._api, self._round_trips = cluster.client.api, cluster.client.round_trips
         self._applied: dict[tuple[str, ...], Object] = {}
-        self.made_namespaces: set[str] = set()  # the namespaces that no manifest asked for
         self.stubs: list[Object] = []
 
     def write(self, resource: Resource, obj: Object, manager: str = MANIFEST_MANAGER) -> None:
@@ -105,23 +104,14 @@ class Writer:
     def ensure_namespace(self, name: str) -> bool:
         """Enter a namespace that the test names. Returns whether the namespace had to be made."""
         self._cluster.enter(name)
-        return self._make_namespace(name)
+        return self._cluster.make_namespace(name)
 
     def stub_namespace(self, name: str) -> bool:
         """Make a namespace that only a manifest names. Returns whether it had to be made."""
         try:
-            return self._make_namespace(name)
+            return self._cluster.make_namespace(name)
         except Refused:
             return False  # The object that names it will be refused in turn.
-
-    def _make_namespace(self, name: str) -> bool:
-        if self._api.get(NAMESPACES, None, name):
-            return False
-        is_new = self._api.create_if_absent(NAMESPACES, {"metadata": {"name": name}})
-        if is_new:
-            self.made_namespaces.add(name)
-            self._round_trips.await_namespace(name)
-        return is_new
 
 
 class Updater:

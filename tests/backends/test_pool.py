@@ -58,7 +58,7 @@ class Cluster:
     def release(self):
         self.is_released = True
 
-    def clean_up(self):
+    def clean_up(self, following):
         self.plane.call("reset")
 
     def check_health(self):

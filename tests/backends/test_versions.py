@@ -65,5 +65,5 @@ def test_a_reset_leaves_nothing(operator_cluster, minor):
     )
     operator_cluster.expect_pods("all")
     lease.clean_up()
-    keys = [key for key in lease.plane._read_inventory() if "/events/" not in key]
+    keys = [key for key in lease.plane.etcd.inventory() if "/events/" not in key]
     assert [key for key in keys if "/a/" in key or "widget" in key] == []

@@ -16,7 +16,7 @@ from pytest_opregress.cluster.admission_hooks import Hook
 from pytest_opregress.cluster.topology import plan_nodes
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.kube.objects import Identity, Object, containers_of, name_of, namespace_of, pod_template
-from pytest_opregress.kube.resources import NETWORK_POLICIES, PODS, SERVICES
+from pytest_opregress.kube.resources import NAMESPACES, NETWORK_POLICIES, PODS, SERVICES
 from pytest_opregress.kubelet.container import Container
 from pytest_opregress.kubelet.host_processes import HostProcesses
 from pytest_opregress.kubelet.kubelet import Kubelet
@@ -65,7 +65,11 @@ class EmbeddedCluster(ManagedCluster):
             self._serve_network()
             self._cleanup.enter_context(plane.watch(PODS).subscription(self._absent_webhooks.observe))
             self._cleanup.enter_context(plane.callbacks.serving(self._open_log, self._absent_webhooks.review))
+            self.make_namespace(request.namespace)
             self.nodes.start(nodes)
+            plane.setup.remember(request, plane.etcd.inventory)
+        if ("", request.namespace) not in plane.snapshot.identities(NAMESPACES):  # A reset may have spared it.
+            self.made_namespaces.add(request.namespace)
 
     def adapt(self, objects: list[Object], following: Sequence[Object] = ()) -> list[Object]:
         api, left_out = self.client.api, self.request.record.left_out

@@ -1,12 +1,6 @@
 """A control plane of local processes."""
 
-import base64
-import http.client
-import json
-import re
-import socket
-from collections.abc import Callable, Iterable
-from contextlib import closing
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -14,12 +8,20 @@ from pytest_opregress.backends import egress
 from pytest_opregress.backends.embedded import kept_logs
 from pytest_opregress.backends.embedded.callbacks import CallbackServer
 from pytest_opregress.backends.embedded.cluster import EmbeddedCluster
+from pytest_opregress.backends.embedded.inventory import (
+    Etcd,
+    Inventory,
+    Setup,
+    custom_groups,
+    resources_of,
+    touched_keys,
+)
 from pytest_opregress.backends.interface import CannotReset, Cluster, ClusterRequest, PlaneSpec
 from pytest_opregress.backends.local_servers import ETCD_SOCKET, LocalServers
 from pytest_opregress.backends.managed import ManagedPlane
 from pytest_opregress.backends.recording import server_flags
+from pytest_opregress.backends.snapshot import Suspects
 from pytest_opregress.cluster.addresses import API_PORT, GATEWAY
-from pytest_opregress.errors import HarnessError
 from pytest_opregress.images.store import ImageStore
 from pytest_opregress.kube.api import Endpoint
 from pytest_opregress.kube.objects import SYSTEM_NAMESPACE, dig, maps, name_of, uid_of
@@ -34,6 +36,7 @@ from pytest_opregress.kube.resources import (
     Resource,
     is_built_in,
 )
+from pytest_opregress.kube.round_trips import ADMISSION_KINDS
 from pytest_opregress.processes.folders import RunFolder
 from pytest_opregress.processes.process import keep_running
 from pytest_opregress.programs.cache import Programs
@@ -42,20 +45,7 @@ from pytest_opregress.programs.cache import Programs
 MOST_TESTS = 200
 _FIRST_NAMESPACES = ("default", "kube-system", "kube-public", "kube-node-lease")
 _AUTHENTICATION = (CONFIG_MAPS, "kube-system", "extension-apiserver-authentication")  # The server writes it late.
-Inventory = dict[str, str]  # each key of etcd, and the revision that last changed it
-_STORED_AS = {
-    "minions": ("nodes",),
-    "controllers": ("replicationcontrollers",),
-    "ingress": ("ingresses",),
-    "podsecuritypolicy": ("podsecuritypolicies",),
-    "services": ("services", "endpoints"),
-    **dict.fromkeys(("ranges", "masterleases", "peerserverleases", "health"), ()),  # not objects
-}
-# These keys of etcd change even on a plane that no test touches.
-_SELF_CHANGING = re.compile(
-    r"/registry/(events/|masterleases/|peerserverleases/|ranges/|leases/kube-system/(kube-)?apiserver-"
-    rf"|(pods|replicasets)/{SYSTEM_NAMESPACE}/marker-)"
-)
+_OWN_NAMESPACE = f"/registry/namespaces/{SYSTEM_NAMESPACE}"
 
 
 class EmbeddedPlane(ManagedPlane):
@@ -72,6 +62,7 @@ class EmbeddedPlane(ManagedPlane):
         self._cleanup.callback(self.servers.stop)
         self._known_crds: set[str] | None = set()
         self._resources: list[Resource] = []
+        self.etcd, self.setup = Etcd(self.folder.path / ETCD_SOCKET), Setup()
         self._inventory: Inventory = {}
         self._tests = 0
         self.kept_logs: dict[str, Path] = {}  # what `kubectl logs` is to show if the plane outlives pytest
@@ -96,10 +87,15 @@ class EmbeddedPlane(ManagedPlane):
         self.servers.restart_controller_manager()
         self.client.round_trips.await_controllers()
 
-    def reset(self) -> None:
+    def reset(self, following: ClusterRequest | None) -> None:
         if self._tests >= MOST_TESTS:
             raise CannotReset(f"it has served {MOST_TESTS} tests, and a new one takes less memory")
-        super().reset()
+        self.setup.keep_for(following)
+        super().reset(following)
+        self.etcd.delete_events()
+        if self.snapshot.suspected_kinds & ADMISSION_KINDS:
+            # The round trip through admission has written to this key, which must not cause the next one.
+            self._inventory = self._inventory | {_OWN_NAMESPACE: self.etcd.inventory()[_OWN_NAMESPACE]}
         if CRDS.kind in self.snapshot.removed_kinds:
             self._known_crds = None
 
@@ -145,16 +141,15 @@ class EmbeddedPlane(ManagedPlane):
         """Make what the plane holds now the state that a reset puts back."""
         for namespace in self.client.api.items(NAMESPACES):
             self.client.round_trips.await_namespace(name_of(namespace))
-        present = self._read_inventory()
+        present = self.etcd.inventory()
         if touched_keys(self._inventory, present):
             self._resources, self._inventory = self._stored_resources(), present
             self._take_snapshot(resources_of(self._inventory, self._resources))
 
-    def _read_inventory(self) -> Inventory:
-        return read_inventory(self.folder.path / ETCD_SOCKET)
-
-    def _changed_resources(self) -> Iterable[Resource]:
-        changed = changed_keys(self._inventory, self._read_inventory())
+    def _suspects(self) -> Suspects:
+        present = self.etcd.inventory()
+        spared = self.setup.untouched(present)
+        changed = touched_keys(self._inventory | spared, present)
         has_custom = any(not is_built_in(f"{group}/v1") for group, _ in custom_groups(changed))
         resources = self._stored_resources() if has_custom else self._resources
         suspects = resources_of(changed, resources)
@@ -163,7 +158,7 @@ class EmbeddedPlane(ManagedPlane):
             served = {(resource.group, resource.plural) for resource in resources}
             if orphans := custom_groups(changed) - served:
                 raise CannotReset(f"etcd holds objects of kinds that are not served: {orphans}")
-        return suspects
+        return Suspects(suspects, spared_versions=set(spared.values()))
 
     def _check_servers(self) -> None:
         self.servers.check()
@@ -179,46 +174,3 @@ class EmbeddedPlane(ManagedPlane):
         self.egress.stop()
         log_server = kept_logs.start(self.folder, self.callbacks.port, self.kept_logs)
         return keep_running([log_server, *self.servers.detach()], self.folder)
-
-
-def read_inventory(etcd_socket: Path) -> Inventory:
-    keys = {"key": base64.b64encode(b"/registry/").decode(), "range_end": base64.b64encode(b"/registry0").decode()}
-    try:
-        with closing(http.client.HTTPConnection("localhost")) as connection:
-            connection.sock = socket.socket(socket.AF_UNIX)
-            connection.sock.settimeout(30)
-            connection.sock.connect(str(etcd_socket))
-            connection.request("POST", "/v3/kv/range", json.dumps({**keys, "keys_only": True}))
-            entries = json.load(connection.getresponse())["kvs"]
-    except (OSError, http.client.HTTPException, ValueError, KeyError) as error:
-        raise HarnessError(f"cannot read etcd's keys: {error!r}. etcd 3.4 or later is needed") from None
-    return {base64.b64decode(entry["key"]).decode(): entry["mod_revision"] for entry in entries}
-
-
-def changed_keys(before: Inventory, now: Inventory) -> set[str]:
-    return {key for key, _ in before.items() ^ now.items()}
-
-
-def touched_keys(before: Inventory, now: Inventory) -> list[str]:
-    """The keys that have changed, less those that change on an idle plane too."""
-    return sorted(key for key in changed_keys(before, now) if not _SELF_CHANGING.match(key))
-
-
-def resources_of(keys: Iterable[str], resources: list[Resource]) -> list[Resource]:
-    """The kinds stored under those keys; all of them if a key is unfamiliar."""
-    found: dict[Resource, None] = {}
-    # A key starts with /registry/GROUP/PLURAL or /registry/PLURAL. The added slash gives a short key a second part.
-    for first, second in {tuple(f"{key}/".split("/")[2:4]) for key in keys}:
-        if "." in first:
-            owners = [r for r in resources if (r.group, r.plural) == (first, second)]
-        else:
-            owners = [r for r in resources if r.plural in _STORED_AS.get(first, (first,))]
-        if not owners and first not in _STORED_AS:
-            return resources
-        found |= dict.fromkeys(owners)
-    return list(found)
-
-
-def custom_groups(keys: Iterable[str]) -> set[tuple[str, str]]:
-    """The group and plural of each kind that is stored under its group's name."""
-    return {(parts[2], parts[3]) for key in keys if len(parts := key.split("/")) > 4 and "." in parts[2]}

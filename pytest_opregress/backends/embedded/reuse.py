@@ -12,7 +12,8 @@ from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
-from pytest_opregress.backends.embedded.plane import EmbeddedPlane, Inventory, touched_keys
+from pytest_opregress.backends.embedded.inventory import Inventory, touched_keys
+from pytest_opregress.backends.embedded.plane import EmbeddedPlane
 from pytest_opregress.backends.interface import CannotReset, PlaneSpec
 from pytest_opregress.backends.local_servers import (
     api_server_flags,
@@ -79,7 +80,7 @@ class ReusablePlane(EmbeddedPlane):
             fingerprint=self._fingerprint,
             url=self.client.api.endpoint.url,
             token=self.client.api.endpoint.token or "",
-            inventory=self._read_inventory(),
+            inventory=self.etcd.inventory(),
             processes=self.servers.park(),
             removed_uids=self.snapshot.removed_uids,
             has_lost_kinds=self._known_crds != set(),
@@ -105,7 +106,7 @@ class ReusablePlane(EmbeddedPlane):
 
     def _adopt(self, ticket: Ticket) -> None:
         self.servers.adopt(ticket.processes)
-        if touched := touched_keys(ticket.inventory, self._read_inventory()):
+        if touched := touched_keys(ticket.inventory, self.etcd.inventory()):
             raise HarnessError(f"{touched[0]} has changed since it was parked")
         self._tests = ticket.tests
         self._known_crds = None if ticket.has_lost_kinds else set()

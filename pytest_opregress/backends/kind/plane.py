@@ -1,6 +1,6 @@
 """A kind cluster."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 
 from pytest_opregress.backends import egress
@@ -11,6 +11,7 @@ from pytest_opregress.backends.kind.engine import Engine
 from pytest_opregress.backends.kind.provisioner import GuardedKindCluster, NodeImages
 from pytest_opregress.backends.managed import ManagedPlane
 from pytest_opregress.backends.recording import LOG_FILE, server_flags
+from pytest_opregress.backends.snapshot import Suspects
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.kube.api import Api
 from pytest_opregress.kube.objects import (
@@ -32,7 +33,6 @@ from pytest_opregress.kube.resources import (
     PODS,
     QUOTAS,
     REPLICA_SETS,
-    Resource,
 )
 from pytest_opregress.kube.round_trips import RoundTrips
 from pytest_opregress.kube.volumes import DEFAULT_MARKS, STORAGE_CLASSES
@@ -117,8 +117,8 @@ class KindPlane(ManagedPlane):
         except HarnessError as error:
             return str(error)
 
-    def reset(self) -> None:
-        super().reset()
+    def reset(self, following: ClusterRequest | None) -> None:
+        super().reset(following)
         # A test's drain or taints can have evicted the cluster's DNS.
         self.client.round_trips.require(lambda: is_up(self.client.api), "kind's system pods", seconds=20)
 
@@ -161,8 +161,8 @@ class KindPlane(ManagedPlane):
         for pod in self.client.api.items(PODS, fieldSelector=f"spec.nodeName={layout.SPARE_CONTROL_PLANE}"):
             self.client.api.delete(PODS, pod, gracePeriodSeconds=0)
 
-    def _changed_resources(self) -> Iterable[Resource]:
-        return self._stored_resources()
+    def _suspects(self) -> Suspects:
+        return Suspects(self._stored_resources())
 
     def _check_servers(self) -> None:
         """Check only the audit log: a server that dies is restarted, and until then a failed request reports it."""
