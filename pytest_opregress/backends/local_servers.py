@@ -13,6 +13,7 @@ from pathlib import Path
 
 from tenacity import Retrying, retry_if_exception_type, stop_after_attempt
 
+from pytest_opregress.backends.etcd import ETCD_SOCKET, MOST_WRITES_AT_ONCE, DefaultRoles, Etcd
 from pytest_opregress.backends.interface import AdmissionRefused, PlaneSpec
 from pytest_opregress.backends.recording import ADMINISTRATOR
 from pytest_opregress.cluster.addresses import GATEWAY, POD_NETWORK
@@ -42,7 +43,6 @@ _BLAMES_FEATURES = {
 REQUESTS_PER_SECOND = 2000
 SERVICE_NETWORK = "127.96.0.0/16"  # so that calls to a Service stay on loopback
 OWN_SERVICE_ADDRESS = "127.96.0.1"
-ETCD_SOCKET = "client:0"
 
 
 class PortTaken(HarnessError):
@@ -62,7 +62,9 @@ class LocalServers:
         self._folder, self._programs, self._version, self._admission = folder, programs, spec.version, spec.admission
         self._features = spec.features
         platforms = spec.platform.server_flags(spec.version, can_call_hooks=True)
-        self._extra_flags = {**extra_flags, **spec.features.server_flags(platforms)}
+        self._feature_flags = spec.features.server_flags(platforms)
+        self._extra_flags = {**extra_flags, **self._feature_flags}
+        self.etcd = Etcd(folder.path)
         self._gate_flags = _flags(spec.features.gate_flags)
         self.processes: dict[str, Process | AdoptedProcess] = {}
         self._death: str | None = None
@@ -78,8 +80,14 @@ class LocalServers:
         token = self._write_credentials()
         for name, text in self._admission.files(str(self._folder.path / "admission")).items():
             self._folder.write(f"admission/{name}", text)
+        # A failed first dial costs the API server a second.
+        wait_until(self._is_etcd_listening, BOOT_SECONDS, longest_pause=0.01)
+        roles = DefaultRoles(self._programs.cache, self._programs.path(API_SERVER, self._version), self._feature_flags)
+        had_roles = roles.put_into(self.etcd)
         retrying = Retrying(retry=retry_if_exception_type(PortTaken), stop=stop_after_attempt(3), reraise=True)
         endpoint = retrying(self._serve, token)
+        if not had_roles:
+            roles.take_from(self.etcd)
         self._folder.write("system.kubeconfig", replace(endpoint, token=self._system_token).kubeconfig())
         in_background("monitor", self._monitor)
         return endpoint
@@ -176,8 +184,6 @@ class LocalServers:
     def _serve(self, token: str) -> Endpoint:
         self._port = free_port()
         endpoint = Endpoint(f"https://127.0.0.1:{self._port}", self._folder.path / "ca.crt", token)
-        # A failed first dial costs the API server a second.
-        wait_until(self._is_etcd_listening, BOOT_SECONDS, longest_pause=0.01)
         self._start(API_SERVER, api_server_flags(self._folder.path, self._port, self._admission, self._extra_flags))
         with closing(Api(endpoint)) as api:
             if not wait_until(lambda: self._is_healthy(api), BOOT_SECONDS, longest_pause=0.03):
@@ -198,7 +204,7 @@ class LocalServers:
 
     def _is_etcd_listening(self) -> bool:
         self.check()
-        return (self._folder.path / ETCD_SOCKET).exists()
+        return self.etcd.socket_file.exists()
 
     def _is_healthy(self, api: Api) -> bool:
         if any(process.exit_code() is not None for process in self.processes.values()):
@@ -257,6 +263,7 @@ def etcd_flags() -> list[str]:
             "heartbeat-interval": 10,
             "election-timeout": 50,
             "snapshot-count": 5000,
+            "max-txn-ops": MOST_WRITES_AT_ONCE,
             "logger": "zap",
             "log-level": "warn",
         }

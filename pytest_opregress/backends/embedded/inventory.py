@@ -1,22 +1,15 @@
-"""etcd's keys, which show what has been written without a list of every kind."""
+"""What etcd's keys say about a test: the kinds that it wrote to, and the objects that it left alone."""
 
-import base64
-import http.client
-import json
 import re
-import socket
 from collections.abc import Callable, Iterable
-from contextlib import closing
 from dataclasses import dataclass
-from pathlib import Path
 
+from pytest_opregress.backends.etcd import Inventory
 from pytest_opregress.backends.interface import ClusterRequest
-from pytest_opregress.errors import HarnessError
-from pytest_opregress.kube.objects import SYSTEM_NAMESPACE, Object
+from pytest_opregress.kube.objects import SYSTEM_NAMESPACE
 from pytest_opregress.kube.resources import Resource
 from pytest_opregress.scenario.cluster import NodeGroup
 
-Inventory = dict[str, str]  # each key of etcd, and the revision that last changed it
 _STORED_AS = {
     "minions": ("nodes",),
     "controllers": ("replicationcontrollers",),
@@ -30,38 +23,6 @@ _SELF_CHANGING = re.compile(
     r"/registry/(events/|masterleases/|peerserverleases/|ranges/|leases/kube-system/(kube-)?apiserver-"
     rf"|(pods|replicasets)/{SYSTEM_NAMESPACE}/marker-)"
 )
-
-
-class Etcd:
-    """etcd's JSON gateway, on its socket."""
-
-    def __init__(self, socket_file: Path) -> None:
-        self._socket_file = socket_file
-
-    def inventory(self) -> Inventory:
-        entries = self._call("range", "/registry", keys_only=True)["kvs"]
-        return {base64.b64decode(entry["key"]).decode(): entry["mod_revision"] for entry in entries}
-
-    def delete_events(self) -> None:
-        """No controller acts on Events. Any other kind must go through the API server, or controllers would lag."""
-        self._call("deleterange", "/registry/events")
-
-    def _call(self, method: str, folder: str, **options: bool) -> Object:
-        first, after_last = (base64.b64encode(f"{folder}{end}".encode()).decode() for end in "/0")
-        body = json.dumps({"key": first, "range_end": after_last, **options})
-        try:
-            with closing(http.client.HTTPConnection("localhost")) as connection:
-                connection.sock = socket.socket(socket.AF_UNIX)
-                connection.sock.settimeout(30)
-                connection.sock.connect(str(self._socket_file))
-                connection.request("POST", f"/v3/kv/{method}", body)
-                response = connection.getresponse()
-                if response.status != 200:
-                    raise HarnessError(f"etcd answered {response.status} to `{method}`. etcd 3.4 or later is needed")
-                answer: Object = json.load(response)
-        except (OSError, http.client.HTTPException, ValueError) as error:
-            raise HarnessError(f"etcd does not answer: {error!r}") from None
-        return answer
 
 
 @dataclass(frozen=True)

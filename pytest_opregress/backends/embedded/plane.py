@@ -8,16 +8,10 @@ from pytest_opregress.backends import egress
 from pytest_opregress.backends.embedded import kept_logs
 from pytest_opregress.backends.embedded.callbacks import CallbackServer
 from pytest_opregress.backends.embedded.cluster import EmbeddedCluster
-from pytest_opregress.backends.embedded.inventory import (
-    Etcd,
-    Inventory,
-    Setup,
-    custom_groups,
-    resources_of,
-    touched_keys,
-)
+from pytest_opregress.backends.embedded.inventory import Setup, custom_groups, resources_of, touched_keys
+from pytest_opregress.backends.etcd import Inventory
 from pytest_opregress.backends.interface import CannotReset, Cluster, ClusterRequest, PlaneSpec
-from pytest_opregress.backends.local_servers import ETCD_SOCKET, LocalServers
+from pytest_opregress.backends.local_servers import LocalServers
 from pytest_opregress.backends.managed import ManagedPlane
 from pytest_opregress.backends.recording import server_flags
 from pytest_opregress.backends.snapshot import Suspects
@@ -62,7 +56,7 @@ class EmbeddedPlane(ManagedPlane):
         self._cleanup.callback(self.servers.stop)
         self._known_crds: set[str] | None = set()
         self._resources: list[Resource] = []
-        self.etcd, self.setup = Etcd(self.folder.path / ETCD_SOCKET), Setup()
+        self.etcd, self.setup = self.servers.etcd, Setup()
         self._inventory: Inventory = {}
         self._tests = 0
         self.kept_logs: dict[str, Path] = {}  # what `kubectl logs` is to show if the plane outlives pytest
@@ -108,6 +102,7 @@ class EmbeddedPlane(ManagedPlane):
         round_trips.require(lambda: all(api.get(NAMESPACES, None, name) for name in _FIRST_NAMESPACES), "namespaces")
         round_trips.require(lambda: dig(api.get(*_AUTHENTICATION), "data", "client-ca-file"), _AUTHENTICATION[2])
         self._publish_address()
+        self._stored_resources()  # Discovery is remembered, and the controller manager is still starting.
 
     def _publish_address(self) -> None:
         """The server would list its own address, but Endpoints take none on loopback. Pods reach it at this one."""

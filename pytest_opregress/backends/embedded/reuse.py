@@ -12,8 +12,9 @@ from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
-from pytest_opregress.backends.embedded.inventory import Inventory, touched_keys
+from pytest_opregress.backends.embedded.inventory import touched_keys
 from pytest_opregress.backends.embedded.plane import EmbeddedPlane
+from pytest_opregress.backends.etcd import Inventory
 from pytest_opregress.backends.interface import CannotReset, PlaneSpec
 from pytest_opregress.backends.local_servers import (
     api_server_flags,
