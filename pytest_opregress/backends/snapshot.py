@@ -1,5 +1,6 @@
 """What a cluster held when it was new, and putting it back that way."""
 
+import itertools
 import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -52,9 +53,6 @@ class _Differences:
     extra: dict[Resource, list[Object]] = field(default_factory=dict)
     altered: list[tuple[Resource, Object, Object | None]] = field(default_factory=list)
 
-    def __bool__(self) -> bool:
-        return bool(self.extra or self.altered)
-
 
 class Snapshot:
     """The objects of a new cluster. A `ManagedPlane` holds it, and restores it between tests."""
@@ -81,18 +79,20 @@ class Snapshot:
         return list(self._objects.get((resource.group, resource.kind), {}))
 
     def restore(self, suspects: Callable[[], Suspects]) -> None:
-        """Undo changes to the kinds that `suspects` names, until a fresh comparison finds nothing but Events."""
+        """Undo changes to the kinds that `suspects` names, until only Events are new after a round trip."""
         self.removed_uids, self.removed_kinds, self.suspected_kinds = set(), set(), set()
         deadline, repairs = time.monotonic() + RESET_SECONDS, 0
         with ThreadPoolExecutor(4, THREAD_PREFIX) as pool:
-            while differences := self._compare(suspects(), pool):
+            for passes in itertools.count():
+                differences = self._compare(suspects(), pool)
                 if differences.altered:
                     repairs += 1
                 if time.monotonic() > deadline or repairs > 4:
                     raise CannotReset("it keeps changing")
                 self._undo(differences, pool)
-                if not differences.altered and all(resource.kind == "Event" for resource in differences.extra):
-                    break  # The cluster's own components never stop making Events.
+                # The cluster's own components never stop making Events.
+                if passes and not differences.altered and all(item.kind == "Event" for item in differences.extra):
+                    break
                 self._round_trips.await_controllers()  # A controller may still have been making something.
         if any(kind.endswith("AdmissionPolicyBinding") for kind in self.removed_kinds):
             time.sleep(POLICY_SECONDS)

@@ -1,7 +1,7 @@
 """A test sees nothing of the one before it."""
 
 import pytest
-from project import REPOSITORY
+from project import FIXTURES, REPOSITORY
 
 TESTS = """
     import json, pytest
@@ -84,6 +84,15 @@ TESTS = """
 def test_a_mess_is_cleared_away(project):
     project.write("builders.py", (REPOSITORY / "tests" / "builders.py").read_text())
     project.run(project.write("test_mess.py", TESTS)).assert_outcomes(passed=6)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("count", [40, pytest.param(300, marks=pytest.mark.exhaustive)])
+def test_random_tests_find_nothing_of_each_other(project, monkeypatch, count):
+    monkeypatch.setenv("RANDOM_TESTS", str(count))
+    monkeypatch.setenv("PYTHONPATH", str(REPOSITORY / "tests"))
+    outcome = project.run(project.write("test_random.py", (FIXTURES / "random_tests.py").read_text()))
+    outcome.assert_outcomes(passed=count + 6)
 
 
 @pytest.mark.own_planes
