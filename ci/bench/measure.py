@@ -24,6 +24,7 @@ from workloads import SMALL_TESTS, workload
 from pytest_opregress.text import table
 
 REPEATS = 5
+NOISE = 1.1
 GO_EXAMPLE = Path(__file__).absolute().parents[2] / "examples/go-operator"
 Row = tuple[str, str, str, bool]  # work, measured, target, whether it is met
 
@@ -44,12 +45,13 @@ class Bench:
     def figures(self, name: str) -> list[float]:
         return [json.loads(line)[name] for line in (self.folder / "figures.jsonl").read_text().splitlines()]
 
+    def measure_unit(self) -> None:
+        """A machine's speed drifts, so each part has an F of its own."""
+        self.unit = median(first_bound_pod() for _ in range(3))
+
     def main_job(self) -> Iterator[Row]:
-        """F is measured in turn with the main job, so that both meet the same machine."""
-        pairs = [(first_bound_pod(), self.pytest("--scenario=compliance-default-selector")) for _ in range(REPEATS)]
-        self.unit = median(unit for unit, _ in pairs)
-        yield "F", f"{self.unit:.2f} s", "", True
-        yield self.in_units("compliance-default-selector, the slowest run", max(seconds for _, seconds in pairs), 3.5)
+        slowest = max(self.pytest("--scenario=compliance-default-selector") for _ in range(REPEATS))
+        yield self.in_units("compliance-default-selector, the slowest run", slowest, 3.5)
 
     def reuse(self) -> Iterator[Row]:
         steps = [{"apply": {"objects": [workload("Deployment")]}}, {"expect": {"pods": "deployment/a"}}]
@@ -68,16 +70,17 @@ class Bench:
             yield self.in_units("a full audit of the Go example, with its binary", seconds, 50)
 
     def in_units(self, work: str, seconds: float, most: float) -> Row:
-        return work, f"{seconds:.2f} s = {seconds / self.unit:.2f} F", f"{most} F", seconds <= most * self.unit
+        measured = f"{seconds:.2f} s = {seconds / self.unit:.3g} F of {self.unit:.2f} s"
+        return work, measured, f"{most} F", seconds <= most * self.unit
 
     def many_tests(self) -> Iterator[Row]:
         one = self.pytest("test_workloads.py::test_small[0]")
-        yield self.in_units("one more small test", (self.pytest("-k", "test_small") - one) / (SMALL_TESTS - 1), 0.1)
-        for name, unit, slack in (("seconds", "s", 1.2), ("megabytes", "MB", 1.1), ("plane_megabytes", "MB", 1.1)):
+        yield self.in_units("one more small test", (self.pytest("-k", "test_small") - one) / (SMALL_TESTS - 1), 0.06)
+        for name, unit in (("seconds", "s"), ("megabytes", "MB"), ("plane_megabytes", "MB")):
             summary = median if name == "seconds" else max
             early, late = summary(self.figures(name)[200:400]), summary(self.figures(name)[-200:])
             measured = f"{early:.3g} {unit}, then {late:.3g} {unit}"
-            yield f"{SMALL_TESTS:,} tests: {name.replace('_', ' ')}", measured, "no growth", late <= early * slack
+            yield f"{SMALL_TESTS:,} tests: {name.replace('_', ' ')}", measured, "no growth", late <= early * NOISE
 
     def many_pods(self) -> Iterator[Row]:
         self.pytest("-k", "test_many_pods")
@@ -99,7 +102,7 @@ class Bench:
     def many_nodes(self) -> Iterator[Row]:
         hundred, thousand = (self.pytest("-k", "test_many_nodes", NODES=count) for count in ("100", "1000"))
         (peak,) = self.figures("megabytes")
-        yield self.in_units("1,000 nodes and a DaemonSet", thousand, 10)
+        yield self.in_units("1,000 nodes and a DaemonSet", thousand, 9)
         yield "  peak memory of pytest", f"{peak:.0f} MB", "400 MB", peak <= 400
         yield "  against 100 nodes", f"{thousand / hundred:.1f} times", "10 times", thousand <= 10 * hundred
 
@@ -108,10 +111,10 @@ class Bench:
         added = median(self.pytest("test_idle.py") - self.pytest("test_idle.py", "-pno:opregress") for _ in range(15))
         yield "added to a project with no scenarios", f"{added * 1000:.0f} ms", "50 ms", added < 0.05
 
-    def backends(self, other: list[str]) -> Iterator[Row]:
+    def backends(self) -> Iterator[Row]:
         embedded = self.pytest("--scenario=*")
         yield self.in_units("the five built-in scenarios", embedded, 10)
-        if other:
+        if other := sys.argv[1:]:
             kind = self.pytest("--scenario=*", *other)
             yield "  on kind", f"{kind:.0f} s = {kind / embedded:.1f} times", "6 times or more", kind >= 6 * embedded
 
@@ -120,11 +123,12 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
         bench = Bench(Path(folder))
         rows: list[Row] = []
-        parts = (bench.main_job, bench.reuse, bench.audit, bench.many_tests, bench.many_pods, bench.many_nodes)
-        for part in (*parts, bench.hopeless, bench.sandbox, bench.idle):
+        in_units = (bench.main_job, bench.backends, bench.reuse, bench.audit, bench.many_tests, bench.many_nodes)
+        for part in (*in_units, bench.many_pods, bench.hopeless, bench.sandbox, bench.idle):
             print(f"measuring {part.__name__.replace('_', ' ')}", file=sys.stderr)
+            if part in in_units:
+                bench.measure_unit()
             rows += part()
-        rows += bench.backends(sys.argv[1:])
     shown = [(work, measured, target, "" if is_met else "MISSED") for work, measured, target, is_met in rows]
     print("\n".join(table([("work", "measured", "target", ""), *shown])))
     return 0 if all(row[3] for row in rows) else 1
