@@ -19,7 +19,7 @@ _WORKLOADS = ("pods", "deployments", "statefulsets", "daemonsets", "jobs", "cron
 class MutatingPolicy:
     """The test's `Addons` holds it. See `Addon`."""
 
-    stand_in = "an imitation of how GKE Autopilot fills in resources, and of how AKS adds to webhooks' selectors"
+    stand_in = "how GKE Autopilot fills in resources, and how AKS adds to webhooks' selectors"
     watched: tuple[Resource, ...] = (MUTATING_WEBHOOKS, VALIDATING_WEBHOOKS)
 
     def __init__(self, host: AddonHost) -> None:

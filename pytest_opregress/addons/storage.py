@@ -48,7 +48,7 @@ _SYSTEM_FOLDERS = ("/usr", "/lib", "/lib64")
 class Storage:
     """Imitates a provisioner of folders on the scheduler's node. The test's `Addons` holds it. See `Addon`."""
 
-    stand_in = "an imitation of a provisioner, whose volumes are folders on one node, with no size limit"
+    stand_in = "a provisioner, whose volumes are folders on one node, with no size limit"
     watched: tuple[Resource, ...] = (CLAIMS, VOLUMES, STORAGE_CLASSES)
 
     def __init__(self, host: AddonHost) -> None:
@@ -136,7 +136,7 @@ class Storage:
 class NetworkStorage(Storage):
     """The `network-storage` add-on: every claim gets a volume, whatever its class, and any node can mount that."""
 
-    stand_in = "an imitation of a provisioner for every class, whose volumes are folders that any node can mount"
+    stand_in = "a provisioner for every class, whose volumes are folders that any node can mount"
 
     def would_provision(self, claim: Object) -> bool:
         return True

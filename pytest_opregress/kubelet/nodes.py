@@ -68,7 +68,7 @@ MONITOR_SECONDS = 1  # Both backends have the node lifecycle controller look at 
 _NODE_NETWORK = ipaddress.ip_network("240.0.0.0/5")  # The range is reserved, so it leads nowhere.
 SETTLE_SECONDS = 60
 MOST_NAMED = 5
-_NOT_IMITATED = {
+_NOT_SIMULATED = {
     NOT_READY: "whatever keeps a not-ready node from starting pods",
     NO_NETWORK: "whatever keeps a node without a network from starting pods",
     **{key: f"the pods that a kubelet evicts under {kind}" for key, kind in PRESSURES.items()},
@@ -254,7 +254,7 @@ class ManagedNodes:
         """The server's answer shows what admission made of a write, and no operator can have changed it yet."""
         _raise_if_any(wanted.differences(written))
         self._unverified[name_of(written)] = wanted
-        self._not_exercised |= {_NOT_IMITATED[key]: None for key in sorted(wanted.conditions) if key in _NOT_IMITATED}
+        self._not_exercised |= {_NOT_SIMULATED[key]: None for key in sorted(wanted.conditions) if key in _NOT_SIMULATED}
 
     def _settle(self, is_alone: bool) -> list[Object]:
         """Returns all the nodes, once their taints agree with their conditions."""

@@ -66,7 +66,7 @@ class _Followed:
 class CsvController:
     """Keeps each CSV's Deployments and phase in step with it, and cleans up after one that is deleted. See `Addon`."""
 
-    stand_in = "an imitation of v0's rules, which repairs nothing that drifts"
+    stand_in = "v0's rules, with no repair of what drifts"
 
     def __init__(self, client: KubeClient) -> None:
         self._client, self._api = client, client.api
@@ -112,7 +112,7 @@ class CsvController:
         proxy = proxy_variables(self._client) if PROXIES in self.watched else {}
         if _fixed_part(csv["spec"]) != _fixed_part(installed.csv["spec"]):
             raise HarnessError(
-                f"the imitation follows a change to {title_of(csv)} only in its annotations and Deployments' specs: "
+                f"the simulated OLM follows a change to {title_of(csv)} only in its annotations and Deployments' specs: "
                 "make any other change in the bundle, and install that again"
             )
         has_new_annotations = own_annotations(csv) != own_annotations(installed.csv)

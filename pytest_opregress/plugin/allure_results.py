@@ -111,7 +111,7 @@ def _facts(result: Result) -> str:
     facts = [f"Verdict: {result.verdict}", f"Backend: {result.backend}, Kubernetes {result.version}"]
     facts += [f"Audited: {result.audited}"] if result.audited else []
     facts += [f"Cluster: {result.cluster}"] if result.cluster else []
-    facts += [f"Simulated: {text}" for text in result.simulated] + [f"Stand-in: {text}" for text in result.stand_ins]
+    facts += [f"Simulated: {text}" for text in (*result.simulated, *result.stand_ins)]
     return "<ul>" + "".join(f"<li>{html.escape(text)}</li>" for text in (*facts, *map(str, result.notes))) + "</ul>"
 
 

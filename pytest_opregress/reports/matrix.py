@@ -43,11 +43,11 @@ def grid(results: Sequence[Result]) -> list[list[str]]:
 
 
 def provenance(results: Sequence[Result]) -> list[str]:
-    """Return lines that say what the tests ran on, and what in them was simulated or a stand-in."""
+    """Return lines that say what the tests ran on, and what in them was simulated."""
     lines = _what_ran_where(results)
-    lines += dict.fromkeys(f"simulated: {text}" for result in results for text in result.simulated)
-    lines += dict.fromkeys(f"stand-in: {text}" for result in in_report_order(results) for text in result.stand_ins)
-    return lines
+    simulated = [text for result in results for text in result.simulated]
+    simulated += [text for result in in_report_order(results) for text in result.stand_ins]
+    return [*lines, *(f"simulated: {text}" for text in dict.fromkeys(simulated))]
 
 
 def brief_provenance(results: Sequence[Result]) -> list[str]:
@@ -55,7 +55,7 @@ def brief_provenance(results: Sequence[Result]) -> list[str]:
     every = dict.fromkeys(note for result in results for note in result.notes)
     idle = sorted({title for note in every for title in note.without_program})
     counts = {
-        "stand-in": len({text for result in results for text in result.stand_ins}),
+        "simulated product": len({text for result in results for text in result.stand_ins}),
         "stub": sum(note.kind is NoteKind.STUBBED for note in every),
         "skipped object": sum(note.kind is NoteKind.SKIPPED for note in every),
     }

@@ -118,7 +118,7 @@ class ClusterSpec(Model):
     ] = Field(default_factory=dict)
     """Plugin name to its configuration, inline or a file's path. Naming a plugin enables it."""
     addons: list[Annotated[AddonName, BeforeValidator(one_of(*get_args(AddonName)))]] = Field(default_factory=list)
-    """Stand-ins for what the cluster has installed."""
+    """What the cluster has installed, which the plugin simulates."""
     dns_domain: _Domain = DEFAULT_DOMAIN
     """The domain under which Services have their names."""
     feature_gates: dict[_Gate, Flag] = Field(default_factory=dict)

@@ -63,7 +63,7 @@ class ImageSpec(Model):
     build: Annotated[Build, short_for("context", Build)] | None = None
     """kind backend: a folder to build the image from."""
     stand_in: Text | None = None
-    """Set where the image only imitates the real product, to say so in every result."""
+    """Set where the image only simulates the real product, to say so in every result."""
 
     @model_validator(mode="after")
     def _keys_belong_together(self) -> Self:

@@ -97,7 +97,7 @@ class VariantSpec(Model):
     known_issue: SoughtText | None = None
     """A link. The variant is a strict expected failure; with a symptom, only that failure is expected."""
     stand_in: Text | None = None
-    """Set where the variant is an analogue of the real bug, to say so in every result."""
+    """Set where the variant only simulates the real bug, to say so in every result."""
 
 
 class ScenarioFile(Model):

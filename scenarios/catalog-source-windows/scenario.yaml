@@ -5,7 +5,7 @@ description: |
   luck, so this checks which nodes would take them. Both fixes add the selector
   beta.kubernetes.io/os: linux.
 
-  Both operators and their operands are stand-ins, and the Windows nodes are simulated on every backend.
+  Both operators and their operands are simulated, and so are the Windows nodes on every backend.
 bug: https://bugzilla.redhat.com/show_bug.cgi?id=1773661
 tags: [openshift, scheduling, windows]
 namespace: openshift-marketplace

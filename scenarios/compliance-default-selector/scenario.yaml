@@ -4,7 +4,7 @@ description: |
   and no node is both. Moving the operator to a worker is not enough, because the masters' scan pods
   are caught in the same way. There is no code fix: the remedy is to exempt the namespace.
 
-  The operator and its operands are stand-ins, written from the bug report. The admission plugin and
+  The operator and its operands are simulated, written from the bug report. The admission plugin and
   the scheduler that cause the bug are real.
 bug: https://github.com/ComplianceAsCode/compliance-operator
 tags: [openshift, scheduling]

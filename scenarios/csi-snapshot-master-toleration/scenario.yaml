@@ -4,7 +4,7 @@ description: |
   so with every worker tainted they had nowhere to run. The fix pins both to the masters. Its first
   commit mended only the operator, which is the partial-fix variant.
 
-  The operator and its operand are stand-ins, written from the bug report.
+  The operator and its operand are simulated, written from the bug report.
 bug: https://bugzilla.redhat.com/show_bug.cgi?id=1881359
 tags: [openshift, scheduling, taints]
 namespace: openshift-cluster-storage-operator

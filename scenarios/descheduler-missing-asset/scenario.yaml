@@ -4,7 +4,7 @@ description: |
   panic is swallowed, and the operator stays Running while the descheduler never appears. The install
   manifests are the same before and after the fix; only the image differs.
 
-  The operator and its operand are stand-ins. The buggy build really lacks the file.
+  The operator and its operand are simulated. The buggy build really lacks the file.
 bug: https://github.com/openshift/cluster-kube-descheduler-operator/pull/254
 tags: [openshift, packaging]
 namespace: openshift-kube-descheduler-operator

@@ -2,9 +2,9 @@ title: API server will not start with an inline EventRateLimit configuration
 description: |
   Kubernetes 1.9.0 to 1.9.2 (OpenShift 3.9) exited on a valid inline configuration of this admission
   plugin. The fixed variant is the true regression test: the server starts with that configuration,
-  enforces the limit, and still runs a workload. The workload is a stand-in.
+  enforces the limit, and still runs a workload. The workload is simulated.
 
-  No available binary has the defect, so the buggy variant is an analogue: it names a kind that is not
+  No available binary has the defect, so the buggy variant simulates it: it names a kind that is not
   registered, which stops a real server in the same place.
 bug: https://bugzilla.redhat.com/show_bug.cgi?id=1531439
 tags: [admission]
@@ -39,7 +39,7 @@ steps:
 
 variants:
   buggy:
-    standIn: an analogue of the bug, which no available binary has
+    standIn: a fault like the bug, which no available binary has
     vars: {kind: Unregistered}
     symptom: {cause: ControlPlaneFailed, text: [EventRateLimit, is registered]}
   fixed:

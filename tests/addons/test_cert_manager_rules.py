@@ -15,7 +15,7 @@ from pytest_opregress.addons.cert_manager import addon as injector
 from pytest_opregress.addons.cert_manager import certificates as secrets
 from pytest_opregress.addons.cert_manager import issuers
 from pytest_opregress.addons.cert_manager.certificates import InvalidSpec, ignored_fields, read_spec
-from pytest_opregress.addons.cert_manager.issuers import NotImitated, NotReady
+from pytest_opregress.addons.cert_manager.issuers import NotReady, NotSimulated
 from pytest_opregress.addons.tls import pki
 from pytest_opregress.cluster.addons import Addons
 from pytest_opregress.scenario.cluster import ClusterSpec
@@ -162,7 +162,7 @@ def test_a_bundle_is_patched_only_where_it_is_lacking():
 def test_a_malformed_issuer_is_a_mistake_and_not_a_gap(spec):
     with pytest.raises(NotReady) as caught:
         issuers.signing_secret(thing("Issuer", "i", spec=spec))
-    assert not isinstance(caught.value, NotImitated)
+    assert not isinstance(caught.value, NotSimulated)
 
 
 def test_a_mistyped_add_on_gets_a_suggestion():

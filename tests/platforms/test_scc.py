@@ -51,7 +51,7 @@ def test_a_plain_pod_gets_the_ids_of_its_namespace_and_the_service_ca(operator_c
     spec = read(operator_cluster, "pods")["items"][0]["spec"]
     assert spec["containers"][0]["securityContext"]["runAsUser"] == spec["securityContext"]["fsGroup"] == first > 10**9
     assert json.dumps(spec["volumes"]).count("openshift-service-ca.crt") == 1
-    assert "imitation of OpenShift 4.21" in operator_cluster._execution.draft.stand_ins[0]
+    assert "OpenShift 4.21" in operator_cluster._execution.draft.stand_ins[0]
     assert notes_of(operator_cluster) == ""
 
 

@@ -38,7 +38,7 @@ def test_a_reproduction_in_markdown_can_be_attached_to_its_bug():
         r"- bug: BUG-\[2\]",
         "- backend: b",
         "- simulated: nodes",
-        r"- stand-in: op: \*mine\*",
+        r"- simulated: op: \*mine\*",
         "- not exercised: probes",
         "",
         "<pre>a&#10;&#10;# &lt;i&gt;&#10;&#10;rerun: pytest --scenario a</pre>",
@@ -65,7 +65,7 @@ def test_a_passing_run_shows_its_table_one_line_and_its_warnings():
     results = [result("a", **unreal), result("b", verdict="reproduced", explanation="the whole story", **unreal)]
     assert shown(results).splitlines()[3:] == [
         "",
-        "backend: b; not real: the kubelets, the containers of deployment/web, 2 stand-ins, 1 stub, "
+        "backend: b; not real: the kubelets, the containers of deployment/web, 2 simulated products, 1 stub, "
         "1 skipped object (-v says more)",
         "a, b:",
         "  warning: WARNING",

@@ -42,7 +42,7 @@ FROM_API_SERVER = f"{GROUP}/inject-apiserver-ca"
 class CertManager:
     """Imitates cert-manager's controller and its CA injector. The test's `Addons` holds it. See `Addon`."""
 
-    stand_in = "an imitation, with self-signed and CA issuers and CA injection"
+    stand_in = "self-signed and CA issuers, and CA injection"
     watched: tuple[Resource, ...] = (ISSUERS, CLUSTER_ISSUERS, CERTIFICATES, SECRETS, *TARGETS)
 
     def __init__(self, host: AddonHost) -> None:

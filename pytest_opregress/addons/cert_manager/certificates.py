@@ -17,7 +17,7 @@ from pytest_opregress.addons.cert_manager.definitions import (
     GROUP,
     NAME_FIELDS,
 )
-from pytest_opregress.addons.cert_manager.issuers import NotImitated, NotReady, set_ready
+from pytest_opregress.addons.cert_manager.issuers import NotReady, NotSimulated, set_ready
 from pytest_opregress.addons.tls import pki
 from pytest_opregress.addons.tls.pki import CertificateContents, Duration, Part, is_country_code
 from pytest_opregress.cluster.addons import Reconciliation
@@ -129,7 +129,7 @@ class Issuance:
         except NotReady as why:
             fields, ready = {}, (False, why.reason, str(why))
             self._round.note(why.note_kind, certificate, f"not issued, since {why}")
-            if not isinstance(why, NotImitated):
+            if not isinstance(why, NotSimulated):
                 self._round.owed.add((SECRETS.kind, *_secret_place(certificate)))
         set_ready(self._api, self._round, CERTIFICATES, certificate, ready, **fields)
 
@@ -194,7 +194,7 @@ class Issuance:
     def _authority(self, certificate: Object, spec: CertificateSpec, reason: str) -> pki.Authority | None:
         reference = spec.issuer_ref
         if reference.group != GROUP:
-            raise NotImitated(reason, f"the cert-manager add-on has no issuers of {reference.group}")
+            raise NotSimulated(reason, f"the cert-manager add-on has no issuers of {reference.group}")
         namespace = namespace_of(certificate) if reference.kind == "Issuer" else ""
         title = f"its {reference.kind} {reference.name}"
         if not (issuer := self._issuers.get((reference.kind, namespace, reference.name))):

@@ -20,7 +20,7 @@ def signing_secret(issuer: Object) -> tuple[str, str] | None:
     if types == ["selfSigned"]:
         return None
     if types != ["ca"]:
-        raise NotImitated("NotImitated", f"the cert-manager add-on has no {types[0]} issuer")
+        raise NotSimulated("NotSimulated", f"the cert-manager add-on has no {types[0]} issuer")
     if not (name := dig(issuer, "spec", "ca", "secretName")):
         raise NotReady("InvalidSpec", "it has no spec.ca.secretName")
     return namespace_of(issuer) or NAMESPACE, str(name)
@@ -58,7 +58,7 @@ class NotReady(Exception):
         self.reason = reason
 
 
-class NotImitated(NotReady):
+class NotSimulated(NotReady):
     """The object needs a part of cert-manager that the add-on lacks, so nothing is known to be wrong with it."""
 
     note_kind = NoteKind.NOT_EXERCISED

@@ -133,7 +133,7 @@ class OpenShift4(OpenShift):
         client.round_trips.await_admission()
 
     def stand_ins(self, version: Version) -> list[str]:
-        return [f"{self.name}: an imitation of OpenShift 4.{release_of(version)}, on upstream's Kubernetes"]
+        return [f"{self.name}: OpenShift 4.{release_of(version)}, on upstream's Kubernetes"]
 
     def notes(self, pods: Callable[[], list[Object]], namespaces: Callable[[], list[Object]]) -> list[Note]:
         exempt = {name_of(namespace) for namespace in namespaces() if is_exempt(namespace)} | set(OWN_NAMESPACES)

@@ -41,7 +41,7 @@ _REQUEST = {annotations.BETA + annotations.INJECT: "true"}
 class ServiceCa:
     """Imitates OpenShift's service CA. The test's `Addons` holds it. See `Addon` and `MakesSecrets`."""
 
-    stand_in = "an imitation, with serving certificates and CA injection"
+    stand_in = "serving certificates and CA injection"
     watched: tuple[Resource, ...] = (NAMESPACES, SERVICES, SECRETS, CONFIG_MAPS, *TARGETS)
 
     def __init__(self, host: AddonHost) -> None:
