@@ -112,7 +112,7 @@ class CsvController:
         proxy = proxy_variables(self._client) if PROXIES in self.watched else {}
         if _fixed_part(csv["spec"]) != _fixed_part(installed.csv["spec"]):
             raise HarnessError(
-                f"the simulated OLM follows a change to {title_of(csv)} only in its annotations and Deployments' specs: "
+                f"simulated OLM follows a change to {title_of(csv)} only in its annotations and Deployments' specs: "
                 "make any other change in the bundle, and install that again"
             )
         has_new_annotations = own_annotations(csv) != own_annotations(installed.csv)

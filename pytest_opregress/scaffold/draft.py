@@ -91,7 +91,7 @@ class Draft:
         subject = self._subject
         cluster: Object = {"profile": subject.request.profile} if subject.request.profile else {}
         cluster["addons"] = subject.needed_addons
-        about = "What the cluster must have, which the plugin simulates. Add `nodes` here, or in a scenario, for other nodes."
+        about = "What a cluster must have, simulated. Add `nodes` here, or in a scenario, for other nodes."
         parts = [(about, {"cluster": cluster})]
         specs = subject.scenario_images
         if not subject.request.images:  # With no tag, the binary's key still fits after the next release.
