@@ -1,13 +1,14 @@
-"""The manual's links lead somewhere, and the errors that it quotes are real."""
+"""The manual's links lead somewhere, it has one word for "not real", and the errors that it quotes are real."""
 
 import ast
 import re
 
 import pytest
+from manual import PAGES, README
 from project import REPOSITORY
 
-README = REPOSITORY / "README.md"
-PAGES = [README, *sorted(REPOSITORY.glob("docs/**/*.md"))]
+INDEX = REPOSITORY / "docs/reference/README.md"
+RETIRED_WORDS = r"\b(?:imitat\w+|stand-ins?|fak(?:e[sd]?|ing)|analog(?:ue)?s?)\b"
 VARYING = "…"
 
 
@@ -36,8 +37,16 @@ def test_links_lead_somewhere(page):
     assert broken == []
 
 
-def test_the_readme_links_every_page():
-    assert {page.resolve() for page in PAGES[1:]} - {file for file, _ in links_of(README)} == set()
+def test_every_page_is_linked_from_the_readme_or_the_references_index():
+    linked = {file for page in (README, INDEX) for file, _ in links_of(page)}
+    assert {page.resolve() for page in PAGES[1:]} - linked == set()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_what_is_not_real_is_called_simulated(page):
+    """Code and the targets of links are exempt, since they quote keys, paths and output."""
+    words = re.sub(r"(`+).+?\1|\]\([^)]*\)", "", prose_of(page))
+    assert re.findall(RETIRED_WORDS, words, re.IGNORECASE) == []
 
 
 def texts_in_the_source():
