@@ -23,7 +23,10 @@ LONG = (
     "--audit-binary=bin/buggy/manager",
     "--audit-binary=bin/fixed/manager -k windows",
     "--cluster-version 1.34",
+    "--audit-baseline=audit-baseline.yaml",
     "--scenario-shard 1/2",
+    "--scenario-follow",
+    "--scenario apply-and-assert",
     "--scenario-pause",
     '--scenario-markdown="$GITHUB_STEP_SUMMARY"',
 )

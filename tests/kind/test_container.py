@@ -12,7 +12,7 @@ from pathlib import Path
 import pexpect
 import pytest
 from manual import MAC, blocks_of, lines_not_printed
-from project import REPOSITORY
+from project import REPOSITORY, git
 from registry import PROGRAMS
 
 pytestmark = pytest.mark.exhaustive
@@ -25,6 +25,14 @@ FROM python:3.13-slim
 COPY root /
 ENV PYTHONPATH=/packages PIP_NO_INDEX=1 PIP_NO_BUILD_ISOLATION=0 PIP_BREAK_SYSTEM_PACKAGES=1
 """
+FROM_AN_ARCHIVE = """
+cluster: {addons: [cert-manager]}
+images: {controller: {archive: a.tar}}
+steps:
+  - install: {path: config/default, ref: v1}
+  - apply: config/samples/store.yaml
+  - expect: {pods: deployment/orders, count: 3}
+"""
 
 
 def shell(script, folder=None):
@@ -35,10 +43,10 @@ def build_base(name, folder):
     root = folder / "root"
     plugin = shutil.ignore_patterns("*pytest_opregress*")
     shutil.copytree(sysconfig.get_path("purelib"), root / "packages", ignore=plugin)
-    git = shutil.which("git")
-    libraries = re.findall(r"=> (\S+)", subprocess.check_output(["ldd", git], text=True))
+    program = shutil.which("git")
+    libraries = re.findall(r"=> (\S+)", subprocess.check_output(["ldd", program], text=True))
     (root / "usr/local/bin").mkdir(parents=True)
-    shutil.copy(git, root / "usr/local/bin")
+    shutil.copy(program, root / "usr/local/bin")
     for library in libraries:
         (copy := root / library.lstrip("/")).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(library, copy)
@@ -93,6 +101,16 @@ def test_the_operator_runs_in_the_sandbox(run):
     assert re.search(r" -o (\S+)", GO_BUILD)[1] == re.search(r"--audit-binary=(\S+)", COMMAND)[1]
     status, printed = run(COMMAND)
     assert (status, lines_not_printed(OUTPUT, printed)) == (0, []), printed
+
+
+def test_a_real_image_runs_from_a_git_ref_of_another_users_repository(run, tmp_path):
+    image, dockerfile = f"opregress-{uuid.uuid4().hex[:8]}", REPOSITORY / "examples/go-operator/Dockerfile"
+    shell(f"docker build -q -t {image} -f {dockerfile} . && docker save {image} >a.tar && docker rmi {image}", tmp_path)
+    for words in (["init"], ["add", "config"], ["commit", "-m1"], ["tag", "v1"]):
+        git(tmp_path, *words)
+    (tmp_path / "real.scenario.yaml").write_text(FROM_AN_ARCHIVE)
+    status, printed = run("opregress")
+    assert (status, lines_not_printed("real default verified", printed)) == (0, []), printed
 
 
 @pytest.mark.parametrize("option", ["seccomp", "systempaths"])
