@@ -21,4 +21,5 @@ def test_a_reader_can_follow_the_guides(project, registry):
         reader.follow(page)
 
     sign_off = (reader.folder / "sign-off.md").read_text()
-    assert [text for text in ("verified", "simulated", "not exercised") if text not in sign_off] == []
+    assert f"the container of {registry}/store-operator:1.4-rc1" in sign_off
+    assert "not exercised: the image of deployment/orders" in sign_off
