@@ -24,10 +24,15 @@ class Etcd:
 
     def __init__(self, folder: Path) -> None:
         self.socket_file = folder / ETCD_SOCKET
+        self._last: tuple[str, Inventory] = ("", {})  # a revision, and the inventory at that revision
 
     def inventory(self) -> Inventory:
-        entries = self._call("range", _under("/registry") | {"keys_only": True})["kvs"]
-        return {base64.b64decode(entry["key"]).decode(): entry["mod_revision"] for entry in entries}
+        """The keys are read only after a write, since a wait asks for them at each look."""
+        if self._call("range", _under("/none"))["header"]["revision"] != self._last[0]:
+            answer = self._call("range", _under("/registry") | {"keys_only": True})
+            keys = {base64.b64decode(entry["key"]).decode(): entry["mod_revision"] for entry in answer["kvs"]}
+            self._last = answer["header"]["revision"], keys
+        return self._last[1]
 
     def delete_events(self) -> None:
         """No controller acts on Events. Other kinds must be deleted through the API server, or pods would leak."""

@@ -62,6 +62,10 @@ class Look:
     def rested_at(self) -> float:
         return self.work.rested_at(self.now)
 
+    @property
+    def unwritten_since(self) -> float:
+        return self.work.unwritten_since
+
     def loops(self, start: float, end: float) -> list[Loop]:
         return [loop for loop in self.work.loops(start, end, self.now) if self.health.operator_behind(loop)]
 

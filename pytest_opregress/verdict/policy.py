@@ -75,6 +75,10 @@ class Observation(Protocol):
     def rested_at(self) -> float:
         """The latest moment at which the programs were at rest."""
 
+    @property
+    def unwritten_since(self) -> float:
+        """Since when no object has changed. That can be before this wait began."""
+
     def loops(self, start: float, end: float) -> Sequence[Loop]:
         """What operators wrote over and over between these times."""
 
@@ -317,7 +321,7 @@ class _Rest:
         if FindingState.RETRIED in states:
             quiet = max(quiet, timing.scheduler_backoff)
         are_programs_at_work = (look.has_operator or look.has_outside_actor) and look.rested_at < self._since
-        if now - self._since < quiet or are_programs_at_work:
+        if now - min(self._since, look.unwritten_since) < quiet or are_programs_at_work:
             self._has_flushed = False
             return Decision.WAIT
         if self._has_flushed:

@@ -33,6 +33,7 @@ class Activity:
     cpu_seconds: float = 0  # the total of the programs that run now
     file_updates: int = 0  # the total for the files that those programs have mounted
     is_getting_image: bool = False  # A pod whose pull has failed is about to be given its image.
+    stored: object = None  # It differs after any write to the cluster. None where the backend cannot tell.
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,7 @@ class Work:
         self._record, self._conduct, self._allowances, self._timing = record, conduct, allowances, timing
         self._last = Activity()
         self._computing_since: float | None = None
+        self._unwritten_since = math.inf
         self._cpu_spent: dict[float, float] = defaultdict(float)  # by the time of the change that it followed
 
     def observe(self, activity: Activity, awaits_lock: bool, now: float) -> None:
@@ -75,7 +77,14 @@ class Work:
             self._record.add(Busy(now, "a program was waiting for the lock of one that had gone"))
         if activity.file_updates != self._last.file_updates:
             self._record.add(Busy(now, "a mounted file was updated"))
+        if activity.stored != self._last.stored:
+            self._unwritten_since = now
         self._last = activity
+
+    @property
+    def unwritten_since(self) -> float:
+        """Nobody has written to the cluster since then, not even a controller. Infinite if that is not known."""
+        return max(self._unwritten_since, self._record.changed_at)
 
     def rested_at(self, now: float) -> float:
         """The latest moment at which the programs were at rest."""

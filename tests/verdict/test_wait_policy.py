@@ -29,6 +29,7 @@ class Look:
     has_operator: bool = False
     has_outside_actor: bool = False
     rested_at: float = math.inf
+    unwritten_since: float = math.inf
     is_about_a_program: bool = False
     is_starting: bool = False
     is_slow_to_end: bool = False
@@ -67,6 +68,15 @@ def test_it_passes_as_soon_as_it_is_true():
 def test_with_no_operator_a_steady_failure_ends_at_rest():
     assert wait({0: Look(STUCK)}) == (FAIL, 0.15)
     assert wait({0: Look(MISSING)}) == (FAIL, 0.6)
+
+
+def test_silence_from_before_the_wait_counts_but_spares_neither_the_flush_nor_the_programs_rest():
+    assert wait({0: Look(MISSING, unwritten_since=-0.4)}) == (FAIL, 0.2)
+    assert wait({0: Look(**AT_WORK, unwritten_since=-9), 2: Look(unwritten_since=-9)}, needs_rest=True) == (PASS, 2)
+    policy = WaitPolicy(Goal("it", None, 30, needs_rest=True), Timing(), started=0)
+    looks = [(0, -9), (0.05, 0.05), (0.3, 0.05), (0.35, 0.05)]  # The flush shows that something has been written.
+    decisions = [policy.decide(Look(unwritten_since=since), now) for now, since in looks]
+    assert decisions == [Decision.FLUSH, Decision.WAIT, Decision.FLUSH, PASS]
 
 
 def test_what_the_flush_brings_to_light_is_waited_for():

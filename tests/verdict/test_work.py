@@ -112,6 +112,18 @@ def test_computing_is_work_once_it_is_steady_and_until_its_limit():
     assert rests_at(lambda tick: True, share=0.01) is None, "a starved program gets all the time that it needs"
 
 
+def test_the_cluster_is_unwritten_since_the_first_look_that_saw_it_so_or_the_tests_last_change():
+    def since(*stored, entries=()):
+        work = Story(*entries).work
+        for now, state in enumerate(stored, 1):
+            work.observe(Activity(stored=state), awaits_lock=False, now=now)
+        return work.unwritten_since
+
+    assert (since("a", "a", "a"), since("a", "b", "b"), since("a", "b", "a")) == (1, 2, 3)
+    assert since("a", "a", "a", entries=[Change(2.5)]) == 2.5
+    assert since(None, None) == math.inf
+
+
 def test_a_lock_is_abandoned_while_someone_asks_for_it_and_its_holder_has_gone_or_exited():
     assert not Story(on_lock(1, "create", "old"), on_lock(2, "get", "new")).conduct.abandoned_locks({"new"})
     pods = [PodChange(0, pod, "Ready", "") for pod in (OLD, NEW)]
@@ -144,6 +156,10 @@ class Look:
     @property
     def rested_at(self):
         return self.work.rested_at(self.now)
+
+    @property
+    def unwritten_since(self):
+        return self.work.unwritten_since
 
     def loops(self, start, end):
         return self.work.loops(start, end, self.now)

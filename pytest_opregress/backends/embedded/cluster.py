@@ -8,6 +8,7 @@ from threading import Event
 from typing import TYPE_CHECKING
 
 from pytest_opregress.backends.embedded.webhooks import NO_POD_IS_READY, AbsentWebhooks, UnservedCalls
+from pytest_opregress.backends.etcd import Etcd
 from pytest_opregress.backends.interface import ClusterRequest
 from pytest_opregress.backends.managed import ManagedCluster, stale_image_notes
 from pytest_opregress.backends.recording import RequestLog
@@ -15,7 +16,15 @@ from pytest_opregress.checks.view import View
 from pytest_opregress.cluster.admission_hooks import Hook
 from pytest_opregress.cluster.topology import plan_nodes
 from pytest_opregress.errors import HarnessError
-from pytest_opregress.kube.objects import Identity, Object, containers_of, name_of, namespace_of, pod_template
+from pytest_opregress.kube.objects import (
+    SYSTEM_NAMESPACE,
+    Identity,
+    Object,
+    containers_of,
+    name_of,
+    namespace_of,
+    pod_template,
+)
 from pytest_opregress.kube.resources import NAMESPACES, NETWORK_POLICIES, PODS, SERVICES
 from pytest_opregress.kubelet.container import Container
 from pytest_opregress.kubelet.host_processes import HostProcesses
@@ -56,7 +65,9 @@ class EmbeddedCluster(ManagedCluster):
             )
         runtimes: list[Runtime] = [HostProcesses(client.api, plane.folder, images), *filter(None, [self._sandbox])]
         super().__init__(plane, request, nodes, runtimes)
-        self.pods = SimulatedPods(self._kubelet, runtimes, self._sandbox, self._requests, self._recorder.changed)
+        self.pods = SimulatedPods(
+            self._kubelet, runtimes, self._sandbox, self._requests, self._recorder.changed, plane.etcd
+        )
         self.nodes = ManagedNodes(client, request.platform, self._kubelet, plane.callbacks.port)
         self._cleanup.callback(self.nodes.stop)
         self._absent_webhooks = AbsentWebhooks(client, self._kubelet, plane.callbacks.port)
@@ -176,9 +187,10 @@ class SimulatedPods:
         sandbox: Sandbox | None,
         requests: RequestLog,
         changed: Event,
+        etcd: Etcd,
     ) -> None:
         self._kubelet, self._runtimes, self._sandbox = kubelet, runtimes, sandbox
-        self._requests, self.changed = requests, changed
+        self._requests, self.changed, self._etcd = requests, changed, etcd
 
     def running_programs(self, view: View) -> list[Object]:
         return [simulated.pod for simulated in self._kubelet.pods() if simulated.is_live]
@@ -195,7 +207,12 @@ class SimulatedPods:
         # Every process is sampled, with no short cut, since its next sample is measured against this one.
         samples = [process.is_busy() for process in running]
         cpu_seconds = sum(process.cpu_seconds for process in running)
-        return Activity(any(samples), cpu_seconds, self._sandbox.volume_writes if self._sandbox else 0)
+        file_updates = self._sandbox.volume_writes if self._sandbox else 0
+        # The markers of round trips are left out, since each wait for rest sends one.
+        stored = {
+            key: revision for key, revision in self._etcd.inventory().items() if SYSTEM_NAMESPACE not in key.split("/")
+        }
+        return Activity(any(samples), cpu_seconds, file_updates, stored=stored)
 
     def liveness_failure(self, pod: Object, container: Object) -> str | None:
         simulated = self._container(pod, container["name"])
