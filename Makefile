@@ -42,6 +42,7 @@ test-kind: go-example $(ENVIRONMENT)
 
 test-exhaustive: go-example $(ENVIRONMENT)
 	$(BIN)/pytest --numprocesses 3 --dist worksteal -m exhaustive
+	WHOLE_GUIDES=1 $(BIN)/pytest tests/go/test_reader.py
 	ci/with-kind $(BIN)/pytest $(ALL_ON_KIND)
 
 test-versions: $(ENVIRONMENT)

@@ -19,7 +19,7 @@ from pytest_opregress.programs.cache import Programs
 from pytest_opregress.runner.execution import SharedResources
 from pytest_opregress.text import one_line
 
-TESTS_AHEAD = 8  # A boot takes about as long as this many small tests.
+TESTS_AHEAD = 20  # A boot takes about as long as this many small tests.
 
 
 class PluginState:

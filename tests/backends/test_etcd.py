@@ -12,6 +12,7 @@ from pytest_opregress.backends.embedded.backend import EmbeddedBackend
 from pytest_opregress.backends.etcd import DefaultRoles
 from pytest_opregress.backends.local_servers import API_SERVER, LocalServers
 from pytest_opregress.kube.api import Api
+from pytest_opregress.kube.objects import name_of, uid_of
 from pytest_opregress.kube.resources import CONFIG_MAPS, EVENTS
 from pytest_opregress.platforms.kubernetes import Kubernetes
 from pytest_opregress.processes.folders import RunFolder
@@ -49,14 +50,9 @@ def test_a_server_that_is_given_the_default_roles_has_those_that_it_would_have_m
         request.addfinalizer((servers := LocalServers(folder, programs, spec, {})).stop)
         with closing(Api(servers.start_api_server())) as api:
             kinds = ("clusterroles", "clusterrolebindings", "roles", "rolebindings")
-            items = [
-                item
-                for kind in kinds
-                for item in api.json("GET", f"/apis/rbac.authorization.k8s.io/v1/{kind}")["items"]
-            ]
-        return [item | {"metadata": item["metadata"]["name"]} for item in items], {
-            item["metadata"]["uid"] for item in items
-        }
+            lists = [api.json("GET", f"/apis/rbac.authorization.k8s.io/v1/{kind}") for kind in kinds]
+        items = [item for found in lists for item in found["items"]]
+        return [item | {"metadata": name_of(item)} for item in items], set(map(uid_of, items))
 
     made, uids = roles_and_uids()
     assert len(made) > 100

@@ -154,7 +154,7 @@ def test_a_folder_that_others_can_reach_is_never_taken(tmp_path, monkeypatch, mo
     (folder := tmp_path / "opregress-a").mkdir(mode)
     (folder / "opregress.lock").touch()
     keys = {"url": "", "token": "", "processes": {}, "inventory": {}, "removed_uids": [], "has_lost_kinds": False}
-    (folder / "parked.json").write_text(json.dumps({"fingerprint": "a", "tests": 0, **keys}))
+    (folder / "parked.json").write_text(json.dumps({"fingerprint": "a", **keys}))
     assert parking.claim_parked("another") is None
     assert is_seen or parking.claim_parked("a") is None
     assert parking.stop_parked() == is_seen

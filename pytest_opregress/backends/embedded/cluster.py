@@ -209,9 +209,8 @@ class SimulatedPods:
         cpu_seconds = sum(process.cpu_seconds for process in running)
         file_updates = self._sandbox.volume_writes if self._sandbox else 0
         # The markers of round trips are left out, since each wait for rest sends one.
-        stored = {
-            key: revision for key, revision in self._etcd.inventory().items() if SYSTEM_NAMESPACE not in key.split("/")
-        }
+        keys = self._etcd.inventory()
+        stored = {key: keys[key] for key in keys if SYSTEM_NAMESPACE not in key.split("/")}
         return Activity(any(samples), cpu_seconds, file_updates, stored=stored)
 
     def liveness_failure(self, pod: Object, container: Object) -> str | None:

@@ -35,8 +35,6 @@ from pytest_opregress.processes.folders import RunFolder
 from pytest_opregress.processes.process import keep_running
 from pytest_opregress.programs.cache import Programs
 
-# The controller manager and the API server never give back all that a test made them take.
-MOST_TESTS = 200
 _FIRST_NAMESPACES = ("default", "kube-system", "kube-public", "kube-node-lease")
 _AUTHENTICATION = (CONFIG_MAPS, "kube-system", "extension-apiserver-authentication")  # The server writes it late.
 _OWN_NAMESPACE = f"/registry/namespaces/{SYSTEM_NAMESPACE}"
@@ -58,7 +56,6 @@ class EmbeddedPlane(ManagedPlane):
         self._resources: list[Resource] = []
         self.etcd, self.setup = self.servers.etcd, Setup()
         self._inventory: Inventory = {}
-        self._tests = 0
         self.kept_logs: dict[str, Path] = {}  # what `kubectl logs` is to show if the plane outlives pytest
 
     def boot(self) -> None:
@@ -66,7 +63,6 @@ class EmbeddedPlane(ManagedPlane):
         self._install_platform()
 
     def new_cluster(self, request: ClusterRequest) -> Cluster:
-        self._tests += 1
         return EmbeddedCluster(self, request)
 
     def park(self, clean_up: Callable[[], None]) -> None:
@@ -82,8 +78,6 @@ class EmbeddedPlane(ManagedPlane):
         self.client.round_trips.await_controllers()
 
     def reset(self, following: ClusterRequest | None) -> None:
-        if self._tests >= MOST_TESTS:
-            raise CannotReset(f"it has served {MOST_TESTS} tests, and a new one takes less memory")
         self.setup.keep_for(following)
         super().reset(following)
         self.etcd.delete_events()
@@ -102,7 +96,6 @@ class EmbeddedPlane(ManagedPlane):
         round_trips.require(lambda: all(api.get(NAMESPACES, None, name) for name in _FIRST_NAMESPACES), "namespaces")
         round_trips.require(lambda: dig(api.get(*_AUTHENTICATION), "data", "client-ca-file"), _AUTHENTICATION[2])
         self._publish_address()
-        self._stored_resources()  # Discovery is remembered, and the controller manager is still starting.
 
     def _publish_address(self) -> None:
         """The server would list its own address, but Endpoints take none on loopback. Pods reach it at this one."""

@@ -47,7 +47,6 @@ class Ticket(BaseModel):
     inventory: Inventory
     removed_uids: set[str]
     has_lost_kinds: bool  # whether its controllers know CRDs that have gone
-    tests: int
 
 
 class ReusablePlane(EmbeddedPlane):
@@ -85,7 +84,6 @@ class ReusablePlane(EmbeddedPlane):
             processes=self.servers.park(),
             removed_uids=self.snapshot.removed_uids,
             has_lost_kinds=self._known_crds != set(),
-            tests=self._tests,
         )
         self._is_parked = True
         super().close()
@@ -109,7 +107,6 @@ class ReusablePlane(EmbeddedPlane):
         self.servers.adopt(ticket.processes)
         if touched := touched_keys(ticket.inventory, self.etcd.inventory()):
             raise HarnessError(f"{touched[0]} has changed since it was parked")
-        self._tests = ticket.tests
         self._known_crds = None if ticket.has_lost_kinds else set()
         self._connect(Endpoint(ticket.url, self.folder.path / "ca.crt", ticket.token))
         self.client.api.send_once("GET", "/healthz")

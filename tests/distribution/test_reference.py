@@ -22,6 +22,8 @@ from audits import queue, queue_crd
 from builders import CONTROL_PLANE, TOLERATE_ALL, as_administrator, daemon_set, deployment, thing
 from bundles import csv, operator
 from charts import chart, write_objects
+from manual import PAGES as MANUAL
+from manual import Block, blocks_of, lines_not_printed
 from project import FIXTURES, REPOSITORY, git
 
 from pytest_opregress import Cause
@@ -30,7 +32,6 @@ from pytest_opregress.scenario import loader
 
 REFERENCE = REPOSITORY / "docs/reference"
 PAGES = [REPOSITORY / "docs/glossary.md", *sorted(REFERENCE.glob("*.md"))]
-MANUAL = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/**/*.md"))]
 OWN_OPTION = r"--(?:scenario|audit|cluster)[-a-z]*"
 SHAPES = [shape.name for shape in read_shapes().values()]
 WEB_SERVER = """
@@ -43,17 +44,6 @@ while True:
 """
 
 
-class Block(NamedTuple):
-    page: Path
-    line: int
-    language: str
-    text: str
-    file: str | None
-
-    def __str__(self):
-        return f"{self.page.name}:{self.line}"
-
-
 class Session(NamedTuple):
     """Commands, and what the page shows of their output before its next commands."""
 
@@ -62,13 +52,6 @@ class Session(NamedTuple):
 
     def __str__(self):
         return str(self.commands)
-
-
-def blocks_of(page):
-    text = page.read_text()
-    pattern = r"(?:`(?P<file>[^\s`]+)`:\n\n)?^```(?P<language>\w*)\n(?P<text>.*?)^```$"
-    for found in re.finditer(pattern, text, re.DOTALL | re.MULTILINE):
-        yield Block(page, text.count("\n", 0, found.start("text")), **found.groupdict())
 
 
 def sessions_of(page):
@@ -155,17 +138,6 @@ def test_every_scenario_and_python_test_works_as_written(sample, request):
     assert outcome.verdicts == expected, outcome.text
 
 
-def lines_missing_from(printed, shown):
-    """The lines must come in their order. A table's spacing depends on its other rows, so it does not count."""
-    remaining = (" ".join(line.split()) for line in printed.splitlines())
-
-    def comes_next(line):
-        pattern = ".*".join(map(re.escape, " ".join(line.split()).split("...")))
-        return any(re.fullmatch(pattern, candidate) for candidate in remaining)
-
-    return [line for line in shown.splitlines() if line.strip() not in ("", "...") and not comes_next(line)]
-
-
 def part_like(whole, part):
     if isinstance(part, dict):
         return {key: part_like(whole[key], value) for key, value in part.items()}
@@ -197,7 +169,7 @@ def check_session(sample, session):
             part = json.loads(block.text)
             assert part_like(json.loads((sample.path / block.file).read_text()), part) == part
         else:
-            assert lines_missing_from(printed, block.text) == [], printed
+            assert lines_not_printed(block.text, printed) == [], printed
 
 
 @pytest.mark.slow
