@@ -23,7 +23,7 @@ demo: $(ENVIRONMENT)
 	$(BIN)/pytest -v --scenario compliance-default-selector
 
 test: $(ENVIRONMENT)
-	$(BIN)/pytest --numprocesses 3 --dist worksteal -m 'not slow'
+	$(BIN)/pytest --numprocesses 4 --dist worksteal -m 'not slow'
 
 test-slow: $(ENVIRONMENT)
 	$(BIN)/pytest --numprocesses 3 --dist worksteal -m 'slow and not exhaustive'

@@ -4,6 +4,7 @@ import copy
 import json
 import re
 import shutil
+import tarfile
 from collections.abc import Callable
 from pathlib import Path
 
@@ -109,7 +110,13 @@ def _adapt(helm: Helm, chart: Path, adapted: Adapter) -> bool:
 
 def _unpack(archive: Path, folder: Path) -> Path:
     """The chart's folder. What was packed is all meant to be used, whatever `.helmignore` says."""
-    shutil.unpack_archive(archive, folder, "gztar", filter="data")
+    # Debian 12's Python has no `filter` for a safe `extractall`. A chart has only plain files, so those are copied.
+    with tarfile.open(archive) as packed:
+        for member in packed:
+            target = (folder / member.name).resolve()
+            if member.isfile() and target.is_relative_to(folder.resolve()) and (content := packed.extractfile(member)):
+                target.parent.mkdir(parents=True, exist_ok=True)
+                target.write_bytes(content.read())
     (file,) = folder.glob("*/Chart.yaml")
     file.with_name(".helmignore").unlink(missing_ok=True)
     return file.parent

@@ -81,6 +81,7 @@ TESTS = """
 """
 
 
+@pytest.mark.slow
 def test_a_mess_is_cleared_away(project):
     project.write("builders.py", (REPOSITORY / "tests" / "builders.py").read_text())
     project.run(project.write("test_mess.py", TESTS)).assert_outcomes(passed=6)

@@ -25,7 +25,7 @@ from pytest_opregress.kube.objects import (
 )
 from pytest_opregress.kube.resources import CRDS, NAMESPACES
 
-pytestmark = pytest.mark.usefixtures("no_waiting")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_waiting")]
 
 NAMES, PLACES = ("a", "b", "c"), ("shop", "other", "fresh")
 OF_A_CLOUD, OF_THE_OPERATOR = "service.cloud.test/resources", "ours.test/cleanup"

@@ -1,12 +1,14 @@
 """Charts, installed by the real Helm."""
 
 import pytest
+from archives import member, symlink, tar
 from builders import deployment, failure, python, thing, widget, widget_crd
 from charts import as_hook, chart, hook_job, told, write_objects
 from project import FIXTURES, notes_of
 from served import served, webhook_on
 
 from pytest_opregress import HarnessError
+from pytest_opregress.install.post_renderer import _unpack
 
 FAILING = {"example.test/failing": {"run": python("exit('cannot migrate')")}}
 
@@ -106,6 +108,13 @@ def test_the_crds_of_a_chart_and_its_subcharts_are_adapted_in_a_copy(operator_cl
     operator_cluster.expect_object("crd/widgets.example.test", {"spec": {"conversion": {"strategy": "None"}}})
     assert "not exercised: the conversion webhook of widgets" in notes_of(operator_cluster)
     assert {file: file.is_file() and file.read_bytes() for file in tmp_path.rglob("*")} == before
+
+
+def test_a_packed_chart_writes_nothing_outside_its_copy(tmp_path):
+    escapes = [member("../up"), member(f"{tmp_path}/absolute"), symlink("a/link", tmp_path), member("a/link/through")]
+    (packed := tmp_path / "a.tgz").write_bytes(tar(member("a/Chart.yaml", b"name: a"), *escapes))
+    assert (_unpack(packed, tmp_path / "copy") / "Chart.yaml").read_text() == "name: a"
+    assert {path.name for path in tmp_path.iterdir()} == {"a.tgz", "copy"}
 
 
 def test_a_release_must_be_named_exactly(operator_cluster, tmp_path):

@@ -30,6 +30,7 @@ ALL = "AllNamespaces"
 SUCCEEDED = {"status": {"phase": "Succeeded"}}
 
 pytestmark = [
+    pytest.mark.slow,
     pytest.mark.usefixtures("sandbox"),
     pytest.mark.operator_cluster(images=IMAGES, timeout="60s", allow=ALLOWED),
 ]

@@ -58,6 +58,7 @@ def evidence_of(project, name):
     return {file.name: file.read_text() for file in folder.iterdir()}
 
 
+@pytest.mark.slow
 def test_a_timeline_tells_in_order_what_each_actor_did_and_no_secret(project):
     given = [thing("Secret", "db", stringData={"p": PASSWORD}), thing("ConfigMap", "given", data={"colour": "red"})]
     steps = [apply(*given, web("first-word"), *scripted(WORK)), expect(log="done", of="deploy/op")]
@@ -91,6 +92,7 @@ def test_a_timeline_tells_in_order_what_each_actor_did_and_no_secret(project):
     assert not list(project.path.glob("evidence/passes-*"))
 
 
+@pytest.mark.slow
 def test_a_long_wait_shows_the_operators_error_and_the_status_once(project):
     project.write(
         "conftest.py",

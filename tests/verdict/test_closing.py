@@ -1,6 +1,9 @@
 """How a test ends: the closing check, mistyped names, and what the result says was not exercised."""
 
+import pytest
 from builders import SCRIPTED, apply, deployment, expect, job, scripted, thing
+
+pytestmark = pytest.mark.slow
 
 WEB, CHANGE = deployment("web"), apply(thing("ConfigMap", "change"))
 PYTHON_TEST = """

@@ -46,6 +46,7 @@ def test_each_built_in_symptom_is_absent_from_the_fix_and_each_bug_fails_without
     assert {key: result["cause"] for key, result in outcome.results.items() if result["cause"]} == causes
 
 
+@pytest.mark.slow
 def test_a_symptom_must_match_in_every_part(project):
     symptoms = {
         "right": {"cause": "Unschedulable", "step": "web", "text": ["zone", "worker-1"], "event": "FailedScheduling"},
