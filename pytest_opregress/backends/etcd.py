@@ -23,8 +23,12 @@ class Etcd:
     """The JSON gateway of the etcd that runs in a folder. Its keys and values are in base64."""
 
     def __init__(self, folder: Path) -> None:
-        self.socket_file = folder / ETCD_SOCKET
+        self._socket_file = folder / ETCD_SOCKET
         self._last: tuple[str, Inventory] = ("", {})  # a revision, and the inventory at that revision
+
+    def is_listening(self) -> bool:
+        with socket.socket(socket.AF_UNIX) as probe:
+            return probe.connect_ex(str(self._socket_file)) == 0
 
     def inventory(self) -> Inventory:
         """The keys are read only after a write, since a wait asks for them at each look."""
@@ -49,11 +53,11 @@ class Etcd:
             with closing(http.client.HTTPConnection("localhost")) as connection:
                 connection.sock = socket.socket(socket.AF_UNIX)
                 connection.sock.settimeout(30)
-                connection.sock.connect(str(self.socket_file))
+                connection.sock.connect(str(self._socket_file))
                 connection.request("POST", f"/v3/kv/{method}", json.dumps(body))
                 response = connection.getresponse()
                 if response.status != 200:
-                    raise HarnessError(f"etcd answered {response.status} to `{method}`: etcd 3.4 or later is needed")
+                    raise HarnessError(f"etcd answered {response.status} to `{method}`. It must be 3.4 or later")
                 answer: Object = json.load(response)
         except (OSError, http.client.HTTPException, ValueError) as error:
             raise HarnessError(f"etcd does not answer: {error!r}") from None
@@ -78,12 +82,11 @@ class DefaultRoles:
         self._file = cache / f"default-roles-{hashlib.sha256(origin.encode()).hexdigest()[:16]}.json"
 
     def put_into(self, etcd: Etcd) -> bool:
-        """False if the cache has none."""
+        """False if the cache has none, or a damaged file."""
         try:
-            values = json.loads(self._file.read_bytes())
-        except (OSError, ValueError):
+            etcd.write(json.loads(self._file.read_bytes()))
+        except (OSError, ValueError, HarnessError):
             return False
-        etcd.write(values)
         return True
 
     def take_from(self, etcd: Etcd) -> None:

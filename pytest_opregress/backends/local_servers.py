@@ -204,7 +204,7 @@ class LocalServers:
 
     def _is_etcd_listening(self) -> bool:
         self.check()
-        return self.etcd.socket_file.exists()
+        return self.etcd.is_listening()
 
     def _is_healthy(self, api: Api) -> bool:
         if any(process.exit_code() is not None for process in self.processes.values()):

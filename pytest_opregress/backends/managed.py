@@ -49,6 +49,7 @@ class ManagedPlane(ABC):
         self.spec = spec
         self._watches: dict[Resource, Watch] = {}
         self._hooks: HookServer | None = None
+        self.uids_of_earlier_tests: set[str] = set()
         self._cleanup = ExitStack()
         self.folder = folder or RunFolder()
         self._cleanup.callback(self._remove_folder)
@@ -104,8 +105,12 @@ class ManagedPlane(ABC):
                 if dig(crd, "spec", "conversion", "strategy") == "Webhook":
                     self.client.api.patch(CRDS, crd, WITHOUT_CONVERSION)
             self.snapshot.restore(self._suspects)
+        self.uids_of_earlier_tests |= self.snapshot.removed_uids
         if self.snapshot.suspected_kinds & ADMISSION_KINDS:
-            self.client.round_trips.await_admission()
+            self._await_admission()
+
+    def _await_admission(self) -> None:
+        self.client.round_trips.await_admission()
 
     def keep(self, stop_programs: str) -> str:
         """`stop_programs` is the shell command that ends what the last test left running."""
@@ -170,6 +175,7 @@ class ManagedCluster(Cluster):
             plane.client.api, simulated, request.images, runtimes, self._recorder.add_output, request.cluster.dns_domain
         )
         self._namespaces: set[str] = set()
+        self._gone_pods: set[str] = set()
         self._coverage = Coverage(runtimes, request.images)
         self._cleanup = ExitStack()
         self._cleanup.callback(self._kubelet.stop)
@@ -186,8 +192,8 @@ class ManagedCluster(Cluster):
         return self.plane.snapshot.holds(obj)
 
     def visible(self, items: list[Object], namespace: str | None) -> list[Object]:
-        # An Event can arrive after the test that it is about has been cleared away.
-        removed = self.plane.snapshot.removed_uids
+        # An Event can arrive long after its test, since the scheduler writes a series again when it has ended.
+        removed = self.plane.uids_of_earlier_tests
         return [item for item in items if item["kind"] != "Event" or dig(item, "involvedObject", "uid") not in removed]
 
     def has_had_namespace(self, name: str) -> bool:
@@ -221,6 +227,7 @@ class ManagedCluster(Cluster):
 
     def clean_up(self, following: ClusterRequest | None = None) -> None:
         self.release()
+        self.plane.uids_of_earlier_tests |= self._gone_pods
         self.plane.reset(following)
 
     def keep(self) -> str:
@@ -237,6 +244,7 @@ class ManagedCluster(Cluster):
     def _observe_pod(self, pod: Object, is_gone: bool) -> None:
         self._kubelet.observe(pod, is_gone)
         if is_gone:
+            self._gone_pods.add(uid_of(pod))
             self._recorder.note_gone(uid_of(pod))
         elif not self.is_preinstalled(pod) and namespace_of(pod) != SYSTEM_NAMESPACE:
             self.request.redactor.names.learn_object(pod)

@@ -52,6 +52,7 @@ class Suspects:
 class _Differences:
     extra: dict[Resource, list[Object]] = field(default_factory=dict)
     altered: list[tuple[Resource, Object, Object | None]] = field(default_factory=list)
+    partly_spared: set[Resource] = field(default_factory=set)
 
 
 class Snapshot:
@@ -102,11 +103,13 @@ class Snapshot:
             is_known = (resource.group, resource.kind) in self._objects
             return resource, self._api.items(resource, metadata_only=not is_known)
 
-        differences = _Differences()
+        differences, spared = _Differences(), suspects.spared_versions
         for resource, present in pool.map(read, suspects.resources):
             self.suspected_kinds.add(resource.kind)
             known = self._objects.get((resource.group, resource.kind), {})
-            unspared = [obj for obj in present if obj["metadata"]["resourceVersion"] not in suspects.spared_versions]
+            unspared = [obj for obj in present if dig(obj, "metadata", "resourceVersion") not in spared]
+            if len(unspared) < len(present):
+                differences.partly_spared.add(resource)
             if extra := [obj for obj in unspared if self._is_extra(obj, known)]:
                 differences.extra[resource] = extra
             now = {_identity(obj): obj for obj in present}
@@ -137,7 +140,7 @@ class Snapshot:
             self.removed_kinds.add(resource.kind)
             if (resource.group, resource.kind) == ("", "Pod") and self._real_nodes:
                 self._stop_real_pods(objects)
-            self._remove(resource, objects, pool)
+            self._remove(resource, objects, pool, may_sweep=resource not in differences.partly_spared)
         for resource, before, now in differences.altered:
             self._put_back(resource, before, now)
 
@@ -152,7 +155,7 @@ class Snapshot:
             lambda: not bound & set(map(uid_of, self._api.items(PODS, metadata_only=True))), "pods to stop"
         )
 
-    def _remove(self, resource: Resource, objects: list[Object], pool: ThreadPoolExecutor) -> None:
+    def _remove(self, resource: Resource, objects: list[Object], pool: ThreadPoolExecutor, may_sweep: bool) -> None:
         is_namespace = (resource.group, resource.kind) == ("", "Namespace")
 
         def remove_one(obj: Object) -> None:
@@ -175,7 +178,9 @@ class Snapshot:
         by_namespace = defaultdict(list)
         for obj in objects:
             by_namespace[namespace_of(obj)].append(obj)
-        is_sweepable = "deletecollection" in resource.verbs and resource.kind != "CustomResourceDefinition"
+        is_sweepable = (
+            may_sweep and "deletecollection" in resource.verbs and resource.kind != "CustomResourceDefinition"
+        )
         jobs = []
         for namespace, members in by_namespace.items():
             if len(members) > 1 and namespace not in shared and is_sweepable:

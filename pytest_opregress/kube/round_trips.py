@@ -22,7 +22,8 @@ from pytest_opregress.programs.versions import Version
 
 PATIENCE = 60
 POLICY_SECONDS = 1.3  # the server reloads its admission policies once a second
-ADMISSION_KINDS = {"Namespace", "ResourceQuota", "LimitRange", "PriorityClass", "RuntimeClass"}  # It caches these.
+# A change to an object of these kinds is followed by a round trip through admission.
+ADMISSION_KINDS = {"Namespace", "ResourceQuota", "LimitRange", "PriorityClass", "RuntimeClass"}
 _MARKER = "opregress.test/marker"
 MARKER_PREFIX = "0-opregress-"  # of the name of a marker that has no namespace
 _SECURITY = "pod-security.kubernetes.io"

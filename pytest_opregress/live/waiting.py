@@ -133,6 +133,7 @@ class Waiter:
         """Hurrying restarts the controller manager, and with it each timed toleration, so no eviction may be due."""
         if not self.is_eviction_due():
             self._cluster.hurry_controllers(only_for_new_kinds)
+            self._work.forget_silence()  # The controllers have yet to act on what they now know.
 
     def are_programs_at_rest(self) -> bool:
         """Unlike a wait for rest, this takes no notice of pods that are on their way."""
@@ -158,7 +159,11 @@ class Waiter:
         self._pods.changed.clear()
         self.check_health()
         view = LiveView(self._cluster)
-        activity = self._observe_work(view, is_flushed) if self._can_be_worked_on else Activity()
+        if self._can_be_worked_on:
+            activity = self._observe_work(view, is_flushed)
+        else:  # A thread of the test may have ended since the last look.
+            activity = Activity()
+            self._work.forget_silence()
         findings = self._check(goal, view, is_overtime) or in_order(self.history.lapse(goal.check))
         health = self.health(view)
         look = Look(

@@ -295,7 +295,7 @@ class Execution:
             self.draft.add_notes(not_exercised)
             self.draft.add_notes(Note(NoteKind.ALLOWED, text) for text in context.waiter.allowances.used)
             for part in context.client.round_trips.blocked:
-                text = f"a round trip through {part}, which this test's admission kept out: a pause stood in for it"
+                text = f"a round trip through {part}, which this test's admission kept out: a pause replaced it"
                 self.draft.note(NoteKind.NOT_EXERCISED, text)
             with suppress(HarnessError):
                 context.addons.catch_up()

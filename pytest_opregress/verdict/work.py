@@ -2,8 +2,8 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from pytest_opregress.results.findings import Cause
@@ -33,7 +33,7 @@ class Activity:
     cpu_seconds: float = 0  # the total of the programs that run now
     file_updates: int = 0  # the total for the files that those programs have mounted
     is_getting_image: bool = False  # A pod whose pull has failed is about to be given its image.
-    stored: object = None  # It differs after any write to the cluster. None where the backend cannot tell.
+    revisions: Mapping[str, str] | None = None  # of all the cluster's objects, where the backend can tell
 
 
 @dataclass(frozen=True)
@@ -77,13 +77,16 @@ class Work:
             self._record.add(Busy(now, "a program was waiting for the lock of one that had gone"))
         if activity.file_updates != self._last.file_updates:
             self._record.add(Busy(now, "a mounted file was updated"))
-        if activity.stored != self._last.stored:
+        if activity.revisions != self._last.revisions:
             self._unwritten_since = now
         self._last = activity
 
+    def forget_silence(self) -> None:
+        self._last, self._unwritten_since = replace(self._last, revisions=None), math.inf
+
     @property
     def unwritten_since(self) -> float:
-        """Nobody has written to the cluster since then, not even a controller. Infinite if that is not known."""
+        """Every look since then has found the same objects, unchanged. Infinite if that is not known."""
         return max(self._unwritten_since, self._record.changed_at)
 
     def rested_at(self, now: float) -> float:

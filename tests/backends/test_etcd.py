@@ -1,6 +1,8 @@
 """What the embedded backend learns from etcd, and what it puts there."""
 
+import math
 import os
+import threading
 from contextlib import closing
 from unittest.mock import Mock
 
@@ -26,9 +28,9 @@ def test_every_write_shows_in_the_activity_but_a_marker(operator_cluster):
     api, settings = cluster.client.api, thing("ConfigMap", "a", namespace="default")
 
     def changes_it(action, *arguments):
-        before = cluster.pods.activity(None).stored
+        before = cluster.pods.activity(None).revisions
         action(*arguments)
-        return cluster.pods.activity(None).stored != before
+        return cluster.pods.activity(None).revisions != before
 
     assert changes_it(api.create, CONFIG_MAPS, settings)
     assert changes_it(api.patch, CONFIG_MAPS, settings, {"data": {"a": "b"}})
@@ -36,6 +38,24 @@ def test_every_write_shows_in_the_activity_but_a_marker(operator_cluster):
     assert changes_it(api.create, EVENTS, thing("Event", "a", namespace="default", involvedObject={}))
     # The cluster's own components write now and then.
     assert eventually(lambda: not changes_it(cluster.client.round_trips.await_controllers), seconds=20)
+
+
+def test_a_silence_counts_only_while_each_look_checks_it_and_the_controllers_run_on(operator_cluster):
+    waiter, stop = operator_cluster._execution.context.waiter, threading.Event()
+    thread = threading.Thread(target=stop.wait, daemon=True)
+    thread.start()
+
+    def is_known_after_a_look():
+        operator_cluster.expect_object("namespace/default", transient=True)
+        return waiter._work.unwritten_since < math.inf
+
+    assert is_known_after_a_look()
+    waiter.hurry_controllers()
+    assert waiter._work.unwritten_since == math.inf
+    assert is_known_after_a_look()
+    stop.set()
+    thread.join()
+    assert not is_known_after_a_look()
 
 
 @pytest.mark.slow

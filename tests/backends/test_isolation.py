@@ -1,7 +1,11 @@
 """A test sees nothing of the one before it."""
 
 import pytest
-from project import FIXTURES, REPOSITORY
+from builders import pod
+from project import FIXTURES, REPOSITORY, api_of, cluster_of, eventually
+
+from pytest_opregress.kube.objects import uid_of
+from pytest_opregress.kube.resources import PODS
 
 TESTS = """
     import json, pytest
@@ -94,6 +98,17 @@ def test_random_tests_find_nothing_of_each_other(project, monkeypatch, count):
     monkeypatch.setenv("PYTHONPATH", str(REPOSITORY / "tests"))
     outcome = project.run(project.write("test_random.py", (FIXTURES / "random_tests.py").read_text()))
     outcome.assert_outcomes(passed=count + 6)
+
+
+def test_an_event_about_a_pod_of_any_earlier_test_is_hidden(operator_cluster):
+    cluster, api = cluster_of(operator_cluster), api_of(operator_cluster)
+    pods = [api.create(PODS, pod(name, namespace="default", nodeSelector={"a": "b"})) for name in ("left", "deleted")]
+    api.delete(PODS, pods[1])
+    eventually(lambda: uid_of(pods[1]) in cluster._gone_pods)
+    cluster.clean_up()
+    cluster.clean_up()
+    events = [{"kind": "Event", "involvedObject": {"uid": uid}} for uid in (*map(uid_of, pods), "new")]
+    assert cluster.visible(events, "default") == events[2:]
 
 
 @pytest.mark.own_planes

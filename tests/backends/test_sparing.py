@@ -1,5 +1,7 @@
 """A reset spares the nodes and the namespace only for a test that asks for the same, and only if they are untouched."""
 
+import json
+
 import pytest
 from builders import deployment, thing
 from charts import chart
@@ -67,6 +69,7 @@ def names_after_a_reset(operator_cluster):
     ("words", "spared"),
     [
         (["label", "deployment/web", "a=b"], {"shop", "a-0"}),
+        (["create", "--filename=-"], {"shop", "a-0"}),
         (["label", "node/a-0", "a=b"], {"shop"}),
         (["patch", "node/a-0", "--subresource=status", '--patch={"status":{"capacity":{"cpu":"1"}}}'], {"shop"}),
         (["label", "namespace/shop", "a=b"], {"a-0"}),
@@ -76,7 +79,8 @@ def names_after_a_reset(operator_cluster):
 def test_a_write_by_anyone_ends_the_sparing(operator_cluster, words, spared):
     operator_cluster.apply(deployment("web"))
     operator_cluster.expect_pods("deployment/web")
-    operator_cluster.kubectl(*words, "--namespace=shop")
+    more = [thing(kind, name) for kind in ("ConfigMap", "Node") for name in ("x", "y")]
+    operator_cluster.kubectl(*words, "--namespace=shop", input="\n".join(map(json.dumps, more)))
     assert names_after_a_reset(operator_cluster) & {"shop", "a-0"} == spared
 
 

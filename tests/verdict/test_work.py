@@ -116,7 +116,7 @@ def test_the_cluster_is_unwritten_since_the_first_look_that_saw_it_so_or_the_tes
     def since(*stored, entries=()):
         work = Story(*entries).work
         for now, state in enumerate(stored, 1):
-            work.observe(Activity(stored=state), awaits_lock=False, now=now)
+            work.observe(Activity(revisions=state and {"key": state}), awaits_lock=False, now=now)
         return work.unwritten_since
 
     assert (since("a", "a", "a"), since("a", "b", "b"), since("a", "b", "a")) == (1, 2, 3)

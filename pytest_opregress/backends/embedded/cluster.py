@@ -210,8 +210,8 @@ class SimulatedPods:
         file_updates = self._sandbox.volume_writes if self._sandbox else 0
         # The markers of round trips are left out, since each wait for rest sends one.
         keys = self._etcd.inventory()
-        stored = {key: keys[key] for key in keys if SYSTEM_NAMESPACE not in key.split("/")}
-        return Activity(any(samples), cpu_seconds, file_updates, stored=stored)
+        revisions = {key: keys[key] for key in keys if SYSTEM_NAMESPACE not in key.split("/")}
+        return Activity(any(samples), cpu_seconds, file_updates, revisions=revisions)
 
     def liveness_failure(self, pod: Object, container: Object) -> str | None:
         simulated = self._container(pod, container["name"])

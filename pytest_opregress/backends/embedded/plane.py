@@ -30,7 +30,6 @@ from pytest_opregress.kube.resources import (
     Resource,
     is_built_in,
 )
-from pytest_opregress.kube.round_trips import ADMISSION_KINDS
 from pytest_opregress.processes.folders import RunFolder
 from pytest_opregress.processes.process import keep_running
 from pytest_opregress.programs.cache import Programs
@@ -81,11 +80,13 @@ class EmbeddedPlane(ManagedPlane):
         self.setup.keep_for(following)
         super().reset(following)
         self.etcd.delete_events()
-        if self.snapshot.suspected_kinds & ADMISSION_KINDS:
-            # The round trip through admission has written to this key, which must not cause the next one.
-            self._inventory = self._inventory | {_OWN_NAMESPACE: self.etcd.inventory()[_OWN_NAMESPACE]}
         if CRDS.kind in self.snapshot.removed_kinds:
             self._known_crds = None
+
+    def _await_admission(self) -> None:
+        super()._await_admission()
+        # The round trip has written to this key, which must not make the next reset send another.
+        self._inventory = self._inventory | {_OWN_NAMESPACE: self.etcd.inventory()[_OWN_NAMESPACE]}
 
     def _start_servers(self) -> None:
         endpoint = self.servers.start_api_server()

@@ -69,7 +69,7 @@ class ReusablePlane(EmbeddedPlane):
             self._install_platform()
         except HarnessError as error:
             raise CannotReset(str(error)) from None
-        self.snapshot.removed_uids = ticket.removed_uids
+        self.uids_of_earlier_tests = ticket.removed_uids
         log.debug("took over the control plane that an earlier run parked in %s", self.folder.path)
 
     def park(self, clean_up: Callable[[], None]) -> None:
@@ -82,7 +82,7 @@ class ReusablePlane(EmbeddedPlane):
             token=self.client.api.endpoint.token or "",
             inventory=self.etcd.inventory(),
             processes=self.servers.park(),
-            removed_uids=self.snapshot.removed_uids,
+            removed_uids=self.uids_of_earlier_tests,
             has_lost_kinds=self._known_crds != set(),
         )
         self._is_parked = True

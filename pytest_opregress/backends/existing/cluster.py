@@ -49,7 +49,7 @@ if TYPE_CHECKING:
 _NEVER_EXERCISED = (
     "the audit log: refused requests and waits for leadership are not seen, and rest and loops are judged by the "
     "changes to the test's pods, workloads, custom objects, ConfigMaps and Services",
-    "round trips through admission and the controllers, for which a pause stood in",
+    "round trips through admission and the controllers, which a pause replaced",
     "operands and Events outside the namespaces that the test made, unless an owner reference ties them to it",
 )
 WATCH_SECONDS = 1  # If a watch takes longer to start, looks list every namespace meanwhile.

@@ -36,7 +36,7 @@ class GivenPlatform:
         if changes := self._profile.namespace_changes(client, namespace):
             self._patch(NAMESPACES, namespace, {"metadata": {"annotations": changes}})
             annotation = self._profile.selector_annotation
-            text = f"{annotation}, which this cluster does not know: upstream's annotation stood in"
+            text = f"{annotation}, which this cluster does not know: upstream's annotation was used"
             self._notes.append(Note(NoteKind.NOT_EXERCISED, text))
 
     def injected_selector(self, namespace: Object, admission: Admission) -> InjectedSelector:
