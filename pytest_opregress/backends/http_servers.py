@@ -4,6 +4,7 @@ import base64
 import json
 import socket
 import ssl
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler
 from socketserver import BaseServer, ThreadingMixIn, ThreadingTCPServer
 from typing import Any
@@ -19,6 +20,8 @@ from pytest_opregress.processes.threads import in_background
 class NamedThreads(ThreadingMixIn, BaseServer):
     """A server whose threads bear the plugin's prefix, so that none is taken for an operator that a test started."""
 
+    socket: socket.socket
+
     def serve_in_background(self) -> None:
         in_background("network", self.serve_forever, 0.05)
 
@@ -29,6 +32,8 @@ class NamedThreads(ThreadingMixIn, BaseServer):
         """Print nothing, since the API server reports a failed call to whoever caused it."""
 
     def stop(self) -> None:
+        with suppress(OSError):  # On Linux this wakes the server's thread, which would else sleep out its poll.
+            self.socket.shutdown(socket.SHUT_RD)
         self.shutdown()
         self.server_close()
 

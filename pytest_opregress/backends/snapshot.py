@@ -178,12 +178,10 @@ class Snapshot:
         by_namespace = defaultdict(list)
         for obj in objects:
             by_namespace[namespace_of(obj)].append(obj)
-        is_sweepable = (
-            may_sweep and "deletecollection" in resource.verbs and resource.kind != "CustomResourceDefinition"
-        )
+        is_sweepable = "deletecollection" in resource.verbs and resource.kind != "CustomResourceDefinition"
         jobs = []
         for namespace, members in by_namespace.items():
-            if len(members) > 1 and namespace not in shared and is_sweepable:
+            if len(members) > 1 and namespace not in shared and is_sweepable and may_sweep:
                 jobs.append(pool.submit(remove_all, namespace, members))
             else:
                 jobs += [pool.submit(remove_one, obj) for obj in members]
