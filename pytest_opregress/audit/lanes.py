@@ -50,11 +50,10 @@ class Lane:
 
 
 def lane_count(shared: SharedResources, runs_programs: bool) -> int:
-    """Without a program the processors set the pace, but for the one lane that waits for an uninstall."""
+    """Without a program there is little to wait for, and the processors set the pace."""
     if shared.follow:  # The timelines of several shapes would be mixed.
         return 1
-    processors = max(os.cpu_count() or 1, 2)
-    return min(shared.pool.most_at_once, 2 * processors if runs_programs else processors + 1)
+    return min(shared.pool.most_at_once, max(os.cpu_count() or 1, 2) * (2 if runs_programs else 1))
 
 
 class Lanes:
