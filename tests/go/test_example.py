@@ -1,5 +1,7 @@
 """The Go example from real images. Its own scenario runs it from `files`, and on kind from its Dockerfile."""
 
+import shutil
+
 import pytest
 import yaml
 from project import REPOSITORY
@@ -59,6 +61,16 @@ def test_the_audit_finds_the_operands_placement_bug(project, variant, found):
     assert outcome.verdicts["plain-install", "default"] == "verified", outcome.text
     windows = outcome.results["windows-node", "default"]
     assert ([finding["workload"] for finding in windows["findings"]], windows["isBlocked"]) == (found, False)
+
+
+def test_the_first_scenario_of_a_copy_with_none_is_verified(project):
+    shutil.copytree(EXAMPLE, project.path, dirs_exist_ok=True, ignore=shutil.ignore_patterns("*scenario.yaml", "bin"))
+    text = project.run("--scenario-init").text
+    assert "next:\n  CGO_ENABLED=0 go build -o bin/fixed/manager ./cmd\n  pytest\n" in text
+    (project.path / "bin").symlink_to(EXAMPLE / "bin")
+    (result,) = project.run().results.values()
+    assert result["verdict"] == "verified", result["explanation"]
+    assert any("pods store.example.com/orders" in step["title"] for step in result["steps"])
 
 
 def test_the_fixed_build_is_clean_in_every_shape_about_behaviour(project):
