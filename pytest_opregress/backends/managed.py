@@ -7,15 +7,13 @@ from contextlib import ExitStack, contextmanager
 from pytest_opregress.backends.http_servers import HookServer
 from pytest_opregress.backends.interface import Cluster, ClusterRequest, PlaneSpec
 from pytest_opregress.backends.recording import PodRecorder, RequestLog, prepare
-from pytest_opregress.backends.snapshot import Snapshot, Suspects
+from pytest_opregress.backends.snapshot import Restoration, Snapshot, Suspects
 from pytest_opregress.cluster.admission_hooks import Hook
 from pytest_opregress.cluster.topology import PlannedNode
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.images.store import ImageStore
 from pytest_opregress.kube.api import Endpoint
 from pytest_opregress.kube.client import KubeClient
-from pytest_opregress.kube.crds import WITHOUT_CONVERSION
-from pytest_opregress.kube.errors import WebhookUnavailable
 from pytest_opregress.kube.objects import (
     ACCOUNT_PREFIX,
     SYSTEM_NAMESPACE,
@@ -26,7 +24,7 @@ from pytest_opregress.kube.objects import (
     namespace_of,
     uid_of,
 )
-from pytest_opregress.kube.resources import CRDS, EVENTS, NAMESPACES, PODS, SECRETS, SERVICE_ACCOUNTS, Resource
+from pytest_opregress.kube.resources import EVENTS, NAMESPACES, PODS, SECRETS, SERVICE_ACCOUNTS, Resource
 from pytest_opregress.kube.round_trips import ADMISSION_KINDS
 from pytest_opregress.kube.watch import Listener, Watch
 from pytest_opregress.kubelet.coverage import Coverage
@@ -95,19 +93,14 @@ class ManagedPlane(ABC):
                 why = watch.failure if isinstance(watch.failure, HarnessError) else repr(watch.failure)
                 raise HarnessError(f"a watch on the cluster failed: {why}") from watch.failure
 
-    def reset(self, following: ClusterRequest | None) -> None:
+    def reset(self, following: ClusterRequest | None) -> Restoration:
         self._check_servers()
         self._check_hooks()
-        try:
-            self.snapshot.restore(self._suspects)
-        except WebhookUnavailable:  # With its conversion webhook down, a CRD's objects cannot even be listed.
-            for crd in self.client.api.items(CRDS):
-                if dig(crd, "spec", "conversion", "strategy") == "Webhook":
-                    self.client.api.patch(CRDS, crd, WITHOUT_CONVERSION)
-            self.snapshot.restore(self._suspects)
-        self.uids_of_earlier_tests |= self.snapshot.removed_uids
-        if self.snapshot.suspected_kinds & ADMISSION_KINDS:
+        done = self.snapshot.restore(self._suspects)
+        self.uids_of_earlier_tests |= done.removed_uids
+        if done.suspected_kinds & ADMISSION_KINDS:
             self._await_admission()
+        return done
 
     def _await_admission(self) -> None:
         self.client.round_trips.await_admission()

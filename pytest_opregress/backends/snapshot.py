@@ -11,7 +11,8 @@ from dataclasses import dataclass, field
 from pytest_opregress.backends.interface import CannotReset
 from pytest_opregress.cluster.addresses import API_SERVER_SERVICE
 from pytest_opregress.kube.api import METADATA_LIST, Api
-from pytest_opregress.kube.errors import Conflict, Refused
+from pytest_opregress.kube.crds import WITHOUT_CONVERSION
+from pytest_opregress.kube.errors import Conflict, Refused, WebhookUnavailable
 from pytest_opregress.kube.objects import (
     SYSTEM_NAMESPACE,
     Object,
@@ -22,7 +23,7 @@ from pytest_opregress.kube.objects import (
     namespace_of,
     uid_of,
 )
-from pytest_opregress.kube.resources import NAMESPACES, PODS, Resource
+from pytest_opregress.kube.resources import CRDS, NAMESPACES, PODS, Resource
 from pytest_opregress.kube.round_trips import POLICY_SECONDS, RoundTrips
 from pytest_opregress.processes.threads import THREAD_PREFIX
 
@@ -49,6 +50,15 @@ class Suspects:
 
 
 @dataclass
+class Restoration:
+    """What it took to put a cluster back."""
+
+    suspected_kinds: set[str] = field(default_factory=set)
+    removed_kinds: set[str] = field(default_factory=set)
+    removed_uids: set[str] = field(default_factory=set)
+
+
+@dataclass
 class _Differences:
     extra: dict[Resource, list[Object]] = field(default_factory=dict)
     altered: list[tuple[Resource, Object, Object | None]] = field(default_factory=list)
@@ -61,9 +71,6 @@ class Snapshot:
     def __init__(self, api: Api, round_trips: RoundTrips, resources: Iterable[Resource]) -> None:
         self._api, self._round_trips = api, round_trips
         self._objects: dict[tuple[str, str], dict[_Identity, Object]] = {}
-        self.removed_uids: set[str] = set()  # by the last reset
-        self.removed_kinds: set[str] = set()
-        self.suspected_kinds: set[str] = set()
         for resource in resources:
             if resource.kind != "Event" and (found := api.items(resource)):
                 self._objects[resource.group, resource.kind] = {_identity(obj): obj for obj in found}
@@ -79,13 +86,29 @@ class Snapshot:
         """The namespace and name of each object of that kind."""
         return list(self._objects.get((resource.group, resource.kind), {}))
 
-    def restore(self, suspects: Callable[[], Suspects]) -> None:
+    def restore(self, suspects: Callable[[], Suspects]) -> Restoration:
         """Undo changes to the kinds that `suspects` names, until only Events are new after a round trip."""
-        self.removed_uids, self.removed_kinds, self.suspected_kinds = set(), set(), set()
+        done = Restoration()
+        try:
+            self._undo_until_same(suspects, done)
+        except WebhookUnavailable:  # With its conversion webhook down, a CRD's objects cannot even be listed.
+            for crd in self._api.items(CRDS):
+                if dig(crd, "spec", "conversion", "strategy") == "Webhook":
+                    self._api.patch(CRDS, crd, WITHOUT_CONVERSION)
+            self._undo_until_same(suspects, done)
+        if any(kind.endswith("AdmissionPolicyBinding") for kind in done.removed_kinds):
+            time.sleep(POLICY_SECONDS)
+        return done
+
+    def _undo_until_same(self, suspects: Callable[[], Suspects], done: Restoration) -> None:
         deadline, repairs = time.monotonic() + RESET_SECONDS, 0
         with ThreadPoolExecutor(4, THREAD_PREFIX) as pool:
             for passes in itertools.count():
-                differences = self._compare(suspects(), pool)
+                suspected = suspects()
+                differences = self._compare(suspected, pool)
+                done.suspected_kinds |= {resource.kind for resource in suspected.resources}
+                done.removed_kinds |= {resource.kind for resource in differences.extra}
+                done.removed_uids |= {uid_of(obj) for objects in differences.extra.values() for obj in objects}
                 if differences.altered:
                     repairs += 1
                 if time.monotonic() > deadline or repairs > 4:
@@ -95,8 +118,6 @@ class Snapshot:
                 if passes and not differences.altered and all(item.kind == "Event" for item in differences.extra):
                     break
                 self._round_trips.await_controllers()  # A controller may still have been making something.
-        if any(kind.endswith("AdmissionPolicyBinding") for kind in self.removed_kinds):
-            time.sleep(POLICY_SECONDS)
 
     def _compare(self, suspects: Suspects, pool: ThreadPoolExecutor) -> _Differences:
         def read(resource: Resource) -> tuple[Resource, list[Object]]:
@@ -105,7 +126,6 @@ class Snapshot:
 
         differences, spared = _Differences(), suspects.spared_versions
         for resource, present in pool.map(read, suspects.resources):
-            self.suspected_kinds.add(resource.kind)
             known = self._objects.get((resource.group, resource.kind), {})
             unspared = [obj for obj in present if dig(obj, "metadata", "resourceVersion") not in spared]
             if len(unspared) < len(present):
@@ -136,8 +156,6 @@ class Snapshot:
             if may_get_pods and (resource.group, resource.kind) == ("", "Namespace"):
                 continue
             objects = differences.extra[resource]
-            self.removed_uids |= set(map(uid_of, objects))
-            self.removed_kinds.add(resource.kind)
             if (resource.group, resource.kind) == ("", "Pod") and self._real_nodes:
                 self._stop_real_pods(objects)
             self._remove(resource, objects, pool, may_sweep=resource not in differences.partly_spared)

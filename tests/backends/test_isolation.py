@@ -1,11 +1,11 @@
 """A test sees nothing of the one before it."""
 
 import pytest
-from builders import pod
+from builders import deployment, pod, widget, widget_crd
 from project import FIXTURES, REPOSITORY, api_of, cluster_of, eventually
 
 from pytest_opregress.kube.objects import uid_of
-from pytest_opregress.kube.resources import PODS
+from pytest_opregress.kube.resources import CRDS, DEPLOYMENTS, PODS
 
 TESTS = """
     import json, pytest
@@ -109,6 +109,21 @@ def test_an_event_about_a_pod_of_any_earlier_test_is_hidden(operator_cluster):
     cluster.clean_up()
     events = [{"kind": "Event", "involvedObject": {"uid": uid}} for uid in (*map(uid_of, pods), "new")]
     assert cluster.visible(events, "default") == events[2:]
+
+
+def test_a_reset_that_a_dead_conversion_webhook_interrupts_still_hides_the_earlier_events(operator_cluster):
+    cluster, api, crd = cluster_of(operator_cluster), api_of(operator_cluster), widget_crd()
+    (old,) = crd["spec"]["versions"]
+    crd["spec"]["versions"] = [old | {"storage": False}, old | {"name": "v2"}]
+    operator_cluster.apply([crd, widget("held", metadata={"finalizers": ["example.test/hold"]})])
+    web = api.create(DEPLOYMENTS, deployment("web", namespace="default"))
+    # The widget can now be listed but not deleted, since only a write needs the conversion.
+    hook = {"clientConfig": {"service": {"name": "gone", "namespace": "default"}}, "conversionReviewVersions": ["v1"]}
+    versions = [old, old | {"name": "v2", "storage": False}]
+    api.patch(CRDS, crd, {"spec": {"versions": versions, "conversion": {"strategy": "Webhook", "webhook": hook}}})
+    cluster.clean_up()
+    assert api.items(CRDS) == []
+    assert cluster.visible([{"kind": "Event", "involvedObject": {"uid": uid_of(web)}}], "default") == []
 
 
 @pytest.mark.own_planes

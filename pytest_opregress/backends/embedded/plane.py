@@ -14,7 +14,7 @@ from pytest_opregress.backends.interface import CannotReset, Cluster, ClusterReq
 from pytest_opregress.backends.local_servers import LocalServers
 from pytest_opregress.backends.managed import ManagedPlane
 from pytest_opregress.backends.recording import server_flags
-from pytest_opregress.backends.snapshot import Suspects
+from pytest_opregress.backends.snapshot import Restoration, Suspects
 from pytest_opregress.cluster.addresses import API_PORT, GATEWAY
 from pytest_opregress.images.store import ImageStore
 from pytest_opregress.kube.api import Endpoint
@@ -76,12 +76,13 @@ class EmbeddedPlane(ManagedPlane):
         self.servers.restart_controller_manager()
         self.client.round_trips.await_controllers()
 
-    def reset(self, following: ClusterRequest | None) -> None:
+    def reset(self, following: ClusterRequest | None) -> Restoration:
         self.setup.keep_for(following)
-        super().reset(following)
+        done = super().reset(following)
         self.etcd.delete_events()
-        if CRDS.kind in self.snapshot.removed_kinds:
+        if CRDS.kind in done.removed_kinds:
             self._known_crds = None
+        return done
 
     def _await_admission(self) -> None:
         super()._await_admission()

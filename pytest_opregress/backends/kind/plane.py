@@ -11,7 +11,7 @@ from pytest_opregress.backends.kind.engine import Engine
 from pytest_opregress.backends.kind.provisioner import GuardedKindCluster, NodeImages
 from pytest_opregress.backends.managed import ManagedPlane
 from pytest_opregress.backends.recording import LOG_FILE, server_flags
-from pytest_opregress.backends.snapshot import Suspects
+from pytest_opregress.backends.snapshot import Restoration, Suspects
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.kube.api import Api
 from pytest_opregress.kube.objects import (
@@ -117,10 +117,11 @@ class KindPlane(ManagedPlane):
         except HarnessError as error:
             return str(error)
 
-    def reset(self, following: ClusterRequest | None) -> None:
-        super().reset(following)
+    def reset(self, following: ClusterRequest | None) -> Restoration:
+        done = super().reset(following)
         # A test's drain or taints can have evicted the cluster's DNS.
         self.client.round_trips.require(lambda: is_up(self.client.api), "kind's system pods", seconds=20)
+        return done
 
     def _follow_audit_log(self) -> None:
         in_node = f"{layout.AUDIT_FOLDER}/{LOG_FILE}"
