@@ -1,5 +1,6 @@
 """What the backends that make their own clusters share. Only they may reset a cluster by deleting all that is new."""
 
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -29,7 +30,7 @@ from pytest_opregress.kube.round_trips import ADMISSION_KINDS
 from pytest_opregress.kube.watch import Listener, Watch
 from pytest_opregress.kubelet.coverage import Coverage
 from pytest_opregress.kubelet.kubelet import Kubelet
-from pytest_opregress.kubelet.nodes import ManagedNodes
+from pytest_opregress.kubelet.nodes import RETRY_SECONDS, ManagedNodes
 from pytest_opregress.kubelet.runtime import Runtime
 from pytest_opregress.processes.folders import RunFolder
 from pytest_opregress.processes.process import keep_running
@@ -221,7 +222,10 @@ class ManagedCluster(Cluster):
     def clean_up(self, following: ClusterRequest | None = None) -> None:
         self.release()
         self.plane.uids_of_earlier_tests |= self._gone_pods
+        has_changed_nodes = self.nodes.have_changed()
         self.plane.reset(following)
+        if has_changed_nodes:  # The controller retries by name, so it could taint the next test's node.
+            time.sleep(RETRY_SECONDS)
 
     def keep(self) -> str:
         stop = self.plane.keep(keep_running(self._kubelet.detach(), self.plane.folder))

@@ -65,6 +65,7 @@ from pytest_opregress.scenario.cluster import MOST_NODES, NodeGroup
 from pytest_opregress.scenario.steps import ChangeNodes
 
 MONITOR_SECONDS = 1  # Both backends have the node lifecycle controller look at the nodes this often.
+RETRY_SECONDS = 0.25  # That controller tries a conflicting write of taints again within 0.2 s.
 _NODE_NETWORK = ipaddress.ip_network("240.0.0.0/5")  # The range is reserved, so it leads nowhere.
 SETTLE_SECONDS = 60
 MOST_NAMED = 5
@@ -98,6 +99,7 @@ class ManagedNodes:
         self._real_names, self._native_arch = real_names, native_arch
         self._declared: dict[str, list[Taint]] = {}  # by node: the condition taints that a list of `taints` gave it
         self._unverified: dict[str, WantedNode] = {}
+        self._first_versions: set[str] = set()
         self._eviction_watch: Watch | None = None
         self._not_exercised: dict[str, None] = {}
         self.added_groups: list[str] = []
@@ -113,11 +115,16 @@ class ManagedNodes:
         for node in planned:
             if node.name in self._real_names:
                 self._adopt(node)
-        asked = {node.name for node in planned}
-        strays = [name for name in map(name_of, self._settle(is_alone=True)) if name not in asked]
+        asked, settled = {node.name for node in planned}, self._settle(is_alone=True)
+        self._first_versions = _versions_of(settled)
+        strays = [name for name in map(name_of, settled) if name not in asked]
         _raise_if_any(f"the node {name} was not asked for" for name in strays)
         if self._real_names or asked - present.keys():
             self._client.round_trips.await_controllers()  # The first pod must not be placed before all nodes are known.
+
+    def have_changed(self) -> bool:
+        """Whether anyone has made, changed or removed a node since `start`."""
+        return _versions_of(self._api.items(NODES, metadata_only=True)) != self._first_versions
 
     def perform(
         self, step: ChangeNodes, nodes: list[Object], is_alone: bool, await_gone: Callable[[list[Object]], None]
@@ -303,6 +310,10 @@ class ManagedNodes:
             }
             with suppress(Conflict):  # The watch will bring the newer node.
                 self._api.patch(NODES, node, changes)
+
+
+def _versions_of(nodes: Iterable[Object]) -> set[str]:
+    return {node["metadata"]["resourceVersion"] for node in nodes}
 
 
 def _in_parallel(action: Callable[[Any], object], items: Iterable[object]) -> None:

@@ -1,11 +1,13 @@
 """A test sees nothing of the one before it."""
 
+import time
+
 import pytest
 from builders import deployment, pod, widget, widget_crd
 from project import FIXTURES, REPOSITORY, api_of, cluster_of, eventually
 
 from pytest_opregress.kube.objects import uid_of
-from pytest_opregress.kube.resources import CRDS, DEPLOYMENTS, PODS
+from pytest_opregress.kube.resources import CRDS, DEPLOYMENTS, NODES, PODS
 
 TESTS = """
     import json, pytest
@@ -98,6 +100,21 @@ def test_random_tests_find_nothing_of_each_other(project, monkeypatch, count):
     monkeypatch.setenv("PYTHONPATH", str(REPOSITORY / "tests"))
     outcome = project.run(project.write("test_random.py", (FIXTURES / "random_tests.py").read_text()))
     outcome.assert_outcomes(passed=count + 6)
+
+
+@pytest.mark.operator_cluster(nodes=[{"name": "a"}])
+def test_a_taint_that_the_controller_tries_again_does_not_reach_the_next_node_of_that_name(operator_cluster):
+    cluster, api = cluster_of(operator_cluster), api_of(operator_cluster)
+    (node,) = api.items(NODES)
+    fresh = {"metadata": {"name": "a-0", "labels": node["metadata"]["labels"]}, "status": node["status"]}
+    for _ in range(3):
+        api.patch(NODES, node, {"spec": {"unschedulable": True}})
+        for number in "123":  # The controller's write of the cordon's taint conflicts with one of these.
+            api.patch(NODES, node, {"metadata": {"labels": {"write": number}}})
+        cluster.clean_up()
+        made = api.create(NODES, fresh)
+        time.sleep(0.3)
+        assert api.get(NODES, None, "a-0")["metadata"] == made["metadata"]
 
 
 def test_an_event_about_a_pod_of_any_earlier_test_is_hidden(operator_cluster):
