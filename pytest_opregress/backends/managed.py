@@ -25,7 +25,7 @@ from pytest_opregress.kube.objects import (
     namespace_of,
     uid_of,
 )
-from pytest_opregress.kube.resources import EVENTS, NAMESPACES, PODS, SECRETS, SERVICE_ACCOUNTS, Resource
+from pytest_opregress.kube.resources import EVENTS, NAMESPACES, NODES, PODS, SECRETS, SERVICE_ACCOUNTS, Resource
 from pytest_opregress.kube.round_trips import ADMISSION_KINDS
 from pytest_opregress.kube.watch import Listener, Watch
 from pytest_opregress.kubelet.coverage import Coverage
@@ -49,6 +49,7 @@ class ManagedPlane(ABC):
         self._watches: dict[Resource, Watch] = {}
         self._hooks: HookServer | None = None
         self.uids_of_earlier_tests: set[str] = set()
+        self._gone_uids: set[str] = set()
         self._cleanup = ExitStack()
         self.folder = folder or RunFolder()
         self._cleanup.callback(self._remove_folder)
@@ -98,7 +99,7 @@ class ManagedPlane(ABC):
         self._check_servers()
         self._check_hooks()
         done = self.snapshot.restore(self._suspects)
-        self.uids_of_earlier_tests |= done.removed_uids
+        self.uids_of_earlier_tests |= done.removed_uids | self._gone_uids
         if done.suspected_kinds & ADMISSION_KINDS:
             self._await_admission()
         return done
@@ -135,6 +136,12 @@ class ManagedPlane(ABC):
         self.client = KubeClient(endpoint, self.spec.version, self.spec.admission.plugins, self._check_servers)
         self._cleanup.callback(self.client.api.close)
         self._cleanup.callback(self._stop_watches)
+        for resource in (PODS, NODES):  # Events about these can come after the reset, even if the test deleted them.
+            self.add_controller(resource, self._note_gone)
+
+    def _note_gone(self, obj: Object, is_gone: bool) -> None:
+        if is_gone:
+            self._gone_uids.add(uid_of(obj))
 
     def _take_snapshot(self, resources: Iterable[Resource]) -> None:
         api = self.client.api
@@ -169,7 +176,6 @@ class ManagedCluster(Cluster):
             plane.client.api, simulated, request.images, runtimes, self._recorder.add_output, request.cluster.dns_domain
         )
         self._namespaces: set[str] = set()
-        self._gone_pods: set[str] = set()
         self._coverage = Coverage(runtimes, request.images)
         self._cleanup = ExitStack()
         self._cleanup.callback(self._kubelet.stop)
@@ -221,7 +227,6 @@ class ManagedCluster(Cluster):
 
     def clean_up(self, following: ClusterRequest | None = None) -> None:
         self.release()
-        self.plane.uids_of_earlier_tests |= self._gone_pods
         has_changed_nodes = self.nodes.have_changed()
         self.plane.reset(following)
         if has_changed_nodes:  # The controller retries by name, so it could taint the next test's node.
@@ -241,7 +246,6 @@ class ManagedCluster(Cluster):
     def _observe_pod(self, pod: Object, is_gone: bool) -> None:
         self._kubelet.observe(pod, is_gone)
         if is_gone:
-            self._gone_pods.add(uid_of(pod))
             self._recorder.note_gone(uid_of(pod))
         elif not self.is_preinstalled(pod) and namespace_of(pod) != SYSTEM_NAMESPACE:
             self.request.redactor.names.learn_object(pod)

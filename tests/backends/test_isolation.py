@@ -3,8 +3,8 @@
 import time
 
 import pytest
-from builders import deployment, pod, widget, widget_crd
-from project import FIXTURES, REPOSITORY, api_of, cluster_of, eventually
+from builders import deployment, pod, thing, widget, widget_crd
+from project import FIXTURES, REPOSITORY, api_of, cluster_of
 
 from pytest_opregress.kube.objects import uid_of
 from pytest_opregress.kube.resources import CRDS, DEPLOYMENTS, NODES, PODS
@@ -117,15 +117,16 @@ def test_a_taint_that_the_controller_tries_again_does_not_reach_the_next_node_of
         assert api.get(NODES, None, "a-0")["metadata"] == made["metadata"]
 
 
-def test_an_event_about_a_pod_of_any_earlier_test_is_hidden(operator_cluster):
+def test_an_event_about_a_pod_or_node_of_any_earlier_test_is_hidden(operator_cluster):
     cluster, api = cluster_of(operator_cluster), api_of(operator_cluster)
     pods = [api.create(PODS, pod(name, namespace="default", nodeSelector={"a": "b"})) for name in ("left", "deleted")]
+    node = api.create(NODES, thing("Node", "deleted"))
     api.delete(PODS, pods[1])
-    eventually(lambda: uid_of(pods[1]) in cluster._gone_pods)
+    api.delete(NODES, node)
     cluster.clean_up()
     cluster.clean_up()
-    events = [{"kind": "Event", "involvedObject": {"uid": uid}} for uid in (*map(uid_of, pods), "new")]
-    assert cluster.visible(events, "default") == events[2:]
+    events = [{"kind": "Event", "involvedObject": {"uid": uid}} for uid in (*map(uid_of, [*pods, node]), "new")]
+    assert cluster.visible(events, "default") == events[3:]
 
 
 def test_a_reset_that_a_dead_conversion_webhook_interrupts_still_hides_the_earlier_events(operator_cluster):
