@@ -13,9 +13,9 @@ from pathlib import Path
 
 from tenacity import Retrying, retry_if_exception_type, stop_after_attempt
 
+from pytest_opregress.backends.audit_log import ADMINISTRATOR
 from pytest_opregress.backends.etcd import ETCD_SOCKET, MOST_WRITES_AT_ONCE, DefaultRoles, Etcd
 from pytest_opregress.backends.interface import AdmissionRefused, PlaneSpec
-from pytest_opregress.backends.recording import ADMINISTRATOR
 from pytest_opregress.cluster.addresses import GATEWAY, POD_NETWORK
 from pytest_opregress.cluster.admission import Admission
 from pytest_opregress.cluster.admission_hooks import CONTROLLERS_USER

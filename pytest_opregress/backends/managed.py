@@ -3,13 +3,14 @@
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 
+from pytest_opregress.backends.audit_log import AuditTail, OpenCreates, prepare
 from pytest_opregress.backends.http_servers import HookServer
 from pytest_opregress.backends.interface import Cluster, ClusterRequest, PlaneSpec
-from pytest_opregress.backends.recording import PodRecorder, RequestLog, prepare
+from pytest_opregress.backends.recording import PodRecorder, RequestLog
 from pytest_opregress.backends.snapshot import Restoration, Snapshot, Suspects
-from pytest_opregress.cluster.admission_hooks import Hook
+from pytest_opregress.cluster.admission_hooks import CONTROLLERS_USER, Hook
 from pytest_opregress.cluster.topology import PlannedNode
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.images.store import ImageStore
@@ -54,6 +55,8 @@ class ManagedPlane(ABC):
         self.folder = folder or RunFolder()
         self._cleanup.callback(self._remove_folder)
         self.audit_folder = prepare(self.folder)
+        self._audit_tail = self._cleanup.enter_context(closing(AuditTail(self.audit_folder)))
+        self._open_creates = OpenCreates(self._audit_tail)
 
     @abstractmethod
     def boot(self) -> None: ...
@@ -98,7 +101,7 @@ class ManagedPlane(ABC):
     def reset(self, following: ClusterRequest | None) -> Restoration:
         self._check_servers()
         self._check_hooks()
-        done = self.snapshot.restore(self._suspects)
+        done = self.snapshot.restore(self._suspects, self._open_creates.exist)
         self.uids_of_earlier_tests |= done.removed_uids | self._gone_uids
         if done.suspected_kinds & ADMISSION_KINDS:
             self._await_admission()
@@ -119,6 +122,7 @@ class ManagedPlane(ABC):
         stop.chmod(0o700)
         self._cleanup.pop_all()
         self.client.api.close()
+        self._audit_tail.close()
         self.folder.close()
         return str(stop)
 
@@ -181,7 +185,7 @@ class ManagedCluster(Cluster):
         self._cleanup.callback(self._kubelet.stop)
         # Any test's pod can use a `default` account, and only the cluster's own pods use the snapshot's other accounts.
         accounts = [(space, name) for space, name in plane.snapshot.identities(SERVICE_ACCOUNTS) if name != "default"]
-        ignored = {f"{ACCOUNT_PREFIX}{space}:{name}" for space, name in accounts}
+        ignored = {CONTROLLERS_USER} | {f"{ACCOUNT_PREFIX}{space}:{name}" for space, name in accounts}
         self._requests = RequestLog(plane.audit_folder, plane.client, request.record, ignored)
         self._cleanup.callback(self._requests.close)
         self._cleanup.enter_context(plane.watch(NAMESPACES).subscription(self._observe_namespace))

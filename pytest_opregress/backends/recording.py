@@ -1,6 +1,5 @@
 """Fills a test's record: with the requests in the API server's audit log, and with what its pods do."""
 
-import json
 import math
 import threading
 import time
@@ -12,6 +11,7 @@ from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 
+from pytest_opregress.backends.audit_log import ARRIVAL, AuditTail
 from pytest_opregress.checks.replicas import is_down, last_exit
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.kube.client import KubeClient
@@ -26,11 +26,8 @@ from pytest_opregress.kube.objects import (
     uid_of,
 )
 from pytest_opregress.kube.resources import CONFIG_MAPS, LEASES, Resource
-from pytest_opregress.processes.folders import RunFolder
-from pytest_opregress.processes.process import Tail
 from pytest_opregress.results.record import (
     POD_UID,
-    WRITE_VERBS,
     Exit,
     ObjectKey,
     Output,
@@ -41,47 +38,13 @@ from pytest_opregress.results.record import (
 )
 from pytest_opregress.text import clip, one_line
 
-POLICY_FILE, LOG_FILE = "policy.json", "requests.log"
-ADMINISTRATOR = "opregress-admin"
-_ADMINISTRATORS = [ADMINISTRATOR, "kubernetes-admin"]  # The second is kind's.
-# A simulated kubelet writes these as the administrator, and they must not count as the test's requests.
-_OF_KUBELETS = ["pods/status", "nodes/status", "events", "serviceaccounts/token"]
-POLICY = {
-    "apiVersion": "audit.k8s.io/v1",
-    "kind": "Policy",
-    "omitStages": ["RequestReceived"],
-    "rules": [
-        {"level": "Metadata", "userGroups": ["system:serviceaccounts"]},
-        {"level": "None", "resources": [{"group": "", "resources": _OF_KUBELETS}, {"group": LEASES.group}]},
-        {"level": "Metadata", "users": _ADMINISTRATORS, "verbs": list(WRITE_VERBS)},
-    ],
-}
-
-
-def prepare(folder: RunFolder) -> Path:
-    """Returns the API server's audit folder. The log is made here, or only that server could read it."""
-    made = folder.write(f"audit/{POLICY_FILE}", json.dumps(POLICY)).parent
-    (made / LOG_FILE).touch(0o600)
-    return made
-
-
-def server_flags(folder: str) -> dict[str, str]:
-    return {
-        "audit-policy-file": f"{folder}/{POLICY_FILE}",
-        "audit-log-path": f"{folder}/{LOG_FILE}",
-        "audit-log-maxsize": "50",
-        "audit-log-maxbackup": "1",
-    }
-
 
 class RequestLog:
     """Copies into a test's record each request that the audit log gains after the test's `Cluster` was made."""
 
     def __init__(self, folder: Path, client: KubeClient, record: Record, ignored_users: Collection[str]) -> None:
         self._client, self._record, self._ignored = client, record, ignored_users
-        self._tail = Tail(folder / LOG_FILE)
-        self._tail.skip_to_end()
-        self._unfinished = b""
+        self._tail = AuditTail(folder)
         self._offset = math.inf  # from the server's clock to the monotonic one
         self._last_marker = ""
         self._resources: dict[tuple[str, str], Resource] = {}
@@ -105,11 +68,8 @@ class RequestLog:
         self._client.round_trips.require(has_arrived, "the audit log")
 
     def _read(self) -> None:
-        *lines, self._unfinished = (self._unfinished + self._tail.read()).split(b"\n")
-        now, events = time.monotonic(), []
-        for line in lines:
-            with suppress(ValueError):  # The first line may have been half written when this test began.
-                events.append(json.loads(line))
+        events = [event for event in self._tail.read() if event["stage"] != ARRIVAL]
+        now = time.monotonic()
         # No request is read before it is made, so the smallest difference is the best estimate.
         self._offset = min([self._offset, *(now - _seconds_of(event) for event in events)])
         for event in events:

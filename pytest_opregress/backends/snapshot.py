@@ -86,24 +86,30 @@ class Snapshot:
         """The namespace and name of each object of that kind."""
         return list(self._objects.get((resource.group, resource.kind), {}))
 
-    def restore(self, suspects: Callable[[], Suspects]) -> Restoration:
-        """Undo changes to the kinds that `suspects` names, until only Events are new after a round trip."""
+    def restore(self, suspects: Callable[[], Suspects], is_creating: Callable[[], bool]) -> Restoration:
+        """Undo changes to the kinds that `suspects` names, until only Events are new after a round trip.
+
+        `is_creating` says whether a controller's request is on its way, and could still add an object.
+        """
         done = Restoration()
         try:
-            self._undo_until_same(suspects, done)
+            self._undo_until_same(suspects, is_creating, done)
         except WebhookUnavailable:  # With its conversion webhook down, a CRD's objects cannot even be listed.
             for crd in self._api.items(CRDS):
                 if dig(crd, "spec", "conversion", "strategy") == "Webhook":
                     self._api.patch(CRDS, crd, WITHOUT_CONVERSION)
-            self._undo_until_same(suspects, done)
+            self._undo_until_same(suspects, is_creating, done)
         if any(kind.endswith("AdmissionPolicyBinding") for kind in done.removed_kinds):
             time.sleep(POLICY_SECONDS)
         return done
 
-    def _undo_until_same(self, suspects: Callable[[], Suspects], done: Restoration) -> None:
+    def _undo_until_same(
+        self, suspects: Callable[[], Suspects], is_creating: Callable[[], bool], done: Restoration
+    ) -> None:
         deadline, repairs = time.monotonic() + RESET_SECONDS, 0
         with ThreadPoolExecutor(4, THREAD_PREFIX) as pool:
             for passes in itertools.count():
+                has_caught_up = passes > 0 and not is_creating()
                 suspected = suspects()
                 differences = self._compare(suspected, pool)
                 done.suspected_kinds |= {resource.kind for resource in suspected.resources}
@@ -115,7 +121,8 @@ class Snapshot:
                     raise CannotReset("it keeps changing")
                 self._undo(differences, pool)
                 # The cluster's own components never stop making Events.
-                if passes and not differences.altered and all(item.kind == "Event" for item in differences.extra):
+                is_same = not differences.altered and all(item.kind == "Event" for item in differences.extra)
+                if has_caught_up and is_same:
                     break
                 self._round_trips.await_controllers()  # A controller may still have been making something.
 

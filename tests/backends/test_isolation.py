@@ -1,5 +1,6 @@
 """A test sees nothing of the one before it."""
 
+import socket
 import time
 
 import pytest
@@ -7,7 +8,8 @@ from builders import deployment, pod, thing, widget, widget_crd
 from project import FIXTURES, REPOSITORY, api_of, cluster_of
 
 from pytest_opregress.kube.objects import uid_of
-from pytest_opregress.kube.resources import CRDS, DEPLOYMENTS, NODES, PODS
+from pytest_opregress.kube.resources import CRDS, DEPLOYMENTS, NODES, PODS, VALIDATING_WEBHOOKS
+from pytest_opregress.kube.watch import Watch
 
 TESTS = """
     import json, pytest
@@ -115,6 +117,32 @@ def test_a_taint_that_the_controller_tries_again_does_not_reach_the_next_node_of
         made = api.create(NODES, fresh)
         time.sleep(0.3)
         assert api.get(NODES, None, "a-0")["metadata"] == made["metadata"]
+
+
+def test_a_pod_that_admission_holds_up_is_not_created_after_the_reset(operator_cluster):
+    cluster, api = cluster_of(operator_cluster), api_of(operator_cluster)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        silent.settimeout(30)
+        hook = {
+            "name": "slow.example.test",
+            "clientConfig": {"url": f"https://127.0.0.1:{silent.getsockname()[1]}/"},
+            "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"], "operations": ["CREATE"]}],
+            "objectSelector": {"matchLabels": {"app": "web"}},
+            "failurePolicy": "Ignore",
+            "timeoutSeconds": 1,
+            "sideEffects": "None",
+            "admissionReviewVersions": ["v1"],
+        }
+        api.create(VALIDATING_WEBHOOKS, {"metadata": {"name": "slow"}, "webhooks": [hook]})
+        cluster.client.round_trips.await_controllers()
+        api.create(DEPLOYMENTS, deployment("web", namespace="default"))
+        with silent.accept()[0]:
+            cluster.clean_up()
+            late = []
+            watch = Watch(api, PODS, lambda obj, _: late.append(obj["metadata"]["name"]), namespace="default")
+            time.sleep(1.2)
+            watch.stop()
+    assert late == []
 
 
 def test_an_event_about_a_pod_or_node_of_any_earlier_test_is_hidden(operator_cluster):

@@ -8,8 +8,8 @@ import pytest
 from builders import pod, thing
 from fakes import FakeView, placed
 
-from pytest_opregress.backends import recording as audit_log
-from pytest_opregress.backends.recording import PodRecorder
+from pytest_opregress.backends.audit_log import LOG_FILE
+from pytest_opregress.backends.recording import PodRecorder, RequestLog
 from pytest_opregress.kube.resources import CONFIG_MAPS
 from pytest_opregress.processes.process import Tail
 from pytest_opregress.results import record as limits
@@ -55,17 +55,18 @@ def test_each_exit_is_recorded_once_even_if_no_look_saw_it():
 
 
 def test_requests_keep_their_distance_however_late_they_are_read_and_whatever_the_servers_clock(tmp_path):
-    log, record = tmp_path / audit_log.LOG_FILE, Record()
+    log, record = tmp_path / LOG_FILE, Record()
     log.write_text("an earlier test's\n")
     client = SimpleNamespace(discovery=SimpleNamespace(served_by=lambda _: [CONFIG_MAPS]))
-    reader = audit_log.RequestLog(tmp_path, client, record, ignored_users=())
+    reader = RequestLog(tmp_path, client, record, ignored_users=())
     times = ("requestReceivedTimestamp", "stageTimestamp")
     with log.open("a") as file:
         for seconds in (0, 0.5, 3):
             stamp = datetime(2001, 1, 1, tzinfo=UTC) + timedelta(seconds=seconds)
             target = {"apiVersion": "v1", "resource": "configmaps", "namespace": "n", "name": "a"}
             event = {"verb": "patch", "user": {"username": "admin"}, "requestURI": "/", "objectRef": target}
-            print(json.dumps(event | dict.fromkeys(times, stamp.isoformat())), file=file)
+            for stage in ("RequestReceived", "ResponseComplete"):
+                print(json.dumps(event | dict.fromkeys(times, stamp.isoformat()) | {"stage": stage}), file=file)
     reader.catch_up()
     reader.close()
     first, *later = record.entries()

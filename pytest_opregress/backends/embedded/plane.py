@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from pytest_opregress.backends import egress
+from pytest_opregress.backends.audit_log import server_flags
 from pytest_opregress.backends.embedded import kept_logs
 from pytest_opregress.backends.embedded.callbacks import CallbackServer
 from pytest_opregress.backends.embedded.cluster import EmbeddedCluster
@@ -13,7 +14,6 @@ from pytest_opregress.backends.etcd import Inventory
 from pytest_opregress.backends.interface import CannotReset, Cluster, ClusterRequest, PlaneSpec
 from pytest_opregress.backends.local_servers import LocalServers
 from pytest_opregress.backends.managed import ManagedPlane
-from pytest_opregress.backends.recording import server_flags
 from pytest_opregress.backends.snapshot import Restoration, Suspects
 from pytest_opregress.cluster.addresses import API_PORT, GATEWAY
 from pytest_opregress.images.store import ImageStore

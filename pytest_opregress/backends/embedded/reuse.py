@@ -12,6 +12,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
+from pytest_opregress.backends.audit_log import POLICY
 from pytest_opregress.backends.embedded.inventory import touched_keys
 from pytest_opregress.backends.embedded.plane import EmbeddedPlane
 from pytest_opregress.backends.etcd import Inventory
@@ -22,7 +23,6 @@ from pytest_opregress.backends.local_servers import (
     etcd_flags,
     scheduler_config,
 )
-from pytest_opregress.backends.recording import POLICY
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.images.store import ImageStore
 from pytest_opregress.kube.api import Endpoint

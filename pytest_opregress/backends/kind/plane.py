@@ -4,13 +4,13 @@ from collections.abc import Callable
 from pathlib import Path
 
 from pytest_opregress.backends import egress
+from pytest_opregress.backends.audit_log import LOG_FILE, server_flags
 from pytest_opregress.backends.interface import Cluster, ClusterRequest, PlaneSpec
 from pytest_opregress.backends.kind import layout
 from pytest_opregress.backends.kind.cluster import KindCluster
 from pytest_opregress.backends.kind.engine import Engine
 from pytest_opregress.backends.kind.provisioner import GuardedKindCluster, NodeImages
 from pytest_opregress.backends.managed import ManagedPlane
-from pytest_opregress.backends.recording import LOG_FILE, server_flags
 from pytest_opregress.backends.snapshot import Restoration, Suspects
 from pytest_opregress.errors import HarnessError
 from pytest_opregress.kube.api import Api
