@@ -74,8 +74,8 @@ class OpenCreates:
     Admission can hold one for seconds: behind a slow webhook, or while it waits for a `default` ServiceAccount.
     """
 
-    def __init__(self, tail: AuditTail) -> None:
-        self._tail = tail
+    def __init__(self, folder: Path) -> None:
+        self._tail = AuditTail(folder)
         self._ids: set[str] = set()
 
     def exist(self) -> bool:
@@ -85,3 +85,6 @@ class OpenCreates:
             else:
                 self._ids.discard(event["auditID"])
         return bool(self._ids)
+
+    def close(self) -> None:
+        self._tail.close()

@@ -3,9 +3,9 @@
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 
-from pytest_opregress.backends.audit_log import AuditTail, OpenCreates, prepare
+from pytest_opregress.backends.audit_log import OpenCreates, prepare
 from pytest_opregress.backends.http_servers import HookServer
 from pytest_opregress.backends.interface import Cluster, ClusterRequest, PlaneSpec
 from pytest_opregress.backends.recording import PodRecorder, RequestLog
@@ -55,8 +55,8 @@ class ManagedPlane(ABC):
         self.folder = folder or RunFolder()
         self._cleanup.callback(self._remove_folder)
         self.audit_folder = prepare(self.folder)
-        self._audit_tail = self._cleanup.enter_context(closing(AuditTail(self.audit_folder)))
-        self._open_creates = OpenCreates(self._audit_tail)
+        self._open_creates = OpenCreates(self.audit_folder)
+        self._cleanup.callback(self._open_creates.close)
 
     @abstractmethod
     def boot(self) -> None: ...
@@ -102,7 +102,9 @@ class ManagedPlane(ABC):
         self._check_servers()
         self._check_hooks()
         done = self.snapshot.restore(self._suspects, self._open_creates.exist)
-        self.uids_of_earlier_tests |= done.removed_uids | self._gone_uids
+        self.uids_of_earlier_tests |= done.removed_uids
+        while self._gone_uids:  # The watches may add to this set meanwhile.
+            self.uids_of_earlier_tests.add(self._gone_uids.pop())
         if done.suspected_kinds & ADMISSION_KINDS:
             self._await_admission()
         return done
@@ -122,7 +124,7 @@ class ManagedPlane(ABC):
         stop.chmod(0o700)
         self._cleanup.pop_all()
         self.client.api.close()
-        self._audit_tail.close()
+        self._open_creates.close()
         self.folder.close()
         return str(stop)
 
